@@ -1,0 +1,132 @@
+//! Builds `agent-ebpf` into the checked-in object, the same bytes from any folder.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::command::CommandExt;
+use crate::files;
+use crate::toolchain::{self, Toolchain};
+use crate::workspace::Workspace;
+
+pub const PACKAGE: &str = "throttletrace-ebpf";
+const OBJECT: &str = "agent/src/kernel/throttletrace.bpf.o";
+const TARGET: &str = "bpfel-unknown-none";
+
+/// The compiler that the checked-in object is built with. Another gives other bytes.
+const RUSTC_RELEASE: &str = "1.95.0";
+const RUSTC_HOST: &str = "x86_64-unknown-linux-gnu";
+
+/// Rebuilds the checked-in object.
+pub fn update(workspace: &Workspace) -> Result<()> {
+    let toolchain = Toolchain::detect()?;
+    if let Some(reason) = why_not_comparable(&toolchain) {
+        eprintln!("warning: {reason}; rebuild with that one before you commit");
+    }
+    let built = build(workspace, &toolchain)?;
+    let object = workspace.root.join(OBJECT);
+    // A needless write would make Cargo rebuild the agent.
+    if files::read(&object).is_ok_and(|old| old == built) {
+        eprintln!("{OBJECT} is up to date");
+    } else {
+        files::write(&object, &built)?;
+        eprintln!("Wrote {OBJECT} ({} bytes)", built.len());
+    }
+    Ok(())
+}
+
+/// Fails unless the checked-in object is what the source builds to.
+pub fn check(workspace: &Workspace) -> Result<()> {
+    let toolchain = Toolchain::detect()?;
+    if let Some(reason) = why_not_comparable(&toolchain) {
+        eprintln!("Skipped: {reason}");
+        return Ok(());
+    }
+    ensure!(
+        build(workspace, &toolchain)? == files::read(&workspace.root.join(OBJECT))?,
+        "{OBJECT} is not what agent-ebpf builds to; run `cargo xtask bpf` and commit the result"
+    );
+    eprintln!("{OBJECT} matches its source");
+    Ok(())
+}
+
+/// Why this compiler cannot reproduce the checked-in object, if it cannot.
+pub fn why_not_comparable(toolchain: &Toolchain) -> Option<String> {
+    let Toolchain { release, host, .. } = toolchain;
+    (release != RUSTC_RELEASE || host != RUSTC_HOST).then(|| {
+        format!(
+            "this is rustc {release} on {host}, and the checked-in BPF object comes from \
+             rustc {RUSTC_RELEASE} on {RUSTC_HOST}"
+        )
+    })
+}
+
+/// A Cargo subcommand aimed at the BPF crate and its target.
+pub fn cargo(workspace: &Workspace, toolchain: &Toolchain, subcommand: &str) -> Result<Command> {
+    let library = toolchain.library_source()?;
+    // BTF records the name of every source file, so no name may depend on the machine.
+    let mut folders = vec![(workspace.root.clone(), ".")];
+    folders.extend(
+        registries(workspace)?
+            .into_iter()
+            .map(|dir| (dir, "crates")),
+    );
+    folders.push((library.clone(), "library"));
+
+    let mut flags = vec![
+        // aya-ebpf insists on an architecture. The programs use nothing that depends on it.
+        r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
+        "-Clink-arg=--btf".to_owned(),
+    ];
+    for (folder, name) in folders {
+        flags.push(format!("--remap-path-prefix={}={name}", folder.display()));
+    }
+
+    let mut command = workspace.cargo(subcommand);
+    command
+        .args(["--package", PACKAGE, "--profile=bpf", "--target", TARGET])
+        .arg("-Zbuild-std=core")
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("CARGO_INCREMENTAL", "0")
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        // The only way to name a rust-src outside the sysroot.
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library);
+    Ok(command)
+}
+
+/// The folders that Cargo unpacks crates in. Their names depend on the registry's address.
+fn registries(workspace: &Workspace) -> Result<Vec<PathBuf>> {
+    let home = env::var_os("CARGO_HOME")
+        .map(|home| workspace.root.join(home))
+        .or_else(|| Some(env::home_dir()?.join(".cargo")))
+        .context("cannot find Cargo's home folder; set CARGO_HOME")?;
+    let sources = home.join("registry/src");
+    if !sources.exists() {
+        workspace.cargo("fetch").run()?;
+    }
+    files::list(&sources)
+}
+
+fn build(workspace: &Workspace, toolchain: &Toolchain) -> Result<Vec<u8>> {
+    cargo(workspace, toolchain, "build")?
+        .env(
+            "CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER",
+            toolchain::bpf_linker()?,
+        )
+        .run()?;
+    let linked = workspace.target.join(TARGET).join("bpf").join(PACKAGE);
+    strip_dwarf(toolchain, &linked)
+}
+
+/// DWARF is only there for the linker to make BTF from, and differs between folders.
+fn strip_dwarf(toolchain: &Toolchain, linked: &Path) -> Result<Vec<u8>> {
+    let stripped = linked.with_extension("o");
+    toolchain
+        .objcopy()?
+        .arg("--strip-debug")
+        .args([linked, &stripped])
+        .run()?;
+    files::read(&stripped)
+}
