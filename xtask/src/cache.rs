@@ -1,5 +1,6 @@
 //! Tools and downloads that outlive a checkout.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 use std::{env, fs};
@@ -37,4 +38,11 @@ pub fn entry(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathB
         eprintln!("Set up {name} in {} s", start.elapsed().as_secs());
     }
     Ok(entry)
+}
+
+/// A name for an entry that changes whenever its recipe does.
+pub fn name_for(stem: &str, recipe: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    recipe.hash(&mut hasher);
+    format!("{stem}-{:016x}", hasher.finish())
 }

@@ -50,3 +50,41 @@ pub fn lock(path: &Path) -> Result<fs::File> {
         .and_then(|file| file.lock().map(|()| file))
         .with_context(|| format!("cannot lock {}", path.display()))
 }
+
+pub fn read_text(path: &Path) -> Result<String> {
+    Ok(String::from_utf8_lossy(&read(path)?).into_owned())
+}
+
+/// Copies a file with its mode, making the folder if need be. `to` may be a running program.
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    to.parent().map_or(Ok(()), create_dir)?;
+    let partial = to.with_added_extension("partial");
+    fs::copy(from, &partial)
+        .and_then(|_| fs::rename(&partial, to))
+        .with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))
+}
+
+/// Copies all the files below `from` to the same places below `to`.
+pub fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+    for path in list(from)? {
+        let destination = to.join(path.strip_prefix(from)?);
+        if path.is_dir() {
+            copy_tree(&path, &destination)?;
+        } else {
+            copy(&path, &destination)?;
+        }
+    }
+    Ok(())
+}
+
+/// Sets a file's length, creating it if need be. What is added takes no space.
+pub fn resize(path: &Path, bytes: u64) -> Result<()> {
+    let file = fs::File::options().create(true).append(true).open(path);
+    file.and_then(|file| file.set_len(bytes))
+        .with_context(|| format!("cannot resize {}", path.display()))
+}
+
+pub fn symlink(target: &str, link: &Path) -> Result<()> {
+    std::os::unix::fs::symlink(target, link)
+        .with_context(|| format!("cannot create the link {}", link.display()))
+}

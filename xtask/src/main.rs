@@ -4,8 +4,15 @@ mod bpf;
 mod cache;
 mod command;
 mod conda;
+mod demo;
+mod dist;
+mod e2e;
 mod files;
+mod guest;
+mod root;
+mod test;
 mod toolchain;
+mod vm;
 mod workspace;
 
 use std::process::ExitCode;
@@ -13,6 +20,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
+use crate::test::Tally;
 use crate::workspace::Workspace;
 
 /// Build and test tasks for throttletrace.
@@ -25,22 +33,43 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Build throttletrace and run its demo
+    Demo {
+        /// Arguments for `throttletrace demo`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Build a static binary as target/dist/throttletrace
+    Dist,
+    /// Run every lint and test, on this machine and in guests
+    Test,
+    /// Run the live tests in one guest
+    Vm(vm::Options),
+    /// Trace pods under a real kubelet in a guest, and compare with what kubelet logged
+    E2e(e2e::Options),
 }
 
-fn run(task: Task) -> Result<()> {
+fn run(task: Task) -> Result<ExitCode> {
     let workspace = Workspace::locate()?;
+    let mut tally = Tally::from_env();
     match task {
-        Task::Bpf { check: false } => bpf::update(&workspace),
-        Task::Bpf { check: true } => bpf::check(&workspace),
+        Task::Bpf { check: false } => return bpf::update(&workspace).map(|()| ExitCode::SUCCESS),
+        Task::Bpf { check: true } => return bpf::check(&workspace).map(|()| ExitCode::SUCCESS),
+        Task::Demo { args } => return demo::run(&workspace, &args),
+        Task::Dist => {
+            println!("{}", dist::build(&workspace)?.display());
+            return Ok(ExitCode::SUCCESS);
+        }
+        Task::Test => test::run(&workspace, &mut tally)?,
+        Task::Vm(options) => vm::run(&workspace, &options, &mut tally)?,
+        Task::E2e(options) => e2e::run(&workspace, &options, &mut tally)?,
     }
+    Ok(tally.finish())
 }
 
 fn main() -> ExitCode {
-    match run(Task::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    run(Task::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
 }

@@ -2,12 +2,15 @@
 
 use std::env;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use crate::command::CommandExt;
+
+/// The name of the package and of its binary.
+pub const PRODUCT: &str = "throttletrace";
 
 #[derive(Deserialize)]
 pub struct Workspace {
@@ -34,6 +37,29 @@ impl Workspace {
             .args([subcommand, "--locked"]);
         command
     }
+}
+
+/// Runs a Cargo build, and returns the executable that it made for the target `name`.
+pub fn executable(build: &mut Command, name: &str) -> Result<PathBuf> {
+    #[derive(Deserialize)]
+    struct Artifact {
+        target: Target,
+        executable: PathBuf,
+    }
+    #[derive(Deserialize)]
+    struct Target {
+        name: String,
+    }
+
+    build
+        .arg("--message-format=json-render-diagnostics")
+        .stderr(Stdio::inherit())
+        .read()?
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Artifact>(line).ok())
+        .find(|artifact| artifact.target.name == name)
+        .map(|artifact| artifact.executable)
+        .with_context(|| format!("`{}` made no executable `{name}`", build.line()))
 }
 
 /// The Cargo that started this task.

@@ -1,0 +1,66 @@
+# Brings up a one-node cluster with no API server.
+
+NODE_IP=10.77.0.1
+
+say() {
+    echo "[${SECONDS} s] $*"
+}
+
+# await WHAT COMMAND...: waits until COMMAND succeeds.
+await() {
+    local what=$1 deadline=$((SECONDS + 180))
+    shift
+    until "$@" >/dev/null 2>&1; do
+        if ((SECONDS > deadline)); then
+            say "gave up waiting until $what"
+            exit 1
+        fi
+        sleep 1
+    done
+    say "$what"
+}
+
+# service NAME COMMAND...: starts COMMAND in a cgroup of its own, logging to /out/NAME.log.
+service() {
+    local name=$1
+    shift
+    systemd-run --quiet --unit="e2e-$name" --property=DefaultDependencies=no \
+        --property=Delegate=yes --property="StandardOutput=append:/out/$name.log" "$@"
+}
+
+# import_image NAME: makes e2e.invalid/NAME:1, which holds only the program NAME.
+import_image() {
+    local name=$1 dir digest
+    dir=$(mktemp --directory)
+    tar --create --file="$dir/layer.tar" --directory=/usr/local/bin "$name"
+    read -r digest _ < <(sha256sum "$dir/layer.tar")
+    cat >"$dir/config.json" <<EOF
+{"architecture": "amd64", "os": "linux", "config": {"Cmd": ["/$name"]},
+ "rootfs": {"type": "layers", "diff_ids": ["sha256:$digest"]}}
+EOF
+    cat >"$dir/manifest.json" <<EOF
+[{"Config": "config.json", "RepoTags": ["e2e.invalid/$name:1"], "Layers": ["layer.tar"]}]
+EOF
+    tar --create --directory="$dir" manifest.json config.json layer.tar |
+        ctr --namespace=k8s.io images import - >/dev/null
+}
+
+start_node() {
+    modprobe --all overlay bridge veth dummy
+    ip link add eth0 type dummy
+    ip address add "$NODE_IP/24" dev eth0
+    ip link set eth0 up
+    mountpoint -q /sys/kernel/tracing || mount -t tracefs tracefs /sys/kernel/tracing
+    mkdir /run/control
+
+    service containerd containerd
+    await "containerd is up" test -S /run/containerd/containerd.sock
+    import_image pod
+    import_image throttletrace
+    service kubelet kubelet --config=/etc/kubernetes/kubelet.yaml --node-ip="$NODE_IP"
+}
+
+# logged POD RESTARTS PATTERN: whether that instance of POD's container has logged PATTERN.
+logged() {
+    grep -q "$3" /var/log/pods/*_"$1"-node1_*/*/"$2.log"
+}

@@ -1,0 +1,165 @@
+//! Runs a job in an emulated Debian machine that has no network.
+//!
+//! A job is a folder of `xtask/guest`, laid over the guest's root along with `common`. Its
+//! `/job/main` runs as root, and whatever it leaves in `/out` comes back.
+
+mod apt;
+mod image;
+mod tools;
+
+use std::env::consts::{ARCH, OS};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+pub use self::image::{Image, Kernel};
+use self::tools::Tools;
+use crate::command::{CommandExt, Transcript};
+use crate::files;
+use crate::workspace::Workspace;
+
+const OUT_DISK_BYTES: u64 = 1 << 30;
+
+/// Why guests cannot be run on this machine, if they cannot.
+pub fn why_unavailable() -> Option<String> {
+    if (OS, ARCH) != ("linux", "x86_64") {
+        return Some("guests run this machine's binaries, so they need x86-64 Linux".into());
+    }
+    apt::why_unavailable()
+}
+
+pub struct Guest {
+    dir: PathBuf,
+    image: Image,
+    _lock: std::fs::File,
+}
+
+impl Guest {
+    /// Stages `job` in `target/guest/NAME`, where the logs of the run stay.
+    pub fn new(workspace: &Workspace, name: &str, image: Image, job: &str) -> Result<Self> {
+        let dir = workspace.target.join("guest").join(name);
+        let _lock = files::lock(&dir.with_added_extension("lock"))?;
+        files::fresh_dir(&dir)?;
+        for layer in ["common", job] {
+            let layer = workspace.root.join("xtask/guest").join(layer);
+            files::copy_tree(&layer, &dir.join("in"))?;
+        }
+        Ok(Self { dir, image, _lock })
+    }
+
+    /// Puts a program on the guest's PATH.
+    pub fn install(&self, name: &str, program: &Path) -> Result<()> {
+        files::copy(program, &self.dir.join("in/usr/local/bin").join(name))
+    }
+
+    /// Sets the job's environment.
+    pub fn set_env(&self, variables: &[(&str, String)]) -> Result<()> {
+        let lines = variables
+            .iter()
+            .map(|(name, value)| format!("export {name}={}\n", shell_quote(value)));
+        files::write(&self.dir.join("in/job/env"), lines.collect::<String>())
+    }
+
+    /// Where the guest's `/out` is after the run.
+    pub fn out(&self) -> PathBuf {
+        self.dir.join("out")
+    }
+
+    /// Boots, runs the job and powers off. Returns the job's output and status.
+    pub fn run(&self, limit: Duration) -> Result<Transcript> {
+        self.pack_disks()?;
+        let result = self.boot(limit);
+        files::remove_dir(&self.dir.join("disks"))?;
+        let console = self.dir.join("console.log");
+        result.with_context(|| format!("the guest did not finish (see {})", console.display()))
+    }
+
+    /// Cloud kernels cannot mount a host folder, so files travel as tar archives on raw disks.
+    fn pack_disks(&self) -> Result<()> {
+        files::create_dir(&self.dir.join("disks"))?;
+        self.tar()
+            .args(["--create", "--file=disks/in", "--directory=in"])
+            .args(["--owner=0", "--group=0", "."])
+            .run()?;
+        files::remove_dir(&self.dir.join("in"))?;
+        files::resize(&self.dir.join("disks/out"), OUT_DISK_BYTES)
+    }
+
+    fn boot(&self, limit: Duration) -> Result<Transcript> {
+        let Transcript { stdout, status } = self.qemu()?.watch(limit)?;
+        ensure!(status.success(), "QEMU failed ({status})");
+        files::create_dir(&self.out())?;
+        self.tar()
+            .args(["--extract", "--file=disks/out", "--directory=out"])
+            .run()?;
+        let code: i32 = files::read_text(&self.out().join("status"))
+            .context("it stopped before the job ended")?
+            .trim()
+            .parse()?;
+        let status = ExitStatus::from_raw(code << 8);
+        Ok(Transcript { stdout, status })
+    }
+
+    fn tar(&self) -> Command {
+        let mut tar = Command::new("tar");
+        tar.current_dir(&self.dir);
+        tar
+    }
+
+    fn qemu(&self) -> Result<Command> {
+        // QEMU's options are separated by commas, so one in a path is written twice.
+        let root = self.image.disk.display().to_string().replace(',', ",,");
+        let mut qemu = Tools::get()?.qemu();
+        qemu.current_dir(&self.dir)
+            .env("TMPDIR", self.dir.join("disks"))
+            .args(["-nodefaults", "-no-user-config", "-no-reboot"])
+            .args(["-accel", "tcg,thread=multi", "-smp", "2", "-m", "3072"])
+            .args([
+                "-cpu",
+                "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+rdrand",
+            ])
+            .args(["-nic", "none", "-display", "none"])
+            // The kernel gets the first port and the job the second, so they never mix.
+            .args(["-serial", "file:console.log", "-serial", "stdio"]);
+        for (id, file, device) in [
+            ("root", format!("{root},snapshot=on"), "nvme"),
+            ("in", "disks/in".into(), "virtio-blk-pci"),
+            ("out", "disks/out".into(), "virtio-blk-pci"),
+        ] {
+            qemu.arg("-drive")
+                .arg(format!(
+                    "id={id},if=none,format=raw,cache=unsafe,file={file}"
+                ))
+                .arg("-device")
+                .arg(format!("{device},drive={id},serial={id}"));
+        }
+        qemu.arg("-kernel").arg(&self.image.kernel).args([
+            "-append",
+            "console=ttyS0 quiet panic=-1 oops=panic root=/dev/nvme0n1 rootwait rw \
+             mitigations=off tsc=reliable no_timer_check init=/bin/bash -- /init",
+        ]);
+        Ok(qemu)
+    }
+}
+
+fn shell_quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quoted_value_reaches_the_shell_unchanged() {
+        let value = "it's $HOME; `id` \\ \"x\"";
+        let script = format!("printf %s {}", shell_quote(value));
+        assert_eq!(
+            Command::new("sh").args(["-c", &script]).read().unwrap(),
+            value
+        );
+    }
+}

@@ -1,0 +1,86 @@
+//! Reads what a libtest harness printed.
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Results {
+    pub passed: usize,
+    pub failed: usize,
+    pub ignored: usize,
+    pub failed_names: Vec<String>,
+    /// Each ignored test's name and reason.
+    pub reasons: Vec<(String, String)>,
+}
+
+/// Adds up every harness in `output`. The counts are the harnesses' own.
+pub fn parse(output: &str) -> Results {
+    let mut results = Results::default();
+    let mut in_failure_list = false;
+    for line in output.lines() {
+        if let Some(summary) = line.strip_prefix("test result: ") {
+            results.passed += count(summary, " passed");
+            results.failed += count(summary, " failed");
+            results.ignored += count(summary, " ignored");
+        } else if let Some(skip) = ignored(line) {
+            results.reasons.push(skip);
+        }
+        // The list is more dependable than `... FAILED`, which a test's own output can split.
+        match line.strip_prefix("    ") {
+            Some(name) if in_failure_list => results.failed_names.push(name.to_owned()),
+            _ => in_failure_list = line == "failures:",
+        }
+    }
+    results
+}
+
+fn count(summary: &str, label: &str) -> usize {
+    summary
+        .split(';')
+        .find_map(|part| part.strip_suffix(label)?.rsplit(' ').next()?.parse().ok())
+        .unwrap_or(0)
+}
+
+fn ignored(line: &str) -> Option<(String, String)> {
+    let (name, outcome) = line.strip_prefix("test ")?.split_once(" ... ")?;
+    let reason = outcome
+        .strip_prefix("ignored")?
+        .trim_start_matches([',', ' ']);
+    let reason = if reason.is_empty() {
+        "no reason given"
+    } else {
+        reason
+    };
+    Some((name.trim().to_owned(), reason.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn harnesses_are_added_up_with_names_and_reasons() {
+        let output = "\
+test windows::exact ... ok
+test probes::ipv6   ... ignored, there is no ::1
+test result: ok. 1 passed; 0 failed; 1 ignored; 0 measured; 3 filtered out; finished in 1.00s
+test causes::sleep ... some noise
+FAILED
+
+failures:
+
+---- causes::sleep ----
+    an indented message
+
+failures:
+    causes::sleep
+
+test result: FAILED. 12 passed; 1 failed; 0 ignored; 0 measured; 0 filtered out; finished in 2s
+";
+        let expected = Results {
+            passed: 13,
+            failed: 1,
+            ignored: 1,
+            failed_names: vec!["causes::sleep".into()],
+            reasons: vec![("probes::ipv6".into(), "there is no ::1".into())],
+        };
+        assert_eq!(parse(output), expected);
+    }
+}

@@ -1,0 +1,55 @@
+//! The tests that trace for real. One static build serves this machine and every guest.
+
+use std::path::{Path, PathBuf};
+use std::{env, fmt};
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use super::{TESTS_PACKAGE, TIME_LIMIT};
+use crate::command::{CommandExt, Transcript};
+use crate::workspace::Workspace;
+use crate::{dist, root};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Hooks {
+    Auto,
+    Functions,
+    Tracepoints,
+}
+
+impl fmt::Display for Hooks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+pub struct Live {
+    pub product: PathBuf,
+    pub tests: PathBuf,
+}
+
+impl Live {
+    pub fn build(workspace: &Workspace) -> Result<Self> {
+        let mut build = workspace.cargo("test");
+        build.args(["--no-run", "--package", TESTS_PACKAGE, "--test", "live"]);
+        Ok(Self {
+            product: dist::build(workspace)?,
+            tests: dist::static_executable(&mut build, "live")?,
+        })
+    }
+
+    /// What the tests read from their environment, wherever they run.
+    pub fn variables(product: &Path, hooks: Hooks) -> Vec<(&'static str, String)> {
+        let mut variables = vec![
+            ("THROTTLETRACE_BIN", product.display().to_string()),
+            ("THROTTLETRACE_HOOKS", hooks.to_string()),
+        ];
+        variables.extend(env::var("CI").map(|value| ("CI", value)));
+        variables
+    }
+
+    pub fn run_here(&self) -> Result<Transcript> {
+        root::command(&self.tests, &Self::variables(&self.product, Hooks::Auto)).watch(TIME_LIMIT)
+    }
+}

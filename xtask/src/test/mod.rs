@@ -1,0 +1,131 @@
+//! Every lint and test, in order. A failed step does not stop the later ones.
+
+mod libtest;
+mod live;
+mod package;
+mod tally;
+
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+
+pub use self::live::{Hooks, Live};
+pub use self::tally::Tally;
+use crate::command::CommandExt;
+use crate::guest::{self, Kernel};
+use crate::toolchain::{self, Toolchain};
+use crate::vm::{self, Cgroup};
+use crate::workspace::{self, PRODUCT, Workspace};
+use crate::{bpf, root};
+
+const TESTS_PACKAGE: &str = "throttletrace-tests";
+
+/// For one suite on this machine, its build included. It is there to end a hang.
+const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
+
+const GUESTS: [vm::Options; 2] = [
+    vm::Options {
+        kernel: Kernel::V6_12,
+        cgroup: Cgroup::V1,
+        hooks: Hooks::Functions,
+        filter: None,
+    },
+    vm::Options {
+        kernel: Kernel::V6_12,
+        cgroup: Cgroup::V2,
+        hooks: Hooks::Tracepoints,
+        filter: None,
+    },
+];
+
+pub fn run(workspace: &Workspace, tally: &mut Tally) -> Result<()> {
+    let toolchain = Toolchain::detect()?;
+    let no_guests = guest::why_unavailable();
+
+    // Set-up overlaps with the builds, and ends before the tests that need a quiet machine.
+    // Its errors are dropped here, as the step that needs the result tries again and reports.
+    let live = thread::scope(|scope| {
+        if bpf::why_not_comparable(&toolchain).is_none() {
+            scope.spawn(|| drop(toolchain::bpf_linker()));
+        }
+        if no_guests.is_none() {
+            scope.spawn(|| GUESTS.iter().for_each(|guest| drop(guest.image())));
+        }
+        lint(workspace, &toolchain, tally);
+        test_sources(workspace, &toolchain, tally);
+        tally.step("static build", || Live::build(workspace))
+    });
+    if let Some(live) = live {
+        test_binary(workspace, &live, no_guests.as_deref(), tally);
+    }
+    Ok(())
+}
+
+fn lint(workspace: &Workspace, toolchain: &Toolchain, tally: &mut Tally) {
+    const DENY: [&str; 2] = ["--", "-Dwarnings"];
+
+    tally.step("rustfmt", || {
+        workspace::cargo()
+            .current_dir(&workspace.root)
+            .args(["fmt", "--all", "--check"])
+            .run()
+    });
+    tally.step("type check", || {
+        workspace.cargo("check").arg("--all-targets").run()
+    });
+    tally.step("clippy", || {
+        workspace
+            .cargo("clippy")
+            .arg("--all-targets")
+            .args(DENY)
+            .run()
+    });
+    tally.step("clippy on the BPF programs", || {
+        bpf::cargo(workspace, toolchain, "clippy")?.args(DENY).run()
+    });
+}
+
+fn test_sources(workspace: &Workspace, toolchain: &Toolchain, tally: &mut Tally) {
+    for package in [PRODUCT, "xtask"] {
+        tally.suite(&format!("unit tests of {package}"), || {
+            workspace
+                .cargo("test")
+                .args(["--no-fail-fast", "--package", package])
+                .watch(TIME_LIMIT)
+        });
+    }
+    tally.step("install from the package", || {
+        package::install_and_run(workspace)
+    });
+
+    let title = "BPF object matches its source";
+    match bpf::why_not_comparable(toolchain) {
+        Some(reason) => tally.skip(title, &reason),
+        None => drop(tally.step(title, || bpf::check(workspace))),
+    }
+}
+
+fn test_binary(workspace: &Workspace, live: &Live, no_guests: Option<&str>, tally: &mut Tally) {
+    tally.suite("offline tests", || {
+        workspace
+            .cargo("test")
+            .args(["--no-fail-fast", "--package", TESTS_PACKAGE])
+            .args(["--lib", "--test", "offline"])
+            .env("THROTTLETRACE_BIN", &live.product)
+            .watch(TIME_LIMIT)
+    });
+
+    let title = "live tests on this machine";
+    match root::why_unavailable() {
+        Some(reason) => tally.lack(title, &reason),
+        None => tally.suite(title, || live.run_here()),
+    }
+
+    for guest in &GUESTS {
+        match no_guests {
+            Some(reason) => tally.lack(&guest.title(), reason),
+            None => tally.suite(&guest.title(), || guest.boot(workspace, live)),
+        }
+    }
+}
