@@ -68,7 +68,12 @@ fn run(task: Task) -> Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    run(Task::parse()).unwrap_or_else(|error| {
+    let result = if bpf::wrapper::is_active() {
+        bpf::wrapper::run()
+    } else {
+        run(Task::parse())
+    };
+    result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })

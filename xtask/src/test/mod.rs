@@ -111,7 +111,7 @@ fn test_binary(workspace: &Workspace, live: &Live, no_guests: Option<&str>, tall
         workspace
             .cargo("test")
             .args(["--no-fail-fast", "--package", TESTS_PACKAGE])
-            .args(["--lib", "--test", "offline"])
+            .args(["--test", "offline"])
             .env("THROTTLETRACE_BIN", &live.product)
             .watch(TIME_LIMIT)
     });

@@ -1,17 +1,18 @@
 //! Builds `agent-ebpf` into the checked-in object, the same bytes from any folder.
 
-use std::env;
-use std::path::{Path, PathBuf};
+pub mod wrapper;
+
+use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::command::CommandExt;
 use crate::files;
 use crate::toolchain::{self, Toolchain};
 use crate::workspace::Workspace;
 
-pub const PACKAGE: &str = "throttletrace-ebpf";
+const PACKAGE: &str = "throttletrace-ebpf";
 const OBJECT: &str = "agent/src/kernel/throttletrace.bpf.o";
 const TARGET: &str = "bpfel-unknown-none";
 
@@ -65,25 +66,11 @@ pub fn why_not_comparable(toolchain: &Toolchain) -> Option<String> {
 
 /// A Cargo subcommand aimed at the BPF crate and its target.
 pub fn cargo(workspace: &Workspace, toolchain: &Toolchain, subcommand: &str) -> Result<Command> {
-    let library = toolchain.library_source()?;
-    // BTF records the name of every source file, so no name may depend on the machine.
-    let mut folders = vec![(workspace.root.clone(), ".")];
-    folders.extend(
-        registries(workspace)?
-            .into_iter()
-            .map(|dir| (dir, "crates")),
-    );
-    folders.push((library.clone(), "library"));
-
-    let mut flags = vec![
+    let flags = [
         // aya-ebpf insists on an architecture. The programs use nothing that depends on it.
-        r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
-        "-Clink-arg=--btf".to_owned(),
+        r#"--cfg=bpf_target_arch="x86_64""#,
+        "-Clink-arg=--btf",
     ];
-    for (folder, name) in folders {
-        flags.push(format!("--remap-path-prefix={}={name}", folder.display()));
-    }
-
     let mut command = workspace.cargo(subcommand);
     command
         .args(["--package", PACKAGE, "--profile=bpf", "--target", TARGET])
@@ -92,21 +79,9 @@ pub fn cargo(workspace: &Workspace, toolchain: &Toolchain, subcommand: &str) -> 
         .env("CARGO_INCREMENTAL", "0")
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         // The only way to name a rust-src outside the sysroot.
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library);
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", toolchain.library_source()?);
+    wrapper::install(&mut command)?;
     Ok(command)
-}
-
-/// The folders that Cargo unpacks crates in. Their names depend on the registry's address.
-fn registries(workspace: &Workspace) -> Result<Vec<PathBuf>> {
-    let home = env::var_os("CARGO_HOME")
-        .map(|home| workspace.root.join(home))
-        .or_else(|| Some(env::home_dir()?.join(".cargo")))
-        .context("cannot find Cargo's home folder; set CARGO_HOME")?;
-    let sources = home.join("registry/src");
-    if !sources.exists() {
-        workspace.cargo("fetch").run()?;
-    }
-    files::list(&sources)
 }
 
 fn build(workspace: &Workspace, toolchain: &Toolchain) -> Result<Vec<u8>> {
