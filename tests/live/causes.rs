@@ -1,0 +1,290 @@
+//! Timeouts that throttling caused, and those that only coincided with it.
+
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, ensure};
+use libtest_mimic::Trial;
+use throttletrace_tests::cgroup::{Cgroup, Limit, Sandbox};
+use throttletrace_tests::clock::MS;
+use throttletrace_tests::ensure_eq;
+use throttletrace_tests::product::{self, Running};
+use throttletrace_tests::report::{Cause, Certainty, Outcome, Probe, Report};
+use throttletrace_tests::workload::burner::{Burner, Load};
+use throttletrace_tests::workload::prober::Prober;
+use throttletrace_tests::workload::server::{Config, Model, Server};
+
+use crate::{in_parallel, shared};
+
+pub fn tests() -> Vec<Trial> {
+    let mut tests = Vec::new();
+    for (name, model) in &MODELS[..3] {
+        let test = |what: &str, check: fn(Model) -> Result<()>| {
+            crate::test(module_path!(), &format!("{name}_{what}"), move || {
+                check(*model)
+            })
+        };
+        tests.push(test("busy_handler_is_throttled", busy_handler_is_throttled));
+        tests.push(test(
+            "sleeping_handler_is_blocked",
+            sleeping_handler_is_blocked,
+        ));
+    }
+    tests.extend(tests![
+        busy_event_loop_is_not_blamed_on_throttling,
+        slow_handler,
+        bad_status,
+        reset,
+        summary_keeps_cause_and_coincidence_apart,
+    ]);
+    tests
+}
+
+const MODELS: [(&str, Model); 4] = [
+    ("thread_per_connection", Model::ThreadPerConnection),
+    ("single_thread", Model::SingleThread),
+    ("worker_pool", Model::WorkerPool),
+    ("busy_event_loop", Model::BusyEventLoop),
+];
+
+const LIMIT: Limit = Limit::ms(10, 100);
+
+/// More than a whole second's quota, so it is late however the CPUs share that out.
+const BUSY: &str = "/cpu/130";
+const BUSY_WITHOUT_LIMIT: &str = "/cpu/130/unlimited";
+const SLEEPING: &str = "/sleep/1300";
+const SLOW: &str = "/cpu/1300";
+const ROUNDS: usize = 2;
+
+struct Run {
+    report: Report,
+    paths: Vec<(Model, String)>,
+}
+
+/// A server that is probed, and its own prober, so that several can be probed at once.
+struct Subject {
+    model: Model,
+    cgroup: Cgroup,
+    server: Server,
+    prober: Prober,
+}
+
+static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+    let sandbox = Sandbox::new()?;
+    let mut free = Subject::new(&sandbox, "free", Model::ThreadPerConnection)?;
+    let mut subjects = Vec::new();
+    for (name, model) in MODELS {
+        subjects.push(Subject::new(&sandbox, name, model)?);
+    }
+    let paths = Vec::from_iter(
+        subjects
+            .iter()
+            .map(|subject| (subject.model, subject.cgroup.path())),
+    );
+    let targets = subjects
+        .iter()
+        .chain([&free])
+        .map(|subject| subject.cgroup.path());
+    let tracer = Running::tracing(product::trace(targets)?.arg("--json"))?;
+
+    // One at a time, as unlimited burners would starve one another.
+    let mut burners = Vec::new();
+    for subject in subjects.iter_mut().rev() {
+        if subject.model != Model::BusyEventLoop {
+            burners.push(Burner::start(&subject.cgroup, Load::Busy { threads: 2 })?);
+            subject.expect(BUSY_WITHOUT_LIMIT, Outcome::Ok)?;
+        }
+        subject.cgroup.set_limit(LIMIT)?;
+    }
+    free.expect(SLOW, Outcome::Timeout)?;
+    free.expect("/status/500", Outcome::BadStatus)?;
+    free.expect("/reset", Outcome::Reset)?;
+    let results = in_parallel(&mut subjects, |subject| {
+        for _ in 0..ROUNDS {
+            if subject.model != Model::BusyEventLoop {
+                subject.expect(BUSY, Outcome::Timeout)?;
+            }
+            subject.expect(SLEEPING, Outcome::Timeout)?;
+        }
+        Ok(())
+    });
+    results.into_iter().collect::<Result<()>>()?;
+    let report = tracer.report()?;
+    Ok(Run { report, paths })
+});
+
+impl Subject {
+    fn new(sandbox: &Cgroup, name: &str, model: Model) -> Result<Self> {
+        let cgroup = sandbox.child(name)?;
+        Ok(Self {
+            model,
+            server: Server::start(
+                &cgroup,
+                Config {
+                    model,
+                    ..Config::default()
+                },
+            )?,
+            prober: Prober::start(&sandbox.child("kubelet")?)?,
+            cgroup,
+        })
+    }
+
+    /// Probes, and lets the handler finish: a verdict is only `measured` once the reply was seen.
+    fn expect(&mut self, path: &str, outcome: Outcome) -> Result<()> {
+        let attempt = self.prober.probe(self.server.address, path)?;
+        ensure_eq!(
+            attempt.outcome,
+            outcome,
+            "the scenario itself went wrong: {attempt:?}"
+        );
+        self.server.wait_for_answer(path)
+    }
+}
+
+fn probes(model: Model, path: &str, count: usize) -> Result<Vec<&'static Probe>> {
+    let run = shared(&RUN)?;
+    let (_, cgroup) = run
+        .paths
+        .iter()
+        .find(|entry| entry.0 == model)
+        .context("no such model")?;
+    let mut probes = run.report.probes_of(path);
+    probes.retain(|probe| probe.cgroup == *cgroup);
+    ensure_eq!(
+        probes.len(),
+        count,
+        "{path} in {:#?}",
+        run.report.probes_in(cgroup)
+    );
+    Ok(probes)
+}
+
+fn only_probe(path: &str) -> Result<&'static Probe> {
+    let probes = shared(&RUN)?.report.probes_of(path);
+    ensure_eq!(probes.len(), 1, "probes of {path}");
+    Ok(probes[0])
+}
+
+fn check_timeout(probe: &Probe, cause: Cause) -> Result<()> {
+    let verdict = (probe.outcome, probe.cause, probe.certainty);
+    ensure_eq!(
+        verdict,
+        (Outcome::Timeout, Some(cause), Certainty::Measured),
+        "{probe:#?}"
+    );
+    ensure!(probe.doubts.is_empty(), "{probe:#?}");
+    // The probe ends when the prober gives up, and its path goes on until the late reply.
+    ensure!(
+        (900 * MS..1250 * MS).contains(&probe.duration_ns),
+        "{probe:#?}"
+    );
+    ensure!(
+        (900 * MS..1250 * MS).contains(&probe.deadline_ns),
+        "{probe:#?}"
+    );
+    ensure!(probe.time.total_ns > probe.duration_ns, "{probe:#?}");
+    ensure!(
+        probe.time.unknown_ns < probe.time.total_ns / 10,
+        "{probe:#?}"
+    );
+    Ok(())
+}
+
+fn busy_handler_is_throttled(model: Model) -> Result<()> {
+    let control = probes(model, BUSY_WITHOUT_LIMIT, 1)?[0];
+    ensure_eq!(
+        (control.outcome, control.time.throttled_ns),
+        (Outcome::Ok, 0),
+        "{control:#?}"
+    );
+    for probe in probes(model, BUSY, ROUNDS)? {
+        check_timeout(probe, Cause::Throttling)?;
+        // Time on a CPU also covers interrupts, and whatever a hypervisor took.
+        ensure!(
+            (120 * MS..400 * MS).contains(&probe.time.running_ns),
+            "{probe:#?}"
+        );
+        ensure!(
+            probe.time.throttled_ns > probe.time.total_ns / 2,
+            "{probe:#?}"
+        );
+        ensure!(probe.time.blocked_ns < 200 * MS, "{probe:#?}");
+    }
+    Ok(())
+}
+
+fn sleeping_handler_is_blocked(model: Model) -> Result<()> {
+    for probe in probes(model, SLEEPING, ROUNDS)? {
+        check_timeout(probe, Cause::Blocked)?;
+        ensure!(
+            probe.overlap_ns > probe.duration_ns / 2,
+            "not much of a decoy: {probe:#?}"
+        );
+        ensure!(
+            (1200 * MS..1500 * MS).contains(&probe.time.blocked_ns),
+            "{probe:#?}"
+        );
+    }
+    Ok(())
+}
+
+/// The kernel sees a thread that was throttled all along, though the timer alone was too long.
+fn busy_event_loop_is_not_blamed_on_throttling() -> Result<()> {
+    for probe in probes(Model::BusyEventLoop, SLEEPING, ROUNDS)? {
+        ensure_eq!(probe.outcome, Outcome::Timeout);
+        if probe.cause == Some(Cause::Throttling) {
+            ensure_eq!(probe.certainty, Certainty::Suspected, "{probe:#?}");
+            ensure!(
+                !probe.doubts.is_empty(),
+                "suspected for no stated reason: {probe:#?}"
+            );
+        }
+    }
+    Ok(())
+}
+
+fn slow_handler() -> Result<()> {
+    let probe = only_probe(SLOW)?;
+    check_timeout(probe, Cause::SlowHandler)?;
+    ensure!(probe.time.running_ns > 1200 * MS, "{probe:#?}");
+    ensure_eq!((probe.overlap_ns, probe.time.throttled_ns), (0, 0));
+    Ok(())
+}
+
+fn bad_status() -> Result<()> {
+    let probe = only_probe("/status/500")?;
+    ensure_eq!(
+        (probe.outcome, probe.status),
+        (Outcome::BadStatus, Some(500))
+    );
+    ensure_eq!(
+        (probe.cause, probe.certainty),
+        (Some(Cause::AppError), Certainty::Measured)
+    );
+    Ok(())
+}
+
+fn reset() -> Result<()> {
+    let probe = only_probe("/reset")?;
+    ensure_eq!((probe.outcome, probe.status), (Outcome::Reset, None));
+    ensure_eq!(
+        (probe.cause, probe.certainty),
+        (Some(Cause::AppError), Certainty::Measured)
+    );
+    Ok(())
+}
+
+fn summary_keeps_cause_and_coincidence_apart() -> Result<()> {
+    let summary = &shared(&RUN)?.report.summary;
+    let (busy, sleeping) = (3 * ROUNDS, 4 * ROUNDS);
+    ensure_eq!(summary.timeouts, busy + sleeping + 1);
+    ensure_eq!(summary.failed, summary.timeouts + 2);
+    ensure_eq!(summary.probes, summary.failed + 3);
+    ensure_eq!(summary.timeouts_coincided, busy + sleeping);
+    ensure_eq!(
+        summary.timeouts_caused,
+        busy + summary.timeouts_caused_suspected
+    );
+    ensure!(summary.timeouts_caused_suspected <= ROUNDS, "{summary:?}");
+    Ok(())
+}

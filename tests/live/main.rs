@@ -1,0 +1,103 @@
+//! Tests that trace real workloads. They need root, and run one at a time.
+//!
+//! The truth always comes from outside the product: the kernel's counters, the prober's own record,
+//! or the same workload with no limit. Starting a trace is slow in an emulated guest, so the tests
+//! of one file mostly share a run.
+//!
+//! | Variable | Meaning |
+//! |---|---|
+//! | `THROTTLETRACE_BIN` | the binary to test |
+//! | `THROTTLETRACE_HOOKS` | the value for `--hooks` |
+//! | `THROTTLETRACE_GUEST` | the machine is emulated, so promises about speed do not hold |
+//! | `CI` | without root or cgroups, fail instead of ignoring the tests |
+
+/// Names each test function after its module and itself.
+macro_rules! tests {
+    ($($test:ident),+ $(,)?) => {
+        vec![$(crate::test(module_path!(), stringify!($test), $test)),+]
+    };
+}
+
+mod capture;
+mod causes;
+mod demo;
+mod known_answers;
+mod output;
+mod pod_network;
+mod preflight;
+mod probes;
+mod targets;
+mod windows;
+
+use std::process::ExitCode;
+use std::sync::LazyLock;
+use std::{env, thread};
+
+use anyhow::{Result, anyhow, bail};
+use libtest_mimic::{Arguments, Completion, Trial};
+use throttletrace_tests::cgroup::{Limit, Sandbox};
+use throttletrace_tests::{Unsupported, workload};
+
+fn main() -> ExitCode {
+    workload::play_role_if_asked();
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads = Some(1);
+    let tests = [
+        preflight::tests(),
+        windows::tests(),
+        known_answers::tests(),
+        probes::tests(),
+        causes::tests(),
+        pod_network::tests(),
+        targets::tests(),
+        output::tests(),
+        capture::tests(),
+        demo::tests(),
+    ];
+    libtest_mimic::run(&arguments, tests.into_iter().flatten().collect()).exit_code()
+}
+
+fn test(module: &str, name: &str, body: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
+    static MACHINE: LazyLock<Result<()>> = LazyLock::new(check_machine);
+    let name = format!("{}::{name}", module.trim_start_matches("live::"));
+    Trial::ignorable_test(name, || match shared(&MACHINE).and_then(|()| body()) {
+        Ok(()) => Ok(Completion::Completed),
+        Err(error) if error.is::<Unsupported>() => Ok(Completion::ignored_with(error)),
+        Err(error) => Err(format!("{error:#}").into()),
+    })
+}
+
+fn check_machine() -> Result<()> {
+    let result = if rustix::process::geteuid().is_root() {
+        Sandbox::new().and_then(|sandbox| sandbox.set_limit(Limit::ms(50, 100)))
+    } else {
+        Err(anyhow!("needs root"))
+    };
+    match result {
+        Err(error) if env::var_os("CI").is_some() => bail!("CI must run this test: {error:#}"),
+        Err(error) => bail!(Unsupported(format!("{error:#}"))),
+        Ok(()) => Ok(()),
+    }
+}
+
+/// Borrows a result that several tests use, giving each its own copy of an error.
+fn shared<T>(result: &Result<T>) -> Result<&T> {
+    result.as_ref().map_err(|error| match error.downcast_ref() {
+        Some(Unsupported(reason)) => Unsupported(reason.clone()).into(),
+        None => anyhow!("{error:#}"),
+    })
+}
+
+/// Does `work` for all items at once.
+fn in_parallel<I: Send, T: Send>(
+    items: impl IntoIterator<Item = I>,
+    work: impl Fn(I) -> Result<T> + Sync,
+) -> Vec<Result<T>> {
+    thread::scope(|scope| {
+        let threads = Vec::from_iter(items.into_iter().map(|item| scope.spawn(|| work(item))));
+        let results = threads.into_iter().map(|thread| thread.join());
+        results
+            .map(|result| result.map_err(|_| anyhow!("a thread panicked"))?)
+            .collect()
+    })
+}

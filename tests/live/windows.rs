@@ -1,0 +1,362 @@
+//! Traced throttled time against the kernel's own counter.
+
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, ensure};
+use libtest_mimic::Trial;
+use throttletrace_tests::cgroup::{Cgroup, Limit, Sandbox, Stat};
+use throttletrace_tests::clock::{MS, monotonic_ns, sleep_ms};
+use throttletrace_tests::ensure_eq;
+use throttletrace_tests::node::{Driver, Node, PodSpec};
+use throttletrace_tests::product::{self, Running};
+use throttletrace_tests::report::Report;
+use throttletrace_tests::workload::burner::{Burner, Load};
+use throttletrace_tests::workload::cpus;
+
+use crate::{in_parallel, shared};
+
+pub fn tests() -> Vec<Trial> {
+    let cases = CASES.iter().enumerate();
+    cases
+        .map(|(index, case)| crate::test(module_path!(), case.name, move || check_case(index)))
+        .chain(tests![started_and_stopped_in_mid_throttle])
+        .collect()
+}
+
+/// Two levels of cgroups, with the load in the inner one.
+struct Case {
+    name: &'static str,
+    target: Target,
+    outer_limit: Option<Limit>,
+    inner_limit: Option<Limit>,
+    load: Load,
+    twist: Twist,
+}
+
+#[derive(PartialEq)]
+enum Target {
+    Inner,
+    Outer,
+    /// The outer level is a pod, with the load in each of two containers.
+    Pod,
+}
+
+enum Twist {
+    None,
+    Burst {
+        us: u64,
+    },
+    /// A sibling draws on the outer quota too, so that each of the two limits bites.
+    Sibling,
+    ChangeLimit(Limit),
+    ExpectWindowsOverPeriod,
+    KillLastTask,
+    MoveLastTaskAway,
+}
+
+const OWN_LIMIT: Case = Case {
+    name: "own_limit",
+    target: Target::Inner,
+    outer_limit: None,
+    inner_limit: Some(Limit::ms(8, 100)),
+    load: Load::Busy { threads: 3 },
+    twist: Twist::None,
+};
+
+/// They run together, so their limits add up to about one CPU.
+const CASES: &[Case] = &[
+    OWN_LIMIT,
+    Case {
+        name: "limit_on_the_parent",
+        outer_limit: Some(Limit::ms(7, 100)),
+        inner_limit: None,
+        ..OWN_LIMIT
+    },
+    Case {
+        name: "limits_on_both_levels",
+        outer_limit: Some(Limit::ms(25, 250)),
+        inner_limit: Some(Limit::ms(3, 33)),
+        twist: Twist::Sibling,
+        ..OWN_LIMIT
+    },
+    Case {
+        name: "limit_on_a_descendant",
+        target: Target::Outer,
+        ..OWN_LIMIT
+    },
+    Case {
+        name: "two_containers_in_a_limited_pod",
+        target: Target::Pod,
+        outer_limit: Some(Limit::ms(15, 100)),
+        inner_limit: None,
+        ..OWN_LIMIT
+    },
+    Case {
+        name: "short_period",
+        inner_limit: Some(Limit::ms(1, 8)),
+        load: Load::Busy { threads: 1 },
+        ..OWN_LIMIT
+    },
+    Case {
+        name: "long_period",
+        inner_limit: Some(Limit::ms(50, 1000)),
+        ..OWN_LIMIT
+    },
+    Case {
+        name: "windows_longer_than_a_period",
+        // A CPU overruns so small a quota, and takes several periods to repay it.
+        inner_limit: Some(Limit::ms(1, 25)),
+        twist: Twist::ExpectWindowsOverPeriod,
+        ..OWN_LIMIT
+    },
+    Case {
+        name: "burst",
+        load: Load::Sleepy {
+            threads: 1,
+            work_us: 45_000,
+            sleep_us: 300_000,
+        },
+        twist: Twist::Burst { us: 8000 },
+        ..OWN_LIMIT
+    },
+    Case {
+        name: "limit_changed_while_tracing",
+        twist: Twist::ChangeLimit(Limit::ms(4, 60)),
+        ..OWN_LIMIT
+    },
+    Case {
+        name: "threads_that_often_sleep",
+        load: Load::Sleepy {
+            threads: 4,
+            work_us: 300,
+            sleep_us: 2000,
+        },
+        ..OWN_LIMIT
+    },
+    Case {
+        name: "bursts_of_work",
+        load: Load::Sleepy {
+            threads: 2,
+            work_us: 12_000,
+            sleep_us: 170_000,
+        },
+        ..OWN_LIMIT
+    },
+    Case {
+        name: "last_task_killed_while_throttled",
+        inner_limit: Some(Limit::ms(10, 500)),
+        twist: Twist::KillLastTask,
+        ..OWN_LIMIT
+    },
+    Case {
+        name: "last_task_moved_while_throttled",
+        inner_limit: Some(Limit::ms(10, 500)),
+        twist: Twist::MoveLastTaskAway,
+        ..OWN_LIMIT
+    },
+];
+
+const HALF_TIME_MS: u64 = 1750;
+
+/// The cgroups of one case.
+struct Stage {
+    case: &'static Case,
+    target: String,
+    outer: Cgroup,
+    inner: Vec<Cgroup>,
+    elsewhere: Cgroup,
+}
+
+/// What the kernel counted for one entry of the report.
+struct Truth {
+    path: String,
+    throttled_ns: u64,
+    /// Of the limiting level, if there is only one.
+    stat: Option<Stat>,
+}
+
+struct Run {
+    report: Report,
+    truths: Vec<Result<Vec<Truth>>>,
+}
+
+static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+    let sandbox = Sandbox::new()?;
+    let node = Node::new(&sandbox, Driver::Cgroupfs)?;
+    let stages = CASES.iter().map(|case| Stage::new(case, &sandbox, &node));
+    let stages = stages.collect::<Result<Vec<_>>>()?;
+    let mut command = product::trace(stages.iter().map(|stage| &stage.target))?;
+    let tracer = Running::tracing(command.arg("--json").arg("--host-root").arg(node.root()))?;
+    let truths = in_parallel(&stages, Stage::play);
+    let report = tracer.report()?;
+    Ok(Run { report, truths })
+});
+
+impl Stage {
+    fn new(case: &'static Case, sandbox: &Cgroup, node: &Node) -> Result<Self> {
+        let (target, outer, inner) = if case.target == Target::Pod {
+            let pod = node.pod(PodSpec::new("shop", "api"))?;
+            let inner = vec![
+                node.container(&pod, "app")?.cgroup,
+                node.container(&pod, "proxy")?.cgroup,
+            ];
+            (pod.spec.name, pod.cgroup, inner)
+        } else {
+            let outer = sandbox.child(case.name)?;
+            let inner = outer.child("inner")?;
+            let target = if case.target == Target::Outer {
+                &outer
+            } else {
+                &inner
+            };
+            (target.path(), outer, vec![inner])
+        };
+        Ok(Self {
+            case,
+            target,
+            outer,
+            inner,
+            elsewhere: sandbox.child(&format!("{}-elsewhere", case.name))?,
+        })
+    }
+
+    /// Throttles only between here and the return, so the counters cover just what was traced.
+    fn play(&self) -> Result<Vec<Truth>> {
+        let (case, inner) = (self.case, &self.inner[0]);
+        let burners = self
+            .inner
+            .iter()
+            .map(|cgroup| Burner::start(cgroup, case.load));
+        let mut burners = burners.collect::<Result<Vec<_>>>()?;
+        let mut limited = Vec::new();
+        for (cgroup, limit) in [(&self.outer, case.outer_limit), (inner, case.inner_limit)] {
+            if let Some(limit) = limit {
+                cgroup.set_limit(limit)?;
+                limited.push(cgroup);
+            }
+        }
+
+        sleep_ms(HALF_TIME_MS);
+        match case.twist {
+            Twist::None | Twist::ExpectWindowsOverPeriod => {}
+            Twist::Burst { us } => inner.set_burst_us(us)?,
+            Twist::Sibling => {
+                burners.push(Burner::start(&self.outer.child("sibling")?, case.load)?)
+            }
+            Twist::ChangeLimit(limit) => inner.set_limit(limit)?,
+            Twist::KillLastTask => burners.clear(),
+            Twist::MoveLastTaskAway => {
+                self.elsewhere.set_limit(Limit::ms(5, 100))?;
+                burners[0].move_to(&self.elsewhere)?;
+            }
+        }
+        sleep_ms(HALF_TIME_MS);
+
+        for level in &limited {
+            level.lift_limit()?;
+            ensure!(
+                level.stat()?.throttled_ns > 0,
+                "{} was never throttled",
+                level.path()
+            );
+        }
+        drop(burners);
+        let truth = |cgroup: &Cgroup| {
+            let reported = if case.target == Target::Outer {
+                &self.outer
+            } else {
+                cgroup
+            };
+            Ok(Truth {
+                path: reported.path(),
+                throttled_ns: cgroup.throttled_ns(&limited)?,
+                stat: (limited.len() == 1).then_some(limited[0].stat()?),
+            })
+        };
+        self.inner.iter().map(truth).collect()
+    }
+}
+
+fn check_case(index: usize) -> Result<()> {
+    let (case, run) = (&CASES[index], shared(&RUN)?);
+    let limit = match case.twist {
+        Twist::ChangeLimit(limit) => limit,
+        _ => case.inner_limit.or(case.outer_limit).context("no limit")?,
+    };
+    for truth in shared(&run.truths[index])? {
+        let cgroup = run.report.cgroup(&truth.path)?;
+        let context = || format!("{} records lost, {cgroup:#?}", run.report.lost_events);
+        ensure!(
+            truth.throttled_ns > 200 * MS,
+            "too little throttling to judge"
+        );
+        print_error(cgroup.throttled_ns, truth.throttled_ns);
+        agree("throttled_ns", cgroup.throttled_ns, truth.throttled_ns).with_context(context)?;
+        let kernel_ns = cgroup.kernel_throttled_ns.with_context(context)?;
+        agree("kernel_throttled_ns", kernel_ns, truth.throttled_ns).with_context(context)?;
+        ensure!(cgroup.windows > 0 && cgroup.stalled_ns > 0, context());
+
+        // Neither the limit nor the periods of a descendant are the target's own.
+        if case.target != Target::Outer {
+            ensure_eq!(cgroup.quota_us, Some(limit.quota_us));
+            ensure_eq!(cgroup.period_us, Some(limit.period_us));
+            if let Some(stat) = truth.stat {
+                // The period timer runs on briefly after the limit is lifted.
+                ensure!(
+                    cgroup.periods.abs_diff(stat.periods) <= 3,
+                    "{stat:?}, {cgroup:#?}"
+                );
+                ensure_eq!(cgroup.throttled_periods, stat.throttled_periods);
+            }
+        }
+        if let Twist::ExpectWindowsOverPeriod = case.twist {
+            ensure!(
+                cgroup.stall_histogram.max_ns > limit.period_us * 1500,
+                context()
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The kernel credits a window only at its end, so its counter lags by up to a whole window at the
+/// start and at the stop.
+fn started_and_stopped_in_mid_throttle() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let mut paths = Vec::new();
+    let mut burners = Vec::new();
+    for limit in [Limit::ms(5, 100), Limit::ms(10, 700)] {
+        let cgroup = sandbox.child(&format!("period-{}", limit.period_us))?;
+        burners.push(Burner::start(&cgroup, Load::Stopwatch { cpu: cpus()?[0] })?);
+        cgroup.set_limit(limit)?;
+        paths.push(cgroup.path());
+    }
+    let started_ns = monotonic_ns();
+    let finished = product::run(product::trace(&paths)?.args(["--json", "--duration", "3s"]))?;
+    let elapsed_ns = monotonic_ns() - started_ns;
+    let report = finished.live_report()?;
+    for path in &paths {
+        let cgroup = report.cgroup(path)?;
+        let kernel_ns = cgroup.kernel_throttled_ns.context("no kernel figure")?;
+        print_error(cgroup.throttled_ns, kernel_ns);
+        agree("throttled_ns", cgroup.throttled_ns, kernel_ns).with_context(|| path.clone())?;
+        // One CPU was throttled nearly all the time, but a window at either edge may be left out.
+        let plausible = 1500 * MS..elapsed_ns + 700 * MS;
+        ensure!(plausible.contains(&cgroup.throttled_ns), "{cgroup:#?}");
+    }
+    Ok(())
+}
+
+fn agree(field: &str, reported_ns: u64, kernel_ns: u64) -> Result<()> {
+    ensure!(
+        reported_ns.abs_diff(kernel_ns) <= kernel_ns / 1000,
+        "{field} is {reported_ns}, which is not within 0.1% of the kernel's {kernel_ns}"
+    );
+    Ok(())
+}
+
+/// Puts the measured error on the test's line of output.
+fn print_error(reported_ns: u64, kernel_ns: u64) {
+    let error_ns = i128::from(reported_ns) - i128::from(kernel_ns);
+    print!("({error_ns:+} ns in {} ms) ", kernel_ns / MS);
+}

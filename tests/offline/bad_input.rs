@@ -1,0 +1,158 @@
+//! What is not a readable capture gets a clear message, and never a panic.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use throttletrace_tests::product::{self, Finished};
+
+use crate::{SAMPLE, replay, report, same_findings, sample_with};
+
+/// A refusal names the file and the reason, briefly, and prints no report.
+fn check_refused(finished: &Finished, file: &str, reasons: &[&str]) -> Result<()> {
+    finished
+        .exits(1)?
+        .says(&[file])?
+        .says(reasons)?
+        .is_plain_text()?;
+    ensure!(
+        finished.stdout.is_empty() && finished.stderr.len() < 500,
+        "{finished}"
+    );
+    Ok(())
+}
+
+#[test]
+fn foreign_files() -> Result<()> {
+    let own_report = replay(SAMPLE, &["--json"])?.stdout;
+    let binary = Vec::from_iter((0..=u8::MAX).cycle().take(3 << 20));
+    let one_endless_line = vec![b'x'; 3 << 20];
+    for bytes in [
+        b"apiVersion: v1\nkind: Pod\n".as_slice(),
+        b"{\"level\":\"info\",\"msg\":\"another tool's log\"}\n",
+        b"{\"type\":\"header\",\"tool\":\"another\",\"format\":1}\n",
+        b"\x1b[2J\x1b[31mescapes\n",
+        own_report.as_bytes(),
+        &binary,
+        &one_endless_line,
+    ] {
+        let reasons = ["not a throttletrace capture", "not a capture"];
+        check_refused(&replay(bytes, &[])?, "input.jsonl", &reasons)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn empty_file() -> Result<()> {
+    check_refused(&replay("", &[])?, "input.jsonl", &["empty"])
+}
+
+#[test]
+fn missing_file() -> Result<()> {
+    let dir = TempDir::new()?;
+    let finished = product::run(product::replay("missing.jsonl")?.current_dir(&dir))?;
+    check_refused(&finished, "missing.jsonl", &["no such file"])
+}
+
+#[test]
+fn directory() -> Result<()> {
+    let dir = TempDir::new()?;
+    let finished = product::run(&mut product::replay(&dir)?)?;
+    check_refused(&finished, &dir.path().to_string_lossy(), &["directory"])
+}
+
+#[test]
+fn newer_format() -> Result<()> {
+    let (header, rest) = SAMPLE.split_once('\n').context("no header")?;
+    let mut header: Value = serde_json::from_str(header)?;
+    header["format"] = json!(99);
+    // A later format may also change the rest of the header.
+    let bare = json!({"type": header["type"], "tool": header["tool"], "format": 99});
+    for header in [header, bare] {
+        let finished = replay(format!("{header}\n{rest}"), &[])?;
+        check_refused(&finished, "input.jsonl", &["format 99"])?;
+        finished.says(&["newer", "upgrade"])?;
+    }
+    Ok(())
+}
+
+/// The line is skipped, the rest is read, and a note mentions one of `reasons`.
+fn check_skipped(line: &[u8], reasons: &[&str]) -> Result<()> {
+    let (found, whole) = (report(sample_with(line))?, report(SAMPLE)?);
+    same_findings(&found, &whole)?;
+    let noted = found.notes.iter().any(|note| {
+        let is_new = whole.notes.iter().all(|old| old.code != note.code);
+        is_new && product::mentions(&note.text, reasons)
+    });
+    ensure!(noted && !found.cut, "{:#?}", found.notes);
+    replay(sample_with(line), &[])?
+        .exits(0)?
+        .prints(reasons)?
+        .is_plain_text()?;
+    Ok(())
+}
+
+#[test]
+fn over_long_line() -> Result<()> {
+    let line = json!({"type": "tick", "padding": "x".repeat(1 << 20)});
+    check_skipped(
+        line.to_string().as_bytes(),
+        &["1 MiB", "too long", "longer than"],
+    )
+}
+
+#[test]
+fn damaged_lines() -> Result<()> {
+    for line in [
+        b"{\"type\":\"window\",\"cgroup\":".as_slice(),
+        b"{\"type\":\"window\",\"cgroup\":\"wrong type\"}",
+        b"\xff\xfe\x00 not UTF-8",
+        "[".repeat(100_000).as_bytes(),
+    ] {
+        check_skipped(line, &["skipped"])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn extreme_numbers() -> Result<()> {
+    for field in [
+        "at",
+        "start",
+        "len_ns",
+        "end_ns",
+        "throttled_ns",
+        "quota_us",
+        "period_us",
+    ] {
+        for number in [0, u64::MAX] {
+            let mut capture = String::new();
+            for line in SAMPLE.lines() {
+                let mut record: Value = serde_json::from_str(line)?;
+                replace(&mut record, field, number);
+                capture += &format!("{record}\n");
+            }
+            let finished = replay(capture, &[])?;
+            finished
+                .exits(0)
+                .with_context(|| format!("with every {field} at {number}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn replace(value: &mut Value, field: &str, number: u64) {
+    match value {
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                if key == field && value.is_number() {
+                    *value = number.into();
+                }
+                replace(value, field, number);
+            }
+        }
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| replace(item, field, number)),
+        _ => {}
+    }
+}

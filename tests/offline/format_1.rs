@@ -1,0 +1,84 @@
+//! Captures of format 1 stay readable for ever, also those that later releases add to.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use throttletrace_tests::ensure_eq;
+
+use crate::{SAMPLE, reads_like_the_sample, replay, report, same_findings, sample_with};
+
+/// Reports may gain fields, so only those in `expected` are compared.
+fn check_contains(found: &Value, expected: &Value, place: &str) -> Result<()> {
+    match (found, expected) {
+        (Value::Object(found), Value::Object(expected)) => {
+            for (key, value) in expected {
+                let place = format!("{place}.{key}");
+                let field = found
+                    .get(key)
+                    .with_context(|| format!("{place} is missing"))?;
+                check_contains(field, value, &place)?;
+            }
+        }
+        (Value::Array(found), Value::Array(expected)) => {
+            ensure_eq!(found.len(), expected.len(), "the length of {place}");
+            for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
+                check_contains(found, expected, &format!("{place}[{index}]"))?;
+            }
+        }
+        _ => ensure_eq!(found, expected, "{place}"),
+    }
+    Ok(())
+}
+
+#[test]
+fn the_sample_gives_the_facts_that_it_was_recorded_with() -> Result<()> {
+    let expected = serde_json::from_str(include_str!("../captures/format-1.expected.json"))?;
+    check_contains(&report(SAMPLE)?.json, &expected, "report")
+}
+
+#[test]
+fn the_text_has_the_answer_and_the_limit() -> Result<()> {
+    let finished = replay(SAMPLE, &[])?;
+    finished.exits(0)?.is_plain_text()?;
+    finished.prints(&["caused 1 of 2"])?.prints(&["100m"])?;
+    ensure!(finished.stderr.is_empty(), "{finished}");
+    Ok(())
+}
+
+#[test]
+fn fail_on_exits_3_after_the_report() -> Result<()> {
+    for condition in ["throttling", "failure"] {
+        replay(SAMPLE, &["--fail-on", condition])?
+            .exits(3)?
+            .prints(&["caused 1 of 2"])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn unknown_record_types_are_skipped() -> Result<()> {
+    let record = json!({"type": "from_the_future", "at": "soon", "probe": {"start": []}});
+    let found = report(sample_with(record.to_string().as_bytes()))?;
+    ensure!(!found.cut);
+    same_findings(&found, &report(SAMPLE)?)
+}
+
+#[test]
+fn unknown_fields_are_skipped() -> Result<()> {
+    fn add_fields(value: &mut Value) {
+        match value {
+            Value::Object(fields) => {
+                fields.values_mut().for_each(add_fields);
+                fields.insert("from_the_future".into(), json!({"list": [1, null, "two"]}));
+            }
+            Value::Array(items) => items.iter_mut().for_each(add_fields),
+            _ => {}
+        }
+    }
+    let mut capture = String::new();
+    for line in SAMPLE.lines() {
+        let mut record = serde_json::from_str(line)?;
+        add_fields(&mut record);
+        capture += &format!("{record}\n");
+    }
+    reads_like_the_sample(capture)
+}

@@ -1,0 +1,65 @@
+//! Tests of `report` and the command line. They need no root, and trace nothing.
+
+mod bad_input;
+mod cut;
+mod encodings;
+mod format_1;
+mod terminal;
+mod usage;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use tempfile::TempDir;
+use throttletrace_tests::ensure_eq;
+use throttletrace_tests::product::{self, Finished};
+use throttletrace_tests::report::Report;
+
+const SAMPLE: &str = include_str!("../captures/format-1.jsonl");
+
+fn capture_path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("captures")
+        .join(name)
+}
+
+/// Runs `report` on a file called `input.jsonl` that holds `bytes`.
+fn replay(bytes: impl AsRef<[u8]>, arguments: &[&str]) -> Result<Finished> {
+    let dir = TempDir::new()?;
+    fs::write(dir.path().join("input.jsonl"), bytes)?;
+    product::run(
+        product::replay("input.jsonl")?
+            .args(arguments)
+            .current_dir(&dir),
+    )
+}
+
+fn report(bytes: impl AsRef<[u8]>) -> Result<Report> {
+    replay(bytes, &["--json"])?.report()
+}
+
+fn reads_like_the_sample(bytes: impl AsRef<[u8]>) -> Result<()> {
+    ensure_eq!(
+        report(bytes)?.json,
+        report(SAMPLE)?.json,
+        "its report and the sample's"
+    );
+    Ok(())
+}
+
+/// Checks all that a report found, leaving out its notes on how the file was read.
+fn same_findings(found: &Report, expected: &Report) -> Result<()> {
+    for field in ["summary", "cgroups", "probes"] {
+        ensure_eq!(found.json[field], expected.json[field], "{field}");
+    }
+    Ok(())
+}
+
+/// The sample with `line` added in its middle.
+fn sample_with(line: &[u8]) -> Vec<u8> {
+    let mut lines = Vec::from_iter(SAMPLE.lines().map(str::as_bytes));
+    lines.insert(lines.len() / 2, line);
+    lines.push(b"");
+    lines.join(&b'\n')
+}

@@ -1,0 +1,100 @@
+//! Network namespaces, joined as a node is to its pod.
+
+use std::fs::File;
+use std::io::Read;
+use std::net::Ipv4Addr;
+use std::os::fd::AsFd;
+use std::process::{Child, Command, Stdio};
+use std::thread;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use crate::Unsupported;
+
+/// A network namespace, kept alive by a shell that ends when its input closes.
+pub struct Netns {
+    holder: Child,
+}
+
+impl Netns {
+    pub fn new() -> Result<Self> {
+        let holder = Command::new("unshare")
+            .args(["-n", "sh", "-c", "echo; read line"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .map_err(|error| Unsupported(format!("cannot run unshare: {error}")))?;
+        let mut netns = Self { holder };
+        let mut ready = netns.holder.stdout.take().context("no pipe")?;
+        ready
+            .read_exact(&mut [0])
+            .map_err(|_| Unsupported("cannot make a network namespace".into()))?;
+        netns.ip("link set lo up")?;
+        Ok(netns)
+    }
+
+    /// Runs `work` in the namespace. The sockets and processes that it makes stay there.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let namespace = File::open(format!("/proc/{}/ns/net", self.holder.id()))?;
+        thread::scope(|scope| {
+            let thread = scope.spawn(|| {
+                move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
+                work()
+            });
+            thread.join().map_err(|_| anyhow!("a thread panicked"))?
+        })
+    }
+
+    fn ip(&self, arguments: &str) -> Result<()> {
+        self.enter(|| ip(arguments))
+    }
+}
+
+impl Drop for Netns {
+    fn drop(&mut self) {
+        // Waiting closes the holder's input.
+        let _ = self.holder.wait();
+    }
+}
+
+/// Two new namespaces with a veth pair between them, and no route to anywhere else.
+pub struct PodNetwork {
+    pub node: Netns,
+    pub pod: Netns,
+}
+
+impl PodNetwork {
+    pub const NODE_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+    pub const POD_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
+
+    pub fn new() -> Result<Self> {
+        let (node, pod) = (Netns::new()?, Netns::new()?);
+        // BusyBox cannot name the peer, so let the kernel name both ends.
+        node.ip("link add type veth")
+            .map_err(|error| Unsupported(format!("no veth devices: {error:#}")))?;
+        node.ip(&format!("link set veth1 netns {}", pod.holder.id()))?;
+        for (netns, device, address) in [
+            (&node, "veth0", Self::NODE_ADDRESS),
+            (&pod, "veth1", Self::POD_ADDRESS),
+        ] {
+            netns.ip(&format!("addr add {address}/24 dev {device}"))?;
+            netns.ip(&format!("link set {device} up"))?;
+        }
+        Ok(Self { node, pod })
+    }
+}
+
+fn ip(arguments: &str) -> Result<()> {
+    let output = Command::new("ip")
+        .args(arguments.split(' '))
+        .output()
+        .map_err(|error| Unsupported(format!("cannot run ip: {error}")))?;
+    let message = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success(),
+        "ip {arguments}: {}",
+        message.trim()
+    );
+    Ok(())
+}

@@ -1,0 +1,231 @@
+//! The JSON report as a script sees it. Renaming a field in the product breaks these on purpose.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hdrhistogram::serialization::Deserializer;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::ensure_eq;
+
+#[derive(Debug, Deserialize)]
+pub struct Report {
+    pub format: u32,
+    pub hooks: String,
+    pub lost_events: u64,
+    pub cut: bool,
+    pub summary: Summary,
+    pub notes: Vec<Note>,
+    pub cgroups: Vec<CgroupReport>,
+    pub probes: Vec<Probe>,
+    /// The whole document, with the fields that are not named here.
+    #[serde(skip)]
+    pub json: Value,
+}
+
+#[derive(Debug, Deserialize, PartialEq)]
+pub struct Summary {
+    pub probes: usize,
+    pub failed: usize,
+    pub timeouts: usize,
+    pub timeouts_coincided: usize,
+    pub timeouts_caused: usize,
+    pub timeouts_caused_suspected: usize,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Note {
+    pub code: String,
+    pub text: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct CgroupReport {
+    pub path: String,
+    pub namespace: Option<String>,
+    pub pod: Option<String>,
+    pub container: Option<String>,
+    pub quota_us: Option<u64>,
+    pub period_us: Option<u64>,
+    pub periods: u64,
+    pub throttled_periods: u64,
+    pub windows: u64,
+    pub throttled_ns: u64,
+    pub kernel_throttled_ns: Option<u64>,
+    pub stalled_ns: u64,
+    pub stall_histogram: Histogram,
+    pub probe_histogram: Histogram,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Histogram {
+    pub count: u64,
+    pub p50_ns: u64,
+    pub p99_ns: u64,
+    pub max_ns: u64,
+    pub hdr_base64: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Probe {
+    pub start: Timestamp,
+    pub cgroup: String,
+    pub kind: String,
+    pub address: String,
+    pub method: Option<String>,
+    pub path: Option<String>,
+    pub status: Option<u16>,
+    pub outcome: Outcome,
+    pub cause: Option<Cause>,
+    pub certainty: Certainty,
+    pub doubts: Vec<Value>,
+    pub deadline_ns: u64,
+    pub duration_ns: u64,
+    pub overlap_ns: u64,
+    pub accept_ns: Option<u64>,
+    pub read_ns: Option<u64>,
+    pub reply_ns: Option<u64>,
+    pub time: Time,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Time {
+    pub total_ns: u64,
+    pub throttled_ns: u64,
+    pub queued_ns: u64,
+    pub running_ns: u64,
+    pub blocked_ns: u64,
+    pub unknown_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Ok,
+    Timeout,
+    Refused,
+    Reset,
+    BadStatus,
+    Failed,
+    Answered,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Throttling,
+    Contention,
+    SlowHandler,
+    Blocked,
+    Backlog,
+    NotListening,
+    Unreachable,
+    AppError,
+    Mixed,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum Certainty {
+    Measured,
+    Suspected,
+}
+
+impl Report {
+    /// Parses a report, and checks what must hold in every one.
+    pub fn parse(text: &str) -> Result<Self> {
+        let unreadable = || format!("not a report: {text:.2000}");
+        let mut report: Self = serde_json::from_str(text).with_context(unreadable)?;
+        report.json = serde_json::from_str(text)?;
+        ensure_eq!(report.format, 1);
+        let hooks = report.hooks.as_str();
+        ensure!(
+            matches!(hooks, "functions" | "tracepoints" | "mixed"),
+            "hooks: {hooks}"
+        );
+        ensure!(
+            report.probes.is_sorted_by_key(|probe| probe.start),
+            "probes are not in order of start"
+        );
+        for probe in &report.probes {
+            report.cgroup(&probe.cgroup)?;
+            probe.check().with_context(|| format!("{probe:#?}"))?;
+        }
+        for cgroup in &report.cgroups {
+            ensure!(cgroup.stalled_ns <= cgroup.throttled_ns, "{cgroup:#?}");
+            cgroup.stall_histogram.values_ns()?;
+            cgroup.probe_histogram.values_ns()?;
+        }
+        Ok(report)
+    }
+
+    pub fn cgroup(&self, path: &str) -> Result<&CgroupReport> {
+        let paths = || Vec::from_iter(self.cgroups.iter().map(|cgroup| &cgroup.path));
+        let found = self.cgroups.iter().find(|cgroup| cgroup.path == path);
+        found.with_context(|| format!("{path} is not among {:#?}", paths()))
+    }
+
+    pub fn probes_in(&self, cgroup: &str) -> Vec<&Probe> {
+        Vec::from_iter(self.probes.iter().filter(|probe| probe.cgroup == cgroup))
+    }
+
+    pub fn probes_of(&self, path: &str) -> Vec<&Probe> {
+        let asks = |probe: &&Probe| probe.path.as_deref() == Some(path);
+        self.probes.iter().filter(asks).collect()
+    }
+}
+
+impl Probe {
+    fn check(&self) -> Result<()> {
+        let time = &self.time;
+        ensure_eq!(
+            time.throttled_ns
+                + time.queued_ns
+                + time.running_ns
+                + time.blocked_ns
+                + time.unknown_ns,
+            time.total_ns
+        );
+        ensure!(
+            self.overlap_ns <= self.duration_ns,
+            "the overlap is longer than the probe"
+        );
+        if self.outcome != Outcome::Unknown {
+            let passed = matches!(self.outcome, Outcome::Ok | Outcome::Answered);
+            ensure_eq!(self.cause.is_none(), passed);
+        }
+        let steps = [self.accept_ns, self.read_ns, self.reply_ns];
+        ensure!(
+            steps.iter().flatten().is_sorted(),
+            "accept, read and reply are out of order"
+        );
+        Ok(())
+    }
+}
+
+impl Histogram {
+    /// Every recorded value, in order, once the encoding agrees with the figures beside it.
+    pub fn values_ns(&self) -> Result<Vec<u64>> {
+        let bytes = BASE64_STANDARD.decode(&self.hdr_base64)?;
+        let decoded: hdrhistogram::Histogram<u64> = Deserializer::new()
+            .deserialize(&mut bytes.as_slice())
+            .map_err(|error| anyhow!("cannot decode {self:?}: {error:?}"))?;
+        ensure_eq!(decoded.len(), self.count);
+        for (quantile, stated_ns) in [(0.5, self.p50_ns), (0.99, self.p99_ns), (1.0, self.max_ns)] {
+            let decoded_ns = decoded.value_at_quantile(quantile);
+            ensure!(
+                decoded_ns.abs_diff(stated_ns) <= stated_ns / 100,
+                "quantile {quantile} decodes as {decoded_ns} in {self:?}"
+            );
+        }
+        let buckets = decoded.iter_recorded();
+        Ok(buckets
+            .flat_map(|bucket| {
+                (0..bucket.count_at_value()).map(move |_| bucket.value_iterated_to())
+            })
+            .collect())
+    }
+}

@@ -1,0 +1,148 @@
+//! The processes that get traced, and the ones that probe them.
+//!
+//! Each is the running executable started again in a role, so that a guest needs only one file.
+//! `main` must therefore begin with [`play_role_if_asked`]. Parent and child exchange lines of JSON,
+//! and the child ends when its input closes, so none outlives a killed test.
+
+pub mod burner;
+pub mod prober;
+pub mod server;
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::process::{self, Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::{env, hint, thread};
+
+use anyhow::{Context, Result};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::cgroup::Cgroup;
+use crate::clock::{PATIENCE, thread_cpu_ns};
+
+const VARIABLE: &str = "THROTTLETRACE_WORKLOAD";
+
+#[derive(Deserialize, Serialize)]
+enum Role {
+    Burner(burner::Load),
+    Prober,
+    Server(server::Config),
+}
+
+/// Never returns in a process that was started as a workload.
+pub fn play_role_if_asked() {
+    if env::var_os(VARIABLE).is_some() {
+        exit_on_error(play_role());
+        process::exit(0);
+    }
+}
+
+fn play_role() -> Result<()> {
+    match receive()?.context("no role")? {
+        Role::Burner(load) => burner::run(load),
+        Role::Prober => prober::run(),
+        Role::Server(config) => server::run(config),
+    }
+}
+
+/// The parent's end of a workload, which is killed when dropped.
+struct Process {
+    child: Child,
+    lines: Receiver<String>,
+}
+
+impl Process {
+    fn spawn(cgroup: &Cgroup, role: &Role) -> Result<Self> {
+        let mut child = Command::new(env::current_exe()?)
+            .env(VARIABLE, "1")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("cannot start a workload")?;
+        let output = BufReader::new(child.stdout.take().context("no pipe")?);
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || {
+            let mut lines = output.lines().map_while(Result::ok);
+            lines.try_for_each(|line| sender.send(line))
+        });
+        let mut process = Self { child, lines };
+        // The child does nothing until it has its role, so all its work is in the cgroup.
+        cgroup.add(process.child.id())?;
+        process.send(role)?;
+        Ok(process)
+    }
+
+    fn send(&mut self, message: &impl Serialize) -> Result<()> {
+        write_line(self.child.stdin.as_mut().context("no pipe")?, message)
+    }
+
+    fn receive<T: DeserializeOwned>(&self) -> Result<T> {
+        let line = self.lines.recv_timeout(PATIENCE);
+        Ok(serde_json::from_str(
+            &line.context("a workload did not answer")?,
+        )?)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// The parent's next message, or `None` once it has gone.
+fn receive<T: DeserializeOwned>() -> Result<Option<T>> {
+    let line = io::stdin().lines().next().transpose()?;
+    Ok(line.map(|line| serde_json::from_str(&line)).transpose()?)
+}
+
+fn send(message: &impl Serialize) -> Result<()> {
+    write_line(&mut io::stdout(), message)
+}
+
+fn write_line(output: &mut impl Write, message: &impl Serialize) -> Result<()> {
+    let line = serde_json::to_string(message)? + "\n";
+    Ok(output.write_all(line.as_bytes())?)
+}
+
+fn exit_on_error(result: Result<()>) {
+    if let Err(error) = result {
+        eprintln!("workload: {error:#}");
+        process::exit(1);
+    }
+}
+
+/// Starts a thread whose failure ends the workload, so that the parent notices.
+fn spawn_thread(work: impl FnOnce() -> Result<()> + Send + 'static) {
+    thread::spawn(|| exit_on_error(work()));
+}
+
+/// Uses that much CPU time, however long it takes.
+fn spend_cpu(ns: u64) {
+    let end_ns = thread_cpu_ns() + ns;
+    while thread_cpu_ns() < end_ns {
+        for step in 0..1000 {
+            hint::black_box(step);
+        }
+    }
+}
+
+/// The CPUs that this process may use.
+pub fn cpus() -> Result<Vec<usize>> {
+    let allowed = sched_getaffinity(None)?;
+    Ok((0..CpuSet::MAX_CPU)
+        .filter(|&cpu| allowed.is_set(cpu))
+        .collect())
+}
+
+/// Keeps this thread, and those that it starts, on one CPU.
+fn pin(cpu: Option<usize>) -> Result<()> {
+    if let Some(cpu) = cpu {
+        let mut set = CpuSet::new();
+        set.set(cpu);
+        sched_setaffinity(None, &set)?;
+    }
+    Ok(())
+}
