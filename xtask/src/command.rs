@@ -26,7 +26,7 @@ pub trait CommandExt {
 
     /// Runs to the end, showing stdout as it comes and also returning it.
     ///
-    /// The program is killed after `limit`, or when xtask ends in any way.
+    /// The program is killed after `limit`, and gets SIGTERM if xtask ends in any way.
     fn watch(&mut self, limit: Duration) -> Result<Transcript>;
 
     /// The command line, for messages.
@@ -125,7 +125,7 @@ fn die_with_parent(command: &mut Command) {
     use std::os::unix::process::CommandExt;
 
     // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
-    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -40,13 +40,12 @@ fn count(summary: &str, label: &str) -> usize {
 
 fn ignored(line: &str) -> Option<(String, String)> {
     let (name, outcome) = line.strip_prefix("test ")?.split_once(" ... ")?;
-    let reason = outcome
-        .strip_prefix("ignored")?
-        .trim_start_matches([',', ' ']);
-    let reason = if reason.is_empty() {
-        "no reason given"
-    } else {
-        reason
+    let reason = match outcome.strip_prefix("ignored")? {
+        "" => "no reason given",
+        // libtest puts it after a comma, and libtest-mimic in brackets.
+        rest => rest
+            .strip_prefix(", ")
+            .or_else(|| rest.strip_prefix(" (")?.strip_suffix(')'))?,
     };
     Some((name.trim().to_owned(), reason.to_owned()))
 }
@@ -59,8 +58,9 @@ mod tests {
     fn harnesses_are_added_up_with_names_and_reasons() {
         let output = "\
 test windows::exact ... ok
-test probes::ipv6   ... ignored, there is no ::1
-test result: ok. 1 passed; 0 failed; 1 ignored; 0 measured; 3 filtered out; finished in 1.00s
+test probes::ipv6   ... ignored (there is no ::1)
+test slow ... ignored, takes an hour
+test result: ok. 1 passed; 0 failed; 2 ignored; 0 measured; 3 filtered out; finished in 1.00s
 test causes::sleep ... some noise
 FAILED
 
@@ -77,9 +77,12 @@ test result: FAILED. 12 passed; 1 failed; 0 ignored; 0 measured; 0 filtered out;
         let expected = Results {
             passed: 13,
             failed: 1,
-            ignored: 1,
+            ignored: 2,
             failed_names: vec!["causes::sleep".into()],
-            reasons: vec![("probes::ipv6".into(), "there is no ::1".into())],
+            reasons: vec![
+                ("probes::ipv6".into(), "there is no ::1".into()),
+                ("slow".into(), "takes an hour".into()),
+            ],
         };
         assert_eq!(parse(output), expected);
     }
