@@ -1,1 +1,30 @@
-fn main() {}
+//! The BPF programs of throttletrace. The agent loads only those that suit the kernel.
+
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
+#![allow(unsafe_code, reason = "BPF reaches the kernel through raw pointers")]
+
+#[path = "../../agent/src/kernel/abi.rs"]
+mod abi;
+mod context;
+mod control;
+mod gate;
+mod memory;
+mod output;
+mod scheduler;
+mod sends;
+mod sockets;
+mod structs;
+mod syscalls;
+mod windows;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+// The verifier rejects this loop, so a program that could panic never loads.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}

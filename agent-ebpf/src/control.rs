@@ -1,0 +1,64 @@
+//! Programs that are never attached: the agent runs them by system call.
+
+use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+
+use crate::{
+    abi::{QueueKey, SyncRecord, command, kind},
+    memory::{Ptr, layout},
+    output::{now, send},
+    sockets,
+    structs::{Group, Queue, Task},
+    windows,
+};
+
+#[raw_tracepoint]
+pub fn control(ctx: RawTracePointContext) -> i32 {
+    match ctx.arg::<u64>(0) {
+        command::POLL => windows::poll(&QueueKey {
+            cgroup: ctx.arg(1),
+            cpu: ctx.arg(2),
+        }),
+        command::SYNC => send(&SyncRecord {
+            kind: kind::SYNC,
+            _pad: 0,
+            at: now(),
+        }),
+        command::FORGET => sockets::forget(ctx.arg(1)),
+        _ => {}
+    }
+    0
+}
+
+/// Where the walk of `seed` stands between two runs.
+static mut CURSOR: (u64, u64) = (0, 0);
+
+const STEPS_PER_RUN: u32 = 16;
+
+/// Seeds this CPU's queues, a few groups at a time. Its argument is 0 for the first run, and it
+/// returns 1 while there is more to do.
+#[raw_tracepoint]
+pub fn seed(ctx: RawTracePointContext) -> i32 {
+    let rq = Task::current().queue().0.follow(layout!(queue_rq));
+    let root_queue = Queue(Ptr::new(
+        rq.address().wrapping_add(layout!(rq_queue).into()),
+    ));
+    let root = root_queue.group();
+    let (mut group, mut rising) = (root, false);
+    if ctx.arg::<u64>(0) != 0 {
+        // SAFETY: the agent makes one run at a time.
+        let cursor = unsafe { CURSOR };
+        (group, rising) = (Group(Ptr::new(cursor.0)), cursor.1 != 0);
+    }
+    for _ in 0..STEPS_PER_RUN {
+        if !rising {
+            windows::seed(group.queue_beside(root_queue));
+        }
+        let Some(next) = group.step(rising, root) else {
+            return 0;
+        };
+        (group, rising) = next;
+    }
+    // SAFETY: as above.
+    unsafe { CURSOR = (group.0.address(), rising.into()) };
+    1
+}

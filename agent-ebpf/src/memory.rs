@@ -1,0 +1,72 @@
+//! The one accessor through which all kernel memory is read.
+
+use aya_ebpf::helpers::bpf_probe_read_kernel;
+
+use crate::abi::Layout;
+
+/// Filled in by the loader and then frozen, so the verifier knows each value as a constant.
+#[unsafe(no_mangle)]
+// SAFETY: every field is an integer.
+pub static LAYOUT: Layout = unsafe { core::mem::zeroed() };
+
+/// One value of [`LAYOUT`].
+macro_rules! layout {
+    ($($field:tt)+) => {
+        $crate::memory::constant(&$crate::memory::LAYOUT.$($field)+)
+    };
+}
+pub(crate) use layout;
+
+#[inline(always)]
+pub fn constant(value: &'static u32) -> u32 {
+    // SAFETY: a reference is valid to read. Volatile, or the compiler would fold in the zero.
+    unsafe { core::ptr::read_volatile(value) }
+}
+
+/// A kernel address.
+///
+/// With `TYPED`, the verifier knows what it points to and allows plain loads. Any other address
+/// (from a map, or reached by arithmetic) needs a helper call for each read. Both read 0 on a fault.
+#[derive(Clone, Copy)]
+pub struct Ptr<const TYPED: bool>(*const u8);
+
+impl<const TYPED: bool> Ptr<TYPED> {
+    #[inline(always)]
+    pub fn new(address: u64) -> Self {
+        Self(address as *const u8)
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0 as u64
+    }
+
+    #[inline(always)]
+    pub fn is_null(self) -> bool {
+        self.0.is_null()
+    }
+
+    /// The same address as a plain number, on which the verifier allows any arithmetic.
+    #[inline(always)]
+    pub fn untyped(self) -> Ptr<false> {
+        let address = self.address();
+        Ptr::<false>((&raw const address).cast()).follow(0)
+    }
+
+    #[inline(always)]
+    pub fn read<T: Copy + Default>(self, offset: u32) -> T {
+        let field = self.0.wrapping_add(offset as usize).cast::<T>();
+        if TYPED {
+            // SAFETY: the verifier checks the load against BTF, and the kernel handles a fault.
+            unsafe { field.read_volatile() }
+        } else {
+            // SAFETY: the helper checks the address, and every `T` used here is plain data.
+            unsafe { bpf_probe_read_kernel(field) }.unwrap_or_default()
+        }
+    }
+
+    #[inline(always)]
+    pub fn follow(self, offset: u32) -> Self {
+        Self::new(self.read(offset))
+    }
+}

@@ -1,0 +1,126 @@
+//! What traced threads do while a probe is in flight.
+
+use aya_ebpf::{
+    helpers::bpf_get_smp_processor_id, macros::btf_tracepoint, programs::BtfTracePointContext,
+};
+
+use crate::{
+    abi::{SchedRecord, kind, left, turn, woken},
+    context, gate,
+    memory::Ptr,
+    output::{now, send_sched},
+    structs::Task,
+    windows,
+};
+
+const TASK_UNINTERRUPTIBLE: u32 = 0x2;
+const TASK_DEAD: u32 = 0x80;
+const SIGURG: u32 = 23;
+
+#[inline(always)]
+pub fn record<const TYPED: bool>(kind: u32, task: Task<TYPED>, detail: u32) -> SchedRecord {
+    SchedRecord {
+        kind,
+        // SAFETY: the helper takes no arguments.
+        cpu: unsafe { bpf_get_smp_processor_id() },
+        at: now(),
+        cgroup: task.group().id(),
+        other_cgroup: 0,
+        tid: task.tid(),
+        other_tid: 0,
+        detail,
+        _pad: 0,
+    }
+}
+
+#[inline(always)]
+fn task(ctx: &BtfTracePointContext, argument: usize) -> Task<true> {
+    Task(Ptr::new(ctx.arg(argument)))
+}
+
+#[inline(always)]
+fn stream_switch(ctx: &BtfTracePointContext) {
+    if !gate::is_open() {
+        return;
+    }
+    let (prev, next) = (task(ctx, 1), task(ctx, 2));
+    if prev.group().is_traced() {
+        let (preempted, state) = (ctx.arg::<u8>(0) != 0, prev.state());
+        let how = if preempted || state == 0 {
+            left::RUNNABLE
+        } else if state & TASK_DEAD != 0 {
+            left::DEAD
+        } else if state & TASK_UNINTERRUPTIBLE != 0 {
+            left::UNINTERRUPTIBLE
+        } else {
+            left::ASLEEP
+        };
+        send_sched(&record(kind::SWITCH_OUT, prev, how));
+    }
+    if next.group().is_traced() {
+        send_sched(&record(kind::SWITCH_IN, next, 0));
+    }
+}
+
+#[btf_tracepoint]
+pub fn switch_paths(ctx: BtfTracePointContext) -> i32 {
+    stream_switch(&ctx);
+    0
+}
+
+/// Takes the place of `switch_paths` where functions cannot be hooked.
+#[btf_tracepoint]
+pub fn switch_windows(ctx: BtfTracePointContext) -> i32 {
+    windows::at_switch(task(&ctx, 1), task(&ctx, 2));
+    stream_switch(&ctx);
+    0
+}
+
+#[inline(always)]
+fn stream_wakeup(kind: u32, sleeper: Task<true>) {
+    if !gate::is_open() || !sleeper.group().is_traced() {
+        return;
+    }
+    let mut wakeup = record(kind, sleeper, context::of_wakeup());
+    wakeup.cpu = sleeper.queue().cpu();
+    if matches!(wakeup.detail, woken::BY_TASK | woken::BY_LOCAL_PACKET) {
+        let waker = Task::current();
+        wakeup.other_tid = waker.tid();
+        if waker.group().is_traced() {
+            wakeup.other_cgroup = waker.group().id();
+        }
+    }
+    send_sched(&wakeup);
+}
+
+#[btf_tracepoint]
+pub fn waking(ctx: BtfTracePointContext) -> i32 {
+    stream_wakeup(kind::WAKING, task(&ctx, 0));
+    0
+}
+
+#[btf_tracepoint]
+pub fn born(ctx: BtfTracePointContext) -> i32 {
+    stream_wakeup(kind::BORN, task(&ctx, 0));
+    0
+}
+
+#[btf_tracepoint]
+pub fn migrate(ctx: BtfTracePointContext) -> i32 {
+    let moved = task(&ctx, 0);
+    if gate::is_open() && moved.group().is_traced() {
+        let mut migration = record(kind::MIGRATE, moved, moved.queue().cpu());
+        migration.cpu = ctx.arg(1);
+        send_sched(&migration);
+    }
+    0
+}
+
+#[btf_tracepoint]
+pub fn signal(ctx: BtfTracePointContext) -> i32 {
+    let receiver = task(&ctx, 2);
+    if gate::is_open() && ctx.arg::<u32>(0) == SIGURG && receiver.group().is_traced() {
+        send_sched(&record(kind::LOOP_TURN, receiver, turn::PREEMPTED));
+    }
+    0
+}

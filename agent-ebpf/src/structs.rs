@@ -1,0 +1,169 @@
+//! One small wrapper for each scheduler struct.
+
+use aya_ebpf::{helpers::bpf_get_current_task, macros::map, maps::HashMap};
+
+use crate::{
+    abi::MAX_SCOPES,
+    memory::{Ptr, layout},
+};
+
+/// Ids of the cgroups that are traced, each with everything below it.
+#[map]
+static SCOPES: HashMap<u64, u8> = HashMap::with_max_entries(MAX_SCOPES, 0);
+
+/// How far below its scope a task is still recognised.
+pub const MAX_DEPTH: u32 = 12;
+
+#[derive(Clone, Copy)]
+pub struct Task<const TYPED: bool>(pub Ptr<TYPED>);
+
+/// `struct task_group`: a cgroup as the cpu controller sees it, on v1 and v2 alike.
+#[derive(Clone, Copy)]
+pub struct Group<const TYPED: bool>(pub Ptr<TYPED>);
+
+/// `struct cfs_rq`: one group's run queue on one CPU.
+#[derive(Clone, Copy)]
+pub struct Queue<const TYPED: bool>(pub Ptr<TYPED>);
+
+impl Task<false> {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper takes no arguments.
+        Self(Ptr::new(unsafe { bpf_get_current_task() }))
+    }
+}
+
+impl<const TYPED: bool> Task<TYPED> {
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        self.0.read(layout!(task_pid))
+    }
+
+    #[inline(always)]
+    pub fn state(self) -> u32 {
+        self.0.read(layout!(task_state))
+    }
+
+    #[inline(always)]
+    pub fn group(self) -> Group<TYPED> {
+        Group(self.0.follow(layout!(task_group)))
+    }
+
+    #[inline(always)]
+    pub fn queue(self) -> Queue<TYPED> {
+        Queue(self.0.follow(layout!(task_queue)))
+    }
+}
+
+impl<const TYPED: bool> Group<TYPED> {
+    /// The inode number of the cgroup's folder.
+    #[inline(always)]
+    pub fn id(self) -> u64 {
+        let cgroup = self.0.follow(layout!(group_cgroup));
+        cgroup.follow(layout!(cgroup_node)).read(layout!(node_id))
+    }
+
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self(self.0.follow(layout!(group_parent)))
+    }
+
+    #[inline(always)]
+    pub fn is_scope(self) -> bool {
+        SCOPES.get_ptr(self.id()).is_some()
+    }
+
+    #[inline(always)]
+    pub fn is_traced(self) -> bool {
+        let mut group = self;
+        for _ in 0..MAX_DEPTH {
+            if group.is_scope() {
+                return true;
+            }
+            group = group.parent();
+            if group.0.is_null() {
+                break;
+            }
+        }
+        false
+    }
+}
+
+impl Group<false> {
+    /// This group's queue on the CPU of `neighbour`.
+    #[inline(always)]
+    pub fn queue_beside(self, neighbour: Queue<false>) -> Queue<false> {
+        let queues = self.0.follow(layout!(group_queues));
+        if layout!(queues_per_cpu) == 0 {
+            return Queue(queues.follow(neighbour.cpu().wrapping_mul(8)));
+        }
+        // Since 7.2 the field is a per-CPU pointer; the neighbour gives away this CPU's offset.
+        let base: u64 = neighbour.group().0.read(layout!(group_queues));
+        let offset = neighbour.0.address().wrapping_sub(base);
+        Queue(Ptr::new(queues.address().wrapping_add(offset)))
+    }
+
+    /// One step of a depth-first walk of the tree under `top`; `None` at its end.
+    ///
+    /// Each group is met twice, going down and then `rising`, so that a step needs no inner loop.
+    #[inline(always)]
+    pub fn step(self, rising: bool, top: Self) -> Option<(Self, bool)> {
+        let owner = |link: u64| Self(Ptr::new(link.wrapping_sub(layout!(group_siblings).into())));
+        let children = |of: Self| of.0.address().wrapping_add(layout!(group_children).into());
+        if !rising {
+            let first: u64 = self.0.read(layout!(group_children));
+            if first != children(self) && first != 0 {
+                return Some((owner(first), false));
+            }
+        }
+        let (parent, next) = (self.parent(), self.0.read::<u64>(layout!(group_siblings)));
+        if self.0.address() == top.0.address() || parent.0.is_null() || next == 0 {
+            None
+        } else if next == children(parent) {
+            Some((parent, true))
+        } else {
+            Some((owner(next), false))
+        }
+    }
+}
+
+impl<const TYPED: bool> Queue<TYPED> {
+    #[inline(always)]
+    pub fn untyped(self) -> Queue<false> {
+        Queue(self.0.untyped())
+    }
+
+    #[inline(always)]
+    pub fn group(self) -> Group<TYPED> {
+        Group(self.0.follow(layout!(queue_group)))
+    }
+
+    #[inline(always)]
+    pub fn cpu(self) -> u32 {
+        self.0.follow(layout!(queue_rq)).read(layout!(rq_cpu))
+    }
+
+    /// The scheduler's clock, which is current only inside the scheduler.
+    #[inline(always)]
+    pub fn clock(self) -> u64 {
+        self.0.follow(layout!(queue_rq)).read(layout!(rq_clock))
+    }
+
+    /// Whether its own limit or an ancestor's has throttled it.
+    #[inline(always)]
+    pub fn is_throttled(self) -> bool {
+        self.0.read::<u32>(layout!(queue_throttle_count)) != 0
+    }
+
+    /// When the open window began, in the scheduler's clock; 0 if none is open.
+    #[inline(always)]
+    pub fn since(self) -> u64 {
+        self.0.read(layout!(queue_since))
+    }
+
+    /// The length of all closed windows: this CPU's share of cpu.stat.local.
+    #[inline(always)]
+    pub fn total(self) -> u64 {
+        self.0.read(layout!(queue_total))
+    }
+}
