@@ -1,0 +1,85 @@
+//! The sentence that a report starts with.
+
+use super::report::{Cause, CgroupReport, Tally};
+use crate::render::{count, percent};
+
+pub fn answer(tally: &Tally, cgroups: &[CgroupReport]) -> String {
+    let worst = cgroups
+        .iter()
+        .filter(|cgroup| cgroup.throttled_periods > 0)
+        .max_by(|a, b| {
+            (a.throttled_periods as f64 / a.periods.max(1) as f64)
+                .total_cmp(&(b.throttled_periods as f64 / b.periods.max(1) as f64))
+        });
+    let throttling = match worst {
+        Some(worst) => format!(
+            "CPU was throttled in {} of periods",
+            percent(worst.throttled_periods, worst.periods)
+        ),
+        None if cgroups.iter().any(|cgroup| cgroup.stalled_ns > 0) => {
+            "CPU was throttled briefly".into()
+        }
+        None => "No CPU throttling was seen".into(),
+    };
+    match (tally.probes - tally.undecided, tally.failed, tally.timeouts) {
+        (0, ..) if tally.probes > 0 => {
+            format!(
+                "No probe finished while tracing, so there is no verdict on probes. {throttling}."
+            )
+        }
+        (0, ..) => format!("No probe was seen, so there is no verdict on probes. {throttling}."),
+        (1, 0, _) => format!("The one probe seen was answered in time. {throttling}."),
+        (seen, 0, _) => format!("All {seen} probes seen were answered in time. {throttling}."),
+        (seen, failed, 0) => {
+            format!(
+                "{failed} of {} failed, none by timing out: {}. {throttling}.",
+                count(seen, "probe"),
+                causes(tally)
+            )
+        }
+        _ => timeouts(tally),
+    }
+}
+
+fn timeouts(tally: &Tally) -> String {
+    let Tally {
+        timeouts,
+        timeouts_caused: caused,
+        timeouts_caused_suspected: suspected,
+        ..
+    } = *tally;
+    let all = count(timeouts, "probe timeout");
+    let coincided = match tally.timeouts_coincided {
+        0 => "none".into(),
+        some if some == timeouts && some > 1 => format!("all {some}"),
+        some => some.to_string(),
+    };
+    let claim = match (caused - suspected, suspected) {
+        (0, 0) if tally.timeouts_in_doubt > 0 && tally.timeouts_coincided > 0 => {
+            format!("CPU throttling was not shown to cause any of {all}")
+        }
+        (0, 0) => format!("CPU throttling caused none of {all}"),
+        (0, _) => format!("CPU throttling is suspected of causing {suspected} of {all}"),
+        (measured, 0) => format!("CPU throttling caused {measured} of {all}"),
+        (measured, _) => format!(
+            "CPU throttling caused {measured} of {all} and is suspected of {suspected} more"
+        ),
+    };
+    let others = if tally.failed > caused {
+        format!(" Other failures: {}.", causes(tally))
+    } else {
+        String::new()
+    };
+    format!("{claim} ({coincided} coincided with it).{others}")
+}
+
+fn causes(tally: &Tally) -> String {
+    let others = tally
+        .causes
+        .iter()
+        .filter(|(cause, _)| **cause != Cause::Throttling);
+    others
+        .map(|(cause, count)| format!("{count} {}", cause.name()))
+        .collect::<Vec<_>>()
+        .join(", ")
+}

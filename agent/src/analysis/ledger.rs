@@ -1,0 +1,314 @@
+//! Each cgroup's account: what was traced, and what the kernel counted over the same span.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::{
+    histogram::Histogram,
+    report::{CgroupReport, Level, LimitChangeReport, LimitReport},
+};
+use crate::{
+    event::{Cgroup, Counters, Limit, Role, Window},
+    units::{CgroupId, MS, Time},
+};
+
+/// Later cgroups are left out, and the report says so.
+const MAX_ACCOUNTS: usize = 65_536;
+const MAX_LIMIT_CHANGES: usize = 64;
+const MAX_UNCONFIRMED: usize = 4096;
+const MAX_DEPTH: usize = 32;
+/// A window that closes this near a reading of the counter may fall on either side of it.
+const READING_NS: u64 = 5 * MS;
+/// cgroup v2 counts in whole microseconds.
+const ROUNDING_NS: u64 = 2_000;
+
+#[derive(Default)]
+pub struct Account {
+    pub cgroup: Cgroup,
+    pub removed: Option<String>,
+    /// The last that was set, even if lifted since.
+    limit: Option<Limit>,
+    changes: Vec<LimitChangeReport>,
+    first: Option<Counters>,
+    last: Option<Counters>,
+    windows: u64,
+    traced_ns: u64,
+    stalls: Histogram,
+    /// (end, length) of the windows since the counter was last seen to move.
+    unconfirmed: VecDeque<(Time, u64)>,
+}
+
+impl Account {
+    fn rise(&self, of: impl Fn(&Counters) -> Option<u64>) -> Option<u64> {
+        let first = if self.cgroup.new {
+            0
+        } else {
+            of(self.first.as_ref()?)?
+        };
+        Some(of(self.last.as_ref()?)?.saturating_sub(first))
+    }
+}
+
+/// What the traced total should be.
+struct Expected {
+    counter_ns: u64,
+    /// `None` where no counter covers the same span.
+    range_ns: Option<(u64, u64)>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    accounts: BTreeMap<CgroupId, Account>,
+    children: BTreeMap<CgroupId, Vec<CgroupId>>,
+}
+
+impl Ledger {
+    pub fn get(&self, id: CgroupId) -> Option<&Account> {
+        self.accounts.get(&id)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Account> {
+        self.accounts.values()
+    }
+
+    pub fn describe(&mut self, cgroup: Cgroup) {
+        if let Some(account) = self.accounts.get_mut(&cgroup.id) {
+            account.cgroup = Cgroup {
+                parent: account.cgroup.parent,
+                ..cgroup
+            };
+        } else if self.accounts.len() < MAX_ACCOUNTS {
+            // Parents come first, which also keeps a damaged capture from making a cycle.
+            let parent = cgroup
+                .parent
+                .filter(|parent| self.accounts.contains_key(parent));
+            if let Some(parent) = parent {
+                self.children.entry(parent).or_default().push(cgroup.id);
+            }
+            self.accounts.insert(
+                cgroup.id,
+                Account {
+                    cgroup: Cgroup { parent, ..cgroup },
+                    ..Account::default()
+                },
+            );
+        }
+    }
+
+    pub fn remove(&mut self, id: CgroupId, time: String) {
+        if let Some(account) = self.accounts.get_mut(&id) {
+            account.removed = Some(time);
+        }
+    }
+
+    pub fn set_limit(&mut self, id: CgroupId, limit: Option<Limit>, time: String) {
+        let Some(account) = self.accounts.get_mut(&id) else {
+            return;
+        };
+        // The first limit of all is how the cgroup was found, and no change.
+        if account.last.is_some() && account.changes.len() < MAX_LIMIT_CHANGES {
+            account.changes.push(LimitChangeReport { time, limit });
+        }
+        account.limit = limit.or(account.limit);
+    }
+
+    pub fn add_window(&mut self, window: &Window) {
+        let Some(account) = self.accounts.get_mut(&window.cgroup) else {
+            return;
+        };
+        account.windows += 1;
+        account.traced_ns = account.traced_ns.saturating_add(window.len_ns);
+        account.stalls.record(window.len_ns);
+        if account.unconfirmed.len() == MAX_UNCONFIRMED {
+            account.unconfirmed.pop_front();
+        }
+        account
+            .unconfirmed
+            .push_back((window.span().end, window.len_ns));
+    }
+
+    pub fn add_counters(&mut self, at: Time, counters: Counters) {
+        let Some(account) = self.accounts.get_mut(&counters.cgroup) else {
+            return;
+        };
+        account.first.get_or_insert(counters);
+        account.last = Some(counters);
+        account
+            .unconfirmed
+            .retain(|(end, _)| end.plus(READING_NS) > at);
+    }
+
+    fn children(&self, id: CgroupId) -> impl Iterator<Item = &Account> {
+        self.children
+            .get(&id)
+            .into_iter()
+            .flatten()
+            .filter_map(|child| self.accounts.get(child))
+    }
+
+    /// `account` and the levels above it.
+    fn chain<'a>(&'a self, account: &'a Account) -> impl Iterator<Item = &'a Account> {
+        std::iter::successors(Some(account), |below| {
+            self.accounts.get(&below.cgroup.parent?)
+        })
+        .take(MAX_DEPTH)
+    }
+
+    /// The cgroups under `top`, itself left out.
+    pub fn below<'a>(&'a self, top: &'a Account) -> Vec<&'a Account> {
+        let mut found: Vec<&Account> = self.children(top.cgroup.id).collect();
+        let mut next = 0;
+        while let Some(account) = found.get(next).copied() {
+            found.extend(self.children(account.cgroup.id));
+            next += 1;
+        }
+        found
+    }
+
+    fn members<'a>(&'a self, top: &'a Account) -> impl Iterator<Item = &'a Account> {
+        self.below(top)
+            .into_iter()
+            .filter(|account| account.cgroup.unit == top.cgroup.unit)
+    }
+
+    pub fn has_own_limit(&self, account: &Account) -> bool {
+        account.limit.is_some() || self.has_limit_inside(account)
+    }
+
+    pub fn has_limit_inside(&self, top: &Account) -> bool {
+        self.members(top).any(|account| account.limit.is_some())
+    }
+
+    /// The cgroups whose windows make up a unit's total. A cgroup's own windows cover its
+    /// children's unless one of those has a limit too; adding both would count twice.
+    fn counted<'a>(&'a self, unit: &'a Account) -> Vec<&'a Account> {
+        let (mut counted, mut open) = (Vec::new(), vec![unit]);
+        while let Some(account) = open.pop() {
+            let split = self.has_limit_inside(account);
+            if split {
+                open.extend(
+                    self.children(account.cgroup.id)
+                        .filter(|child| child.cgroup.unit == unit.cgroup.id),
+                );
+            }
+            if !split || account.cgroup.mixed {
+                counted.push(account);
+            }
+        }
+        counted
+    }
+
+    fn expected(&self, account: &Account) -> Option<Expected> {
+        if let Some(ns) = account.rise(|counters| counters.local_ns) {
+            return Some(Expected {
+                counter_ns: ns,
+                range_ns: Some((ns, ns)),
+            });
+        }
+        // With no cpu.stat.local each level counts only its own limit, and their windows overlap.
+        let levels: Vec<u64> = self
+            .chain(account)
+            .filter_map(|level| level.rise(|c| Some(c.throttled_ns)))
+            .collect();
+        let (own_ns, most_ns) = (
+            account.rise(|c| Some(c.throttled_ns))?,
+            levels.iter().copied().max()?,
+        );
+        let sum_ns = levels.into_iter().fold(0, u64::saturating_add);
+        let same_span = own_ns == sum_ns || (!account.cgroup.new && account.removed.is_none());
+        Some(Expected {
+            counter_ns: most_ns,
+            range_ns: same_span.then_some((most_ns, sum_ns)),
+        })
+    }
+
+    /// To within 0.1%. `last_reading` is when the counters of live cgroups were last read.
+    fn agrees(&self, account: &Account, last_reading: Time) -> Option<bool> {
+        let (least_ns, most_ns) = self.expected(account)?.range_ns?;
+        let unread = |(end, _): &&(Time, u64)| {
+            account.removed.is_some() || end.plus(READING_NS) > last_reading
+        };
+        let unread_ns = account
+            .unconfirmed
+            .iter()
+            .filter(unread)
+            .map(|(_, len)| *len)
+            .fold(0, u64::saturating_add);
+        let slack_ns = most_ns / 1000 + ROUNDING_NS;
+        Some(
+            account.traced_ns.saturating_add(slack_ns) >= least_ns
+                && account.traced_ns.saturating_sub(unread_ns) <= most_ns.saturating_add(slack_ns),
+        )
+    }
+
+    fn limits(&self, unit: &Account) -> Vec<LimitReport> {
+        let above = self.chain(unit).map(|level| match level.cgroup.role {
+            _ if level.cgroup.id == unit.cgroup.id => (level, Level::Own),
+            Role::Pod => (level, Level::Pod),
+            _ => (level, Level::Above),
+        });
+        let levels = above.chain(self.members(unit).map(|member| (member, Level::Below)));
+        levels
+            .filter_map(|(account, level)| {
+                Some(LimitReport {
+                    path: account.cgroup.path.clone(),
+                    level,
+                    limit: account.limit?,
+                    periods: account.rise(|c| Some(c.periods)).unwrap_or(0),
+                    throttled_periods: account.rise(|c| Some(c.throttled_periods)).unwrap_or(0),
+                    kernel_throttled_ns: account.rise(|c| Some(c.throttled_ns)).unwrap_or(0),
+                    changes: account.changes.clone(),
+                })
+            })
+            .collect()
+    }
+
+    /// The throttling half of a unit's report.
+    pub fn report(&self, unit: &Account, last_reading: Time) -> CgroupReport {
+        let counted = self.counted(unit);
+        let mut stalls = Histogram::default();
+        counted
+            .iter()
+            .for_each(|account| stalls.merge(&account.stalls));
+        let sum = |of: &dyn Fn(&Account) -> Option<u64>| {
+            counted
+                .iter()
+                .try_fold(0u64, |sum, account| Some(sum.saturating_add(of(account)?)))
+        };
+        let agreement: Option<Vec<bool>> = counted
+            .iter()
+            .map(|account| self.agrees(account, last_reading))
+            .collect();
+
+        let limits = self.limits(unit);
+        let over_all = limits
+            .iter()
+            .filter(|found| found.level != Level::Below)
+            .map(|found| found.limit);
+        let tightest = over_all.min_by(|a, b| a.millicores().total_cmp(&b.millicores()));
+        let share =
+            |found: &LimitReport| found.throttled_periods as f64 / found.periods.max(1) as f64;
+        let worst = limits
+            .iter()
+            .rev()
+            .max_by(|a, b| share(a).total_cmp(&share(b)));
+        CgroupReport {
+            id: unit.cgroup.id,
+            path: unit.cgroup.path.clone(),
+            names: unit.cgroup.names.clone(),
+            removed: unit.removed.clone(),
+            quota_us: tightest.map(|limit| limit.quota_us),
+            period_us: tightest.map(|limit| limit.period_us),
+            burst_us: tightest.map(|limit| limit.burst_us),
+            windows: sum(&|account| Some(account.windows)).unwrap_or(0),
+            throttled_ns: sum(&|account| Some(account.traced_ns)).unwrap_or(0),
+            kernel_throttled_ns: sum(&|account| Some(self.expected(account)?.counter_ns)),
+            agrees_with_kernel: agreement.map(|each| each.into_iter().all(|agrees| agrees)),
+            cpu_usage_ns: unit.rise(|counters| counters.usage_ns),
+            periods: worst.map_or(0, |worst| worst.periods),
+            throttled_periods: worst.map_or(0, |worst| worst.throttled_periods),
+            stall_histogram: stalls.report(),
+            limits,
+            ..CgroupReport::default()
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The commands and flags.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, error::ErrorKind};
+
+const AFTER_HELP: &str = "\
+Examples:
+  sudo throttletrace --cgroup shop/api-7d9c-x2k --duration 60s
+  sudo throttletrace --cgroup api-7d9c-x2k --capture incident.jsonl
+  throttletrace report incident.jsonl --json
+
+Exit status: 0 done, 1 error, 2 usage, 3 --fail-on matched.";
+
+/// Shows which Kubernetes probe timeouts CPU throttling caused.
+#[derive(Parser)]
+#[command(version, after_help = AFTER_HELP, max_term_width = 100)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    arg_required_else_help = true
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
+    /// What to trace: a pod name, namespace/pod, namespace/pod/container, a pod UID, a container id
+    /// or its prefix, or a cgroup path
+    #[arg(long = "cgroup", value_name = "TARGET", required = true, num_args = 1..)]
+    pub targets: Vec<String>,
+
+    /// Stop after this long, such as 30s or 5m [default: at Ctrl-C or SIGTERM]
+    #[arg(long, value_parser = parse_duration)]
+    pub duration: Option<Duration>,
+
+    #[command(flatten)]
+    pub tracing: Tracing,
+
+    /// Show diagnostics, the kernel side's too
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print the report of a capture; needs no root
+    Report {
+        /// A file written by --capture, or - for standard input
+        file: PathBuf,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Test what tracing needs, and give the remedy for each lack
+    Check {
+        #[command(flatten)]
+        node: Node,
+        /// Print the results as one JSON document
+        #[arg(long)]
+        json: bool,
+    },
+    /// Stage a small incident in a cgroup of its own, and trace it
+    Demo {
+        #[command(flatten)]
+        tracing: Tracing,
+    },
+    #[command(hide = true)]
+    DemoServer,
+}
+
+#[derive(Args)]
+pub struct Tracing {
+    #[command(flatten)]
+    pub output: Output,
+
+    /// Also write the events to FILE as they come, for `report`; - is standard output
+    #[arg(long, value_name = "FILE")]
+    pub capture: Option<PathBuf>,
+
+    /// Let --capture overwrite a file
+    #[arg(long, requires = "capture")]
+    pub force: bool,
+
+    #[command(flatten)]
+    pub node: Node,
+}
+
+impl Tracing {
+    pub fn captures_to_stdout(&self) -> bool {
+        self.capture
+            .as_deref()
+            .is_some_and(|path| path == Path::new("-") || path == Path::new("/dev/stdout"))
+    }
+}
+
+#[derive(Args)]
+pub struct Output {
+    /// Print the report as one JSON document
+    #[arg(long)]
+    pub json: bool,
+
+    /// Exit with status 3 if a probe failed in this way
+    #[arg(long, value_name = "WHAT")]
+    pub fail_on: Option<FailOn>,
+}
+
+#[derive(Args)]
+pub struct Node {
+    /// Which kernel hooks to use; auto takes the best that loads, hook by hook
+    #[arg(long, default_value = "auto")]
+    pub hooks: Hooks,
+
+    /// Where the node's file system is [default: /host if it is there, else /]
+    #[arg(long, value_name = "DIR", value_parser = parse_folder)]
+    pub host_root: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Hooks {
+    Auto,
+    Functions,
+    Tracepoints,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum FailOn {
+    /// A timeout that throttling caused, or is suspected of causing
+    Throttling,
+    /// Any failed probe
+    Failure,
+}
+
+fn parse_duration(text: &str) -> Result<Duration, String> {
+    const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    match seconds.or_else(|| humantime::parse_duration(text).ok()) {
+        Some(duration) if !duration.is_zero() && duration <= YEAR => Ok(duration),
+        _ => Err("give a time above zero and up to a year, such as 30s, 5m or 1h30m".into()),
+    }
+}
+
+fn parse_folder(text: &str) -> Result<PathBuf, String> {
+    let folder = Path::new(text)
+        .canonicalize()
+        .map_err(|error| error.to_string())?;
+    if folder.is_dir() {
+        Ok(folder)
+    } else {
+        Err("it is not a folder".into())
+    }
+}
+
+impl Arguments {
+    /// Exits with status 2 on a usage error.
+    pub fn read() -> Self {
+        let arguments = Self::parse();
+        let tracing = match &arguments.command {
+            Some(Command::Demo { tracing }) => tracing,
+            _ => &arguments.tracing,
+        };
+        if tracing.captures_to_stdout() && tracing.output.json {
+            let message = "--json and `--capture -` both need standard output; pipe the capture to `report - --json`";
+            Self::command()
+                .error(ErrorKind::ArgumentConflict, message)
+                .exit();
+        }
+        arguments
+    }
+}

@@ -1,0 +1,154 @@
+//! `throttletrace check`
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{Exit, args::Node, output};
+use crate::{
+    kernel::{Hooked, Tracer, preflight},
+    lack::Lack,
+    node::{self, hierarchy::Hierarchy},
+    render::wrap,
+};
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Status {
+    Ok,
+    /// Tracing works, with less.
+    Limited,
+    Failed,
+    Skipped,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    status: Status,
+    detail: String,
+    remedy: Option<String>,
+}
+
+impl Check {
+    fn of(name: &str, found: Result<String, Lack>) -> Self {
+        match found {
+            Ok(detail) => Self {
+                name: name.into(),
+                status: Status::Ok,
+                detail,
+                remedy: None,
+            },
+            Err(lack) => Self {
+                name: name.into(),
+                status: Status::Failed,
+                detail: lack.problem,
+                remedy: Some(lack.remedy),
+            },
+        }
+    }
+
+    fn of_hook(hooked: &Hooked) -> Self {
+        let refused: String = hooked
+            .refused
+            .iter()
+            .map(|(names, why)| format!("; not {names}: {why}"))
+            .collect();
+        let name = format!("hook: {}", hooked.fact);
+        match hooked.using.clone() {
+            Ok(Some(using)) => Self::of(&name, Ok(using + &refused)),
+            Ok(None) => Self {
+                status: Status::Limited,
+                ..Self::of(&name, Ok(format!("the first read stands in{refused}")))
+            },
+            Err(lack) => Self::of(&name, Err(lack)),
+        }
+    }
+
+    fn text(&self) -> String {
+        let status = match self.status {
+            Status::Ok => "ok",
+            Status::Limited => "limited",
+            Status::Failed => "FAILED",
+            Status::Skipped => "skipped",
+        };
+        let lead = format!("{status:8} {:25}", self.name);
+        let remedy = self
+            .remedy
+            .as_ref()
+            .map(|remedy| wrap(&" ".repeat(lead.len()), remedy));
+        wrap(&lead, &self.detail) + &remedy.unwrap_or_default()
+    }
+}
+
+fn checks(flags: &Node) -> Vec<Check> {
+    let host_root = flags.host_root();
+    let btf = preflight::read_btf();
+    let cgroups = Hierarchy::find(&host_root).map(|found| {
+        format!(
+            "{}, with the cpu controller at {}",
+            found.mode.name(),
+            found.mount_point().display()
+        )
+    });
+    let mut checks = vec![
+        Check::of("privileges", preflight::privileges()),
+        Check::of("lockdown", preflight::lockdown(&host_root)),
+        Check::of(
+            "BTF",
+            btf.as_ref()
+                .map(|bytes| format!("{} KiB of kernel types", bytes.len() / 1024))
+                .map_err(Lack::clone),
+        ),
+    ];
+    let can_load = checks.iter().all(|check| check.status == Status::Ok);
+    checks.push(Check::of("cgroup mode", cgroups));
+    let names = Check::of("pod names", node::check_names(&host_root));
+    checks.push(if names.status == Status::Ok {
+        names
+    } else {
+        Check {
+            status: Status::Limited,
+            ..names
+        }
+    });
+
+    match btf
+        .ok()
+        .filter(|_| can_load)
+        .map(|btf| Tracer::load(&btf, flags.choice()))
+    {
+        Some(Ok(tracer)) => checks.extend(tracer.hooked.iter().map(Check::of_hook)),
+        Some(Err(error)) => {
+            let lack = error
+                .downcast()
+                .unwrap_or_else(|other| Lack::new(format!("{other:#}"), "`check -v` shows more."));
+            checks.push(Check::of("hooks", Err(lack)));
+        }
+        None => checks.push(Check {
+            status: Status::Skipped,
+            ..Check::of("hooks", Ok("mend the above first".into()))
+        }),
+    }
+    checks
+}
+
+pub fn run(flags: &Node, json: bool) -> Result<Exit> {
+    let checks = checks(flags);
+    let ready = checks.iter().all(|check| check.status != Status::Failed);
+    let text = if json {
+        serde_json::to_string_pretty(&serde_json::json!({ "ready": ready, "checks": checks }))?
+            + "\n"
+    } else {
+        let verdict = if ready {
+            "Ready to trace."
+        } else {
+            "Not ready to trace."
+        };
+        format!(
+            "{}\n{verdict}\n",
+            checks.iter().map(Check::text).collect::<String>()
+        )
+    };
+    output::print(std::io::stdout(), &text)?;
+    Ok(if ready { Exit::Done } else { Exit::Error })
+}

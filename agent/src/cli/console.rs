@@ -1,0 +1,38 @@
+//! Standard error. A closed stream must not end tracing, so failed writes are let go.
+
+use std::io::Write;
+
+use crate::render::printable;
+
+pub fn say(text: &str) {
+    let _ = writeln!(anstream::stderr(), "{text}");
+}
+
+/// The first line says what failed and why; the rest say what to do.
+pub fn error(error: &anyhow::Error) {
+    let lines: Vec<String> = format!("{error:#}").lines().map(printable).collect();
+    say(&format!("error: {}", lines.join("\n")));
+}
+
+struct Logger;
+
+impl log::Log for Logger {
+    /// aya's own debug output runs to thousands of lines.
+    fn enabled(&self, about: &log::Metadata<'_>) -> bool {
+        about.target().starts_with("throttletrace") || about.level() <= log::Level::Warn
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if self.enabled(record.metadata()) {
+            say(&format!("[{}] {}", record.target(), record.args()));
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+pub fn start_logging(verbose: bool) {
+    if verbose && log::set_logger(&Logger).is_ok() {
+        log::set_max_level(log::LevelFilter::Debug);
+    }
+}

@@ -1,0 +1,32 @@
+//! `throttletrace demo`
+
+use anyhow::Result;
+
+use super::{
+    Exit,
+    args::Tracing,
+    console,
+    stop::Stop,
+    trace::{block_on, trace},
+};
+use crate::{
+    demo::{self, Incident},
+    kernel::preflight,
+    node::hierarchy::Hierarchy,
+    render::wrap,
+};
+
+pub fn run(flags: &Tracing) -> Result<Exit> {
+    preflight::privileges()?;
+    let hierarchy = Hierarchy::find(&flags.node.host_root())?;
+    block_on(async {
+        // Before the cgroup is made, so that Ctrl-C never leaves it behind.
+        let stop = Stop::listen()?;
+        let incident = Incident::stage(&hierarchy)?;
+        console::say(&wrap("", demo::STORY));
+        trace(&[incident.target()], flags, stop, async || {
+            incident.probe().await
+        })
+        .await
+    })
+}

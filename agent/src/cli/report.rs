@@ -1,0 +1,48 @@
+//! `throttletrace report FILE`
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind, Read},
+    path::Path,
+};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::{Exit, args::Output, console, output};
+use crate::{analysis::Analysis, capture, render::count};
+
+fn open(file: &Path) -> Result<Box<dyn Read>> {
+    if file == Path::new("-") {
+        return Ok(Box::new(io::stdin()));
+    }
+    let opened = File::open(file).map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied => {
+            anyhow!("{error}\nA capture is private to whoever traced: `sudo chown $USER FILE`.")
+        }
+        _ => anyhow!("{error}\nGive `report` a file that `throttletrace --capture FILE` wrote."),
+    })?;
+    Ok(Box::new(opened))
+}
+
+pub fn run(file: &Path, flags: &Output) -> Result<Exit> {
+    let mut analysis = Analysis::default();
+    let flaws = open(file)
+        .and_then(|input| capture::read(input, |event| drop(analysis.push(event))))
+        .with_context(|| format!("cannot read {}", file.display()))?;
+    if flaws.foreign.count > 0 {
+        let (lines, first) = (count(flaws.foreign.count, "line"), flaws.foreign.first_line);
+        console::say(&format!(
+            "Skipped {lines} of other text, the first at line {first}."
+        ));
+    }
+    let report = analysis.finish(&flaws);
+    // Whoever pipes the JSON on should still learn that the file was not sound.
+    if flags.json {
+        report
+            .notes
+            .iter()
+            .filter(|note| note.about_capture)
+            .for_each(|note| console::say(&note.text));
+    }
+    output::report(&report, flags, false)
+}

@@ -1,0 +1,188 @@
+//! The event stream: everything that the analysis knows, and so everything that a capture holds.
+//!
+//! These types are the capture format (docs/captures.md). Add fields with defaults; rename none.
+
+mod probe;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::probe::*;
+use crate::units::{CgroupId, Cpu, Span, Time};
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    Header(Box<Header>),
+    /// Sent again whenever more is learnt, as a name may arrive late.
+    Cgroup(Box<Cgroup>),
+    Limit(LimitChange),
+    Gone {
+        at: Time,
+        cgroup: CgroupId,
+    },
+    Window(Window),
+    /// Comes after every window that it overlaps.
+    Probe(Box<Probe>),
+    Tick(Tick),
+    End {
+        at: Time,
+    },
+    /// A type from a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub tool: String,
+    pub format: u32,
+    pub version: String,
+    pub at: Time,
+    /// RFC 3339, for the same instant as `at`.
+    pub wall: String,
+    pub kernel: String,
+    pub cpus: u32,
+    pub cgroup_mode: String,
+    pub hooks: HookSet,
+    /// What each kind of fact was read from.
+    pub hooked: Vec<String>,
+    pub targets: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HookSet {
+    Functions,
+    #[default]
+    Tracepoints,
+    Mixed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cgroup {
+    pub id: CgroupId,
+    pub parent: Option<CgroupId>,
+    pub path: String,
+    pub role: Role,
+    /// The container, else the pod, else the target that it is reported under.
+    pub unit: CgroupId,
+    /// False for what is watched only because it shares a pod with the target, or lies above it.
+    pub selected: bool,
+    /// Made while tracing, so its counters started from zero.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub new: bool,
+    /// Has had both tasks of its own and child cgroups.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mixed: bool,
+    #[serde(flatten)]
+    pub names: Names,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Ancestor,
+    Pod,
+    Container,
+    /// A pod's pause container, or a runtime's monitor process.
+    Infrastructure,
+    #[default]
+    #[serde(other)]
+    Plain,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Names {
+    pub namespace: Option<String>,
+    pub pod: Option<String>,
+    pub container: Option<String>,
+    pub pod_uid: Option<String>,
+    pub container_id: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limit {
+    pub quota_us: u64,
+    pub period_us: u64,
+    #[serde(default)]
+    pub burst_us: u64,
+}
+
+impl Limit {
+    pub fn millicores(self) -> f64 {
+        self.quota_us as f64 * 1000.0 / self.period_us.max(1) as f64
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LimitChange {
+    pub at: Time,
+    pub cgroup: CgroupId,
+    pub limit: Option<Limit>,
+}
+
+/// A time for which the kernel held one cgroup back on one CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Window {
+    pub cgroup: CgroupId,
+    pub cpu: Cpu,
+    pub start: Time,
+    pub len_ns: u64,
+    /// Still open, and so not yet in the kernel's counter. It comes again when it has closed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub open: bool,
+    /// The length is exact, the start an estimate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unplaced: bool,
+}
+
+impl Window {
+    pub fn span(&self) -> Span {
+        Span::new(self.start, self.len_ns)
+    }
+}
+
+/// Sent every 100 ms. All its counts are running totals.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tick {
+    pub at: Time,
+    pub wall: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lost: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignored: Ignored,
+    /// Only those that changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counters: Vec<Counters>,
+}
+
+/// Connections that looked like probes and were not counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ignored {
+    /// Made from inside the target.
+    pub from_inside: u64,
+    /// Failed on a port of a shared network namespace that the target was never seen to own.
+    pub unowned: u64,
+}
+
+/// The kernel's own counters for one cgroup.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counters {
+    pub cgroup: CgroupId,
+    pub periods: u64,
+    pub throttled_periods: u64,
+    /// Under its own limit.
+    pub throttled_ns: u64,
+    /// Under its own or an ancestor's: cpu.stat.local, where the kernel has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub local_ns: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage_ns: Option<u64>,
+}

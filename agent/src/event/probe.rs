@@ -1,0 +1,180 @@
+//! What was seen of one probe. Its outcome and cause are for the analysis to decide.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+use crate::units::{CgroupId, Tid, Time};
+
+/// Every `_ns` is the time since `start`, the prober's connect.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Probe {
+    pub start: Time,
+    pub cgroup: CgroupId,
+    pub address: Option<SocketAddr>,
+    /// `None` if the prober sent nothing.
+    pub kind: Option<Kind>,
+    pub method: Option<String>,
+    /// Without the query.
+    pub path: Option<String>,
+    pub status: Option<u16>,
+    pub connected_ns: Option<u64>,
+    pub request_ns: Option<u64>,
+    pub accept_ns: Option<u64>,
+    pub read_ns: Option<u64>,
+    /// Later than `end_ns` if the prober had given up.
+    pub reply_ns: Option<u64>,
+    pub ending: Ending,
+    pub end_ns: u64,
+    /// For a connection that stalled: how much ListenOverflows rose in the pod meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overflows: Option<Overflows>,
+    /// Records were lost while it was in flight.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lossy: bool,
+    pub route: Route,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Http,
+    Https,
+    Tcp,
+    Grpc,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// The prober got its reply.
+    Answered,
+    /// It connected, sent nothing and closed.
+    Connected,
+    GaveUp,
+    Refused,
+    /// The network returned an error other than a refusal.
+    NetworkError,
+    /// The pod closed or reset the connection with no reply.
+    Dropped,
+    /// There was no result when watching ended.
+    #[default]
+    #[serde(other)]
+    Open,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overflows {
+    pub rise: u64,
+    /// Other servers count towards the same figure.
+    pub shared: bool,
+}
+
+/// The path: where the time went between the connect and the reply.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    pub anchor: Anchor,
+    pub time: Split,
+    /// The share of `time` that passed before the server read the request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub before_read: Split,
+    /// A thread on it went back to an event loop or scheduler, and may have run other work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shared_thread: bool,
+    /// The prober's close woke a thread on it, so the handler may have been cut short.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interrupted: bool,
+    /// The longest stretches, in order. Quick probes have none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub segments: Vec<Segment>,
+}
+
+/// Where the walk back through the threads began.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Anchor {
+    Reply,
+    /// The thread that closed the connection without a reply.
+    Close,
+    /// The thread that accepted or read the request, when watching ended.
+    Reader,
+    /// No thread took the request up; only the time when all of them slept is placed.
+    Nobody,
+    /// It never reached the pod's threads.
+    #[default]
+    #[serde(other)]
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Throttled,
+    Queued,
+    Running,
+    Blocked,
+    #[serde(other)]
+    Unknown,
+}
+
+/// What ended a blocked stretch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wait {
+    Timer,
+    Socket,
+    Disk,
+    /// A process outside the pod.
+    Process,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Segment {
+    pub at_ns: u64,
+    pub len_ns: u64,
+    pub state: State,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thread: Option<Tid>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait: Option<Wait>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Split {
+    pub throttled_ns: u64,
+    pub queued_ns: u64,
+    pub running_ns: u64,
+    pub blocked_ns: u64,
+    pub unknown_ns: u64,
+}
+
+impl Split {
+    pub fn add(&mut self, state: State, ns: u64) {
+        let part = match state {
+            State::Throttled => &mut self.throttled_ns,
+            State::Queued => &mut self.queued_ns,
+            State::Running => &mut self.running_ns,
+            State::Blocked => &mut self.blocked_ns,
+            State::Unknown => &mut self.unknown_ns,
+        };
+        *part = part.saturating_add(ns);
+    }
+
+    pub fn unthrottled_ns(&self) -> u64 {
+        let parts = [
+            self.queued_ns,
+            self.running_ns,
+            self.blocked_ns,
+            self.unknown_ns,
+        ];
+        parts.into_iter().fold(0, u64::saturating_add)
+    }
+
+    pub fn total_ns(&self) -> u64 {
+        self.unthrottled_ns().saturating_add(self.throttled_ns)
+    }
+}

@@ -1,0 +1,250 @@
+//! What the BPF programs and the agent agree on. Both crates compile this file.
+
+#![allow(dead_code, reason = "each side uses its own half")]
+
+/// Declares a struct that crosses the boundary as plain bytes.
+macro_rules! shared {
+    ($($item:item)*) => {$(
+        #[repr(C)]
+        #[derive(Clone, Copy, Debug)]
+        #[cfg_attr(not(target_arch = "bpf"), derive(bytemuck::Pod, bytemuck::Zeroable))]
+        $item
+    )*};
+}
+
+/// In [`Layout`]: this kernel has no such field or value.
+pub const ABSENT: u32 = u32::MAX;
+
+pub const RING_BYTES: u32 = 8 << 20;
+pub const MAX_SCOPES: u32 = 1024;
+/// Probe sockets followed at once, two per probe.
+pub const MAX_SOCKETS: u32 = 4096;
+/// Bytes copied from the start of a write. They are parsed in memory and never stored.
+pub const HEAD_BYTES: usize = 384;
+
+/// The first field of every record.
+pub mod kind {
+    pub const WINDOW_OPENED: u32 = 1;
+    pub const WINDOW_CLOSED: u32 = 2;
+    /// The length is exact, but no hook saw the window start.
+    pub const WINDOW_UNPLACED: u32 = 3;
+
+    pub const SWITCH_IN: u32 = 10;
+    pub const SWITCH_OUT: u32 = 11;
+    pub const WAKING: u32 = 12;
+    pub const BORN: u32 = 13;
+    pub const MIGRATE: u32 = 14;
+    pub const LOOP_TURN: u32 = 15;
+
+    pub const CONNECT: u32 = 20;
+    pub const STATE: u32 = 21;
+    pub const ACCEPT: u32 = 22;
+    pub const READ: u32 = 23;
+    pub const LISTEN: u32 = 24;
+    pub const WRITE: u32 = 25;
+
+    pub const SYNC: u32 = 30;
+}
+
+/// [`SchedRecord::detail`] of a switch-out.
+pub mod left {
+    pub const RUNNABLE: u32 = 0;
+    pub const ASLEEP: u32 = 1;
+    pub const UNINTERRUPTIBLE: u32 = 2;
+    pub const DEAD: u32 = 3;
+}
+
+/// [`SchedRecord::detail`] of a wake-up: the context that it came from.
+pub mod woken {
+    pub const BY_TASK: u32 = 0;
+    /// By a packet that the running task has just sent over loopback or a veth.
+    pub const BY_LOCAL_PACKET: u32 = 1;
+    pub const BY_PACKET: u32 = 2;
+    pub const BY_TIMER: u32 = 3;
+    pub const BY_INTERRUPT: u32 = 4;
+}
+
+/// [`SchedRecord::detail`] of a loop turn.
+pub mod turn {
+    pub const EPOLL: u32 = 0;
+    pub const POLL: u32 = 1;
+    /// SIGURG, with which Go takes a thread from a goroutine.
+    pub const PREEMPTED: u32 = 2;
+}
+
+/// The kernel's TCP states, which are part of its user ABI.
+pub mod tcp {
+    pub const ESTABLISHED: u32 = 1;
+    pub const SYN_SENT: u32 = 2;
+    pub const SYN_RECV: u32 = 3;
+    pub const CLOSE: u32 = 7;
+    pub const CLOSE_WAIT: u32 = 8;
+    pub const LISTEN: u32 = 10;
+}
+
+/// The first argument of the `control` program, which the agent runs by system call.
+pub mod command {
+    /// (cgroup, cpu): report whether that queue's window is still open.
+    pub const POLL: u64 = 0;
+    /// (): write a record, so that the agent knows when it has read up to now.
+    pub const SYNC: u64 = 1;
+    /// (socket): stop following it.
+    pub const FORGET: u64 = 2;
+}
+
+shared! {
+    /// Byte offsets and constants of the running kernel, named `struct_member`.
+    pub struct Layout {
+        pub task_pid: u32,
+        pub task_state: u32,
+        pub task_group: u32,
+        pub task_queue: u32,
+        pub task_files: u32,
+
+        pub group_cgroup: u32,
+        pub group_parent: u32,
+        pub group_children: u32,
+        pub group_siblings: u32,
+        pub group_queues: u32,
+        pub cgroup_node: u32,
+        pub node_id: u32,
+
+        pub queue_group: u32,
+        pub queue_rq: u32,
+        pub queue_throttle_count: u32,
+        pub queue_since: u32,
+        pub queue_total: u32,
+        pub rq_cpu: u32,
+        pub rq_clock: u32,
+        pub rq_queue: u32,
+
+        pub sock_family: u32,
+        pub sock_protocol: u32,
+        pub sock_flags: u32,
+        pub sock_linger: u32,
+        pub sock_error: u32,
+        pub sock_net: u32,
+        pub sock_local_port: u32,
+        pub sock_local_v4: u32,
+        pub sock_local_v6: u32,
+        pub sock_peer_port: u32,
+        pub sock_peer_v4: u32,
+        pub sock_peer_v6: u32,
+        pub tcp_receive_next: u32,
+        pub tcp_send_next: u32,
+        pub net_inode: u32,
+
+        pub msg_kind: u32,
+        pub msg_skip: u32,
+        pub msg_count: u32,
+        pub msg_buffer: u32,
+        pub msg_segments: u32,
+        pub files_table: u32,
+        pub table_size: u32,
+        pub table_files: u32,
+        pub file_private: u32,
+        pub socket_sock: u32,
+        pub regs_args: [u32; 3],
+
+        /// 1 where `task_group.cfs_rq` is a per-CPU pointer, not an array.
+        pub queues_per_cpu: u32,
+        /// 1 where a throttle stops a whole queue at once, not each task in its turn.
+        pub throttles_whole_queue: u32,
+        pub accept_arguments: u32,
+        pub iter_ubuf: u32,
+        pub iter_iovec: u32,
+        /// Clears the direction, where the kernel keeps it in the same field as the kind.
+        pub iter_kind_mask: u32,
+        pub linger_bit: u32,
+        pub hz: u32,
+        pub epoll_calls: [u32; 4],
+        pub poll_calls: [u32; 4],
+        pub write_calls: [u32; 2],
+        pub writev_call: u32,
+        pub sendmsg_call: u32,
+    }
+
+    /// A throttle window of one cgroup on one CPU. Times are CLOCK_MONOTONIC.
+    pub struct WindowRecord {
+        pub kind: u32,
+        pub cpu: u32,
+        pub cgroup: u64,
+        /// 0 while the queue is throttled but holds no task back.
+        pub start: u64,
+        pub len: u64,
+        /// The queue's running total, which tells a repeated report from a new window.
+        pub total: u64,
+    }
+
+    pub struct SchedRecord {
+        pub kind: u32,
+        pub cpu: u32,
+        pub at: u64,
+        pub cgroup: u64,
+        /// The waker's cgroup; 0 if it is not traced.
+        pub other_cgroup: u64,
+        pub tid: u32,
+        pub other_tid: u32,
+        /// For a migration, the CPU that the thread leaves.
+        pub detail: u32,
+        pub _pad: u32,
+    }
+
+    pub struct SocketRecord {
+        pub kind: u32,
+        /// 1 for the pod's end of the connection, 0 for the prober's.
+        pub server: u32,
+        pub at: u64,
+        pub probe: u64,
+        /// The running task, which means nothing for a change of state.
+        pub cgroup: u64,
+        pub tid: u32,
+        pub traced: u32,
+        pub old_state: u32,
+        pub new_state: u32,
+        pub error: u32,
+        pub netns: u32,
+        /// The server's address; IPv4 is mapped into IPv6.
+        pub address: [u8; 16],
+        pub port: u32,
+        /// For a write, how much of the head that follows is filled.
+        pub copied: u32,
+        pub len: u64,
+    }
+
+    pub struct WriteRecord {
+        pub socket: SocketRecord,
+        pub head: [u8; HEAD_BYTES],
+    }
+
+    pub struct SyncRecord {
+        pub kind: u32,
+        pub _pad: u32,
+        pub at: u64,
+    }
+
+    pub struct QueueKey {
+        pub cgroup: u64,
+        pub cpu: u64,
+    }
+
+    /// What was last seen of one queue's throttle clocks.
+    pub struct QueueState {
+        pub address: u64,
+        pub total: u64,
+        /// In the scheduler's clock; 0 with no window open.
+        pub since: u64,
+        /// CLOCK_MONOTONIC minus the scheduler's clock.
+        pub clock_offset: u64,
+    }
+
+    /// One end of a probe's connection.
+    pub struct SocketState {
+        pub probe: u64,
+        pub since: u64,
+        /// The prober's socket; 0 if this is it.
+        pub client: u64,
+        pub reads: u32,
+        pub writes: u32,
+    }
+}

@@ -1,0 +1,132 @@
+//! Works out the offsets and constants that fit the BPF object to the running kernel.
+
+use rustix::time::{ClockId, clock_getres};
+
+use super::{
+    abi::{ABSENT, Layout},
+    btf::Types,
+};
+use crate::{lack::Lack, units::SECOND};
+
+fn missing(what: &str) -> Lack {
+    if what.starts_with("task_group") || what.starts_with("cfs_rq") || what.contains("task_group") {
+        Lack::new(
+            format!("this kernel has no CPU limits (its BTF lacks {what})"),
+            "Nothing can be throttled here. CPU limits need a kernel with CONFIG_CFS_BANDWIDTH=y.",
+        )
+    } else {
+        Lack::new(
+            format!("this kernel's BTF lacks {what}, which throttletrace reads"),
+            "Try a newer throttletrace, or report this with the output of `uname -a`.",
+        )
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod arch {
+    pub const ARGUMENTS: [&str; 3] = ["pt_regs.di", "pt_regs.si", "pt_regs.dx"];
+    pub const OLD_CALLS: [libc::c_long; 3] =
+        [libc::SYS_epoll_wait, libc::SYS_poll, libc::SYS_select];
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod arch {
+    pub const ARGUMENTS: [&str; 3] = ["pt_regs.regs[0]", "pt_regs.regs[1]", "pt_regs.regs[2]"];
+    /// Newer architectures have only the calls that replaced these.
+    pub const OLD_CALLS: [libc::c_long; 3] =
+        [libc::SYS_epoll_pwait, libc::SYS_ppoll, libc::SYS_pselect6];
+}
+
+/// The coarse clock moves once a tick.
+fn ticks_per_second() -> u32 {
+    let tick_ns = (clock_getres(ClockId::MonotonicCoarse).tv_nsec as u64).max(1);
+    ((SECOND + tick_ns / 2) / tick_ns) as u32
+}
+
+pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
+    let any_of = |paths: &[&str]| {
+        let found = paths.iter().find_map(|path| types.offset(path));
+        found.ok_or_else(|| missing(&paths.join(" or ")))
+    };
+    let at = |path: &str| any_of(&[path]);
+    let maybe = |path: &str| types.offset(path).unwrap_or(ABSENT);
+    let value = |name: &str| types.enumerator(name).ok_or_else(|| missing(name));
+    let [epoll_wait, poll, select] = arch::OLD_CALLS;
+    let [first, second, third] = arch::ARGUMENTS;
+    let has_own_kind_field = types.offset("iov_iter.iter_type").is_some();
+
+    Ok(Layout {
+        task_pid: at("task_struct.pid")?,
+        task_state: any_of(&["task_struct.__state", "task_struct.state"])?,
+        task_group: at("task_struct.sched_task_group")?,
+        queue_throttle_count: at("cfs_rq.throttle_count")?,
+        task_queue: at("task_struct.se.cfs_rq")?,
+        task_files: at("task_struct.files")?,
+
+        group_cgroup: at("task_group.css.cgroup")?,
+        group_parent: at("task_group.parent")?,
+        group_children: at("task_group.children")?,
+        group_siblings: at("task_group.siblings")?,
+        group_queues: at("task_group.cfs_rq")?,
+        cgroup_node: at("cgroup.kn")?,
+        node_id: at("kernfs_node.id")?,
+
+        queue_group: at("cfs_rq.tg")?,
+        queue_rq: at("cfs_rq.rq")?,
+        queue_since: maybe("cfs_rq.throttled_clock_self"),
+        queue_total: maybe("cfs_rq.throttled_clock_self_time"),
+        rq_cpu: at("rq.cpu")?,
+        rq_clock: at("rq.clock")?,
+        rq_queue: at("rq.cfs")?,
+
+        sock_family: at("sock.__sk_common.skc_family")?,
+        sock_protocol: at("sock.sk_protocol")?,
+        sock_flags: at("sock.__sk_common.skc_flags")?,
+        sock_linger: at("sock.sk_lingertime")?,
+        sock_error: at("sock.sk_err")?,
+        sock_net: at("sock.__sk_common.skc_net.net")?,
+        sock_local_port: at("sock.__sk_common.skc_num")?,
+        sock_local_v4: at("sock.__sk_common.skc_rcv_saddr")?,
+        sock_local_v6: maybe("sock.__sk_common.skc_v6_rcv_saddr"),
+        sock_peer_port: at("sock.__sk_common.skc_dport")?,
+        sock_peer_v4: at("sock.__sk_common.skc_daddr")?,
+        sock_peer_v6: maybe("sock.__sk_common.skc_v6_daddr"),
+        tcp_receive_next: at("tcp_sock.rcv_nxt")?,
+        tcp_send_next: at("tcp_sock.snd_nxt")?,
+        net_inode: at("net.ns.inum")?,
+
+        msg_kind: any_of(&["msghdr.msg_iter.iter_type", "msghdr.msg_iter.type"])?,
+        msg_skip: at("msghdr.msg_iter.iov_offset")?,
+        msg_count: at("msghdr.msg_iter.count")?,
+        msg_buffer: any_of(&["msghdr.msg_iter.__iov", "msghdr.msg_iter.iov"])?,
+        msg_segments: at("msghdr.msg_iter.nr_segs")?,
+        files_table: at("files_struct.fdt")?,
+        table_size: at("fdtable.max_fds")?,
+        table_files: at("fdtable.fd")?,
+        file_private: at("file.private_data")?,
+        socket_sock: at("socket.sk")?,
+        regs_args: [at(first)?, at(second)?, at(third)?],
+
+        queues_per_cpu: (types.pointer_depth("task_group.cfs_rq") == 1).into(),
+        throttles_whole_queue: types.offset("task_struct.throttled").is_none().into(),
+        accept_arguments: types
+            .argument_count("inet_csk_accept")
+            .map_or(ABSENT, |n| n as u32),
+        iter_ubuf: types.enumerator("ITER_UBUF").unwrap_or(ABSENT),
+        iter_iovec: value("ITER_IOVEC")?,
+        iter_kind_mask: if has_own_kind_field { 0xff } else { 0xfc },
+        linger_bit: value("SOCK_LINGER")?,
+        hz: ticks_per_second(),
+        epoll_calls: [
+            epoll_wait,
+            libc::SYS_epoll_pwait,
+            libc::SYS_epoll_pwait2,
+            libc::SYS_io_uring_enter,
+        ]
+        .map(|call| call as u32),
+        poll_calls: [poll, libc::SYS_ppoll, select, libc::SYS_pselect6].map(|call| call as u32),
+        write_calls: [libc::SYS_write as u32, libc::SYS_sendto as u32],
+        writev_call: libc::SYS_writev as u32,
+        sendmsg_call: libc::SYS_sendmsg as u32,
+    })
+}

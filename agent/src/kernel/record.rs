@@ -1,0 +1,39 @@
+//! Decodes the ring buffer's bytes.
+
+use bytemuck::{Pod, try_pod_read_unaligned};
+use bytes::Bytes;
+
+use super::abi::{SchedRecord, SocketRecord, SyncRecord, WindowRecord, kind};
+use crate::units::Time;
+
+#[derive(Clone, Debug)]
+pub enum Record {
+    Window(WindowRecord),
+    Sched(SchedRecord),
+    /// The bytes are the head of a write, and otherwise empty.
+    Socket(SocketRecord, Bytes),
+    /// Everything that happened before this time has been read.
+    Sync(Time),
+}
+
+fn leading<T: Pod>(bytes: &[u8]) -> Option<T> {
+    try_pod_read_unaligned(bytes.get(..size_of::<T>())?).ok()
+}
+
+impl Record {
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        match leading::<u32>(bytes)? {
+            kind::WINDOW_OPENED..=kind::WINDOW_UNPLACED => leading(bytes).map(Self::Window),
+            kind::SWITCH_IN..=kind::LOOP_TURN => leading(bytes).map(Self::Sched),
+            kind::CONNECT..=kind::WRITE => {
+                let socket: SocketRecord = leading(bytes)?;
+                let head = bytes
+                    .get(size_of::<SocketRecord>()..)?
+                    .get(..socket.copied as usize)?;
+                Some(Self::Socket(socket, Bytes::copy_from_slice(head)))
+            }
+            kind::SYNC => leading(bytes).map(|sync: SyncRecord| Self::Sync(Time(sync.at))),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! What the node's file system tells: cgroups, limits, counters, names and addresses.
+
+pub mod hierarchy;
+mod layout;
+mod names;
+mod network;
+mod procfs;
+pub mod target;
+mod tree;
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
+
+use self::{
+    hierarchy::Hierarchy,
+    network::{Network, Owner},
+    target::Target,
+    tree::{Tree, Watched},
+};
+use crate::{
+    event::{Counters, Event, Overflows, Role},
+    kernel::now,
+    lack::Lack,
+    reduce::{Destination, Surroundings},
+    units::{CgroupId, SECOND, Span, Time},
+};
+
+/// Cgroups of probers whose place in the tree is remembered.
+const MAX_CLIENTS: usize = 4096;
+/// A new process is looked at again after these many scans: it may get its address or port late.
+const RESURVEYS: [u32; 5] = [0, 1, 3, 10, 30];
+
+/// Where `kubectl debug node/…` mounts the node, if it is there.
+pub fn default_host_root() -> PathBuf {
+    let is_node = ["/host/sys/fs/cgroup", "/host/var/log/pods"]
+        .iter()
+        .any(|path| Path::new(path).is_dir());
+    PathBuf::from(if is_node { "/host" } else { "/" })
+}
+
+/// For `check`: whether pods can be named here.
+pub fn check_names(host_root: &Path) -> Result<String, Lack> {
+    let directory = names::Directory::read(host_root);
+    let folder = directory.logs.join("pods");
+    if directory.is_empty() {
+        let remedy = "Name targets by cgroup path or id; or, if the node is mounted elsewhere, give --host-root.";
+        return Err(Lack::new(format!("none in {}", folder.display()), remedy));
+    }
+    Ok(format!(
+        "{} in {}",
+        directory.pods().count(),
+        folder.display()
+    ))
+}
+
+pub struct Node {
+    tree: Tree,
+    network: Network,
+    scanned: Time,
+    /// Scans since each cgroup's processes last changed.
+    settling: HashMap<CgroupId, u32>,
+    clients_in_pods: HashMap<CgroupId, bool>,
+}
+
+impl Node {
+    pub fn new(hierarchy: Hierarchy, host_root: &Path, targets: Vec<Target>) -> Self {
+        let mut node = Self {
+            tree: Tree::new(hierarchy, host_root, targets),
+            network: Network::new(),
+            scanned: Time(0),
+            settling: HashMap::new(),
+            clients_in_pods: HashMap::new(),
+        };
+        node.refresh(true);
+        node
+    }
+
+    pub fn scopes(&self) -> Vec<CgroupId> {
+        self.tree.scopes()
+    }
+
+    pub fn knows(&self, cgroup: CgroupId) -> bool {
+        self.tree.watched.contains_key(&cgroup)
+    }
+
+    pub fn is_all_gone(&self) -> bool {
+        let gone = |scope| {
+            self.tree
+                .watched
+                .get(scope)
+                .is_none_or(|watched| watched.gone.is_some())
+        };
+        self.scopes().iter().all(gone)
+    }
+
+    /// Reads the limits; and the tree itself each second, or at once if `urgent`.
+    pub fn refresh(&mut self, urgent: bool) {
+        let now = now();
+        if urgent || now.since(self.scanned) >= SECOND {
+            self.scanned = now;
+            self.settling
+                .extend(self.tree.scan(now).into_iter().map(|cgroup| (cgroup, 0)));
+            self.survey(now);
+        }
+        self.tree.read_limits(now);
+    }
+
+    fn survey(&mut self, now: Time) {
+        let mut processes = Vec::new();
+        self.settling.retain(|cgroup, scans| {
+            if let Some(watched) = self
+                .tree
+                .watched
+                .get(cgroup)
+                .filter(|_| RESURVEYS.contains(scans))
+            {
+                processes.extend(
+                    watched
+                        .processes
+                        .iter()
+                        .map(|pid| (*pid, *cgroup, watched.home)),
+                );
+            }
+            *scans += 1;
+            RESURVEYS.iter().any(|later| later >= scans)
+        });
+        self.network.survey(&processes, now);
+        self.network.read_overflows(now);
+        for (id, watched) in &self.tree.watched {
+            // Not at once: its last probes are still to be placed.
+            if watched.home == *id
+                && watched
+                    .gone
+                    .is_some_and(|gone| now.since(gone) > 15 * SECOND)
+            {
+                self.network.forget(*id);
+            }
+        }
+    }
+
+    pub fn take_events(&mut self) -> Vec<Event> {
+        self.tree.take_events()
+    }
+
+    pub fn counters(&mut self) -> Vec<Counters> {
+        self.tree.read_counters().0
+    }
+
+    /// The counters that changed, and a time at which they stood so: no window closed between two
+    /// readings on either side of it. That makes the totals at both ends of a trace comparable.
+    pub fn steady_counters(&mut self) -> (Time, Vec<Counters>) {
+        let by_cgroup = |counters: Counters| (counters.cgroup, counters);
+        let mut changed: BTreeMap<_, _> = self.counters().into_iter().map(by_cgroup).collect();
+        let mut at = now();
+        for _ in 0..5 {
+            at = now();
+            let (again, closed) = self.tree.read_counters();
+            changed.extend(again.into_iter().map(by_cgroup));
+            if !closed {
+                break;
+            }
+        }
+        (at, changed.into_values().collect())
+    }
+
+    /// The newest container of a pod among those that `fits`.
+    fn newest(&self, home: CgroupId, fits: impl Fn(&Watched) -> bool) -> Option<CgroupId> {
+        let containers = self.containers(home).filter(|watched| fits(watched));
+        containers
+            .max_by_key(|watched| (watched.gone.is_none(), watched.found))
+            .map(|watched| watched.cgroup.id)
+    }
+
+    fn containers(&self, home: CgroupId) -> impl Iterator<Item = &Watched> {
+        let of_pod = self
+            .tree
+            .watched
+            .values()
+            .filter(move |watched| watched.home == home);
+        of_pod.filter(|watched| watched.cgroup.role == Role::Container)
+    }
+}
+
+impl Surroundings for Node {
+    fn home(&self, cgroup: CgroupId) -> Option<CgroupId> {
+        self.tree.watched.get(&cgroup).map(|watched| watched.home)
+    }
+
+    fn is_in_a_pod(&mut self, cgroup: CgroupId) -> bool {
+        if self.clients_in_pods.len() >= MAX_CLIENTS {
+            self.clients_in_pods.clear();
+        }
+        *self.clients_in_pods.entry(cgroup).or_insert_with(|| {
+            let all = self.tree.hierarchy.walk(Path::new("/"));
+            all.iter()
+                .any(|(id, path)| *id == cgroup && layout::pod_of(path).is_some())
+        })
+    }
+
+    fn note_listener(&mut self, netns: u32, address: SocketAddr, cgroup: CgroupId) {
+        if let Some(home) = self.home(cgroup) {
+            self.network.note_listener(netns, address, cgroup, home);
+            self.settling.insert(cgroup, 0);
+        }
+    }
+
+    fn owner(&self, destination: &Destination) -> Option<CgroupId> {
+        match self.network.owner(destination)? {
+            Owner::Listener(cgroup) => {
+                let listener = self.tree.watched.get(&cgroup)?;
+                let name = &listener.cgroup.names.container;
+                let restarted = listener.gone.is_some() && name.is_some();
+                let successor = self.newest(listener.home, |other| {
+                    restarted && other.cgroup.names.container == *name
+                });
+                Some(successor.unwrap_or(cgroup))
+            }
+            Owner::Home(home) => {
+                let names: HashSet<_> = self
+                    .containers(home)
+                    .filter_map(|c| c.cgroup.names.container.as_ref())
+                    .collect();
+                let only = match names.len() {
+                    0 if self.containers(home).count() == 1 => self.newest(home, |_| true),
+                    1 => self.newest(home, |watched| watched.cgroup.names.container.is_some()),
+                    _ => None,
+                };
+                Some(only.unwrap_or(home))
+            }
+        }
+    }
+
+    fn might_own(&self, destination: &Destination) -> bool {
+        self.network.might_own(destination)
+    }
+
+    fn overflows(&mut self, destination: &Destination, span: Span) -> Option<Overflows> {
+        self.network.overflows(destination, span, now())
+    }
+}

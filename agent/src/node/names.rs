@@ -1,0 +1,126 @@
+//! Names pods and containers from kubelet's log folders, with no API server.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::layout;
+use crate::event::Names;
+
+/// Entries read from each folder.
+const MAX_ENTRIES: usize = 65_536;
+
+struct Link {
+    namespace: String,
+    pod: String,
+    container: String,
+    /// kubelet cuts the file name to 255 bytes, so this may be only the start.
+    id: String,
+}
+
+pub struct Directory {
+    /// By uid: (namespace, pod).
+    pods: HashMap<String, (String, String)>,
+    links: Vec<Link>,
+    pub logs: PathBuf,
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = String> + use<> {
+    let entries = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .take(MAX_ENTRIES);
+    entries.filter_map(|entry| entry.file_name().into_string().ok())
+}
+
+/// Names never hold an underscore.
+fn three_parts(name: &str) -> Option<(&str, &str, &str)> {
+    let (first, rest) = name.split_once('_')?;
+    rest.split_once('_')
+        .map(|(second, third)| (first, second, third))
+}
+
+impl Directory {
+    pub fn read(host_root: &Path) -> Self {
+        let logs = host_root.join("var/log");
+        let pods = entries(&logs.join("pods")).filter_map(|name| {
+            let (namespace, pod, uid) = three_parts(&name)?;
+            Some((uid.into(), (namespace.into(), pod.into())))
+        });
+        let links = entries(&logs.join("containers")).filter_map(|name| {
+            let (pod, namespace, rest) = three_parts(name.strip_suffix(".log")?)?;
+            let (container, id) = rest
+                .rsplit_once('-')
+                .filter(|(_, id)| layout::looks_like_an_id(id))?;
+            let [namespace, pod, container, id] = [namespace, pod, container, id].map(String::from);
+            Some(Link {
+                namespace,
+                pod,
+                container,
+                id,
+            })
+        });
+        Self {
+            pods: pods.collect(),
+            links: links.collect(),
+            logs,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pods.is_empty() && self.links.is_empty()
+    }
+
+    /// (namespace, pod) of every pod with logs here, running or not.
+    pub fn pods(&self) -> impl Iterator<Item = &(String, String)> {
+        self.pods.values()
+    }
+
+    /// The names of a pod's containers, running or not.
+    pub fn containers(&self, pod: &Names) -> BTreeSet<String> {
+        let Names {
+            namespace: Some(namespace),
+            pod: Some(name),
+            pod_uid: Some(uid),
+            ..
+        } = pod
+        else {
+            return BTreeSet::new();
+        };
+        let linked = self
+            .links
+            .iter()
+            .filter(|link| link.namespace == *namespace && link.pod == *name);
+        let folder = self.logs.join(format!("pods/{namespace}_{name}_{uid}"));
+        entries(&folder)
+            .chain(linked.map(|link| link.container.clone()))
+            .collect()
+    }
+
+    pub fn names(&self, path: &Path) -> Names {
+        let pod_uid = layout::pod_of(path).map(|(_, uid)| uid);
+        let container_id = layout::container_of(path).map(|(_, id)| id);
+        let pod = pod_uid.as_ref().and_then(|uid| self.pods.get(uid));
+        let link = container_id.as_ref().and_then(|id| {
+            let in_pod = |link: &&Link| pod.is_none_or(|(_, pod)| *pod == link.pod);
+            self.links
+                .iter()
+                .filter(in_pod)
+                .find(|link| id.starts_with(&link.id))
+        });
+        let pod = pod
+            .cloned()
+            .or(link.map(|link| (link.namespace.clone(), link.pod.clone())));
+        let (namespace, pod) = pod.unzip();
+        Names {
+            namespace,
+            pod,
+            container: link.map(|link| link.container.clone()),
+            pod_uid,
+            container_id,
+        }
+    }
+}

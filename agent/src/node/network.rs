@@ -1,0 +1,191 @@
+//! Which addresses and ports are the target's, so that a probe nobody answered can be placed.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    net::{IpAddr, SocketAddr},
+};
+
+use super::procfs;
+use crate::{
+    event::Overflows,
+    reduce::Destination,
+    units::{CgroupId, Span, Time},
+};
+
+/// Listeners remembered in each network namespace.
+const MAX_LISTENERS: usize = 256;
+/// Rises of ListenOverflows remembered in each.
+const MAX_RISES: usize = 256;
+
+#[derive(Default)]
+struct Namespace {
+    /// The pods, or other targets, that have had a process in it.
+    homes: HashSet<CgroupId>,
+    pid: u32,
+    addresses: HashSet<IpAddr>,
+    /// Kept after they close, so that a refused probe goes to whoever had the port last.
+    listeners: VecDeque<(SocketAddr, CgroupId)>,
+    overflows: Option<(Time, u64)>,
+    /// Each between two readings.
+    rises: VecDeque<(Span, u64)>,
+}
+
+impl Namespace {
+    fn listen(&mut self, address: SocketAddr, cgroup: CgroupId) {
+        self.listeners.retain(|(old, _)| *old != address);
+        if self.listeners.len() == MAX_LISTENERS {
+            self.listeners.pop_front();
+        }
+        self.listeners.push_back((address, cgroup));
+    }
+
+    fn read_overflows(&mut self, netns: u32, now: Time) {
+        let still_there = procfs::netns(self.pid) == Some(netns);
+        let Some(count) = procfs::listen_overflows(self.pid).filter(|_| still_there) else {
+            return;
+        };
+        if let Some((then, before)) = self.overflows.replace((now, count))
+            && count > before
+        {
+            if self.rises.len() == MAX_RISES {
+                self.rises.pop_front();
+            }
+            self.rises.push_back((then.to(now), count - before));
+        }
+    }
+}
+
+pub enum Owner {
+    Listener(CgroupId),
+    /// The address is this pod's, but nothing was seen to listen on the port.
+    Home(CgroupId),
+}
+
+pub struct Network {
+    namespaces: HashMap<u32, Namespace>,
+    /// Ours and init's: whatever listens there need not be the target.
+    of_host: Vec<u32>,
+}
+
+impl Network {
+    pub fn new() -> Self {
+        let of_host = [1, std::process::id()]
+            .into_iter()
+            .filter_map(procfs::netns)
+            .collect();
+        Self {
+            namespaces: HashMap::new(),
+            of_host,
+        }
+    }
+
+    /// Learns the namespaces, addresses and listeners of these (pid, cgroup, home).
+    pub fn survey(&mut self, processes: &[(u32, CgroupId, CgroupId)], now: Time) {
+        let mut listening: HashMap<u32, Vec<(SocketAddr, u64)>> = HashMap::new();
+        for &(pid, cgroup, home) in processes {
+            let Some(netns) = procfs::netns(pid) else {
+                continue;
+            };
+            let namespace = self.namespaces.entry(netns).or_default();
+            namespace.homes.insert(home);
+            let unclaimed = listening.entry(netns).or_insert_with(|| {
+                if procfs::netns(namespace.pid) != Some(netns) {
+                    namespace.pid = pid;
+                }
+                namespace.addresses.extend(procfs::addresses(pid));
+                namespace.read_overflows(netns, now);
+                procfs::listeners(pid)
+            });
+            if !unclaimed.is_empty() {
+                let held = procfs::socket_inodes(pid);
+                for (address, _) in unclaimed.extract_if(.., |(_, inode)| held.contains(inode)) {
+                    namespace.listen(address, cgroup);
+                }
+            }
+        }
+    }
+
+    pub fn read_overflows(&mut self, now: Time) {
+        for (netns, namespace) in &mut self.namespaces {
+            namespace.read_overflows(*netns, now);
+        }
+    }
+
+    pub fn note_listener(
+        &mut self,
+        netns: u32,
+        address: SocketAddr,
+        cgroup: CgroupId,
+        home: CgroupId,
+    ) {
+        let namespace = self.namespaces.entry(netns).or_default();
+        namespace.homes.insert(home);
+        namespace.listen(address, cgroup);
+    }
+
+    /// Addresses and namespace numbers are reused, so they go with their pod.
+    pub fn forget(&mut self, home: CgroupId) {
+        self.namespaces.retain(|_, namespace| {
+            namespace.homes.remove(&home);
+            !namespace.homes.is_empty()
+        });
+    }
+
+    fn netns_of(&self, to: &Destination) -> Option<u32> {
+        let ip = to.address.ip();
+        let holds = |netns: &u32| {
+            self.namespaces
+                .get(netns)
+                .is_some_and(|found| found.addresses.contains(&ip))
+        };
+        let netns = match to.server {
+            Some((netns, _)) => netns,
+            None if ip.is_loopback() || holds(&to.client_netns) => to.client_netns,
+            None => self.namespaces.keys().copied().find(holds)?,
+        };
+        self.namespaces.contains_key(&netns).then_some(netns)
+    }
+
+    fn is_shared(&self, netns: u32, to: &Destination) -> bool {
+        let several = self
+            .namespaces
+            .get(&netns)
+            .is_some_and(|namespace| namespace.homes.len() > 1);
+        several || netns == to.client_netns || self.of_host.contains(&netns)
+    }
+
+    pub fn owner(&self, to: &Destination) -> Option<Owner> {
+        let netns = self.netns_of(to)?;
+        let namespace = self.namespaces.get(&netns)?;
+        let wanted = to.server.map_or(to.address, |(_, address)| address);
+        let serves = |(bound, _): &&(SocketAddr, CgroupId)| {
+            let any_address = bound.ip().is_unspecified() && (bound.is_ipv6() || wanted.is_ipv4());
+            bound.port() == wanted.port() && (any_address || bound.ip() == wanted.ip())
+        };
+        match namespace.listeners.iter().rfind(serves) {
+            Some((_, cgroup)) => Some(Owner::Listener(*cgroup)),
+            None if self.is_shared(netns, to) => None,
+            None => namespace.homes.iter().next().copied().map(Owner::Home),
+        }
+    }
+
+    pub fn might_own(&self, to: &Destination) -> bool {
+        self.netns_of(to)
+            .is_some_and(|netns| self.is_shared(netns, to))
+    }
+
+    pub fn overflows(&mut self, to: &Destination, span: Span, now: Time) -> Option<Overflows> {
+        let netns = self.netns_of(to)?;
+        let shared = self.is_shared(netns, to);
+        let namespace = self.namespaces.get_mut(&netns)?;
+        namespace.read_overflows(netns, now);
+        let rises = namespace
+            .rises
+            .iter()
+            .filter(|(between, _)| between.within(span).is_some());
+        let rise = rises.map(|(_, rise)| rise).sum();
+        // With no reading after the SYN was sent, "no rise" would be a guess.
+        let (last_read, _) = namespace.overflows?;
+        (rise > 0 || last_read > span.start).then_some(Overflows { rise, shared })
+    }
+}

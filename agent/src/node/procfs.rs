@@ -1,0 +1,133 @@
+//! Reads a process's network namespace through /proc.
+
+use std::{
+    collections::HashSet,
+    fs::{self, File},
+    io::{BufRead, BufReader},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    os::unix::fs::MetadataExt,
+};
+
+/// Lines of a table, and descriptors of a process, that are looked at.
+const MAX_ITEMS: usize = 16_384;
+const LISTEN_STATE: &str = "0A";
+
+fn lines(pid: u32, table: &str) -> impl Iterator<Item = String> + use<> {
+    let file = File::open(format!("/proc/{pid}/net/{table}")).into_iter();
+    file.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok))
+        .take(MAX_ITEMS)
+}
+
+pub fn netns(pid: u32) -> Option<u32> {
+    fs::metadata(format!("/proc/{pid}/ns/net"))
+        .ok()
+        .map(|namespace| namespace.ino() as u32)
+}
+
+pub fn name(pid: u32) -> Option<String> {
+    let comm = fs::read(format!("/proc/{pid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(&comm).trim_end().into())
+}
+
+pub fn addresses(pid: u32) -> HashSet<IpAddr> {
+    let mut found = local_v4(lines(pid, "fib_trie"));
+    let v6 =
+        lines(pid, "if_inet6").filter_map(|line| u128::from_str_radix(line.get(..32)?, 16).ok());
+    found.extend(v6.map(|bits| IpAddr::from(Ipv6Addr::from(bits))));
+    found
+}
+
+/// In fib_trie, each address is followed by a line for each of its routes.
+fn local_v4(lines: impl Iterator<Item = String>) -> HashSet<IpAddr> {
+    let (mut found, mut last) = (HashSet::new(), None);
+    for line in lines {
+        match line.trim().strip_prefix("|-- ") {
+            Some(address) => last = address.parse::<IpAddr>().ok(),
+            None if line.ends_with("/32 host LOCAL") => found.extend(last),
+            None => {}
+        }
+    }
+    found
+}
+
+/// (address, inode) of each listening socket. They come first, so the rest is never read.
+pub fn listeners(pid: u32) -> Vec<(SocketAddr, u64)> {
+    let table = |name| lines(pid, name).skip(1).map_while(|line| listener(&line));
+    table("tcp").chain(table("tcp6")).collect()
+}
+
+fn listener(line: &str) -> Option<(SocketAddr, u64)> {
+    let fields: Vec<&str> = line.split_whitespace().collect();
+    let (host, port) = fields
+        .get(1)
+        .filter(|_| fields.get(3) == Some(&LISTEN_STATE))?
+        .split_once(':')?;
+    // Printed as 32-bit words in the machine's byte order.
+    let words = (0..host.len())
+        .step_by(8)
+        .map(|at| u32::from_str_radix(host.get(at..at + 8)?, 16).ok());
+    let bytes: Vec<u8> = words
+        .collect::<Option<Vec<_>>>()?
+        .into_iter()
+        .flat_map(u32::to_ne_bytes)
+        .collect();
+    let ip = match <[u8; 4]>::try_from(bytes.as_slice()) {
+        Ok(v4) => IpAddr::from(Ipv4Addr::from(v4)),
+        Err(_) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?).to_canonical(),
+    };
+    Some((
+        SocketAddr::new(ip, u16::from_str_radix(port, 16).ok()?),
+        fields.get(9)?.parse().ok()?,
+    ))
+}
+
+pub fn socket_inodes(pid: u32) -> HashSet<u64> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let links = descriptors
+        .take(MAX_ITEMS)
+        .filter_map(|entry| fs::read_link(entry.path()).ok());
+    links
+        .filter_map(|link| {
+            link.to_str()?
+                .strip_prefix("socket:[")?
+                .strip_suffix(']')?
+                .parse()
+                .ok()
+        })
+        .collect()
+}
+
+pub fn listen_overflows(pid: u32) -> Option<u64> {
+    let mut rows = lines(pid, "netstat").filter(|line| line.starts_with("TcpExt:"));
+    let (names, values) = (rows.next()?, rows.next()?);
+    let column = names
+        .split(' ')
+        .position(|name| name == "ListenOverflows")?;
+    values.split(' ').nth(column)?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn finds_this_processs_own_listener() {
+        let (socket, pid) = (
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+            std::process::id(),
+        );
+        let address = socket.local_addr().unwrap();
+        let (_, inode) = listeners(pid)
+            .into_iter()
+            .find(|(found, _)| *found == address)
+            .unwrap();
+        assert!(socket_inodes(pid).contains(&inode));
+        assert!(addresses(pid).contains(&address.ip()));
+        assert!(listen_overflows(pid).is_some());
+    }
+}

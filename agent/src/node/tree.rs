@@ -1,0 +1,283 @@
+//! The watched cgroups: reports as events when they come and go, their limits and their counters.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::{Path, PathBuf},
+};
+
+use super::{
+    hierarchy::Hierarchy,
+    layout::{self, Level},
+    names::Directory,
+    procfs,
+    target::{Target, outermost_scopes},
+};
+use crate::{
+    event::{Cgroup, Counters, Event, Limit, LimitChange, Role},
+    units::{CgroupId, SECOND, Time},
+};
+
+/// Further cgroups are not watched, and the report says that their windows were left out.
+const MAX_CGROUPS: usize = 4096;
+/// How long a removed cgroup is remembered, and a missing name looked for.
+const PATIENCE_NS: u64 = 600 * SECOND;
+/// Processes looked at in each cgroup.
+const MAX_PROCESSES: usize = 32;
+
+pub struct Watched {
+    pub cgroup: Cgroup,
+    pub home: CgroupId,
+    pub found: Time,
+    pub gone: Option<Time>,
+    pub processes: Vec<u32>,
+    path: PathBuf,
+    limit: Option<Limit>,
+    counters: Option<Counters>,
+}
+
+pub struct Tree {
+    pub hierarchy: Hierarchy,
+    pub watched: BTreeMap<CgroupId, Watched>,
+    host_root: PathBuf,
+    targets: Vec<Target>,
+    scopes: Vec<(CgroupId, PathBuf)>,
+    scanned: bool,
+    events: Vec<Event>,
+}
+
+impl Tree {
+    pub fn new(hierarchy: Hierarchy, host_root: &Path, targets: Vec<Target>) -> Self {
+        let scopes = outermost_scopes(&targets).into_iter();
+        let scopes = scopes
+            .filter_map(|path| Some((hierarchy.id(&path)?, path)))
+            .collect();
+        let (watched, host_root) = (BTreeMap::new(), host_root.to_path_buf());
+        Self {
+            hierarchy,
+            watched,
+            host_root,
+            targets,
+            scopes,
+            scanned: false,
+            events: Vec::new(),
+        }
+    }
+
+    pub fn scopes(&self) -> Vec<CgroupId> {
+        self.scopes.iter().map(|(id, _)| *id).collect()
+    }
+
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.events)
+    }
+
+    /// Finds what has come and gone. Returns the cgroups whose processes changed.
+    pub fn scan(&mut self, now: Time) -> Vec<CgroupId> {
+        let mut present = HashSet::new();
+        for (scope, top) in self.scopes.clone() {
+            // A namesake made later is another cgroup, which the kernel is not tracing.
+            if self.hierarchy.id(&top) != Some(scope) {
+                continue;
+            }
+            let above: Vec<&Path> = top
+                .ancestors()
+                .skip(1)
+                .filter(|path| path.parent().is_some())
+                .collect();
+            let above = above
+                .iter()
+                .rev()
+                .filter_map(|path| Some((self.hierarchy.id(path)?, path.to_path_buf())));
+            for (id, path) in above.chain(self.hierarchy.walk(&top)).collect::<Vec<_>>() {
+                present.insert(id);
+                if !self.watched.contains_key(&id) && self.hierarchy.has_controller(&path) {
+                    self.add(id, path, (scope, &top), now);
+                }
+            }
+        }
+        self.watched.retain(|id, watched| {
+            if watched.gone.is_none() && !present.contains(id) {
+                watched.gone = Some(now);
+                self.events.push(Event::Gone {
+                    at: now,
+                    cgroup: *id,
+                });
+            }
+            watched
+                .gone
+                .is_none_or(|gone| now.since(gone) < PATIENCE_NS)
+        });
+        self.scanned = true;
+        let changed = self.list_processes();
+        self.describe(now);
+        changed
+    }
+
+    fn add(&mut self, id: CgroupId, path: PathBuf, (scope, top): (CgroupId, &Path), now: Time) {
+        if self.watched.len() >= MAX_CGROUPS {
+            let oldest = self
+                .watched
+                .iter()
+                .filter_map(|(id, watched)| Some((watched.gone?, *id)))
+                .min();
+            let Some((_, oldest)) = oldest else { return };
+            self.watched.remove(&oldest);
+        }
+        let id_in_scope =
+            |level: &Path| level.starts_with(top).then(|| self.hierarchy.id(level))?;
+        let pod = layout::pod_of(&path).and_then(|(pod, _)| id_in_scope(pod));
+        let container =
+            layout::container_of(&path).and_then(|(container, _)| id_in_scope(container));
+        let role = match Level::of(&path) {
+            _ if !path.starts_with(top) => Role::Ancestor,
+            Level::Pod { .. } => Role::Pod,
+            Level::Container { .. } => Role::Container,
+            Level::Monitor => Role::Infrastructure,
+            Level::Other => Role::Plain,
+        };
+        // A path inside a container, or inside another target, is reported as itself.
+        let named = self
+            .targets
+            .iter()
+            .filter_map(|target| target.path.as_deref());
+        let named =
+            named.filter(|named| path.starts_with(named) && Level::of(named) == Level::Other);
+        let named = named.filter(|named| layout::pod_of(named) == layout::pod_of(&path));
+        let named =
+            named.filter(|named| layout::container_of(named) == layout::container_of(&path));
+        let named = named
+            .max_by_key(|named| named.iter().count())
+            .and_then(id_in_scope);
+        let unit = match role {
+            Role::Ancestor | Role::Infrastructure => id,
+            _ => named.or(container).or(pod).unwrap_or(scope),
+        };
+        let cgroup = Cgroup {
+            id,
+            parent: path.parent().and_then(|parent| self.hierarchy.id(parent)),
+            path: path.to_string_lossy().into(),
+            role,
+            unit,
+            new: self.scanned,
+            ..Cgroup::default()
+        };
+        let home = pod.or(container).unwrap_or(scope);
+        let watched = Watched {
+            cgroup,
+            home,
+            found: now,
+            gone: None,
+            processes: Vec::new(),
+            path,
+            limit: None,
+            counters: None,
+        };
+        self.watched.insert(id, watched);
+    }
+
+    fn list_processes(&mut self) -> Vec<CgroupId> {
+        let mut changed = Vec::new();
+        for (id, watched) in &mut self.watched {
+            if watched.gone.is_none() && watched.cgroup.role != Role::Ancestor {
+                let mut processes = self.hierarchy.processes(&watched.path);
+                processes.sort_unstable();
+                processes.truncate(MAX_PROCESSES);
+                if processes != watched.processes {
+                    watched.processes = processes;
+                    changed.push(*id);
+                }
+            }
+        }
+        changed
+    }
+
+    /// Sends each cgroup of which something new is known.
+    fn describe(&mut self, now: Time) {
+        let parents: HashSet<CgroupId> = self
+            .watched
+            .values()
+            .filter_map(|watched| watched.cgroup.parent)
+            .collect();
+        let mut directory = None;
+        for watched in self.watched.values_mut() {
+            let (is_new, mut cgroup) = (watched.found == now, watched.cgroup.clone());
+            let names = &cgroup.names;
+            let unnamed = names.pod_uid.is_some()
+                && (names.pod.is_none()
+                    || (names.container_id.is_some() && names.container.is_none()));
+            let wanted = unnamed
+                && cgroup.role != Role::Infrastructure
+                && now.since(watched.found) < PATIENCE_NS;
+            if is_new || wanted {
+                cgroup.names = directory
+                    .get_or_insert_with(|| Directory::read(&self.host_root))
+                    .names(&watched.path);
+            }
+            if cgroup.role == Role::Container
+                && cgroup.names.container.is_none()
+                && let [only] = watched.processes[..]
+                && procfs::name(only).is_some_and(|name| name == "pause")
+            {
+                cgroup.role = Role::Infrastructure;
+            }
+            cgroup.mixed |= parents.contains(&cgroup.id) && !watched.processes.is_empty();
+            cgroup.selected |= self
+                .targets
+                .iter()
+                .any(|target| target.selects(&watched.path, &cgroup.names));
+            if is_new || cgroup != watched.cgroup {
+                self.events.push(Event::Cgroup(Box::new(cgroup.clone())));
+                watched.cgroup = cgroup;
+            }
+        }
+    }
+
+    fn live(&mut self) -> impl Iterator<Item = (&Hierarchy, &mut Watched)> {
+        let live = self
+            .watched
+            .values_mut()
+            .filter(|watched| watched.gone.is_none());
+        live.map(|watched| (&self.hierarchy, watched))
+    }
+
+    pub fn read_limits(&mut self, at: Time) {
+        let mut changes = Vec::new();
+        for (hierarchy, watched) in self.live() {
+            if let Some(limit) = hierarchy
+                .limit(&watched.path)
+                .filter(|limit| *limit != watched.limit)
+                && hierarchy.id(&watched.path) == Some(watched.cgroup.id)
+            {
+                watched.limit = limit;
+                changes.push(Event::Limit(LimitChange {
+                    at,
+                    cgroup: watched.cgroup.id,
+                    limit,
+                }));
+            }
+        }
+        self.events.extend(changes);
+    }
+
+    /// The counters that changed, and whether a window has closed since the last reading.
+    pub fn read_counters(&mut self) -> (Vec<Counters>, bool) {
+        let (mut changed, mut closed) = (Vec::new(), false);
+        for (hierarchy, watched) in self.live() {
+            let Some(mut counters) = hierarchy.counters(watched.cgroup.id, &watched.path) else {
+                continue;
+            };
+            if watched.cgroup.role == Role::Ancestor {
+                counters.usage_ns = None;
+            }
+            if watched.counters != Some(counters)
+                && hierarchy.id(&watched.path) == Some(counters.cgroup)
+            {
+                let throttled = |counters: Counters| (counters.throttled_ns, counters.local_ns);
+                closed |= watched.counters.map(throttled) != Some(throttled(counters));
+                watched.counters = Some(counters);
+                changed.push(counters);
+            }
+        }
+        (changed, closed)
+    }
+}

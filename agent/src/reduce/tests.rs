@@ -1,0 +1,344 @@
+//! Stories of kernel records. Times are in milliseconds after the prober's connect.
+
+use bytemuck::Zeroable;
+use bytes::Bytes;
+
+use super::*;
+use crate::{
+    event::{Anchor, Split},
+    kernel::abi::{SchedRecord, WindowRecord, left, tcp, turn, woken},
+    testing::{APP, START, split},
+};
+
+const HANDLER: u32 = 10;
+const HELPER: u32 = 11;
+const REQUEST: &[u8] = b"GET /healthz HTTP/1.1\r\nUser-Agent: kube-probe/1.34\r\n\r\n";
+const REPLY: &[u8] = b"HTTP/1.1 200 OK\r\n\r\n";
+
+#[derive(Default)]
+struct OnePod {
+    listening: bool,
+}
+
+impl Surroundings for OnePod {
+    fn home(&self, cgroup: CgroupId) -> Option<CgroupId> {
+        Some(cgroup)
+    }
+    fn is_in_a_pod(&mut self, _: CgroupId) -> bool {
+        false
+    }
+    fn note_listener(&mut self, _: u32, _: SocketAddr, _: CgroupId) {
+        self.listening = true;
+    }
+    fn owner(&self, _: &Destination) -> Option<CgroupId> {
+        self.listening.then_some(APP)
+    }
+    fn might_own(&self, _: &Destination) -> bool {
+        true
+    }
+    fn overflows(&mut self, _: &Destination, _: Span) -> Option<Overflows> {
+        None
+    }
+}
+
+struct Trace(Reducer);
+
+fn at(ms: u64) -> u64 {
+    START.plus(ms * MS).0
+}
+
+impl Trace {
+    fn connect() -> Self {
+        Self(Reducer::new(START)).prober(0, kind::CONNECT, 0, b"")
+    }
+
+    /// A probe whose request has reached the server's socket.
+    fn request() -> Self {
+        let connected = Self::connect().prober(0, kind::STATE, tcp::ESTABLISHED, b"");
+        connected
+            .server(0, 0, kind::STATE, tcp::ESTABLISHED, b"")
+            .prober(0, kind::WRITE, 0, REQUEST)
+    }
+
+    fn socket(mut self, record: SocketRecord, head: &'static [u8]) -> Self {
+        self.0.push(Record::Socket(
+            SocketRecord {
+                probe: 1,
+                len: head.len() as u64,
+                ..record
+            },
+            Bytes::from_static(head),
+        ));
+        self
+    }
+
+    fn prober(self, ms: u64, kind: u32, new_state: u32, head: &'static [u8]) -> Self {
+        self.socket(
+            SocketRecord {
+                kind,
+                at: at(ms),
+                new_state,
+                ..Zeroable::zeroed()
+            },
+            head,
+        )
+    }
+
+    fn server(self, ms: u64, tid: u32, kind: u32, new_state: u32, head: &'static [u8]) -> Self {
+        let record = SocketRecord {
+            kind,
+            server: 1,
+            at: at(ms),
+            cgroup: APP.0,
+            tid,
+            traced: 1,
+            new_state,
+            ..Zeroable::zeroed()
+        };
+        self.socket(record, head)
+    }
+
+    fn reads(self, ms: u64, tid: u32) -> Self {
+        self.server(ms, tid, kind::READ, 0, b"")
+    }
+
+    fn gives_up(self) -> Self {
+        self.prober(1000, kind::STATE, tcp::CLOSE, b"")
+    }
+
+    fn replies(self, ms: u64, tid: u32) -> Self {
+        self.server(ms, tid, kind::WRITE, 0, REPLY)
+    }
+
+    fn step(mut self, ms: u64, tid: u32, kind: u32, detail: u32, waker: u32) -> Self {
+        let other_cgroup = if waker == 0 { 0 } else { APP.0 };
+        let step = SchedRecord {
+            kind,
+            at: at(ms),
+            cgroup: APP.0,
+            other_cgroup,
+            tid,
+            other_tid: waker,
+            detail,
+            ..Zeroable::zeroed()
+        };
+        self.0.push(Record::Sched(step));
+        self
+    }
+
+    fn off(self, ms: u64, tid: u32, how: u32) -> Self {
+        self.step(ms, tid, kind::SWITCH_OUT, how, 0)
+    }
+
+    fn on(self, ms: u64, tid: u32) -> Self {
+        self.step(ms, tid, kind::SWITCH_IN, 0, 0)
+    }
+
+    fn woken(self, ms: u64, tid: u32, how: u32, by: u32) -> Self {
+        self.step(ms, tid, kind::WAKING, how, by)
+    }
+
+    fn throttled(mut self, cpu: u32, from: u64, to: u64) -> Self {
+        let window = WindowRecord {
+            kind: kind::WINDOW_CLOSED,
+            cpu,
+            cgroup: APP.0,
+            start: at(from),
+            len: (to - from) * MS,
+            total: at(to),
+        };
+        self.0.push(Record::Window(window));
+        self
+    }
+
+    fn settle(&mut self, ms: u64, node: &mut OnePod) -> Vec<Probe> {
+        self.0.push(Record::Sync(Time(at(ms))));
+        let probes = self
+            .0
+            .settle(node, None)
+            .into_iter()
+            .filter_map(|event| match event {
+                Event::Probe(probe) => Some(*probe),
+                _ => None,
+            });
+        probes.collect()
+    }
+
+    fn probe(mut self) -> Probe {
+        self.settle(20_000, &mut OnePod { listening: true })
+            .remove(0)
+    }
+
+    fn time(self) -> Split {
+        self.probe().route.time
+    }
+}
+
+#[test]
+fn runnable_time_is_throttled_only_where_a_window_held_that_cpu() {
+    let trace = Trace::request()
+        .reads(0, HANDLER)
+        .off(10, HANDLER, left::RUNNABLE)
+        .gives_up();
+    let trace = trace
+        .throttled(0, 10, 1100)
+        .throttled(1, 0, 1200)
+        .on(1150, HANDLER)
+        .replies(1200, HANDLER);
+    assert_eq!(trace.time(), split(1090, 50, 60, 0));
+}
+
+#[test]
+fn a_sleep_ended_by_a_timer_is_blocked_however_throttled_the_pod() {
+    let trace = Trace::request()
+        .reads(0, HANDLER)
+        .off(0, HANDLER, left::ASLEEP)
+        .gives_up()
+        .throttled(0, 10, 1380);
+    let trace = trace
+        .woken(1300, HANDLER, woken::BY_TIMER, 0)
+        .on(1380, HANDLER)
+        .replies(1380, HANDLER);
+    assert_eq!(trace.time(), split(80, 0, 0, 1300));
+}
+
+#[test]
+fn a_waker_is_visited_for_the_span_of_that_sleep_only() {
+    let trace = Trace::request()
+        .reads(0, HANDLER)
+        .off(0, HELPER, left::RUNNABLE)
+        .throttled(0, 0, 1200);
+    let trace = trace
+        .off(0, HANDLER, left::ASLEEP)
+        .woken(900, HANDLER, woken::BY_TIMER, 0)
+        .on(900, HANDLER);
+    let trace = trace
+        .off(900, HANDLER, left::ASLEEP)
+        .gives_up()
+        .on(1200, HELPER);
+    let trace = trace
+        .woken(1210, HANDLER, woken::BY_TASK, HELPER)
+        .on(1210, HANDLER)
+        .replies(1210, HANDLER);
+    assert_eq!(trace.time(), split(300, 0, 10, 900));
+}
+
+#[test]
+fn a_new_thread_inherits_its_parents_wait() {
+    let trace = Trace::request()
+        .gives_up()
+        .throttled(0, 0, 1100)
+        .on(1100, HELPER);
+    let trace = trace
+        .step(1105, HANDLER, kind::BORN, woken::BY_TASK, HELPER)
+        .on(1107, HANDLER);
+    assert_eq!(
+        trace.reads(1107, HANDLER).replies(1110, HANDLER).time(),
+        split(1100, 2, 8, 0)
+    );
+}
+
+#[test]
+fn a_lost_wake_up_leaves_its_time_unknown() {
+    let trace = Trace::request()
+        .reads(0, HANDLER)
+        .off(0, HANDLER, left::ASLEEP)
+        .gives_up();
+    assert_eq!(
+        trace
+            .on(1300, HANDLER)
+            .replies(1300, HANDLER)
+            .time()
+            .unknown_ns,
+        1300 * MS
+    );
+}
+
+#[test]
+fn work_after_a_return_to_epoll_marks_the_thread_as_shared() {
+    let busy = |turn_at| {
+        let trace = Trace::request().step(turn_at, HANDLER, kind::LOOP_TURN, turn::EPOLL, 0);
+        trace
+            .reads(5, HANDLER)
+            .gives_up()
+            .replies(1300, HANDLER)
+            .probe()
+            .route
+            .shared_thread
+    };
+    assert_eq!((busy(1), busy(6)), (false, true));
+}
+
+#[test]
+fn a_handler_woken_by_the_probers_close_is_marked() {
+    let trace = Trace::request()
+        .reads(0, HANDLER)
+        .off(0, HANDLER, left::ASLEEP)
+        .gives_up();
+    let trace = trace
+        .woken(1000, HANDLER, woken::BY_LOCAL_PACKET, 0)
+        .on(1001, HANDLER)
+        .replies(1001, HANDLER);
+    assert!(trace.probe().route.interrupted);
+}
+
+#[test]
+fn with_no_reply_the_reader_is_followed_for_ten_seconds() {
+    let mut trace = Trace::request()
+        .reads(0, HANDLER)
+        .off(0, HANDLER, left::ASLEEP)
+        .gives_up();
+    assert_eq!(trace.settle(10_900, &mut OnePod::default()), []);
+    let route = trace.probe().route;
+    assert_eq!(
+        (route.anchor, route.time),
+        (Anchor::Reader, split(0, 0, 0, 11_000))
+    );
+}
+
+#[test]
+fn headers_in_time_and_a_late_body_are_a_timeout() {
+    let trace = Trace::request()
+        .reads(0, HANDLER)
+        .replies(5, HANDLER)
+        .prober(5, kind::READ, 0, b"")
+        .gives_up();
+    let probe = trace.server(1400, HANDLER, kind::WRITE, 0, b"body").probe();
+    assert_eq!(
+        (probe.ending, probe.reply_ns),
+        (Ending::GaveUp, Some(1400 * MS))
+    );
+}
+
+#[test]
+fn a_refused_probe_is_the_targets_once_it_opens_that_port() {
+    let refusal = SocketRecord {
+        kind: kind::STATE,
+        at: at(0),
+        new_state: tcp::CLOSE,
+        error: 111,
+        ..Zeroable::zeroed()
+    };
+    let (mut trace, mut node) = (Trace::connect().socket(refusal, b""), OnePod::default());
+    assert_eq!(
+        (trace.settle(100, &mut node), trace.0.ignored().unowned),
+        (vec![], 1)
+    );
+    let mut trace = trace.server(30_000, HANDLER, kind::LISTEN, 0, b"");
+    assert_eq!(trace.settle(30_100, &mut node)[0].ending, Ending::Refused);
+    assert_eq!(trace.0.ignored().unowned, 0);
+}
+
+#[test]
+fn a_loss_taints_only_the_probes_of_its_time() {
+    let lossy = |from, to| {
+        let mut trace = Trace::request()
+            .reads(0, HANDLER)
+            .gives_up()
+            .replies(1300, HANDLER);
+        trace.0.note_losses(Time(at(from)), 0);
+        trace.0.note_losses(Time(at(to)), 5);
+        trace.probe().lossy
+    };
+    assert_eq!((lossy(1200, 1300), lossy(1400, 1500)), (true, false));
+}

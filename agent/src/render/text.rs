@@ -1,0 +1,265 @@
+//! The report for a terminal: the answer, the evidence for each container, then what limits it.
+
+use std::cmp::Reverse;
+
+use super::{
+    table,
+    words::{STRONG, count, duration, paint, percent, time_of_day, wrap},
+};
+use crate::{
+    analysis::report::{CgroupReport, HistogramReport, Level, LimitReport, Report},
+    event::{HookSet, Limit},
+    units::SECOND,
+};
+
+const MAX_CONTAINERS: usize = 12;
+const MAX_LIMITS: usize = 4;
+/// The usual marks, as a percentage of periods throttled.
+const MAY_HURT_LATENCY: u128 = 5;
+const MAY_FAIL_PROBES: u128 = 25;
+
+pub fn text(report: &Report) -> String {
+    let mut out = strong(&report.summary.answer);
+    let mut cgroups: Vec<&CgroupReport> = report.cgroups.iter().collect();
+    cgroups.sort_by_key(|cgroup| Reverse((cgroup.summary.failed, cgroup.stalled_ns)));
+    for cgroup in cgroups.iter().take(MAX_CONTAINERS) {
+        out += &format!("\n{}", container(report, cgroup));
+    }
+    if cgroups.len() > MAX_CONTAINERS {
+        out += &format!(
+            "\n{} more containers, with no more harm than these, are in --json.\n",
+            cgroups.len() - MAX_CONTAINERS
+        );
+    }
+
+    out += "\n";
+    let tally = &report.summary.tally;
+    if tally.timeouts_caused > tally.timeouts_caused_suspected {
+        out += &wrap(
+            "",
+            "To fix the throttled probes: raise or remove limits.cpu, or raise timeoutSeconds.",
+        );
+    }
+    if tally.timeouts_caused_suspected > 0
+        || (tally.timeouts_in_doubt > 0 && tally.timeouts_coincided > 0)
+    {
+        out += &wrap(
+            "",
+            "To settle what is not certain: raise or remove limits.cpu, and see if those probes still fail.",
+        );
+    }
+    for note in &report.notes {
+        out += &wrap("Note: ", &note.text);
+    }
+    let hooks = match report.hooks {
+        HookSet::Functions => "functions",
+        HookSet::Tracepoints => "tracepoints",
+        HookSet::Mixed => "mixed",
+    };
+    let start = report.start.get(..19).unwrap_or_default().replace('T', " ");
+    let traced = duration(report.duration_ns);
+    out + &wrap(
+        "",
+        &format!(
+            "From {start} UTC, traced for {traced}. Linux {}, cgroup {}, hooks: {hooks}.",
+            report.kernel, report.cgroup_mode
+        ),
+    )
+}
+
+fn strong(text: &str) -> String {
+    wrap("", text)
+        .lines()
+        .map(|line| paint(STRONG, line) + "\n")
+        .collect()
+}
+
+fn limit(limit: Limit) -> String {
+    let us = |us: u64| duration(us.saturating_mul(1000));
+    let burst = if limit.burst_us > 0 {
+        format!(", burst {}", us(limit.burst_us))
+    } else {
+        String::new()
+    };
+    format!(
+        "{:.0}m ({} per {}{burst})",
+        limit.millicores(),
+        us(limit.quota_us),
+        us(limit.period_us)
+    )
+}
+
+fn container(report: &Report, cgroup: &CgroupReport) -> String {
+    let mut title = cgroup.label();
+    let restarted = report
+        .cgroups
+        .iter()
+        .filter(|other| other.label() == title)
+        .count()
+        > 1;
+    if let Some(id) = cgroup
+        .names
+        .container_id
+        .as_deref()
+        .and_then(|id| id.get(..12))
+        .filter(|_| restarted)
+    {
+        title += &format!(" ({id})");
+    }
+    title += &match (cgroup.quota_us, cgroup.period_us) {
+        (Some(quota_us), Some(period_us)) => {
+            format!(
+                "   limit {}",
+                limit(Limit {
+                    quota_us,
+                    period_us,
+                    burst_us: cgroup.burst_us.unwrap_or(0)
+                })
+            )
+        }
+        _ if cgroup.limits.is_empty() => "   no CPU limit".into(),
+        _ => "   limits below it".into(),
+    };
+    if let Some(removed) = &cgroup.removed {
+        title += &format!("   gone by {}", time_of_day(removed));
+    }
+
+    let mut out = strong(&title);
+    let failed: Vec<_> = report
+        .probes
+        .iter()
+        .filter(|probe| probe.unit == cgroup.id && probe.outcome.is_failure())
+        .collect();
+    if !failed.is_empty() {
+        out += &format!(
+            "\n{}\n{}\n",
+            table::rows(&failed, cgroup.summary.failed),
+            table::explanations(&failed)
+        );
+    }
+    out + &throttling(report, cgroup) + &histograms(cgroup)
+}
+
+fn throttling(report: &Report, cgroup: &CgroupReport) -> String {
+    let mut out = String::new();
+    if cgroup.stalled_ns == 0 && cgroup.kernel_throttled_ns.unwrap_or(0) == 0 {
+        out += "  Not throttled.\n";
+    } else {
+        let share = u128::from(cgroup.throttled_periods) * 100 / u128::from(cgroup.periods.max(1));
+        let reading = match share {
+            MAY_FAIL_PROBES.. => "25% and over may fail probes",
+            MAY_HURT_LATENCY.. => "5% and over may hurt latency, 25% may fail probes",
+            _ => "below the 5% that may hurt latency",
+        };
+        let (throttled, all) = (cgroup.throttled_periods, cgroup.periods);
+        out += &wrap(
+            "  ",
+            &format!(
+                "Throttled in {} of periods ({throttled} of {all}): {reading}.",
+                percent(throttled, all)
+            ),
+        );
+        let precisely = |ns: u64| {
+            if ns < SECOND {
+                duration(ns)
+            } else {
+                format!("{:.3} s", ns as f64 / SECOND as f64)
+            }
+        };
+        out += &wrap(
+            "  ",
+            &format!(
+                "Stalled for {} of {}. Summed over CPUs: {} traced, {} by the kernel's counter.",
+                duration(cgroup.stalled_ns),
+                duration(report.duration_ns),
+                precisely(cgroup.throttled_ns),
+                cgroup
+                    .kernel_throttled_ns
+                    .map_or("unknown".into(), precisely),
+            ),
+        );
+    }
+    let is_news = |found: &&LimitReport| {
+        found.level != Level::Own || cgroup.limits.len() > 1 || !found.changes.is_empty()
+    };
+    out.extend(
+        cgroup
+            .limits
+            .iter()
+            .filter(is_news)
+            .take(MAX_LIMITS)
+            .map(level),
+    );
+    out
+}
+
+fn level(found: &LimitReport) -> String {
+    let whose = match found.level {
+        Level::Own => "Its own limit".into(),
+        Level::Pod => "The pod's limit".into(),
+        Level::Above | Level::Below => format!("The limit of {}", found.path),
+    };
+    let changes = found.changes.iter().take(MAX_LIMITS).map(|change| {
+        let what = change.limit.map_or("lifted".into(), |limit| {
+            format!("set to {:.0}m", limit.millicores())
+        });
+        format!("; {what} at {}", time_of_day(&change.time))
+    });
+    let mut changes: String = changes.collect();
+    if found.changes.len() > MAX_LIMITS {
+        changes += &format!(
+            "; {}",
+            count((found.changes.len() - MAX_LIMITS) as u64, "later change")
+        );
+    }
+    let share = percent(found.throttled_periods, found.periods);
+    wrap(
+        "  ",
+        &format!(
+            "{whose}, {:.0}m, was hit in {share} of periods{changes}.",
+            found.limit.millicores()
+        ),
+    )
+}
+
+fn histograms(cgroup: &CgroupReport) -> String {
+    let row = |name: &str, [count, p50, p99, max]: [String; 4]| {
+        format!("  {name:13} {count:>8} {p50:>8} {p99:>8} {max:>8}\n")
+    };
+    let filled = [
+        ("stalls", &cgroup.stall_histogram),
+        ("probe latency", &cgroup.probe_histogram),
+    ];
+    let filled = filled
+        .into_iter()
+        .filter(|(_, histogram)| histogram.count > 0);
+    let rows: String = filled
+        .map(
+            |(
+                name,
+                HistogramReport {
+                    count,
+                    p50_ns,
+                    p99_ns,
+                    max_ns,
+                    ..
+                },
+            )| {
+                row(
+                    name,
+                    [
+                        count.to_string(),
+                        duration(*p50_ns),
+                        duration(*p99_ns),
+                        duration(*max_ns),
+                    ],
+                )
+            },
+        )
+        .collect();
+    if rows.is_empty() {
+        rows
+    } else {
+        row("", ["count", "p50", "p99", "max"].map(String::from)) + &rows
+    }
+}

@@ -1,0 +1,197 @@
+//! One run of tracing: joins the kernel's records and the node's facts into the event stream.
+
+use std::{
+    collections::HashSet,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Result, bail};
+use tokio::io::unix::AsyncFd;
+
+use crate::{
+    event::{Counters, Event, FORMAT, Header, Tick},
+    kernel::{self, Choice, Hooked, Tracer, preflight},
+    node::{
+        Node,
+        hierarchy::Hierarchy,
+        target::{Resolver, Target},
+    },
+    reduce::Reducer,
+    units::{CgroupId, Time},
+};
+
+pub const TICK: Duration = Duration::from_millis(100);
+/// Ticks between two sweeps of the kernel's table of sockets.
+const SWEEP_EVERY: u64 = 10;
+const MAX_STRANGERS: usize = 4096;
+
+/// What to trace, checked as far as it can be without loading anything.
+pub struct Plan {
+    hierarchy: Hierarchy,
+    host_root: PathBuf,
+    pub targets: Vec<Target>,
+}
+
+impl Plan {
+    pub fn new(given: &[String], host_root: &Path) -> Result<Self> {
+        preflight::privileges()?;
+        preflight::lockdown(host_root)?;
+        let hierarchy = Hierarchy::find(host_root)?;
+        let resolver = Resolver::new(&hierarchy, host_root);
+        let targets = given
+            .iter()
+            .map(|target| resolver.resolve(target))
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            hierarchy,
+            host_root: host_root.into(),
+            targets,
+        })
+    }
+}
+
+pub struct Session {
+    tracer: Tracer,
+    node: Node,
+    reducer: Reducer,
+    ticks: u64,
+    /// Cgroups that the kernel spoke of and that a scan has been made for.
+    strangers: HashSet<CgroupId>,
+}
+
+fn wall(at: Time) -> String {
+    let then = SystemTime::now() - Duration::from_nanos(kernel::now().since(at));
+    humantime::format_rfc3339_micros(then.max(SystemTime::UNIX_EPOCH)).to_string()
+}
+
+impl Session {
+    /// Tracing is live when this returns. The events are the first of the stream.
+    pub fn start(plan: Plan, hooks: Choice) -> Result<(Self, Vec<Event>)> {
+        let mut tracer = Tracer::load(&preflight::read_btf()?, hooks)?;
+        if let Some(lack) = tracer.lack() {
+            return Err(lack.into());
+        }
+        let targets = plan
+            .targets
+            .iter()
+            .map(|target| target.label.clone())
+            .collect();
+        let cgroup_mode = plan.hierarchy.mode.name().into();
+        let mut node = Node::new(plan.hierarchy, &plan.host_root, plan.targets);
+        if node.is_all_gone() {
+            bail!("the target was removed just now\nName it again, by its pod if it restarts.");
+        }
+        tracer.trace(&node.scopes())?;
+
+        let (at, counters) = node.steady_counters();
+        let hooked = tracer
+            .hooked
+            .iter()
+            .filter_map(|hooked| Some(format!("{}: {}", hooked.fact, hooked.using.clone().ok()??)));
+        let header = Header {
+            tool: "throttletrace".into(),
+            format: FORMAT,
+            version: env!("CARGO_PKG_VERSION").into(),
+            at,
+            wall: wall(at),
+            kernel: rustix::system::uname().release().to_string_lossy().into(),
+            cpus: aya::util::online_cpus().map_or(0, |cpus| cpus.len() as u32),
+            cgroup_mode,
+            hooks: Hooked::set_of(&tracer.hooked),
+            hooked: hooked.collect(),
+            targets,
+        };
+        let mut events = vec![Event::Header(Box::new(header))];
+        events.extend(node.take_events());
+        let session = Self {
+            tracer,
+            node,
+            reducer: Reducer::new(at),
+            ticks: 0,
+            strangers: HashSet::new(),
+        };
+        events.push(session.tick_event(at, counters));
+        Ok((session, events))
+    }
+
+    pub fn alarm(&self) -> std::io::Result<AsyncFd<OwnedFd>> {
+        self.tracer.alarm()
+    }
+
+    pub fn is_target_gone(&self) -> bool {
+        self.node.is_all_gone()
+    }
+
+    pub fn drain(&mut self) {
+        self.tracer.drain(|record| self.reducer.push(record));
+    }
+
+    pub fn tick(&mut self) -> Result<Vec<Event>> {
+        let (at, counters) = (kernel::now(), self.node.counters());
+        let events = self.collect(at, counters, None)?;
+        self.ticks += 1;
+        if self.ticks.is_multiple_of(SWEEP_EVERY) {
+            self.tracer
+                .forget_sockets(|probe, start| self.reducer.is_over(probe, start))?;
+        }
+        Ok(events)
+    }
+
+    pub fn finish(mut self) -> Result<Vec<Event>> {
+        self.node.refresh(true);
+        let (at, counters) = self.node.steady_counters();
+        let mut events = self.collect(at, counters, Some(at))?;
+        events.push(Event::End { at });
+        Ok(events)
+    }
+
+    /// The counters were read first, so every window that they include is collected here.
+    fn collect(
+        &mut self,
+        at: Time,
+        counters: Vec<Counters>,
+        end: Option<Time>,
+    ) -> Result<Vec<Event>> {
+        self.drain();
+        self.tracer.sync(self.reducer.open_windows())?;
+        self.drain();
+        self.reducer.note_losses(kernel::now(), self.tracer.lost());
+
+        if self.strangers.len() >= MAX_STRANGERS {
+            self.strangers.clear();
+        }
+        let known = self.strangers.len();
+        self.strangers.extend(
+            self.reducer
+                .cgroups()
+                .filter(|cgroup| !self.node.knows(*cgroup)),
+        );
+        if end.is_none() {
+            self.node.refresh(self.strangers.len() > known);
+        }
+
+        let mut events = self.node.take_events();
+        let reduced = self.reducer.settle(&mut self.node, end);
+        for event in &events {
+            if let Event::Gone { cgroup, .. } = event {
+                self.reducer.forget_cgroup(*cgroup);
+                self.tracer.forget_cgroup(*cgroup);
+            }
+        }
+        events.extend(reduced);
+        events.push(self.tick_event(at, counters));
+        Ok(events)
+    }
+
+    fn tick_event(&self, at: Time, counters: Vec<Counters>) -> Event {
+        Event::Tick(Tick {
+            at,
+            wall: wall(at),
+            lost: self.reducer.lost(),
+            ignored: self.reducer.ignored(),
+            counters,
+        })
+    }
+}
