@@ -179,7 +179,7 @@ fn check_timeout(probe: &Probe, cause: Cause) -> Result<()> {
         "{probe:#?}"
     );
     ensure!(
-        (900 * MS..1250 * MS).contains(&probe.deadline_ns),
+        (900 * MS..1250 * MS).contains(&probe.deadline_ns.unwrap_or(0)),
         "{probe:#?}"
     );
     ensure!(probe.time.total_ns > probe.duration_ns, "{probe:#?}");

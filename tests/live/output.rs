@@ -23,6 +23,7 @@ pub fn tests() -> Vec<Trial> {
         ctrl_c_gives_the_answer_first,
         sigterm_gives_the_report,
         text_is_plain_and_fits_100_columns,
+        long_names_break_between_their_parts,
         failed_probes_show_while_tracing,
         fail_on_throttling_exits_3,
         fail_on_looks_at_the_cause,
@@ -32,6 +33,11 @@ pub fn tests() -> Vec<Trial> {
         no_probe_seen_is_not_no_failures,
     ]
 }
+
+// As long as real names get, to push on the width of the report.
+const NAMESPACE: &str = "payments-production-europe-west";
+const POD: &str = "checkout-recommendation-service-canary-7d9c6b5f48";
+const CONTAINER: &str = "recommendation-server";
 
 /// One run of the product, and the capture that it left.
 struct Trace {
@@ -51,12 +57,8 @@ struct Run {
 static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
     let (sandbox, dir) = (Sandbox::new()?, TempDir::new()?);
     let node = Node::new(&sandbox, Driver::Systemd)?;
-    // Names as long as real ones get, to push on the width of the report.
-    let pod = node.pod(PodSpec::new(
-        "payments-production-europe-west",
-        "checkout-recommendation-service-canary-7d9c6b5f48",
-    ))?;
-    let cgroup = node.container(&pod, "recommendation-server")?.cgroup;
+    let pod = node.pod(PodSpec::new(NAMESPACE, POD))?;
+    let cgroup = node.container(&pod, CONTAINER)?.cgroup;
     let server = Server::start(&cgroup, Config::default())?;
     let mut kubelet = Prober::start(&sandbox.child("kubelet")?)?;
     let capture = |name: &str| dir.path().join(name);
@@ -107,7 +109,7 @@ fn ctrl_c_gives_the_answer_first() -> Result<()> {
         .split_once("/cpu/150")
         .with_context(|| text.to_string())?;
     ensure!(mentions(before_the_evidence, &["caused 1 of 2"]), "{text}");
-    text.prints(&["recommendation-server"])?.prints(&["100m"])?;
+    text.prints(&[NAMESPACE])?.prints(&["100m"])?;
     for (path, cause) in [("/cpu/150", "throttling"), ("/sleep/1300", "blocked")] {
         let row = |line: &str| line.contains(path) && line.contains(cause);
         ensure!(
@@ -136,6 +138,14 @@ fn text_is_plain_and_fits_100_columns() -> Result<()> {
         .prints(&["/status/500"])?
         .is_plain_text()?;
     run.idle.finished.is_plain_text().map(drop)
+}
+
+/// So that each can be searched for and copied.
+fn long_names_break_between_their_parts() -> Result<()> {
+    let text = &shared(&RUN)?.text.finished;
+    [NAMESPACE, POD, CONTAINER]
+        .iter()
+        .try_for_each(|name| text.prints(&[name]).map(drop))
 }
 
 fn failed_probes_show_while_tracing() -> Result<()> {

@@ -28,7 +28,7 @@ fn check_passes_and_names_what_it_tested() -> Result<()> {
         "lockdown",
         "cgroup",
         "sched_switch",
-        "throttle_cfs_rq",
+        "inet_csk_accept",
     ] {
         finished.prints(&[subject])?;
     }
@@ -89,7 +89,7 @@ fn refused_function_hooks_give_a_clear_error() -> Result<()> {
     }
     finished
         .exits(1)?
-        .says(&["--hooks auto", "--hooks tracepoints"])?;
+        .says(&["leave out --hooks", "--hooks auto"])?;
     let dump = product::mentions(
         &finished.stderr,
         &["verifier output", "insns", "R1=", "stack depth"],

@@ -19,7 +19,10 @@ pub fn tests() -> Vec<Trial> {
     let cases = CASES.iter().enumerate();
     cases
         .map(|(index, case)| crate::test(module_path!(), case.name, move || check_case(index)))
-        .chain(tests![started_and_stopped_in_mid_throttle])
+        .chain(tests![
+            stalled_time_never_exceeds_throttled_time,
+            started_and_stopped_in_mid_throttle
+        ])
         .collect()
 }
 
@@ -315,6 +318,14 @@ fn check_case(index: usize) -> Result<()> {
                 context()
             );
         }
+    }
+    Ok(())
+}
+
+/// One is the union of the windows, and the other their sum.
+fn stalled_time_never_exceeds_throttled_time() -> Result<()> {
+    for cgroup in &shared(&RUN)?.report.cgroups {
+        ensure!(cgroup.stalled_ns <= cgroup.throttled_ns, "{cgroup:#?}");
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use throttletrace_tests::ensure_eq;
 use throttletrace_tests::product::{self, Finished};
 
 use crate::{SAMPLE, replay, report, same_findings, sample_with};
@@ -105,10 +106,23 @@ fn damaged_lines() -> Result<()> {
     for line in [
         b"{\"type\":\"window\",\"cgroup\":".as_slice(),
         b"{\"type\":\"window\",\"cgroup\":\"wrong type\"}",
-        b"\xff\xfe\x00 not UTF-8",
-        "[".repeat(100_000).as_bytes(),
+        b"{\"type\":\"\xff\xfe\x00\"}",
+        "{\"nested\":".repeat(50_000).as_bytes(),
     ] {
         check_skipped(line, &["skipped"])?;
+    }
+    Ok(())
+}
+
+/// A terminal mixes stderr into `--capture -`. Nothing is lost, so the report stays the same.
+#[test]
+fn other_text_between_records() -> Result<()> {
+    for line in [b"Tracing shop/api.".as_slice(), b"\xff\xfe\x00 not UTF-8"] {
+        let finished = replay(sample_with(line), &["--json"])?;
+        ensure_eq!(
+            finished.says(&["skipped"])?.report()?.json,
+            report(SAMPLE)?.json
+        );
     }
     Ok(())
 }

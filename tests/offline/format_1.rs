@@ -35,6 +35,14 @@ fn the_sample_gives_the_facts_that_it_was_recorded_with() -> Result<()> {
     check_contains(&report(SAMPLE)?.json, &expected, "report")
 }
 
+/// Its first window comes twice, open and then closed, with slightly different starts.
+#[test]
+fn a_window_that_is_reported_twice_counts_once() -> Result<()> {
+    let cgroup = &report(SAMPLE)?.cgroups[0];
+    ensure_eq!(cgroup.stalled_ns, cgroup.throttled_ns, "with one thread");
+    Ok(())
+}
+
 #[test]
 fn the_text_has_the_answer_and_the_limit() -> Result<()> {
     let finished = replay(SAMPLE, &[])?;

@@ -80,7 +80,7 @@ pub struct Probe {
     pub cause: Option<Cause>,
     pub certainty: Certainty,
     pub doubts: Vec<Value>,
-    pub deadline_ns: u64,
+    pub deadline_ns: Option<u64>,
     pub duration_ns: u64,
     pub overlap_ns: u64,
     pub accept_ns: Option<u64>,
@@ -155,7 +155,6 @@ impl Report {
             probe.check().with_context(|| format!("{probe:#?}"))?;
         }
         for cgroup in &report.cgroups {
-            ensure!(cgroup.stalled_ns <= cgroup.throttled_ns, "{cgroup:#?}");
             cgroup.stall_histogram.values_ns()?;
             cgroup.probe_histogram.values_ns()?;
         }
