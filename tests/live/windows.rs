@@ -2,16 +2,16 @@
 
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use libtest_mimic::Trial;
 use throttletrace_tests::cgroup::{Cgroup, Limit, Sandbox, Stat};
 use throttletrace_tests::clock::{MS, monotonic_ns, sleep_ms};
-use throttletrace_tests::ensure_eq;
 use throttletrace_tests::node::{Driver, Node, PodSpec};
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::Report;
 use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::cpus;
+use throttletrace_tests::{Unsupported, ensure_eq};
 
 use crate::{in_parallel, shared};
 
@@ -21,7 +21,8 @@ pub fn tests() -> Vec<Trial> {
         .map(|(index, case)| crate::test(module_path!(), case.name, move || check_case(index)))
         .chain(tests![
             stalled_time_never_exceeds_throttled_time,
-            started_and_stopped_in_mid_throttle
+            windows_longer_than_a_period,
+            started_and_stopped_in_mid_throttle,
         ])
         .collect()
 }
@@ -52,7 +53,6 @@ enum Twist {
     /// A sibling draws on the outer quota too, so that each of the two limits bites.
     Sibling,
     ChangeLimit(Limit),
-    ExpectWindowsOverPeriod,
     KillLastTask,
     MoveLastTaskAway,
 }
@@ -103,13 +103,6 @@ const CASES: &[Case] = &[
     Case {
         name: "long_period",
         inner_limit: Some(Limit::ms(50, 1000)),
-        ..OWN_LIMIT
-    },
-    Case {
-        name: "windows_longer_than_a_period",
-        // A CPU overruns so small a quota, and takes several periods to repay it.
-        inner_limit: Some(Limit::ms(1, 25)),
-        twist: Twist::ExpectWindowsOverPeriod,
         ..OWN_LIMIT
     },
     Case {
@@ -241,7 +234,7 @@ impl Stage {
 
         sleep_ms(HALF_TIME_MS);
         match case.twist {
-            Twist::None | Twist::ExpectWindowsOverPeriod => {}
+            Twist::None => {}
             Twist::Burst { us } => inner.set_burst_us(us)?,
             Twist::Sibling => {
                 burners.push(Burner::start(&self.outer.child("sibling")?, case.load)?)
@@ -312,12 +305,6 @@ fn check_case(index: usize) -> Result<()> {
                 ensure_eq!(cgroup.throttled_periods, stat.throttled_periods);
             }
         }
-        if let Twist::ExpectWindowsOverPeriod = case.twist {
-            ensure!(
-                cgroup.stall_histogram.max_ns > limit.period_us * 1500,
-                context()
-            );
-        }
     }
     Ok(())
 }
@@ -327,6 +314,44 @@ fn stalled_time_never_exceeds_throttled_time() -> Result<()> {
     for cgroup in &shared(&RUN)?.report.cgroups {
         ensure!(cgroup.stalled_ns <= cgroup.throttled_ns, "{cgroup:#?}");
     }
+    Ok(())
+}
+
+/// A CPU overruns so small a quota, and takes several periods to repay it.
+fn windows_longer_than_a_period() -> Result<()> {
+    const PERIOD_MS: u64 = 40;
+    let sandbox = Sandbox::new()?;
+    let cgroup = sandbox.child("app")?;
+    let tracer = Running::tracing(product::trace([cgroup.path()])?.arg("--json"))?;
+    let _burner = Burner::start(&cgroup, Load::InKernel { cpu: cpus()?[0] })?;
+    cgroup.set_limit(Limit::ms(1, PERIOD_MS))?;
+    // On one CPU, a rise of the counter between two close readings is the length of one window.
+    let (mut longest_ns, mut last_time_ns, mut last_ns) = (0, 0, 0);
+    for _ in 0..400 {
+        let time_ns = monotonic_ns();
+        let counter_ns = cgroup.throttled_ns(&[&cgroup])?;
+        if monotonic_ns() - last_time_ns < PERIOD_MS * MS / 2 {
+            longest_ns = longest_ns.max(counter_ns - last_ns);
+        }
+        (last_time_ns, last_ns) = (time_ns, counter_ns);
+        sleep_ms(4);
+    }
+    cgroup.lift_limit()?;
+    if longest_ns < PERIOD_MS * MS * 3 / 2 {
+        bail!(Unsupported(
+            "this kernel enforces a limit too promptly for long windows".into()
+        ));
+    }
+
+    let (kernel_ns, report) = (cgroup.throttled_ns(&[&cgroup])?, tracer.report()?);
+    let traced = report.cgroup(&cgroup.path())?;
+    print_error(traced.throttled_ns, kernel_ns);
+    agree("throttled_ns", traced.throttled_ns, kernel_ns)?;
+    let stalls = traced.stall_histogram.values_ns()?;
+    let found = stalls
+        .iter()
+        .any(|ns| ns.abs_diff(longest_ns) <= longest_ns / 100);
+    ensure!(found, "no stall of {longest_ns} ns in {stalls:?}");
     Ok(())
 }
 

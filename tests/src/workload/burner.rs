@@ -1,5 +1,7 @@
 //! Threads that spend a cgroup's quota.
 
+use std::fs::File;
+use std::io::Read;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
@@ -24,6 +26,8 @@ pub enum Load {
         work_us: u64,
         sleep_us: u64,
     },
+    /// One thread on one CPU, in long system calls. From Linux 6.18 a limit cannot interrupt those.
+    InKernel { cpu: usize },
     /// One busy thread on one CPU, which notes each gap in its own clock.
     Stopwatch { cpu: usize },
 }
@@ -56,6 +60,7 @@ pub(super) fn run(load: Load) -> Result<()> {
             work_us,
             sleep_us,
         } => (threads, work_us * 1000, Duration::from_micros(sleep_us)),
+        Load::InKernel { cpu } => return in_kernel(cpu),
         Load::Stopwatch { cpu } => return stopwatch(cpu),
     };
     for _ in 0..threads {
@@ -66,6 +71,18 @@ pub(super) fn run(load: Load) -> Result<()> {
             }
         });
     }
+    send(&())?;
+    receive::<()>().map(drop)
+}
+
+fn in_kernel(cpu: usize) -> Result<()> {
+    pin(Some(cpu))?;
+    let (mut random, mut buffer) = (File::open("/dev/urandom")?, vec![0; 2 << 20]);
+    spawn_thread(move || {
+        loop {
+            random.read_exact(&mut buffer)?;
+        }
+    });
     send(&())?;
     receive::<()>().map(drop)
 }
