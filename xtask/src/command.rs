@@ -46,13 +46,11 @@ impl CommandExt for Command {
     fn read(&mut self) -> Result<String> {
         let output = self.stdin(Stdio::null()).output();
         let output = output.with_context(|| self.cannot_start())?;
-        ensure!(
-            output.status.success(),
-            "`{}` failed ({}):\n{}",
-            self.line(),
-            output.status,
-            String::from_utf8_lossy(&output.stderr).trim_end()
-        );
+        if !output.status.success() {
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            let message = format!("`{}` failed ({})\n{stderr}", self.line(), output.status);
+            bail!("{}", message.trim_end());
+        }
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
