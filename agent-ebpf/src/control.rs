@@ -30,7 +30,8 @@ pub fn control(ctx: RawTracePointContext) -> i32 {
 }
 
 /// Where the walk of `seed` stands between two runs.
-static mut CURSOR: (u64, u64) = (0, 0);
+/// Volatile, or the compiler splits it in two and its BTF no longer fits.
+static mut CURSOR: [u64; 2] = [0; 2];
 
 const STEPS_PER_RUN: u32 = 16;
 
@@ -46,8 +47,8 @@ pub fn seed(ctx: RawTracePointContext) -> i32 {
     let (mut group, mut rising) = (root, false);
     if ctx.arg::<u64>(0) != 0 {
         // SAFETY: the agent makes one run at a time.
-        let cursor = unsafe { CURSOR };
-        (group, rising) = (Group(Ptr::new(cursor.0)), cursor.1 != 0);
+        let cursor = unsafe { (&raw const CURSOR).read_volatile() };
+        (group, rising) = (Group(Ptr::new(cursor[0])), cursor[1] != 0);
     }
     for _ in 0..STEPS_PER_RUN {
         if !rising {
@@ -59,6 +60,6 @@ pub fn seed(ctx: RawTracePointContext) -> i32 {
         (group, rising) = next;
     }
     // SAFETY: as above.
-    unsafe { CURSOR = (group.0.address(), rising.into()) };
+    unsafe { (&raw mut CURSOR).write_volatile([group.0.address(), rising.into()]) };
     1
 }

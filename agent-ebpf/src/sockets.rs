@@ -267,7 +267,7 @@ pub fn socket_accept(ctx: FExitContext) -> i32 {
     if gate::is_open() {
         // The result follows the arguments, of which 6.10 removed two.
         if layout!(accept_arguments) == 2 {
-            taken_up(kind::ACCEPT, ctx.arg(2));
+            taken_up(kind::ACCEPT, core::hint::black_box(ctx.arg(2)));
         } else {
             taken_up(kind::ACCEPT, ctx.arg(4));
         }

@@ -63,7 +63,7 @@ fn cannot_load(error: &(dyn std::error::Error + 'static)) -> Lack {
                 "cannot set up BPF: {}",
                 other.map_or(error.to_string(), ToString::to_string)
             ),
-            "It needs Linux 5.10 or later and 16 MiB of kernel memory. `check -v` shows more.",
+            "`check -v` shows the kernel's reason. Tracing needs Linux 5.10 or later.",
         ),
     }
 }

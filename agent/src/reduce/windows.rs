@@ -6,8 +6,10 @@ use crate::{
     event::{Event, Window},
     kernel::abi::{WindowRecord, kind},
     spans::SpanSet,
-    units::{CgroupId, Cpu, Span, Time},
+    units::{CgroupId, Cpu, MS, Span, Time},
 };
+
+const CONVERSION_ERROR_NS: u64 = 5 * MS;
 
 type Key = (CgroupId, Cpu);
 
@@ -45,8 +47,11 @@ impl Windows {
         let Some(growth) = record.total.checked_sub(queue.total.unwrap_or(0)) else {
             return;
         };
+        // Each report converts the scheduler's clock anew, and a window must keep one start.
+        let same_start = |since: &Time| since.0.abs_diff(record.start) < CONVERSION_ERROR_NS;
+        let start = queue.since.filter(same_start).unwrap_or(Time(record.start));
         if record.kind == kind::WINDOW_OPENED {
-            queue.since = (record.start != 0).then_some(Time(record.start));
+            queue.since = (record.start != 0).then_some(start);
             queue.total = Some(record.total);
             self.throttled.insert(key);
             return;
@@ -57,7 +62,7 @@ impl Windows {
         (queue.total, queue.since) = (Some(record.total), None);
         self.throttled.remove(&key);
 
-        let whole = Span::new(Time(record.start), record.len);
+        let whole = Span::new(start, record.len);
         let span = whole.end.minus(record.len.min(growth)).to(whole.end);
         if span.len_ns() > 0 && span.end > self.start {
             queue.recent.add(span);
@@ -210,6 +215,14 @@ mod tests {
             prop_assert_eq!(taken(&mut windows, None), expected);
             prop_assert_eq!(windows.open().count(), 0);
         }
+    }
+
+    #[test]
+    fn a_window_keeps_the_start_that_was_first_reported() {
+        let mut windows = Windows::new(Time(0));
+        windows.push(&record(kind::WINDOW_OPENED, 100, 0, 0));
+        windows.push(&record(kind::WINDOW_CLOSED, 103, 30, 30));
+        assert_eq!(taken(&mut windows, None), [(100, 30, false)]);
     }
 
     #[test]

@@ -1,7 +1,10 @@
 //! Numbers and names as a person reads them.
 
 use anstyle::{AnsiColor, Style};
-use textwrap::{Options, WordSplitter, core::display_width};
+use textwrap::{
+    Options, WordSeparator, WordSplitter,
+    core::{Word, display_width},
+};
 
 use crate::units::{MS, SECOND};
 
@@ -75,10 +78,19 @@ pub fn wrap(lead: &str, text: &str) -> String {
     let options = Options::new(WIDTH)
         .initial_indent(lead)
         .subsequent_indent(&indent);
-    textwrap::fill(
-        &printable(text),
-        options.word_splitter(WordSplitter::NoHyphenation),
-    ) + "\n"
+    let options = options
+        .word_splitter(WordSplitter::NoHyphenation)
+        .word_separator(WordSeparator::Custom(words));
+    textwrap::fill(&printable(text), options) + "\n"
+}
+
+/// A name too long for a line breaks after a slash, so that its parts can still be searched for.
+fn words(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
+    let parts = line.split_inclusive(' ').flat_map(|word| {
+        let is_long = display_width(word) > WIDTH - 10;
+        word.split_inclusive(move |c| is_long && c == '/')
+    });
+    Box::new(parts.map(Word::from))
 }
 
 /// The time of day in an RFC 3339 time, to the millisecond.
