@@ -35,9 +35,10 @@ fn the_sample_gives_the_facts_that_it_was_recorded_with() -> Result<()> {
     check_contains(&report(SAMPLE)?.json, &expected, "report")
 }
 
-/// Its first window comes twice, open and then closed, with slightly different starts.
+/// The sample holds a window first as open, and then as closed.
 #[test]
 fn a_window_that_is_reported_twice_counts_once() -> Result<()> {
+    ensure!(SAMPLE.contains(r#""open":true"#));
     let cgroup = &report(SAMPLE)?.cgroups[0];
     ensure_eq!(cgroup.stalled_ns, cgroup.throttled_ns, "with one thread");
     Ok(())
