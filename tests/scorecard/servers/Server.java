@@ -1,0 +1,87 @@
+import com.sun.net.httpserver.HttpExchange;
+import com.sun.net.httpserver.HttpServer;
+import java.io.IOException;
+import java.io.InputStream;
+import java.lang.management.ManagementFactory;
+import java.lang.management.ThreadMXBean;
+import java.net.InetSocketAddress;
+import java.net.URI;
+import java.util.concurrent.Executors;
+import java.util.concurrent.locks.LockSupport;
+import java.util.concurrent.locks.ReentrantLock;
+
+/** A server with a thread pool that runs the steps in its environment (docs/scorecard.md). */
+public final class Server {
+    private static final ThreadMXBean THREADS = ManagementFactory.getThreadMXBean();
+    private static final ReentrantLock LOCK = new ReentrantLock();
+    private static volatile Object sink;
+
+    /** Allocates as it goes, so that the collector and the compiler have work too. */
+    private static void compute(long ms) {
+        long end = THREADS.getCurrentThreadCpuTime() + ms * 1_000_000;
+        while (THREADS.getCurrentThreadCpuTime() < end) {
+            StringBuilder text = new StringBuilder();
+            for (int count = 0; count < 500; count++) {
+                text.append(Math.sqrt(count));
+            }
+            sink = text;
+        }
+    }
+
+    private static void sleep(long ms) {
+        long end = System.nanoTime() + ms * 1_000_000;
+        while (System.nanoTime() < end) {
+            LockSupport.parkNanos(end - System.nanoTime());
+        }
+    }
+
+    private static void call() throws IOException {
+        URI peer = URI.create("http://" + System.getenv("PEER") + "/work");
+        try (InputStream reply = peer.toURL().openStream()) {
+            reply.readAllBytes();
+        }
+    }
+
+    private static void run(String steps) throws IOException {
+        try {
+            for (String step : steps.split(" ")) {
+                String[] parts = step.split(":");
+                switch (parts[0]) {
+                    case "" -> {}
+                    case "cpu" -> compute(Long.parseLong(parts[1]));
+                    case "sleep" -> sleep(Long.parseLong(parts[1]));
+                    case "lock" -> LOCK.lock();
+                    case "call" -> call();
+                    default -> throw new IllegalArgumentException("unknown step " + step);
+                }
+            }
+        } finally {
+            if (LOCK.isHeldByCurrentThread()) {
+                LOCK.unlock();
+            }
+        }
+    }
+
+    private static void handle(HttpExchange exchange) throws IOException {
+        try (exchange) {
+            String path = exchange.getRequestURI().getPath();
+            if (!path.equals("/ping")) {
+                run(System.getenv(path.equals("/work") ? "WORK" : "HEALTH"));
+            }
+            exchange.sendResponseHeaders(200, 2);
+            exchange.getResponseBody().write(new byte[] {'o', 'k'});
+        }
+    }
+
+    public static void main(String[] arguments) throws IOException {
+        run(System.getenv("STARTUP"));
+        InetSocketAddress address = new InetSocketAddress(Integer.parseInt(System.getenv("PORT")));
+        HttpServer server = HttpServer.create(address, Integer.parseInt(System.getenv("BACKLOG")));
+        server.setExecutor(Executors.newFixedThreadPool(Integer.parseInt(System.getenv("WORKERS"))));
+        server.createContext("/", Server::handle);
+        server.start();
+        System.out.println("ready");
+        System.in.readAllBytes();
+        System.exit(0);
+    }
+}

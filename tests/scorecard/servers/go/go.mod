@@ -1,0 +1,3 @@
+module scorecard
+
+go 1.24

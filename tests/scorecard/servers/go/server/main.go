@@ -1,0 +1,143 @@
+// Server is a net/http server that runs the steps in its environment (docs/scorecard.md).
+package main
+
+import (
+	"fmt"
+	"io"
+	"log"
+	"maps"
+	"net"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+var (
+	roundsPerMs int
+	sink        uint64
+)
+
+//go:noinline
+func compute(rounds int) {
+	state := uint64(1)
+	for range rounds {
+		state = state*6364136223846793005 + 1
+	}
+	if state == 0 {
+		sink = state
+	}
+}
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// Goroutines change threads, so no clock gives one's CPU time. Work is counted in rounds instead.
+func calibrate() {
+	const rounds = 30_000_000
+	start := cpuTime()
+	compute(rounds)
+	roundsPerMs = int(rounds * time.Millisecond / (cpuTime() - start))
+}
+
+func run(steps string) int {
+	status := http.StatusOK
+	for _, step := range strings.Fields(steps) {
+		name, text, _ := strings.Cut(step, ":")
+		number, _ := strconv.Atoi(text)
+		switch name {
+		case "cpu":
+			compute(number * roundsPerMs)
+		case "sleep":
+			time.Sleep(time.Duration(number) * time.Millisecond)
+		case "call":
+			status = get(&http.Client{}, "http://"+os.Getenv("PEER")+"/work", nil)
+		case "forward":
+			status = forward()
+		case "status":
+			status = number
+		default:
+			log.Fatalf("unknown step %q", step)
+		}
+	}
+	return status
+}
+
+func get(client *http.Client, url string, header http.Header) int {
+	request, err := http.NewRequest("GET", url, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	maps.Copy(request.Header, header)
+	response, err := client.Do(request)
+	if err != nil {
+		return http.StatusInternalServerError
+	}
+	defer response.Body.Close()
+	io.Copy(io.Discard, response.Body)
+	return response.StatusCode
+}
+
+// Probes the application as Istio's agent does: from 127.0.0.6, with kubelet's linger and timeout.
+func forward() int {
+	dialer := net.Dialer{
+		LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 6)},
+		Control: func(_, _ string, raw syscall.RawConn) error {
+			return raw.Control(func(fd uintptr) {
+				linger := syscall.Linger{Onoff: 1, Linger: 1}
+				syscall.SetsockoptLinger(int(fd), syscall.SOL_SOCKET, syscall.SO_LINGER, &linger)
+			})
+		},
+	}
+	transport := http.Transport{DialContext: dialer.DialContext, DisableKeepAlives: true}
+	client := http.Client{Timeout: time.Second, Transport: &transport}
+	header := http.Header{"User-Agent": {"kube-probe/1.34"}, "Accept": {"*/*"}}
+	return get(&client, "http://"+os.Getenv("PEER")+"/healthz", header)
+}
+
+func handler(steps string) http.HandlerFunc {
+	return func(reply http.ResponseWriter, _ *http.Request) {
+		reply.WriteHeader(run(steps))
+		io.WriteString(reply, "ok")
+	}
+}
+
+func grpcCheck(reply http.ResponseWriter, request *http.Request) {
+	io.Copy(io.Discard, request.Body)
+	run(os.Getenv("HEALTH"))
+	reply.Header().Set("Content-Type", "application/grpc")
+	reply.Write([]byte{0, 0, 0, 0, 2, 8, 1})
+	reply.Header().Set(http.TrailerPrefix+"Grpc-Status", "0")
+}
+
+func main() {
+	go func() {
+		io.Copy(io.Discard, os.Stdin)
+		os.Exit(0)
+	}()
+	calibrate()
+	run(os.Getenv("STARTUP"))
+	http.Handle("/", handler(os.Getenv("HEALTH")))
+	http.Handle("/ping", handler(""))
+	http.Handle("/work", handler(os.Getenv("WORK")))
+	http.HandleFunc("/grpc.health.v1.Health/Check", grpcCheck)
+
+	server := http.Server{Protocols: new(http.Protocols), ErrorLog: log.New(io.Discard, "", 0)}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	listener, err := net.Listen("tcp", ":"+os.Getenv("PORT"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("ready")
+	if pem := os.Getenv("PEM"); pem != "" {
+		log.Fatal(server.ServeTLS(listener, pem, pem))
+	}
+	log.Fatal(server.Serve(listener))
+}

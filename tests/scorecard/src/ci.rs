@@ -1,0 +1,36 @@
+//! Treats scenarios as tests.
+
+use throttletrace_tests::Unsupported;
+
+use crate::measure::Measurement;
+use crate::schedule::Finished;
+
+/// Prints a line for each and a tally, and returns whether none failed. A scenario passes if
+/// every failed probe has the right cause.
+pub fn report(results: &[Finished]) -> bool {
+    let (mut passed, mut failed, mut skipped) = (0, 0, 0);
+    for (name, result) in results {
+        let (tally, text) = match result {
+            Ok(Measurement::Valid { scored, .. }) => {
+                let score = scored.score;
+                if score.right() == score.failed && score.invented == 0 {
+                    (&mut passed, "ok".into())
+                } else {
+                    (
+                        &mut failed,
+                        format!("FAILED: {}", scored.shortfalls.join("; ")),
+                    )
+                }
+            }
+            Ok(Measurement::Invalid(why)) => (&mut skipped, format!("skipped, invalid: {why}")),
+            Err(error) if error.is::<Unsupported>() => {
+                (&mut skipped, format!("skipped: {error:#}"))
+            }
+            Err(error) => (&mut failed, format!("FAILED: {error:#}")),
+        };
+        *tally += 1;
+        println!("{name} ... {text}");
+    }
+    println!("{passed} passed, {failed} failed, {skipped} skipped");
+    failed == 0
+}

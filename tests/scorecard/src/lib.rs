@@ -1,0 +1,16 @@
+//! Stages failing probes, measures why they fail, and scores the product's verdicts against that
+//! (docs/scorecard.md).
+
+pub mod ci;
+pub mod measure;
+pub mod record;
+#[path = "../servers/server.rs"]
+pub mod rust_server;
+pub mod scenario;
+pub mod scenarios;
+pub mod schedule;
+pub mod score;
+pub mod stage;
+pub mod table;
+pub mod toolchain;
+pub mod verdicts;
