@@ -43,7 +43,7 @@ struct Arguments {
     write_docs: bool,
 
     /// How many scenarios may run at once
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
     jobs: u8,
 
     /// Be the Rust server

@@ -116,6 +116,8 @@ pub struct Scenario {
     pub backlog: u32,
     pub env: &'static [(&'static str, &'static str)],
     pub traffic: Traffic,
+    /// The clients connect before the limit is set, so none is in the accept queue.
+    pub established: bool,
     pub background: Background,
     pub dependency: Option<Dependency>,
     pub sidecar: Option<Sidecar>,
@@ -146,6 +148,7 @@ impl Scenario {
             backlog: 128,
             env: &[],
             traffic: Traffic::None,
+            established: false,
             background: Background::None,
             dependency: None,
             sidecar: None,

@@ -37,7 +37,12 @@ pub fn all() -> Vec<Scenario> {
             env: MANY_THREADS,
             ..swamped("go-busy-16-threads", Go, "cpu:15")
         },
+        // Node accepts one connection in each turn of its loop, so new clients delay the probe most.
         swamped("node-busy-swamped", Node, "cpu:2"),
+        Scenario {
+            established: true,
+            ..swamped("node-busy-established", Node, "cpu:2")
+        },
         swamped("asyncio-busy-swamped", Python(Loop), "cpu:2"),
         busy("go-busy-sleep", Go, "sleep:1300", Blocked),
         Scenario {

@@ -115,10 +115,13 @@ impl<'a> Stage<'a> {
 
     /// Applies the limit and the load, and sends every probe.
     pub fn probe(&mut self) -> Result<Vec<Attempt>> {
+        self.start_load()?;
+        if self.scenario.established {
+            sleep_ms(LEAD_MS);
+        }
         if self.limited {
             self.pods.limit(self.scenario)?;
         }
-        self.start_load()?;
         if self.scenario.startup.is_empty() {
             sleep_ms(LEAD_MS);
         } else {
@@ -228,7 +231,8 @@ impl<'a> Stage<'a> {
     fn wait_for_app(&mut self) -> Result<()> {
         if let Some(app) = self.starting.take() {
             app.line().context("the server did not listen")?;
-            self.servers.push(app);
+            // It must end before the servers that it calls.
+            self.servers.insert(0, app);
         }
         Ok(())
     }
