@@ -4,9 +4,9 @@ use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 
 use crate::{
     abi::{QueueKey, SyncRecord, command, kind},
+    gate,
     memory::{Ptr, layout},
     output::{now, send},
-    sockets,
     structs::{Group, Queue, Task},
     windows,
 };
@@ -23,7 +23,7 @@ pub fn control(ctx: RawTracePointContext) -> i32 {
             _pad: 0,
             at: now(),
         }),
-        command::FORGET => sockets::forget(ctx.arg(1)),
+        command::FORGET => gate::forget(ctx.arg(1)),
         _ => {}
     }
     0

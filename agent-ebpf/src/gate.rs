@@ -1,21 +1,86 @@
-//! Counts the probe sockets being followed. At zero, most hooks return after one load.
+//! The sockets and processes being followed. While there are none, most hooks return at once.
 
-static mut OPEN_SOCKETS: u64 = 0;
+use aya_ebpf::{
+    bindings::BPF_NOEXIST,
+    helpers::bpf_get_smp_processor_id,
+    macros::map,
+    maps::{HashMap, PerCpuArray},
+};
+
+use crate::{
+    abi::{Followed, MAX_FOLLOWED},
+    output::{count_loss, now},
+};
+
+/// Keyed by a process's id or a socket's address, which never collide. A socket's ports would
+/// not do: they are unset both at connect and after a reset.
+#[map]
+static FOLLOWED: HashMap<u64, Followed> = HashMap::with_max_entries(MAX_FOLLOWED, 0);
+
+#[map]
+static IDS_GIVEN: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+
+static mut COUNT: u64 = 0;
 
 #[inline(always)]
 pub fn is_open() -> bool {
     // SAFETY: an aligned word, which is only ever changed atomically.
-    unsafe { (&raw const OPEN_SOCKETS).read_volatile() != 0 }
+    unsafe { (&raw const COUNT).read_volatile() != 0 }
 }
 
 #[inline(always)]
-pub fn add(sockets: i64) {
+fn add(change: i64) {
     // SAFETY: as above. Rust's BPF target has no fetch_add, so the instruction is written out.
     unsafe {
         core::arch::asm!(
-            "lock *(u64 *)({counter} + 0) += {sockets}",
-            counter = in(reg) &raw mut OPEN_SOCKETS,
-            sockets = in(reg) sockets,
+            "lock *(u64 *)({count} + 0) += {change}",
+            count = in(reg) &raw mut COUNT,
+            change = in(reg) change,
         );
+    }
+}
+
+/// A state with an id that no other has had.
+#[inline(always)]
+pub fn fresh(client: u64) -> Followed {
+    // SAFETY: this CPU's own slot, and a helper that takes no arguments.
+    let id = IDS_GIVEN.get_ptr_mut(0).map_or(0, |given| unsafe {
+        *given = (*given).wrapping_add(1);
+        *given << 16 | u64::from(bpf_get_smp_processor_id())
+    });
+    Followed {
+        id,
+        since: now(),
+        client,
+        buffer: [0; 2],
+        reads: 0,
+        writes: 0,
+    }
+}
+
+#[inline(always)]
+pub fn followed(key: u64) -> Option<&'static mut Followed> {
+    // SAFETY: the map is preallocated, and a race on the two counters only moves their bound.
+    FOLLOWED
+        .get_ptr_mut(key)
+        .map(|state| unsafe { &mut *state })
+}
+
+#[inline(always)]
+pub fn follow(key: u64, state: &Followed) -> bool {
+    let added = FOLLOWED.insert(key, state, BPF_NOEXIST.into()).is_ok();
+    if added {
+        add(1);
+    } else {
+        count_loss();
+    }
+    added
+}
+
+#[inline(always)]
+pub fn forget(key: u64) {
+    // Only one caller can succeed, so the count stays true.
+    if FOLLOWED.remove(key).is_ok() {
+        add(-1);
     }
 }

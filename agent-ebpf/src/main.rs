@@ -9,14 +9,17 @@
 mod abi;
 mod context;
 mod control;
+mod execs;
 mod gate;
 mod memory;
 mod output;
 mod scheduler;
-mod sends;
+
 mod sockets;
 mod structs;
 mod syscalls;
+mod transfers;
+mod upstreams;
 mod windows;
 
 #[unsafe(link_section = "license")]

@@ -5,17 +5,16 @@ use aya_ebpf::{
 };
 
 use crate::{
-    abi::{SchedRecord, kind, left, turn, woken},
+    abi::{SchedRecord, kind, left, woken},
     context, gate,
     memory::Ptr,
     output::{now, send_sched},
     structs::Task,
-    windows,
+    syscalls, windows,
 };
 
 const TASK_UNINTERRUPTIBLE: u32 = 0x2;
 const TASK_DEAD: u32 = 0x80;
-const SIGURG: u32 = 23;
 
 #[inline(always)]
 pub fn record<const TYPED: bool>(kind: u32, task: Task<TYPED>, detail: u32) -> SchedRecord {
@@ -29,13 +28,23 @@ pub fn record<const TYPED: bool>(kind: u32, task: Task<TYPED>, detail: u32) -> S
         tid: task.tid(),
         other_tid: 0,
         detail,
-        _pad: 0,
+        process: task.process(),
     }
 }
 
 #[inline(always)]
 fn task(ctx: &BtfTracePointContext, argument: usize) -> Task<true> {
     Task(Ptr::new(ctx.arg(argument)))
+}
+
+/// The cgroup that has the CPU on the other side of a switch; 0 for the idle task.
+#[inline(always)]
+fn neighbour(task: Task<true>) -> u64 {
+    if task.tid() == 0 {
+        0
+    } else {
+        task.group().id()
+    }
 }
 
 #[inline(always)]
@@ -55,10 +64,14 @@ fn stream_switch(ctx: &BtfTracePointContext) {
         } else {
             left::ASLEEP
         };
-        send_sched(&record(kind::SWITCH_OUT, prev, how));
+        let mut out = record(kind::SWITCH_OUT, prev, how);
+        (out.other_cgroup, out.other_tid) = (neighbour(next), syscalls::current_call(out.tid));
+        send_sched(&out);
     }
     if next.group().is_traced() {
-        send_sched(&record(kind::SWITCH_IN, next, 0));
+        let mut arrival = record(kind::SWITCH_IN, next, 0);
+        arrival.other_cgroup = neighbour(prev);
+        send_sched(&arrival);
     }
 }
 
@@ -112,15 +125,6 @@ pub fn migrate(ctx: BtfTracePointContext) -> i32 {
         let mut migration = record(kind::MIGRATE, moved, moved.queue().cpu());
         migration.cpu = ctx.arg(1);
         send_sched(&migration);
-    }
-    0
-}
-
-#[btf_tracepoint]
-pub fn signal(ctx: BtfTracePointContext) -> i32 {
-    let receiver = task(&ctx, 2);
-    if gate::is_open() && ctx.arg::<u32>(0) == SIGURG && receiver.group().is_traced() {
-        send_sched(&record(kind::LOOP_TURN, receiver, turn::PREEMPTED));
     }
     0
 }

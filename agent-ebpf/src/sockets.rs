@@ -1,41 +1,34 @@
-//! Finds probe connections and follows both of their ends.
+//! Finds probe connections and follows the states of both their ends.
 
 use aya_ebpf::{
-    bindings::BPF_NOEXIST,
-    helpers::bpf_get_smp_processor_id,
-    macros::{btf_tracepoint, fexit, map},
-    maps::{HashMap, LruHashMap, PerCpuArray},
-    programs::{BtfTracePointContext, FExitContext},
+    macros::{btf_tracepoint, map},
+    maps::LruHashMap,
+    programs::BtfTracePointContext,
 };
 use aya_log_ebpf::{debug, warn};
 
 use crate::{
-    abi::{ABSENT, MAX_SOCKETS, SocketRecord, SocketState, kind, tcp},
+    abi::{ABSENT, Followed, MAX_FOLLOWED, SocketRecord, flag, kind, tcp},
     gate,
     memory::{Ptr, layout},
     output::{count_loss, now, send},
     structs::Task,
+    upstreams,
 };
-
-/// Keyed by the socket's address, as its ports are unset both at connect and after a reset.
-#[map]
-static SOCKETS: HashMap<u64, SocketState> = HashMap::with_max_entries(MAX_SOCKETS, 0);
 
 /// Joins a server socket to its client by their sequence numbers, which NAT leaves alone and
 /// which, unlike addresses, do not repeat across network namespaces.
 #[map]
-static HANDSHAKES: LruHashMap<[u32; 2], SocketState> = LruHashMap::with_max_entries(MAX_SOCKETS, 0);
-
-#[map]
-static PROBES_SEEN: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+static HANDSHAKES: LruHashMap<[u32; 2], Followed> =
+    LruHashMap::with_max_entries(MAX_FOLLOWED / 4, 0);
 
 const AF_INET6: u16 = 10;
 const IPPROTO_TCP: u16 = 6;
-/// Reads, and writes, reported for each socket.
-pub const MAX_TRANSFERS: u32 = 64;
+/// As [`Followed::client`]: the connection is known only from the server's end.
+pub const ANY_CLIENT: u64 = 1;
 
 #[derive(Clone, Copy)]
-struct Sock<const TYPED: bool>(Ptr<TYPED>);
+pub struct Sock<const TYPED: bool>(pub Ptr<TYPED>);
 
 impl<const TYPED: bool> Sock<TYPED> {
     #[inline(always)]
@@ -61,9 +54,16 @@ impl<const TYPED: bool> Sock<TYPED> {
         )
     }
 
+    #[inline(always)]
+    pub fn unread(self) -> u32 {
+        let tcp = self.0.untyped();
+        tcp.read::<u32>(layout!(tcp_receive_next))
+            .wrapping_sub(tcp.read(layout!(tcp_read_next)))
+    }
+
     /// Fills in where the server is: this socket's own end, or else its peer.
     #[inline(always)]
-    fn locate(self, record: &mut SocketRecord, own_end: bool) {
+    pub fn locate(self, record: &mut SocketRecord, own_end: bool) {
         let sock = self.0.untyped();
         let (v4, v6, port) = if own_end {
             let port: u16 = sock.read(layout!(sock_local_port));
@@ -83,138 +83,86 @@ impl<const TYPED: bool> Sock<TYPED> {
     }
 }
 
-#[inline(always)]
-pub fn followed(socket: u64) -> Option<&'static mut SocketState> {
-    // SAFETY: the map is preallocated, and a race on the two counters only moves their bound.
-    SOCKETS
-        .get_ptr_mut(socket)
-        .map(|state| unsafe { &mut *state })
-}
-
-#[inline(always)]
-fn follow(socket: u64, state: &SocketState) -> bool {
-    let added = SOCKETS.insert(socket, state, BPF_NOEXIST.into()).is_ok();
-    if added {
-        gate::add(1);
-    } else {
-        count_loss();
-    }
-    added
-}
-
-#[inline(always)]
-pub fn forget(socket: u64) {
-    // Only one caller can succeed, so the gate stays balanced.
-    if SOCKETS.remove(socket).is_ok() {
-        gate::add(-1);
-    }
-}
-
 /// A record about the running task.
 #[inline(always)]
 pub fn record(kind: u32, probe: u64, server: bool) -> SocketRecord {
     let task = Task::current();
+    let traced = task.group().is_traced();
     SocketRecord {
         kind,
-        server: server.into(),
+        flags: if server { flag::SERVER } else { 0 } | if traced { flag::TRACED } else { 0 },
         at: now(),
         probe,
         cgroup: task.group().id(),
         tid: task.tid(),
-        traced: task.group().is_traced().into(),
-        old_state: 0,
-        new_state: 0,
+        process: task.process(),
+        state: 0,
         error: 0,
+        unread: 0,
         netns: 0,
         address: [0; 16],
         port: 0,
         copied: 0,
         len: 0,
+        since: 0,
     }
 }
 
+/// Starts to follow a connection, from the prober's end or from the server's.
 #[inline(always)]
-fn connect(ctx: &BtfTracePointContext, sock: Sock<true>) {
-    let Some(seen) = PROBES_SEEN.get_ptr_mut(0) else {
-        return;
-    };
-    // SAFETY: this CPU's own slot, and a helper that takes no arguments.
-    let probe = unsafe {
-        *seen = (*seen).wrapping_add(1);
-        *seen << 16 | u64::from(bpf_get_smp_processor_id())
-    };
-    let mut connect = record(kind::CONNECT, probe, false);
-    sock.locate(&mut connect, false);
-    let state = SocketState {
-        probe,
-        since: connect.at,
-        client: 0,
-        reads: 0,
-        writes: 0,
-    };
-    // A traced task's own connection is no probe; the agent only counts it.
-    if connect.traced == 0 && !follow(sock.0.address(), &state) {
+fn begin(ctx: &BtfTracePointContext, sock: Sock<true>, server: bool) {
+    let state = gate::fresh(if server { ANY_CLIENT } else { 0 });
+    // The gate opens before the record is stamped, so the whole probe lies behind it.
+    let followed = gate::follow(sock.0.address(), &state);
+    let mut connect = record(kind::CONNECT, state.id, server);
+    sock.locate(&mut connect, server);
+    if followed {
+        send(&connect);
+        debug!(ctx, "following a connection to port {}", connect.port);
+    } else {
         warn!(
             ctx,
-            "the socket table is full: a probe to port {} is lost", connect.port
+            "no room to follow a connection to port {}", connect.port
         );
-        return;
     }
-    send(&connect);
-    debug!(
-        ctx,
-        "thread {} connects to port {} as a prober does", connect.tid, connect.port
-    );
 }
 
 #[inline(always)]
-fn adopt_server_end(sock: Sock<true>) {
+fn adopt_server_end(sock: Sock<true>) -> bool {
     let (send_next, receive_next) = sock.sequence();
     let key = [receive_next, send_next];
     // SAFETY: the map is preallocated, so the pointer outlives this copy.
-    if let Some(state) = HANDSHAKES.get_ptr(key).map(|state| unsafe { *state }) {
-        let _ = HANDSHAKES.remove(key);
-        follow(sock.0.address(), &state);
+    let Some(state) = HANDSHAKES.get_ptr(key).map(|state| unsafe { *state }) else {
+        return false;
+    };
+    let _ = HANDSHAKES.remove(key);
+    gate::follow(sock.0.address(), &state)
+}
+
+#[inline(always)]
+fn listen(sock: Sock<true>) {
+    let mut listen = record(kind::LISTEN, 0, true);
+    if listen.flags & flag::TRACED != 0 {
+        listen.since = Task::current().process_started();
+        sock.locate(&mut listen, true);
+        send(&listen);
     }
 }
 
-#[btf_tracepoint]
-pub fn socket_state(ctx: BtfTracePointContext) -> i32 {
-    let sock = Sock::<true>(Ptr::new(ctx.arg(0)));
-    let (old, new): (u32, u32) = (ctx.arg(1), ctx.arg(2));
-    if new == tcp::SYN_SENT {
-        if sock.lingers_like_a_probe() && sock.is_tcp() {
-            connect(&ctx, sock);
-        }
-        return 0;
-    }
-    if new == tcp::LISTEN {
-        let mut listen = record(kind::LISTEN, 0, true);
-        if listen.traced != 0 && sock.is_tcp() {
-            sock.locate(&mut listen, true);
-            send(&listen);
-        }
-        return 0;
-    }
-    if !gate::is_open() {
-        return 0;
-    }
-    if (old, new) == (tcp::SYN_RECV, tcp::ESTABLISHED) {
-        adopt_server_end(sock);
-    }
+#[inline(always)]
+fn change(sock: Sock<true>, new: u32) {
     let address = sock.0.address();
-    let Some(state) = followed(address).map(|state| *state) else {
-        return 0;
+    let Some(state) = gate::followed(address).map(|state| *state) else {
+        return;
     };
     let server = state.client != 0;
-    let mut change = record(kind::STATE, state.probe, server);
-    (change.old_state, change.new_state) = (old, new);
-    change.error = sock.0.read(layout!(sock_error));
+    let mut change = record(kind::STATE, state.id, server);
+    (change.state, change.error) = (new, sock.0.read(layout!(sock_error)));
     if server {
         sock.locate(&mut change, true);
     } else if new == tcp::ESTABLISHED {
         let (send_next, receive_next) = sock.sequence();
-        let server_end = SocketState {
+        let server_end = Followed {
             client: address,
             ..state
         };
@@ -227,50 +175,35 @@ pub fn socket_state(ctx: BtfTracePointContext) -> i32 {
     }
     send(&change);
     if new != tcp::ESTABLISHED && new != tcp::CLOSE_WAIT {
-        forget(address);
-    }
-    0
-}
-
-#[inline(always)]
-fn taken_up(kind: u32, socket: u64) {
-    let Some(state) = followed(socket) else {
-        return;
-    };
-    if state.reads >= MAX_TRANSFERS {
-        return;
-    }
-    state.reads += 1;
-    let (probe, client) = (state.probe, state.client);
-    let step = record(kind, probe, client != 0);
-    send(&step);
-    // Another pod's probe must not hold the gate open.
-    if client != 0 && step.traced == 0 && kind == kind::READ {
-        forget(socket);
-        if followed(client).is_some_and(|other| other.probe == probe) {
-            forget(client);
-        }
+        gate::forget(address);
     }
 }
 
-/// `tcp_rcv_space_adjust` fires in the reader, once data has been copied.
 #[btf_tracepoint]
-pub fn socket_read(ctx: BtfTracePointContext) -> i32 {
-    if gate::is_open() {
-        taken_up(kind::READ, ctx.arg(0));
-    }
-    0
-}
-
-#[fexit]
-pub fn socket_accept(ctx: FExitContext) -> i32 {
-    if gate::is_open() {
-        // The result follows the arguments, of which 6.10 removed two.
-        if layout!(accept_arguments) == 2 {
-            taken_up(kind::ACCEPT, core::hint::black_box(ctx.arg(2)));
-        } else {
-            taken_up(kind::ACCEPT, ctx.arg(4));
+pub fn socket_state(ctx: BtfTracePointContext) -> i32 {
+    let sock = Sock::<true>(Ptr::new(ctx.arg(0)));
+    let (old, new): (u32, u32) = (ctx.arg(1), ctx.arg(2));
+    let is_open = gate::is_open();
+    if new == tcp::SYN_SENT {
+        if sock.lingers_like_a_probe() && sock.is_tcp() {
+            begin(&ctx, sock, false);
+        } else if is_open {
+            upstreams::ask(sock.0.address());
         }
+    } else if new == tcp::LISTEN {
+        if sock.is_tcp() {
+            listen(sock);
+        }
+    } else if is_open || layout!(follow_all) != 0 {
+        if (old, new) == (tcp::SYN_RECV, tcp::ESTABLISHED)
+            && sock.is_tcp()
+            && !adopt_server_end(sock)
+            && layout!(follow_all) != 0
+        {
+            begin(&ctx, sock, true);
+        }
+        upstreams::at_state(sock, old, new);
+        change(sock, new);
     }
     0
 }

@@ -31,12 +31,33 @@ impl Task<false> {
         // SAFETY: the helper takes no arguments.
         Self(Ptr::new(unsafe { bpf_get_current_task() }))
     }
+
+    #[inline(always)]
+    pub fn process_started(self) -> u64 {
+        self.0
+            .follow(layout!(task_leader))
+            .read(layout!(task_started))
+    }
+
+    #[inline(always)]
+    pub fn handles_sigurg(self) -> bool {
+        const SIG_IGN: u64 = 1;
+        self.0
+            .follow(layout!(task_handlers))
+            .read::<u64>(layout!(handlers_sigurg))
+            > SIG_IGN
+    }
 }
 
 impl<const TYPED: bool> Task<TYPED> {
     #[inline(always)]
     pub fn tid(self) -> u32 {
         self.0.read(layout!(task_pid))
+    }
+
+    #[inline(always)]
+    pub fn process(self) -> u32 {
+        self.0.read(layout!(task_tgid))
     }
 
     #[inline(always)]

@@ -1,5 +1,5 @@
-//! System calls of note while a probe is in flight: turns of an event loop, and writes on kernels
-//! that offer no better hook for them.
+//! System calls while a probe is in flight: what a thread sleeps in, the turns of an event loop,
+//! and the buffers of reads and writes where no better hook has them.
 
 use aya_ebpf::{
     macros::{btf_tracepoint, map},
@@ -8,17 +8,28 @@ use aya_ebpf::{
 };
 
 use crate::{
-    abi::{kind, turn},
+    abi::{call, kind, turn},
     gate,
     memory::{Ptr, layout},
     output::{now, send_sched},
-    scheduler, sends, sockets,
+    scheduler, sockets,
     structs::Task,
+    transfers::{self, user_pair},
+    upstreams,
 };
 
-/// (thread, time) of the last turn reported on this CPU.
+/// The last of each on this CPU.
+#[repr(C)]
+struct Latest {
+    caller: u32,
+    call: u32,
+    turner: u32,
+    turn: u32,
+    turned_at: u64,
+}
+
 #[map]
-static LAST_TURN: PerCpuArray<[u64; 2]> = PerCpuArray::with_max_entries(1, 0);
+static LATEST: PerCpuArray<Latest> = PerCpuArray::with_max_entries(1, 0);
 
 /// A spinning loop is reported no more often than this.
 const TURN_GAP_NS: u64 = 1_000_000;
@@ -26,36 +37,41 @@ const TURN_GAP_NS: u64 = 1_000_000;
 const MSGHDR_SEGMENTS: u64 = 16;
 
 macro_rules! is_one_of {
-    ($call:expr, $list:ident: $($index:literal)+) => {
-        $($call == layout!($list[$index]))||+
+    ($number:expr, $list:ident: $($index:literal)+) => {
+        $($number == layout!($list[$index]))||+
     };
 }
 
 #[inline(always)]
-fn stream_turn(call: u32) {
-    let how = if is_one_of!(call, epoll_calls: 0 1 2 3) {
-        turn::EPOLL
-    } else if is_one_of!(call, poll_calls: 0 1 2 3) {
-        turn::POLL
-    } else {
-        return;
-    };
-    let task = Task::current();
-    let Some(last) = LAST_TURN.get_ptr_mut(0) else {
-        return;
-    };
+fn latest() -> Option<&'static mut Latest> {
     // SAFETY: this CPU's own slot.
-    let last = unsafe { &mut *last };
-    let (tid, now) = (u64::from(task.tid()), now());
-    if (last[0] != tid || now.wrapping_sub(last[1]) > TURN_GAP_NS) && task.group().is_traced() {
-        *last = [tid, now];
+    LATEST.get_ptr_mut(0).map(|latest| unsafe { &mut *latest })
+}
+
+/// One of [`call`], for the thread that is leaving this CPU.
+#[inline(always)]
+pub fn current_call(tid: u32) -> u32 {
+    latest()
+        .filter(|latest| latest.caller == tid)
+        .map_or(call::OTHER, |latest| latest.call)
+}
+
+#[inline(never)]
+pub fn stream_turn(how: u32) {
+    let (task, now) = (Task::current(), now());
+    let Some(latest) = latest() else { return };
+    let is_news = (latest.turner, latest.turn) != (task.tid(), how)
+        || now.wrapping_sub(latest.turned_at) > TURN_GAP_NS;
+    if is_news && task.group().is_traced() {
+        (latest.turner, latest.turn, latest.turned_at) = (task.tid(), how, now);
         send_sched(&scheduler::record(kind::LOOP_TURN, task, how));
     }
 }
 
-/// The socket behind a descriptor. For any other file this is junk, which no table holds.
+/// The socket behind a call's first argument. For any other file this is junk, which no table holds.
 #[inline(always)]
-fn socket_of(descriptor: u32) -> u64 {
+fn socket_of(registers: Ptr<false>) -> u64 {
+    let descriptor: u32 = registers.read(layout!(regs_args[0]));
     let table = Task::current()
         .0
         .follow(layout!(task_files))
@@ -66,50 +82,100 @@ fn socket_of(descriptor: u32) -> u64 {
     let file = table
         .follow(layout!(table_files))
         .follow(descriptor.wrapping_mul(8));
-    file.follow(layout!(file_private))
-        .read(layout!(socket_sock))
+    let socket: u64 = file
+        .follow(layout!(file_private))
+        .read(layout!(socket_sock));
+    // Small junk could pass for a process's id.
+    if socket >> 32 == 0 { 0 } else { socket }
 }
 
+/// (buffer, length), or (segments, count) for a vector or message call.
 #[inline(always)]
-fn stream_write(call: u32, registers: Ptr<false>) {
-    let plain = is_one_of!(call, write_calls: 0 1);
-    if !plain && call != layout!(writev_call) && call != layout!(sendmsg_call) {
-        return;
-    }
-    let socket = socket_of(registers.read(layout!(regs_args[0])));
-    if sockets::followed(socket).is_none() {
-        return;
-    }
-    let mut data: [u64; 2] = [
+fn data_of(registers: Ptr<false>, is_message: bool) -> [u64; 2] {
+    let data: [u64; 2] = [
         registers.read(layout!(regs_args[1])),
         registers.read(layout!(regs_args[2])),
     ];
-    if plain {
-        if data[1] != 0 {
-            sends::from_buffer(socket, data[0], data[1]);
+    if is_message {
+        user_pair(data[0].wrapping_add(MSGHDR_SEGMENTS))
+    } else {
+        data
+    }
+}
+
+#[inline(always)]
+fn note_write(number: u32, registers: Ptr<false>) {
+    let socket = socket_of(registers);
+    if gate::followed(socket).is_none() {
+        if socket != 0 {
+            upstreams::ask(socket);
         }
         return;
     }
-    if call == layout!(sendmsg_call) {
-        data = sends::read_user(data[0].wrapping_add(MSGHDR_SEGMENTS));
+    let [data, len] = data_of(registers, number == layout!(write_calls[3]));
+    if is_one_of!(number, write_calls: 2 3) {
+        transfers::write_segments(socket, len, 0, |offset| {
+            user_pair(data.wrapping_add(offset))
+        });
+    } else if len != 0 {
+        transfers::write(socket, data, len);
     }
-    sends::from_user_segments(socket, data[0], data[1]);
+}
+
+/// With no prober's write to look at, the request is taken from the server's first read.
+#[inline(always)]
+fn note_read(number: u32, registers: Ptr<false>) {
+    if let Some(state) = gate::followed(socket_of(registers))
+        && state.client == sockets::ANY_CLIENT
+        && state.reads == 0
+    {
+        let data = data_of(registers, number == layout!(read_calls[3]));
+        state.buffer = if is_one_of!(number, read_calls: 2 3) {
+            user_pair(data[0])
+        } else {
+            data
+        };
+    }
+}
+
+#[inline(always)]
+fn note_call(ctx: &BtfTracePointContext, with_writes: bool) {
+    let (registers, number): (Ptr<false>, u32) = (Ptr::new(ctx.arg(0)), ctx.arg(1));
+    let mut class = call::OTHER;
+    if number == layout!(futex_call) {
+        class = call::FUTEX;
+    } else if is_one_of!(number, epoll_calls: 0 1 2 3) {
+        stream_turn(turn::EPOLL);
+    } else if is_one_of!(number, poll_calls: 0 1 2 3) {
+        stream_turn(turn::POLL);
+    } else if is_one_of!(number, sleep_calls: 0 1) {
+        class = call::SLEEP;
+    } else if is_one_of!(number, lock_calls: 0 1 2 3) {
+        class = call::FILE_LOCK;
+    } else if with_writes && (is_one_of!(number, write_calls: 0 1 2 3)) {
+        note_write(number, registers);
+    } else if layout!(follow_all) != 0 && (is_one_of!(number, read_calls: 0 1 2 3)) {
+        note_read(number, registers);
+    }
+    if let Some(latest) = latest() {
+        (latest.caller, latest.call) =
+            (aya_ebpf::helpers::bpf_get_current_pid_tgid() as u32, class);
+    }
 }
 
 #[btf_tracepoint]
 pub fn syscall_turns(ctx: BtfTracePointContext) -> i32 {
     if gate::is_open() {
-        stream_turn(ctx.arg(1));
+        note_call(&ctx, false);
     }
     0
 }
 
-/// Takes the place of `syscall_turns` where neither hook of `sends` can be had.
+/// Takes the place of `syscall_turns` where neither send hook of `transfers` can be had.
 #[btf_tracepoint]
 pub fn syscall_sends(ctx: BtfTracePointContext) -> i32 {
     if gate::is_open() {
-        stream_turn(ctx.arg(1));
-        stream_write(ctx.arg(1), Ptr::new(ctx.arg(0)));
+        note_call(&ctx, true);
     }
     0
 }

@@ -23,7 +23,7 @@ use crate::{
 };
 
 pub const TICK: Duration = Duration::from_millis(100);
-/// Ticks between two sweeps of the kernel's table of sockets.
+/// Ticks between two sweeps of the kernel's table of what it follows.
 const SWEEP_EVERY: u64 = 10;
 const MAX_STRANGERS: usize = 4096;
 
@@ -68,8 +68,8 @@ fn wall(at: Time) -> String {
 
 impl Session {
     /// Tracing is live when this returns. The events are the first of the stream.
-    pub fn start(plan: Plan, hooks: Choice) -> Result<(Self, Vec<Event>)> {
-        let mut tracer = Tracer::load(&preflight::read_btf()?, hooks)?;
+    pub fn start(plan: Plan, hooks: Choice, probe_paths: &[String]) -> Result<(Self, Vec<Event>)> {
+        let mut tracer = Tracer::load(&preflight::read_btf()?, hooks, !probe_paths.is_empty())?;
         if let Some(lack) = tracer.lack() {
             return Err(lack.into());
         }
@@ -102,13 +102,14 @@ impl Session {
             hooks: Hooked::set_of(&tracer.hooked),
             hooked: hooked.collect(),
             targets,
+            probe_paths: probe_paths.to_vec(),
         };
         let mut events = vec![Event::Header(Box::new(header))];
         events.extend(node.take_events());
         let session = Self {
             tracer,
             node,
-            reducer: Reducer::new(at),
+            reducer: Reducer::new(at, probe_paths.to_vec()),
             ticks: 0,
             strangers: HashSet::new(),
         };
@@ -134,7 +135,7 @@ impl Session {
         self.ticks += 1;
         if self.ticks.is_multiple_of(SWEEP_EVERY) {
             self.tracer
-                .forget_sockets(|probe, start| self.reducer.is_over(probe, start))?;
+                .forget(|id, start| self.reducer.is_over(id, start))?;
         }
         Ok(events)
     }

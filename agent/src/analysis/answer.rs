@@ -1,9 +1,37 @@
 //! The sentence that a report starts with.
 
-use super::report::{Cause, CgroupReport, Tally};
+use super::report::{Cause, CgroupReport, Finding, Tally};
 use crate::render::{count, percent};
 
 pub fn answer(tally: &Tally, cgroups: &[CgroupReport]) -> String {
+    let mut answer = on_probes(tally, cgroups);
+    if tally.near_misses > 0 {
+        answer += &format!(
+            " {} passed only narrowly.",
+            count(tally.near_misses, "probe")
+        );
+    }
+    let comparisons = || cgroups.iter().flat_map(|cgroup| &cgroup.comparisons);
+    for (finding, shows) in [
+        (Finding::ConfirmsThrottling, "confirms"),
+        (Finding::RefutesThrottling, "rules out"),
+    ] {
+        let probes: Vec<&str> = comparisons()
+            .filter(|found| found.finding == finding)
+            .map(|found| found.probe.as_str())
+            .take(3)
+            .collect();
+        if !probes.is_empty() {
+            answer += &format!(
+                " A change of limit {shows} throttling for {}.",
+                probes.join(", ")
+            );
+        }
+    }
+    answer
+}
+
+fn on_probes(tally: &Tally, cgroups: &[CgroupReport]) -> String {
     let worst = cgroups
         .iter()
         .filter(|cgroup| cgroup.throttled_periods > 0)
@@ -66,7 +94,11 @@ fn timeouts(tally: &Tally) -> String {
         ),
     };
     let others = if tally.failed > caused {
-        format!(" Other failures: {}.", causes(tally))
+        let doubted = match tally.timeouts_in_doubt {
+            0 => String::new(),
+            some => format!(" ({some} only suspected)"),
+        };
+        format!(" Other failures: {}{doubted}.", causes(tally))
     } else {
         String::new()
     };
@@ -74,10 +106,18 @@ fn timeouts(tally: &Tally) -> String {
 }
 
 fn causes(tally: &Tally) -> String {
+    let told = |cause: Cause| {
+        if cause == Cause::Throttling {
+            tally.timeouts_caused
+        } else {
+            0
+        }
+    };
     let others = tally
         .causes
         .iter()
-        .filter(|(cause, _)| **cause != Cause::Throttling);
+        .map(|(cause, count)| (cause, count - told(*cause)))
+        .filter(|(_, count)| *count > 0);
     others
         .map(|(cause, count)| format!("{count} {}", cause.name()))
         .collect::<Vec<_>>()

@@ -7,14 +7,17 @@ use super::{
     report::{CgroupReport, Level, LimitChangeReport, LimitReport},
 };
 use crate::{
-    event::{Cgroup, Counters, Limit, Role, Window},
-    units::{CgroupId, MS, Time},
+    event::{Cgroup, Counters, Limit, LimitChange, Role, Window},
+    units::{CgroupId, MS, Span, Time},
 };
 
 /// Later cgroups are left out, and the report says so.
 const MAX_ACCOUNTS: usize = 65_536;
 const MAX_LIMIT_CHANGES: usize = 64;
+/// Two minutes of ticks.
+const MAX_HITS: usize = 1200;
 const MAX_UNCONFIRMED: usize = 4096;
+const TICK_NS: u64 = 100 * MS;
 const MAX_DEPTH: usize = 32;
 /// A window that closes this near a reading of the counter may fall on either side of it.
 const READING_NS: u64 = 5 * MS;
@@ -28,6 +31,10 @@ pub struct Account {
     /// The last that was set, even if lifted since.
     limit: Option<Limit>,
     changes: Vec<LimitChangeReport>,
+    /// The latest limits, each with its start.
+    history: VecDeque<(Time, Option<Limit>)>,
+    /// The latest rises of the counter of its own limit.
+    hits: VecDeque<(Time, u64)>,
     first: Option<Counters>,
     last: Option<Counters>,
     windows: u64,
@@ -38,6 +45,10 @@ pub struct Account {
 }
 
 impl Account {
+    fn limit_at(&self, time: Time) -> Option<Limit> {
+        self.history.iter().rfind(|(from, _)| *from <= time)?.1
+    }
+
     fn rise(&self, of: impl Fn(&Counters) -> Option<u64>) -> Option<u64> {
         let first = if self.cgroup.new {
             0
@@ -64,6 +75,11 @@ pub struct Ledger {
 impl Ledger {
     pub fn get(&self, id: CgroupId) -> Option<&Account> {
         self.accounts.get(&id)
+    }
+
+    /// The account that `cgroup` is reported under.
+    pub fn unit_of(&self, cgroup: CgroupId) -> Option<&Account> {
+        self.get(self.get(cgroup)?.cgroup.unit)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Account> {
@@ -100,7 +116,15 @@ impl Ledger {
         }
     }
 
-    pub fn set_limit(&mut self, id: CgroupId, limit: Option<Limit>, time: String) {
+    pub fn set_limit(
+        &mut self,
+        LimitChange {
+            at,
+            cgroup: id,
+            limit,
+        }: LimitChange,
+        time: String,
+    ) {
         let Some(account) = self.accounts.get_mut(&id) else {
             return;
         };
@@ -109,6 +133,13 @@ impl Ledger {
             account.changes.push(LimitChangeReport { time, limit });
         }
         account.limit = limit.or(account.limit);
+        if account.history.len() == MAX_LIMIT_CHANGES {
+            account.history.pop_front();
+        }
+        // It was set some time before it was first read.
+        account
+            .history
+            .push_back((if account.last.is_some() { at } else { Time(0) }, limit));
     }
 
     pub fn add_window(&mut self, window: &Window) {
@@ -130,6 +161,15 @@ impl Ledger {
         let Some(account) = self.accounts.get_mut(&counters.cgroup) else {
             return;
         };
+        let rise_ns = counters
+            .throttled_ns
+            .saturating_sub(account.last.unwrap_or(counters).throttled_ns);
+        if rise_ns > 0 {
+            if account.hits.len() == MAX_HITS {
+                account.hits.pop_front();
+            }
+            account.hits.push_back((at, rise_ns));
+        }
         account.first.get_or_insert(counters);
         account.last = Some(counters);
         account
@@ -151,6 +191,37 @@ impl Ledger {
             self.accounts.get(&below.cgroup.parent?)
         })
         .take(MAX_DEPTH)
+    }
+
+    /// The level over `cgroup` whose own limit was hit most within `span`.
+    pub fn tightest_within(&self, cgroup: CgroupId, span: Span) -> Option<(&Cgroup, Limit)> {
+        let hit_ns = |level: &Account| {
+            let hits = level
+                .hits
+                .iter()
+                .rev()
+                .take_while(|(at, _)| *at > span.start);
+            hits.filter(|(at, _)| *at < span.end.plus(TICK_NS))
+                .map(|(_, ns)| *ns)
+                .fold(0, u64::saturating_add)
+        };
+        let levels = self
+            .chain(self.get(cgroup)?)
+            .map(|level| (hit_ns(level), level));
+        let (_, level) = levels.filter(|(ns, _)| *ns > 0).max_by_key(|(ns, _)| *ns)?;
+        Some((&level.cgroup, level.limit_at(span.start).or(level.limit)?))
+    }
+
+    /// The limit over `cgroup` throughout `span`; `None` if it changed about then.
+    pub fn limit_throughout(&self, cgroup: CgroupId, span: Span) -> Option<Option<Limit>> {
+        let levels: Vec<&Account> = self.chain(self.get(cgroup)?).collect();
+        let near = span.start.minus(TICK_NS)..span.end.plus(TICK_NS);
+        let changed = levels
+            .iter()
+            .flat_map(|level| &level.history)
+            .any(|(at, _)| *at > Time(0) && near.contains(at));
+        let limits = levels.iter().filter_map(|level| level.limit_at(span.start));
+        (!changed).then(|| limits.min_by(|a, b| a.millicores().total_cmp(&b.millicores())))
     }
 
     /// The cgroups under `top`, itself left out.

@@ -2,11 +2,15 @@
 
 mod answer;
 mod clock;
+mod evidence;
 mod histogram;
 mod ledger;
 mod notes;
 mod outcome;
+mod phases;
+mod probes;
 pub mod report;
+mod series;
 mod verdict;
 
 use std::collections::BTreeMap;
@@ -17,29 +21,46 @@ use self::{
     ledger::{Account, Ledger},
     notes::Gaps,
     outcome::Endpoints,
+    phases::Phases,
+    probes::Describer,
     report::{
-        Certainty, CgroupReport, Doubt, Outcome, ProbeReport, REPORT_FORMAT, Report, Summary,
-        Tally, TimeReport,
+        Cause, CgroupReport, OtherExec, Outcome, PortOpened, ProbeReport, REPORT_FORMAT, Report,
+        Summary, Tally,
     },
+    series::Series,
 };
 use crate::{
     capture::Flaws,
-    event::{Event, Header, Kind, Probe, Role, Tick, Window},
+    event::{Ending, Event, Header, Limit, Listen, Probe, Role, Tick, Window},
     spans::SpanSet,
-    units::{CgroupId, Span, Time},
+    units::{CgroupId, MS, Span, Time},
 };
 
 /// Probes listed in a report. When it is full, a failure takes the place of a pass.
 const MAX_LISTED: usize = 20_000;
+const MAX_OTHER_EXECS: usize = 1000;
+/// For each container.
+const MAX_PORTS: usize = 64;
+const LATE_READ_NS: u64 = 500 * MS;
 
 /// A container, or whatever else is reported as one.
 #[derive(Default)]
 struct Unit {
     /// When any of its CPUs was throttled.
     stalled: SpanSet,
+    /// When it was first seen, and when found gone.
+    life: (Time, Option<Time>),
     latencies: Histogram,
     tally: Tally,
+    exec_cpu_ns: u64,
+    ports: Vec<PortOpened>,
+    phases: Phases,
+    /// It held up a probe of a selected container.
+    implicated: bool,
 }
+
+/// With the limit that it ran under, unless that changed meanwhile.
+type Judged = (ProbeReport, Option<Option<Limit>>);
 
 /// A failed probe, as soon as it is decided.
 pub struct Failure {
@@ -65,37 +86,84 @@ pub struct Analysis {
     endpoints: Endpoints,
     failed: Vec<ProbeReport>,
     others: Vec<ProbeReport>,
+    execs: Series<Judged>,
+    other_execs: Vec<OtherExec>,
     gaps: Gaps,
 }
 
 impl Analysis {
-    pub fn push(&mut self, event: Event) -> Option<Failure> {
+    /// Returns the failures that this event decides.
+    pub fn push(&mut self, event: Event) -> Vec<Failure> {
         match event {
             Event::Header(header) => {
                 self.clock.set(header.at, header.wall.clone());
                 self.last_tick = header.at;
                 self.header = *header;
             }
-            Event::Cgroup(cgroup) => self.ledger.describe(*cgroup),
-            Event::Limit(change) => {
-                self.ledger
-                    .set_limit(change.cgroup, change.limit, self.clock.wall(change.at))
+            Event::Cgroup(cgroup) => {
+                let id = cgroup.id;
+                self.ledger.describe(*cgroup);
+                if self
+                    .ledger
+                    .get(id)
+                    .is_some_and(|account| account.cgroup.unit == id)
+                {
+                    self.units.entry(id).or_insert_with(|| Unit {
+                        life: (self.last_tick, None),
+                        ..Unit::default()
+                    });
+                }
             }
-            Event::Gone { at, cgroup } => self.ledger.remove(cgroup, self.clock.wall(at)),
+            Event::Limit(change) => self.ledger.set_limit(change, self.clock.wall(change.at)),
+            Event::Gone { at, cgroup } => {
+                self.ledger.remove(cgroup, self.clock.wall(at));
+                self.units
+                    .entry(cgroup)
+                    .and_modify(|unit| unit.life.1 = Some(at));
+            }
+            Event::Listen(listen) => self.listen(&listen),
             Event::Window(window) => self.window(&window),
-            Event::Probe(probe) => return self.probe(*probe),
+            Event::Probe(probe) => return self.probe(&probe),
             Event::Tick(tick) => self.tick(tick),
             Event::End { .. } => self.ended = true,
             Event::Unknown => {}
         }
-        None
+        Vec::new()
     }
 
     fn unit_of(&mut self, cgroup: CgroupId) -> Option<CgroupId> {
-        let unit = self.ledger.get(cgroup).map(|account| account.cgroup.unit);
-        let unit = unit.filter(|unit| self.ledger.get(*unit).is_some());
+        let unit = self.ledger.unit_of(cgroup).map(|account| account.cgroup.id);
         self.gaps.strays += u64::from(unit.is_none());
         unit
+    }
+
+    fn listen(
+        &mut self,
+        &Listen {
+            at,
+            cgroup,
+            port,
+            started,
+        }: &Listen,
+    ) {
+        let Some(unit) = self
+            .ledger
+            .unit_of(cgroup)
+            .and_then(|account| self.units.get_mut(&account.cgroup.id))
+        else {
+            return;
+        };
+        if unit.ports.len() < MAX_PORTS && port != 0 {
+            let traced = started.max(self.header.at).to(at);
+            unit.ports.push(PortOpened {
+                at,
+                port,
+                time: self.clock.wall(at),
+                after_start_ns: at.since(started),
+                traced_ns: traced.len_ns(),
+                stalled_ns: unit.stalled.overlap_ns(traced),
+            });
+        }
     }
 
     fn window(&mut self, window: &Window) {
@@ -122,72 +190,125 @@ impl Analysis {
         self.clock.set(tick.at, tick.wall);
     }
 
-    fn probe(&mut self, probe: Probe) -> Option<Failure> {
-        let id = self.unit_of(probe.cgroup)?;
-        let unit = self.units.entry(id).or_default();
-        let decision = self.endpoints.decide(&probe);
-        let overlap_ns = unit
-            .stalled
-            .overlap_ns(Span::new(probe.start, decision.duration_ns));
-        let (cause, doubts, evidence) = match verdict::judge(&probe, &decision, overlap_ns) {
-            Some(verdict) => (Some(verdict.cause), verdict.doubts, Some(verdict.evidence)),
-            None => (
-                None,
-                Vec::from_iter(probe.lossy.then_some(Doubt::LostRecords)),
-                None,
-            ),
+    fn probe(&mut self, probe: &Probe) -> Vec<Failure> {
+        let decision = self.endpoints.decide(probe);
+        let describer = Describer {
+            ledger: &self.ledger,
+            clock: &self.clock,
         };
-        let kind_inferred = probe.kind.is_none() && decision.outcome != Outcome::Ok;
-        let cgroup = &self.ledger.get(id)?.cgroup;
-        let report = ProbeReport {
-            at: probe.start,
-            unit: id,
-            start: self.clock.wall(probe.start),
-            cgroup: cgroup.path.clone(),
-            kind: probe
-                .kind
-                .or(self.endpoints.kind(probe.address).filter(|_| kind_inferred))
-                .unwrap_or(Kind::Tcp),
-            kind_inferred,
-            role: None,
-            address: probe.address,
-            method: probe.method,
-            path: probe.path,
-            // The prober never saw a late status.
-            status: probe
-                .status
-                .filter(|_| decision.outcome != Outcome::Timeout),
-            outcome: decision.outcome,
-            duration_ns: decision.duration_ns,
-            deadline_ns: decision.deadline_ns,
-            overlap_ns,
-            connect_ns: probe.connected_ns,
-            accept_ns: probe.accept_ns,
-            read_ns: probe.read_ns,
-            reply_ns: probe.reply_ns,
-            time: TimeReport {
-                total_ns: probe.route.time.total_ns(),
-                split: probe.route.time,
-            },
-            cause,
-            certainty: if doubts.is_empty() {
-                Certainty::Measured
-            } else {
-                Certainty::Suspected
-            },
-            doubts,
-            evidence,
+        let Some(subject) = describer.subject(probe, &decision) else {
+            self.gaps.strays += 1;
+            return Vec::new();
         };
-        unit.tally.count(&report);
-        if report.outcome != Outcome::Unknown {
-            unit.latencies.record(report.duration_ns);
+        let stalled = &self.units.entry(subject.id).or_default().stalled;
+        let overlap_ns = stalled.overlap_ns(Span::new(probe.start, decision.duration_ns));
+        let report = describer.describe(probe, &decision, subject, overlap_ns);
+        let judged = (
+            report,
+            self.ledger
+                .limit_throughout(probe.cgroup, Span::new(probe.start, decision.duration_ns)),
+        );
+        let read_late = probe
+            .taken_ns
+            .is_some_and(|ns| ns.saturating_sub(probe.end_ns) > LATE_READ_NS);
+        self.gaps.read_late +=
+            u64::from(probe.ending == Ending::Answered && read_late && subject.selected);
+
+        let Some(exec) = probe.exec else {
+            return Vec::from_iter(self.count(judged));
+        };
+        let pod = subject
+            .parent
+            .filter(|_| subject.names.pod_uid.is_some() && subject.role != Role::Pod);
+        let sorted = self.execs.add(
+            (pod.unwrap_or(subject.id), exec.command),
+            probe.start,
+            judged,
+        );
+        self.list_other_execs(sorted.other);
+        sorted
+            .probes
+            .into_iter()
+            .filter_map(|judged| self.count(judged))
+            .collect()
+    }
+
+    fn count(&mut self, (probe, limit): Judged) -> Option<Failure> {
+        let is_selected = |id| {
+            self.ledger
+                .get(id)
+                .is_some_and(|account| account.cgroup.selected)
+        };
+        let unit = self.units.entry(probe.unit).or_default();
+        unit.implicated |=
+            probe.hops.iter().any(|hop| is_selected(hop.unit)) && probe.outcome.is_failure();
+        unit.tally.count(&probe);
+        unit.exec_cpu_ns = unit.exec_cpu_ns.saturating_add(probe.cpu_ns.unwrap_or(0));
+        if probe.outcome != Outcome::Unknown {
+            unit.latencies.record(probe.duration_ns);
         }
-        let failure = (report.outcome.is_failure() && cgroup.selected).then(|| Failure {
-            container: report::label(&cgroup.names, &cgroup.path),
-            probe: report.clone(),
-        });
-        self.list(report);
+        if let Some(limit) = limit {
+            unit.phases.count(&probe, limit);
+        }
+        let cgroup = &self.ledger.get(probe.unit)?.cgroup;
+        let failure =
+            (probe.outcome.is_failure() && (cgroup.selected || unit.implicated)).then(|| Failure {
+                container: report::label(&cgroup.names, &cgroup.path),
+                probe: probe.clone(),
+            });
+        self.list(probe);
         failure
+    }
+
+    fn list_other_execs(&mut self, runs: impl IntoIterator<Item = Judged>) {
+        let room = MAX_OTHER_EXECS - self.other_execs.len();
+        self.other_execs
+            .extend(runs.into_iter().take(room).map(|(run, _)| OtherExec {
+                unit: run.unit,
+                start: run.start,
+                cgroup: run.cgroup,
+                program: run.path,
+                duration_ns: run.duration_ns,
+                cpu_ns: run.cpu_ns,
+                exit_code: run.exit_code,
+            }));
+    }
+
+    /// Adds what only later events could tell.
+    fn complete(&self, probe: &mut ProbeReport) {
+        if probe.kind_inferred {
+            probe.kind = self.endpoints.kind(probe.address).unwrap_or(probe.kind);
+        }
+        if let (Some(Cause::NotListening), Some(text), Some(unit)) = (
+            probe.cause,
+            &mut probe.evidence,
+            self.units.get(&probe.unit),
+        ) {
+            let port = probe
+                .hops
+                .last()
+                .map_or(probe.address, |hop| hop.address)
+                .map(|address| address.port());
+            let later = |opened: &&PortOpened| Some(opened.port) == port && opened.at > probe.at;
+            // Another container of the pod may be the one to open it.
+            let opened = unit.ports.iter().find(later).or_else(|| {
+                let below = self
+                    .ledger
+                    .get(probe.unit)
+                    .map(|account| self.ledger.below(account))
+                    .unwrap_or_default();
+                let siblings = below
+                    .into_iter()
+                    .map(|account| account.cgroup.id)
+                    .chain(probe.hops.iter().map(|hop| hop.unit));
+                siblings
+                    .filter_map(|id| self.units.get(&id))
+                    .flat_map(|unit| &unit.ports)
+                    .find(later)
+            });
+            let traced_ns = unit.life.1.unwrap_or(self.last_tick).since(unit.life.0);
+            *text += &evidence::of_port(opened, unit.stalled.total_ns(), traced_ns);
+        }
     }
 
     fn list(&mut self, probe: ProbeReport) {
@@ -229,7 +350,9 @@ impl Analysis {
         }
         if unit.is_some_and(|unit| unit.tally.probes > 0) {
             // A probe that is the pod's, of no known container, may be the target's.
-            return cgroup.selected || cgroup.role == Role::Pod;
+            return cgroup.selected
+                || cgroup.role == Role::Pod
+                || unit.is_some_and(|unit| unit.implicated);
         }
         match cgroup.role {
             _ if !cgroup.selected => false,
@@ -263,6 +386,9 @@ impl Analysis {
             stalled_ns: unit.stalled.total_ns(),
             probe_histogram: unit.latencies.report(),
             summary: unit.tally.clone(),
+            exec_cpu_ns: unit.exec_cpu_ns,
+            ports_opened: unit.ports.clone(),
+            comparisons: unit.phases.comparisons(),
             ..self.ledger.report(account, self.last_tick)
         }
     }
@@ -282,15 +408,18 @@ impl Analysis {
 
         let mut probes = std::mem::take(&mut self.failed);
         probes.append(&mut self.others);
-        probes.retain(|probe| {
+        let is_reported = |unit| {
             cgroups
-                .binary_search_by_key(&probe.unit, |cgroup| cgroup.id)
+                .binary_search_by_key(&unit, |cgroup| cgroup.id)
                 .is_ok()
-        });
+        };
+        probes.retain(|probe| is_reported(probe.unit));
         probes.sort_by_key(|probe| probe.at);
-        for probe in probes.iter_mut().filter(|probe| probe.kind_inferred) {
-            probe.kind = self.endpoints.kind(probe.address).unwrap_or(probe.kind);
-        }
+        probes.iter_mut().for_each(|probe| self.complete(probe));
+        let rest = self.execs.take_rest();
+        self.list_other_execs(rest);
+        self.other_execs.retain(|run| is_reported(run.unit));
+        self.other_execs.sort_by(|a, b| a.start.cmp(&b.start));
 
         let Header {
             wall,
@@ -300,6 +429,7 @@ impl Analysis {
             hooks,
             hooked,
             targets,
+            probe_paths,
             ..
         } = self.header;
         let mut report = Report {
@@ -310,6 +440,7 @@ impl Analysis {
                 tally,
             },
             targets,
+            probe_paths,
             start: wall,
             duration_ns: self.last_tick.since(at),
             cut: !self.ended,
@@ -321,6 +452,7 @@ impl Analysis {
             notes: Vec::new(),
             cgroups,
             probes,
+            other_execs: self.other_execs,
         };
         report.notes = notes::notes(&report, &self.gaps, flaws);
         report

@@ -16,6 +16,7 @@ const USUAL_PERIOD_NS: u64 = 10 * SECOND;
 pub struct Gaps {
     pub ignored: Ignored,
     pub unplaced_windows: u64,
+    pub read_late: u64,
     /// Windows and probes of cgroups that were never described.
     pub strays: u64,
 }
@@ -136,14 +137,25 @@ fn on_tracing(report: &Report, gaps: &Gaps) -> Vec<Note> {
         tally.probes == 0,
         "no_probes",
         format!(
-            "{why_none} pod may have no probes, be in its initialDelaySeconds, or use exec probes, which are not \
-             traced. Requests from curl or a load balancer do not count as probes."
+            "{why_none} pod may have no probes or be in its initialDelaySeconds. An exec probe is recognised at its \
+             third run. Requests from curl or a load balancer count only with --probe-path."
         ),
     );
     note(
-        tally.probes > 0,
-        "exec_not_traced",
-        "Exec probes are not traced.".into(),
+        gaps.read_late > 0,
+        "prober_read_late",
+        format!(
+            "The pod answered {} promptly but the prober read late, and may have counted a timeout. Is the node overloaded?",
+            count(gaps.read_late, "probe"),
+        ),
+    );
+    note(
+        gaps.ignored.unread > 0,
+        "unread_requests",
+        format!(
+            "Not counted: {} given up before the server read them, so their path is unknown.",
+            count(gaps.ignored.unread, "request"),
+        ),
     );
     note(
         tally.undecided > 0,

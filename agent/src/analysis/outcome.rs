@@ -4,7 +4,7 @@ use std::{collections::HashMap, net::SocketAddr};
 
 use super::report::{Doubt, Outcome};
 use crate::{
-    event::{Ending, Kind, Probe},
+    event::{Ending, Exec, Kind, Probe},
     units::{MS, SECOND},
 };
 
@@ -14,6 +14,8 @@ const ASSUMED_DEADLINE_NS: u64 = SECOND;
 const CLOSE_JITTER_NS: u64 = 150 * MS;
 /// A connect abandoned sooner than this failed in the prober's own host.
 const LOCAL_FAILURE_NS: u64 = 10 * MS;
+/// An exec killed sooner than this was not killed for its timeout.
+const EARLIEST_KILL_NS: u64 = 500 * MS;
 /// A SYN unanswered for this long has missed any usual timeout.
 const SURELY_LATE_NS: u64 = 10 * SECOND;
 /// Beyond this, nothing more is learnt about new ports and paths.
@@ -25,6 +27,9 @@ pub struct Decision {
     /// Known for every timeout.
     pub deadline_ns: Option<u64>,
     pub doubt: Option<Doubt>,
+    pub near_miss: bool,
+    /// An exec's timer started only once the runtime had started it, as containerd's does.
+    pub timed_from_read: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -33,11 +38,14 @@ struct Timing {
     slowest_answer_ns: u64,
 }
 
+/// (address, path, command, other client).
+type Key = (Option<SocketAddr>, Option<String>, Option<u32>, bool);
+
 /// What earlier probes have shown of each port and path.
 #[derive(Default)]
 pub struct Endpoints {
     kinds: HashMap<SocketAddr, Kind>,
-    timings: HashMap<(SocketAddr, Option<String>), Timing>,
+    timings: HashMap<Key, Timing>,
 }
 
 /// kubelet's timeouts are whole seconds; another prober's may not be.
@@ -55,52 +63,105 @@ impl Endpoints {
         self.kinds.get(&address?).copied()
     }
 
-    fn timing(&self, probe: &Probe) -> Timing {
-        let key = probe.address.map(|address| (address, probe.path.clone()));
-        key.and_then(|key| self.timings.get(&key).copied())
-            .unwrap_or_default()
+    pub fn decide(&mut self, probe: &Probe) -> Decision {
+        let timing = self
+            .timings
+            .get(&key(probe, probe.path.clone()))
+            .copied()
+            .unwrap_or_default();
+        let mut decision = match probe.exec {
+            Some(exec) => decide_exec(probe, exec, timing),
+            None => decide(probe, timing),
+        };
+        let timed_ns = decision
+            .duration_ns
+            .saturating_sub(probe.exec.and(probe.read_ns).unwrap_or(0));
+        // An answer that took longer shows that the timeout is not the default.
+        let usual = (timed_ns.max(timing.slowest_answer_ns) <= ASSUMED_DEADLINE_NS)
+            .then_some(ASSUMED_DEADLINE_NS);
+        decision.near_miss = matches!(decision.outcome, Outcome::Ok | Outcome::Answered)
+            && timing
+                .deadline_ns
+                .or(usual)
+                .is_some_and(|deadline_ns| timed_ns > deadline_ns / 2);
+        self.learn(probe, &decision, timed_ns);
+        decision
     }
 
-    fn learn(&mut self, probe: &Probe, decision: &Decision) {
-        let Some(address) = probe.address.filter(|_| self.timings.len() < MAX_ENDPOINTS) else {
+    fn learn(&mut self, probe: &Probe, decision: &Decision, timed_ns: u64) {
+        if self.timings.len() >= MAX_ENDPOINTS {
             return;
-        };
-        if let Some(kind) = probe.kind {
+        }
+        if let (Some(address), Some(kind)) = (probe.address, probe.kind) {
             self.kinds.insert(address, kind);
         }
         // Also without the path, for a later probe that never gets to send one.
         for path in [probe.path.clone(), None] {
-            let timing = self.timings.entry((address, path)).or_default();
+            let timing = self.timings.entry(key(probe, path)).or_default();
             match probe.ending {
                 Ending::GaveUp if !probe.lossy => timing.deadline_ns = decision.deadline_ns,
                 Ending::Answered => {
-                    timing.slowest_answer_ns = timing.slowest_answer_ns.max(probe.end_ns)
+                    timing.slowest_answer_ns = timing.slowest_answer_ns.max(timed_ns)
                 }
                 _ => {}
             }
         }
     }
+}
 
-    pub fn decide(&mut self, probe: &Probe) -> Decision {
-        let decision = decide(probe, self.timing(probe));
-        self.learn(probe, &decision);
-        decision
+fn key(probe: &Probe, path: Option<String>) -> Key {
+    (
+        probe.address,
+        path,
+        probe.exec.map(|exec| exec.command),
+        probe.other_client,
+    )
+}
+
+impl Decision {
+    fn new(outcome: Outcome, duration_ns: u64, deadline_ns: Option<u64>) -> Self {
+        Self {
+            outcome,
+            duration_ns,
+            deadline_ns,
+            doubt: None,
+            near_miss: false,
+            timed_from_read: false,
+        }
+    }
+}
+
+fn decide_exec(probe: &Probe, exec: Exec, timing: Timing) -> Decision {
+    let as_seen = |outcome| Decision::new(outcome, probe.end_ns, timing.deadline_ns);
+    match (probe.ending, exec.exit_code) {
+        (Ending::Answered, Some(0)) => as_seen(Outcome::Ok),
+        (Ending::Answered, _) => as_seen(Outcome::Failed),
+        (Ending::GaveUp, _) if probe.end_ns >= EARLIEST_KILL_NS => {
+            let since_read_ns = probe.end_ns.saturating_sub(probe.read_ns.unwrap_or(0));
+            let off_ns =
+                |ns: u64| ns.abs_diff((ns.saturating_add(SECOND / 2) / SECOND).max(1) * SECOND);
+            let timed_from_read = off_ns(since_read_ns) <= off_ns(probe.end_ns)
+                || off_ns(probe.end_ns) > CLOSE_JITTER_NS;
+            let deadline_ns = deadline_of(if timed_from_read {
+                since_read_ns
+            } else {
+                probe.end_ns
+            });
+            Decision {
+                timed_from_read,
+                ..Decision::new(Outcome::Timeout, probe.end_ns, Some(deadline_ns))
+            }
+        }
+        _ => as_seen(Outcome::Unknown),
     }
 }
 
 fn decide(probe: &Probe, timing: Timing) -> Decision {
-    let as_seen = |outcome| Decision {
-        outcome,
-        duration_ns: probe.end_ns,
-        deadline_ns: timing.deadline_ns,
-        doubt: None,
-    };
+    let as_seen = |outcome| Decision::new(outcome, probe.end_ns, timing.deadline_ns);
     let deadline_ns = timing.deadline_ns.unwrap_or(ASSUMED_DEADLINE_NS);
     let missed = |doubt| Decision {
-        outcome: Outcome::Timeout,
-        duration_ns: deadline_ns,
-        deadline_ns: Some(deadline_ns),
         doubt,
+        ..Decision::new(Outcome::Timeout, deadline_ns, Some(deadline_ns))
     };
 
     // kubelet's dial outlives its probe, so what follows the deadline is not the result.
@@ -113,6 +174,7 @@ fn decide(probe: &Probe, timing: Timing) -> Decision {
     }
     // A reply can slip in between the prober's timer and its close.
     let just_late = timing.deadline_ns.is_some()
+        && !probe.other_client
         && probe.end_ns > deadline_ns
         && probe.end_ns.max(timing.slowest_answer_ns) - deadline_ns <= CLOSE_JITTER_NS;
 
@@ -120,6 +182,8 @@ fn decide(probe: &Probe, timing: Timing) -> Decision {
         (Ending::Answered, _) if just_late => missed(Some(Doubt::CloseCall)),
         (Ending::Answered, Some(200..=399)) | (Ending::Connected, _) => as_seen(Outcome::Ok),
         (Ending::Answered, Some(_)) => as_seen(Outcome::BadStatus),
+        (Ending::Answered, None) if probe.serving == Some(true) => as_seen(Outcome::Ok),
+        (Ending::Answered, None) if probe.serving == Some(false) => as_seen(Outcome::BadStatus),
         (Ending::Answered, None) => as_seen(Outcome::Answered),
         (Ending::Refused | Ending::NetworkError, _) => as_seen(Outcome::Refused),
         (Ending::Dropped, _) => as_seen(Outcome::Reset),

@@ -16,6 +16,7 @@ pub struct Report {
     pub format: u32,
     pub summary: Summary,
     pub targets: Vec<String>,
+    pub probe_paths: Vec<String>,
     pub start: String,
     pub duration_ns: u64,
     /// The capture ends before tracing did.
@@ -30,6 +31,8 @@ pub struct Report {
     /// Probes that are counted everywhere else but did not fit in the list.
     pub probes_omitted: u64,
     pub probes: Vec<ProbeReport>,
+    /// Commands run in a container from outside that did not repeat as a probe does.
+    pub other_execs: Vec<OtherExec>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -45,6 +48,8 @@ pub struct Tally {
     pub failed: u64,
     /// With the outcome `unknown`; they are not among the failed.
     pub undecided: u64,
+    /// Passed, but took over half of the timeout.
+    pub near_misses: u64,
     pub timeouts: u64,
     pub timeouts_coincided: u64,
     pub timeouts_caused: u64,
@@ -59,6 +64,7 @@ pub struct Tally {
 impl Tally {
     pub fn count(&mut self, probe: &ProbeReport) {
         self.probes += 1;
+        self.near_misses += u64::from(probe.near_miss);
         self.undecided += u64::from(probe.outcome == Outcome::Unknown);
         let Some(cause) = probe.cause.filter(|_| probe.outcome.is_failure()) else {
             return;
@@ -78,9 +84,15 @@ impl Tally {
         }
     }
 
+    /// Failures put down to throttling. Behind a sidecar one can end as a status, not a timeout.
+    pub fn throttled(&self) -> u64 {
+        self.causes.get(&Cause::Throttling).copied().unwrap_or(0)
+    }
+
     pub fn merge(&mut self, other: &Self) {
         self.probes += other.probes;
         self.failed += other.failed;
+        self.near_misses += other.near_misses;
         self.undecided += other.undecided;
         self.timeouts += other.timeouts;
         self.timeouts_coincided += other.timeouts_coincided;
@@ -130,6 +142,63 @@ pub struct CgroupReport {
     pub stall_histogram: HistogramReport,
     pub probe_histogram: HistogramReport,
     pub summary: Tally,
+    /// What its exec probes took of `cpu_usage_ns`.
+    pub exec_cpu_ns: u64,
+    pub ports_opened: Vec<PortOpened>,
+    pub comparisons: Vec<Comparison>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PortOpened {
+    #[serde(skip)]
+    pub at: Time,
+    pub port: u16,
+    pub time: String,
+    pub after_start_ns: u64,
+    /// How much of that was traced, and how much of the traced part was stalled.
+    pub traced_ns: u64,
+    pub stalled_ns: u64,
+}
+
+/// One endpoint's probes under two limits.
+#[derive(Clone, Debug, Serialize)]
+pub struct Comparison {
+    pub probe: String,
+    pub lower: Phase,
+    pub higher: Phase,
+    pub finding: Finding,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Phase {
+    /// `None` for no limit.
+    pub millicores: Option<u64>,
+    pub probes: u64,
+    pub timeouts: u64,
+    /// Timeouts with more than a little throttled time on their path.
+    pub timeouts_throttled: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finding {
+    ConfirmsThrottling,
+    RefutesThrottling,
+    Inconclusive,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct OtherExec {
+    #[serde(skip)]
+    pub unit: CgroupId,
+    pub start: String,
+    pub cgroup: String,
+    pub program: Option<String>,
+    /// Until it ended, or watching did.
+    pub duration_ns: u64,
+    pub cpu_ns: Option<u64>,
+    pub exit_code: Option<u32>,
 }
 
 impl CgroupReport {
@@ -146,6 +215,7 @@ pub fn label(names: &Names, path: &str) -> String {
     match (&names.namespace, &names.pod, container) {
         (Some(namespace), Some(pod), Some(container)) => format!("{namespace}/{pod}/{container}"),
         (Some(namespace), Some(pod), None) => format!("{namespace}/{pod}"),
+        (None, None, Some(container)) if names.container.is_some() => container.into(),
         _ => path.into(),
     }
 }
@@ -218,6 +288,57 @@ pub struct ProbeReport {
     pub certainty: Certainty,
     pub doubts: Vec<Doubt>,
     pub evidence: Option<String>,
+    pub near_miss: bool,
+    /// Chosen by `--probe-path`, and not kubelet's.
+    pub other_client: bool,
+    pub redirects: u32,
+    pub exit_code: Option<u32>,
+    /// Of an exec probe's processes.
+    pub cpu_ns: Option<u64>,
+    /// The cgroup whose limit was hit most meanwhile.
+    pub throttled_by: Option<String>,
+    /// Through a sidecar: the sidecar's connection, then the application's. Otherwise empty.
+    pub hops: Vec<HopReport>,
+}
+
+impl ProbeReport {
+    /// What a person would call it.
+    pub fn endpoint(&self) -> String {
+        let port = self.address.map_or(0, |address| address.port());
+        let kind = match self.kind {
+            Kind::Exec => {
+                return format!(
+                    "exec {}",
+                    self.path
+                        .as_deref()
+                        .and_then(|file| file.rsplit('/').next())
+                        .unwrap_or("?")
+                );
+            }
+            _ if self.kind_inferred => "connect",
+            Kind::Http => "http",
+            Kind::Https => "https",
+            Kind::Tcp => "tcp",
+            Kind::Grpc => "grpc",
+        };
+        match (&self.method, &self.path) {
+            (Some(method), Some(path)) => format!("{method} {path}"),
+            _ => format!("{kind} :{port}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct HopReport {
+    #[serde(skip)]
+    pub unit: CgroupId,
+    pub cgroup: String,
+    pub container: Option<String>,
+    pub address: Option<SocketAddr>,
+    pub path: Option<String>,
+    pub status: Option<u16>,
+    /// How much of the probe's path lay in this container; `None` for a quick probe.
+    pub held_ns: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -236,6 +357,7 @@ pub enum Outcome {
     Refused,
     Reset,
     BadStatus,
+    Failed,
     Unknown,
 }
 

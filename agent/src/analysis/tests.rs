@@ -79,7 +79,7 @@ fn the_largest_unthrottled_part_names_the_cause() {
 
 #[test]
 fn a_shared_thread_or_lost_records_make_it_suspected() {
-    let shared = with_route(split(1200, 0, 130, 0), |route| route.shared_thread = true);
+    let shared = with_route(split(1200, 0, 130, 0), |route| route.shared = route.time);
     assert_eq!(
         verdict(shared.clone()),
         (Cause::Throttling, vec![Doubt::SharedThread])
@@ -142,6 +142,7 @@ fn failures_that_never_reach_a_handler() {
         Some(Overflows {
             rise,
             shared: false,
+            waiting: None,
         })
     };
     assert_eq!(verdict(unanswered_syn(overflows(3))).0, Cause::Backlog);

@@ -75,6 +75,10 @@ pub struct Tracing {
     #[command(flatten)]
     pub output: Output,
 
+    /// Also count any client's requests for this path as probes, such as a load balancer's
+    #[arg(long = "probe-path", value_name = "PATH", value_parser = parse_path)]
+    pub probe_paths: Vec<String>,
+
     /// Also write the events to FILE as they come, for `report`; - is standard output
     #[arg(long, value_name = "FILE")]
     pub capture: Option<PathBuf>,
@@ -126,7 +130,7 @@ pub enum Hooks {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum FailOn {
-    /// A timeout that throttling caused, or is suspected of causing
+    /// A failure that throttling caused, or is suspected of causing
     Throttling,
     /// Any failed probe
     Failure,
@@ -141,6 +145,14 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
     match seconds.or_else(|| humantime::parse_duration(text).ok()) {
         Some(duration) if !duration.is_zero() && duration <= YEAR => Ok(duration),
         _ => Err("give a time above zero and up to a year, such as 30s, 5m or 1h30m".into()),
+    }
+}
+
+fn parse_path(text: &str) -> Result<String, String> {
+    if text.starts_with('/') && text.len() < 128 && !text.contains(['?', '#', ' ']) {
+        Ok(text.into())
+    } else {
+        Err("give a path such as /healthz, of under 128 bytes and with no query".into())
     }
 }
 

@@ -115,7 +115,7 @@ fn checks(flags: &Node) -> Vec<Check> {
     match btf
         .ok()
         .filter(|_| can_load)
-        .map(|btf| Tracer::load(&btf, flags.choice()))
+        .map(|btf| Tracer::load(&btf, flags.choice(), false))
     {
         Some(Ok(tracer)) => checks.extend(tracer.hooked.iter().map(Check::of_hook)),
         Some(Err(error)) => {

@@ -30,7 +30,7 @@ pub fn report(report: &Report, flags: &Output, to_stderr: bool) -> Result<Exit> 
         print(anstream::stdout(), &render::text(report))?;
     }
     let matches = match flags.fail_on {
-        Some(FailOn::Throttling) => report.summary.tally.timeouts_caused,
+        Some(FailOn::Throttling) => report.summary.tally.throttled(),
         Some(FailOn::Failure) => report.summary.tally.failed,
         None => 0,
     };

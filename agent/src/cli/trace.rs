@@ -77,7 +77,7 @@ pub async fn trace(
         labels.join(", ")
     );
 
-    let (mut session, first) = Session::start(plan, flags.node.choice())?;
+    let (mut session, first) = Session::start(plan, flags.node.choice(), &flags.probe_paths)?;
     let mut sink = Sink::new(flags)?;
     sink.take(first);
     console::say(render::wrap("", &announcement).trim_end());
@@ -165,7 +165,7 @@ impl<'a> Sink<'a> {
             }
         }
         for event in events {
-            if let Some(failure) = self.analysis.push(event) {
+            for failure in self.analysis.push(event) {
                 self.say(&render::failure(&failure));
             }
         }

@@ -22,6 +22,7 @@ pub enum Event {
         at: Time,
         cgroup: CgroupId,
     },
+    Listen(Listen),
     Window(Window),
     /// Comes after every window that it overlaps.
     Probe(Box<Probe>),
@@ -53,6 +54,8 @@ pub struct Header {
     /// What each kind of fact was read from.
     pub hooked: Vec<String>,
     pub targets: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub probe_paths: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,6 +130,16 @@ pub struct LimitChange {
     pub limit: Option<Limit>,
 }
 
+/// A port was opened.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Listen {
+    pub at: Time,
+    pub cgroup: CgroupId,
+    pub port: u16,
+    /// When its container started, or failing that its process.
+    pub started: Time,
+}
+
 /// A time for which the kernel held one cgroup back on one CPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Window {
@@ -170,6 +183,8 @@ pub struct Ignored {
     pub from_inside: u64,
     /// Failed on a port of a shared network namespace that the target was never seen to own.
     pub unowned: u64,
+    /// With `--probe-path`: given up before the server read them, so their path is not known.
+    pub unread: u64,
 }
 
 /// The kernel's own counters for one cgroup.

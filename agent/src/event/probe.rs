@@ -12,19 +12,30 @@ use crate::units::{CgroupId, Tid, Time};
 pub struct Probe {
     pub start: Time,
     pub cgroup: CgroupId,
+    /// Not kubelet's: it was chosen by its path.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub other_client: bool,
     pub address: Option<SocketAddr>,
     /// `None` if the prober sent nothing.
     pub kind: Option<Kind>,
     pub method: Option<String>,
-    /// Without the query.
+    /// Without the query. For an exec, the program.
     pub path: Option<String>,
     pub status: Option<u16>,
+    /// A gRPC health check's answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serving: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub redirects: u32,
     pub connected_ns: Option<u64>,
     pub request_ns: Option<u64>,
     pub accept_ns: Option<u64>,
     pub read_ns: Option<u64>,
     /// Later than `end_ns` if the prober had given up.
     pub reply_ns: Option<u64>,
+    /// When the prober last read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken_ns: Option<u64>,
     pub ending: Ending,
     pub end_ns: u64,
     /// For a connection that stalled: how much ListenOverflows rose in the pod meanwhile.
@@ -33,7 +44,36 @@ pub struct Probe {
     /// Records were lost while it was in flight.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lossy: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hop: Option<Hop>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exec: Option<Exec>,
     pub route: Route,
+}
+
+/// The second connection of a probe that a sidecar passed on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hop {
+    pub sidecar: CgroupId,
+    pub address: SocketAddr,
+    pub path: Option<String>,
+    pub status: Option<u16>,
+    pub start_ns: u64,
+    pub ending: Ending,
+    pub end_ns: u64,
+}
+
+/// A process that came in from outside. Only its regularity tells a probe from `kubectl exec`.
+///
+/// The probe's `start` is its entry, and `read_ns` its execve.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exec {
+    /// Numbers the command lines of one capture; 0 if it is not known.
+    pub command: u32,
+    /// 128 plus the signal, if one ended it.
+    pub exit_code: Option<u32>,
+    /// Of the process and all that it started.
+    pub cpu_ns: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -43,12 +83,13 @@ pub enum Kind {
     Https,
     Tcp,
     Grpc,
+    Exec,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
-    /// The prober got its reply.
+    /// The prober got its reply, or the command ended.
     Answered,
     /// It connected, sent nothing and closed.
     Connected,
@@ -69,6 +110,9 @@ pub struct Overflows {
     pub rise: u64,
     /// Other servers count towards the same figure.
     pub shared: bool,
+    /// The most connections seen waiting at the probe's own port.
+    #[serde(default)]
+    pub waiting: Option<u32>,
 }
 
 /// The path: where the time went between the connect and the reply.
@@ -79,9 +123,18 @@ pub struct Route {
     /// The share of `time` that passed before the server read the request.
     #[serde(default, skip_serializing_if = "is_default")]
     pub before_read: Split,
-    /// A thread on it went back to an event loop or scheduler, and may have run other work.
+    /// The share of `time` on threads that may have been running other work.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub shared_thread: bool,
+    pub shared: Split,
+    /// A wait on another connection that began at the read and ended at the reply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<Upstream>,
+    /// Who had the CPU while it was queued, the most first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rivals: Vec<Rival>,
+    /// How long each cgroup's threads were on it, the most first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<Holder>,
     /// The prober's close woke a thread on it, so the handler may have been cut short.
     #[serde(default, skip_serializing_if = "is_default")]
     pub interrupted: bool,
@@ -90,14 +143,32 @@ pub struct Route {
     pub segments: Vec<Segment>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Upstream {
+    pub peer: SocketAddr,
+    pub wait_ns: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rival {
+    pub path: String,
+    pub len_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holder {
+    pub cgroup: CgroupId,
+    pub len_ns: u64,
+}
+
 /// Where the walk back through the threads began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Anchor {
     Reply,
-    /// The thread that closed the connection without a reply.
+    /// The thread that ended it short of a reply, or was killed.
     Close,
-    /// The thread that accepted or read the request, when watching ended.
+    /// The thread that had the request when watching ended.
     Reader,
     /// No thread took the request up; only the time when all of them slept is placed.
     Nobody,
@@ -125,6 +196,7 @@ pub enum Wait {
     Timer,
     Socket,
     Disk,
+    Lock,
     /// A process outside the pod.
     Process,
     #[serde(other)]
@@ -140,6 +212,11 @@ pub struct Segment {
     pub thread: Option<Tid>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<SocketAddr>,
+    /// The thread is one that the handler waited for on a lock.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub behind_lock: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -162,6 +239,24 @@ impl Split {
             State::Unknown => &mut self.unknown_ns,
         };
         *part = part.saturating_add(ns);
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_sub)
+    }
+
+    fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
+        Self {
+            throttled_ns: with(self.throttled_ns, other.throttled_ns),
+            queued_ns: with(self.queued_ns, other.queued_ns),
+            running_ns: with(self.running_ns, other.running_ns),
+            blocked_ns: with(self.blocked_ns, other.blocked_ns),
+            unknown_ns: with(self.unknown_ns, other.unknown_ns),
+        }
     }
 
     pub fn unthrottled_ns(&self) -> u64 {

@@ -17,10 +17,11 @@ pub const ABSENT: u32 = u32::MAX;
 
 pub const RING_BYTES: u32 = 8 << 20;
 pub const MAX_SCOPES: u32 = 1024;
-/// Probe sockets followed at once, two per probe.
-pub const MAX_SOCKETS: u32 = 4096;
+/// Sockets and processes followed at once: two for a connection, one for an exec.
+pub const MAX_FOLLOWED: u32 = 8192;
 /// Bytes copied from the start of a write. They are parsed in memory and never stored.
 pub const HEAD_BYTES: usize = 384;
+pub const FILE_BYTES: usize = 128;
 
 /// The first field of every record.
 pub mod kind {
@@ -42,8 +43,18 @@ pub mod kind {
     pub const READ: u32 = 23;
     pub const LISTEN: u32 = 24;
     pub const WRITE: u32 = 25;
+    /// A traced thread's own connection got its answer, after a long wait.
+    pub const UPSTREAM: u32 = 26;
 
-    pub const SYNC: u32 = 30;
+    /// A process came into a traced cgroup from outside.
+    pub const ENTER: u32 = 30;
+    /// It made a sibling to go on in its place, as runc does.
+    pub const HAND_OVER: u32 = 31;
+    pub const EXEC: u32 = 32;
+    pub const KILL: u32 = 33;
+    pub const EXIT: u32 = 34;
+
+    pub const SYNC: u32 = 40;
 }
 
 /// [`SchedRecord::detail`] of a switch-out.
@@ -68,8 +79,26 @@ pub mod woken {
 pub mod turn {
     pub const EPOLL: u32 = 0;
     pub const POLL: u32 = 1;
-    /// SIGURG, with which Go takes a thread from a goroutine.
-    pub const PREEMPTED: u32 = 2;
+    /// A read from another TCP connection.
+    pub const OTHER_READ: u32 = 2;
+}
+
+/// [`SchedRecord::other_tid`] of a switch-out: the kind of system call that the thread is in.
+pub mod call {
+    pub const OTHER: u32 = 0;
+    pub const FUTEX: u32 = 1;
+    pub const FILE_LOCK: u32 = 2;
+    pub const SLEEP: u32 = 3;
+}
+
+/// [`SocketRecord::flags`].
+pub mod flag {
+    /// The record is of the pod's end of the connection, not the prober's.
+    pub const SERVER: u32 = 1;
+    /// The running task is traced.
+    pub const TRACED: u32 = 2;
+    /// The reader handles SIGURG, as Go does to run many goroutines on few threads.
+    pub const SCHEDULES_ITSELF: u32 = 4;
 }
 
 /// The kernel's TCP states, which are part of its user ABI.
@@ -88,7 +117,7 @@ pub mod command {
     pub const POLL: u64 = 0;
     /// (): write a record, so that the agent knows when it has read up to now.
     pub const SYNC: u64 = 1;
-    /// (socket): stop following it.
+    /// (socket or process): stop following it.
     pub const FORGET: u64 = 2;
 }
 
@@ -100,6 +129,17 @@ shared! {
         pub task_group: u32,
         pub task_queue: u32,
         pub task_files: u32,
+        pub task_tgid: u32,
+        pub task_parent: u32,
+        pub task_leader: u32,
+        pub task_started: u32,
+        pub task_exit_code: u32,
+        pub task_memory: u32,
+        pub task_handlers: u32,
+        pub handlers_sigurg: u32,
+        pub memory_args_start: u32,
+        pub memory_args_end: u32,
+        pub program_file: u32,
 
         pub group_cgroup: u32,
         pub group_parent: u32,
@@ -132,7 +172,10 @@ shared! {
         pub sock_peer_v6: u32,
         pub tcp_receive_next: u32,
         pub tcp_send_next: u32,
+        pub tcp_read_next: u32,
         pub net_inode: u32,
+        pub packet_len: u32,
+        pub packet_data: u32,
 
         pub msg_kind: u32,
         pub msg_skip: u32,
@@ -159,9 +202,14 @@ shared! {
         pub hz: u32,
         pub epoll_calls: [u32; 4],
         pub poll_calls: [u32; 4],
-        pub write_calls: [u32; 2],
-        pub writev_call: u32,
-        pub sendmsg_call: u32,
+        pub futex_call: u32,
+        pub lock_calls: [u32; 4],
+        pub sleep_calls: [u32; 2],
+        /// For each direction: two calls that take a buffer, then the vector and message calls.
+        pub write_calls: [u32; 4],
+        pub read_calls: [u32; 4],
+        /// 1 to follow every connection that comes in, for `--probe-path`.
+        pub follow_all: u32,
     }
 
     /// A throttle window of one cgroup on one CPU. Times are CLOCK_MONOTONIC.
@@ -181,38 +229,59 @@ shared! {
         pub cpu: u32,
         pub at: u64,
         pub cgroup: u64,
-        /// The waker's cgroup; 0 if it is not traced.
+        /// The other task's in a switch; the waker's, if that is traced, in a wake-up.
         pub other_cgroup: u64,
         pub tid: u32,
         pub other_tid: u32,
         /// For a migration, the CPU that the thread leaves.
         pub detail: u32,
-        pub _pad: u32,
+        pub process: u32,
     }
 
     pub struct SocketRecord {
         pub kind: u32,
-        /// 1 for the pod's end of the connection, 0 for the prober's.
-        pub server: u32,
+        pub flags: u32,
         pub at: u64,
         pub probe: u64,
-        /// The running task, which means nothing for a change of state.
+        /// The running task, which means nothing for a change of state. For an upstream, the sender.
         pub cgroup: u64,
         pub tid: u32,
-        pub traced: u32,
-        pub old_state: u32,
-        pub new_state: u32,
+        pub process: u32,
+        pub state: u32,
         pub error: u32,
+        /// For a write, the bytes received that the writer has yet to read.
+        pub unread: u32,
         pub netns: u32,
         /// The server's address; IPv4 is mapped into IPv6.
         pub address: [u8; 16],
         pub port: u32,
-        /// For a write, how much of the head that follows is filled.
+        /// How much of the head that follows is filled.
         pub copied: u32,
         pub len: u64,
+        /// When an upstream was asked, or a listener's process started.
+        pub since: u64,
     }
 
-    pub struct WriteRecord {
+    pub struct ProcessRecord {
+        pub kind: u32,
+        pub process: u32,
+        pub at: u64,
+        pub entry: u64,
+        pub cgroup: u64,
+        /// The wait status of an exit; for a kill, 1 if it came from outside the target.
+        pub detail: u32,
+        /// How much of the arguments that follow is filled.
+        pub copied: u32,
+    }
+
+    /// The arguments only tell one command from another, and are never stored.
+    pub struct ExecRecord {
+        pub process: ProcessRecord,
+        pub file: [u8; FILE_BYTES],
+        pub arguments: [u8; HEAD_BYTES],
+    }
+
+    pub struct DataRecord {
         pub socket: SocketRecord,
         pub head: [u8; HEAD_BYTES],
     }
@@ -238,12 +307,14 @@ shared! {
         pub clock_offset: u64,
     }
 
-    /// One end of a probe's connection.
-    pub struct SocketState {
-        pub probe: u64,
+    /// One end of a probe's connection, or the process of an exec.
+    pub struct Followed {
+        pub id: u64,
         pub since: u64,
-        /// The prober's socket; 0 if this is it.
+        /// For a server's end, the prober's socket, or 1 if that is not followed. Otherwise 0.
         pub client: u64,
+        /// Where, and how much, the server's first read asks for.
+        pub buffer: [u64; 2],
         pub reads: u32,
         pub writes: u32,
     }

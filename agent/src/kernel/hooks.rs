@@ -137,10 +137,20 @@ fn needs(layout: &Layout) -> Vec<Need> {
             ])],
         ),
         need(
-            "event loops",
+            "waits",
             vec![tracepoints(&[
                 ("syscall_turns", "sys_enter"),
-                ("signal", "signal_generate"),
+                ("segment", "tcp_probe"),
+            ])],
+        ),
+        need(
+            "execs",
+            vec![tracepoints(&[
+                ("process_exited", "sched_process_exit"),
+                ("process_signalled", "signal_generate"),
+                ("process_executed", "sched_process_exec"),
+                ("process_forked", "sched_process_fork"),
+                ("process_moved", "cgroup_attach_task"),
             ])],
         ),
         need(

@@ -62,6 +62,20 @@ pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
         queue_throttle_count: at("cfs_rq.throttle_count")?,
         task_queue: at("task_struct.se.cfs_rq")?,
         task_files: at("task_struct.files")?,
+        task_tgid: at("task_struct.tgid")?,
+        task_parent: at("task_struct.real_parent")?,
+        task_leader: at("task_struct.group_leader")?,
+        task_started: at("task_struct.start_time")?,
+        task_exit_code: at("task_struct.exit_code")?,
+        task_memory: at("task_struct.mm")?,
+        task_handlers: at("task_struct.sighand")?,
+        handlers_sigurg: at(&format!(
+            "sighand_struct.action[{}].sa.sa_handler",
+            libc::SIGURG - 1
+        ))?,
+        memory_args_start: at("mm_struct.arg_start")?,
+        memory_args_end: at("mm_struct.arg_end")?,
+        program_file: at("linux_binprm.filename")?,
 
         group_cgroup: at("task_group.css.cgroup")?,
         group_parent: at("task_group.parent")?,
@@ -93,6 +107,9 @@ pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
         sock_peer_v6: maybe("sock.__sk_common.skc_v6_daddr"),
         tcp_receive_next: at("tcp_sock.rcv_nxt")?,
         tcp_send_next: at("tcp_sock.snd_nxt")?,
+        tcp_read_next: at("tcp_sock.copied_seq")?,
+        packet_len: at("sk_buff.len")?,
+        packet_data: at("sk_buff.data")?,
         net_inode: at("net.ns.inum")?,
 
         msg_kind: any_of(&["msghdr.msg_iter.iter_type", "msghdr.msg_iter.type"])?,
@@ -125,8 +142,29 @@ pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
         ]
         .map(|call| call as u32),
         poll_calls: [poll, libc::SYS_ppoll, select, libc::SYS_pselect6].map(|call| call as u32),
-        write_calls: [libc::SYS_write as u32, libc::SYS_sendto as u32],
-        writev_call: libc::SYS_writev as u32,
-        sendmsg_call: libc::SYS_sendmsg as u32,
+        futex_call: libc::SYS_futex as u32,
+        lock_calls: [
+            libc::SYS_flock,
+            libc::SYS_fcntl,
+            libc::SYS_semop,
+            libc::SYS_semtimedop,
+        ]
+        .map(|call| call as u32),
+        sleep_calls: [libc::SYS_nanosleep, libc::SYS_clock_nanosleep].map(|call| call as u32),
+        write_calls: [
+            libc::SYS_write,
+            libc::SYS_sendto,
+            libc::SYS_writev,
+            libc::SYS_sendmsg,
+        ]
+        .map(|call| call as u32),
+        read_calls: [
+            libc::SYS_read,
+            libc::SYS_recvfrom,
+            libc::SYS_readv,
+            libc::SYS_recvmsg,
+        ]
+        .map(|call| call as u32),
+        follow_all: 0,
     })
 }

@@ -3,15 +3,20 @@
 use bytemuck::{Pod, try_pod_read_unaligned};
 use bytes::Bytes;
 
-use super::abi::{SchedRecord, SocketRecord, SyncRecord, WindowRecord, kind};
+use super::abi::{
+    FILE_BYTES, ProcessRecord, SchedRecord, SocketRecord, SyncRecord, WindowRecord, kind,
+};
 use crate::units::Time;
 
 #[derive(Clone, Debug)]
 pub enum Record {
     Window(WindowRecord),
     Sched(SchedRecord),
-    /// The bytes are the head of a write, and otherwise empty.
+    /// The bytes are the head of a write or read, and otherwise empty.
     Socket(SocketRecord, Bytes),
+    Process(ProcessRecord),
+    /// With the program's file and the head of its arguments.
+    Exec(ProcessRecord, Bytes, Bytes),
     /// Everything that happened before this time has been read.
     Sync(Time),
 }
@@ -25,13 +30,26 @@ impl Record {
         match leading::<u32>(bytes)? {
             kind::WINDOW_OPENED..=kind::WINDOW_UNPLACED => leading(bytes).map(Self::Window),
             kind::SWITCH_IN..=kind::LOOP_TURN => leading(bytes).map(Self::Sched),
-            kind::CONNECT..=kind::WRITE => {
+            kind::CONNECT..=kind::UPSTREAM => {
                 let socket: SocketRecord = leading(bytes)?;
                 let head = bytes
                     .get(size_of::<SocketRecord>()..)?
                     .get(..socket.copied as usize)?;
                 Some(Self::Socket(socket, Bytes::copy_from_slice(head)))
             }
+            kind::EXEC => {
+                let process: ProcessRecord = leading(bytes)?;
+                let rest = Bytes::copy_from_slice(bytes.get(size_of::<ProcessRecord>()..)?);
+                let file_len = rest
+                    .get(..FILE_BYTES)?
+                    .iter()
+                    .position(|byte| *byte == 0)
+                    .unwrap_or(0);
+                let arguments =
+                    rest.slice_ref(rest.get(FILE_BYTES..)?.get(..process.copied as usize)?);
+                Some(Self::Exec(process, rest.slice(..file_len), arguments))
+            }
+            kind::ENTER..=kind::EXIT => leading(bytes).map(Self::Process),
             kind::SYNC => leading(bytes).map(|sync: SyncRecord| Self::Sync(Time(sync.at))),
             _ => None,
         }

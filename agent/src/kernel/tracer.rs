@@ -15,7 +15,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::io::{Interest, unix::AsyncFd};
 
 use super::{
-    abi::{MAX_SCOPES, QueueKey, QueueState, RING_BYTES, SocketState, command},
+    abi::{Followed, MAX_SCOPES, QueueKey, QueueState, RING_BYTES, command},
     btf::Types,
     hooks::{Attacher, Choice, Hooked, explain, os_error},
     layout, preflight,
@@ -44,7 +44,7 @@ pub struct Tracer {
     ring: RingBuf<MapData>,
     scopes: HashMap<MapData, u64, u8>,
     queues: HashMap<MapData, Raw<{ size_of::<QueueKey>() }>, Raw<{ size_of::<QueueState>() }>>,
-    sockets: HashMap<MapData, u64, Raw<{ size_of::<SocketState>() }>>,
+    followed: HashMap<MapData, u64, Raw<{ size_of::<Followed>() }>>,
     lost: PerCpuArray<MapData, u64>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     cpus: u32,
@@ -69,15 +69,17 @@ fn cannot_load(error: &(dyn std::error::Error + 'static)) -> Lack {
 }
 
 impl Tracer {
-    /// Loads the object and attaches what it can; `hooked` tells how each hook fared.
-    pub fn load(btf_bytes: &[u8], choice: Choice) -> Result<Self> {
+    /// Loads the object and attaches what it can; `hooked` tells how each hook fared. With
+    /// `follow_all`, every connection that comes in is reported, not only a prober's.
+    pub fn load(btf_bytes: &[u8], choice: Choice, follow_all: bool) -> Result<Self> {
         let unreadable = |why: String| {
             Lack::new(
                 format!("cannot parse the kernel's BTF: {why}"),
                 "Try a newer throttletrace.",
             )
         };
-        let layout = layout::of_kernel(&Types::parse(btf_bytes).map_err(unreadable)?)?;
+        let mut layout = layout::of_kernel(&Types::parse(btf_bytes).map_err(unreadable)?)?;
+        layout.follow_all = follow_all.into();
         let btf = Btf::parse(btf_bytes, Endianness::default())
             .map_err(|error| unreadable(error.to_string()))?;
         let cpus = nr_cpus()
@@ -110,7 +112,7 @@ impl Tracer {
             ring: take("RECORDS")?.try_into()?,
             scopes: take("SCOPES")?.try_into()?,
             queues: take("QUEUES")?.try_into()?,
-            sockets: take("SOCKETS")?.try_into()?,
+            followed: take("FOLLOWED")?.try_into()?,
             lost: take("LOST")?.try_into()?,
             ebpf,
             logger,
@@ -197,13 +199,13 @@ impl Tracer {
             .map_or(0, |per_cpu| per_cpu.iter().sum())
     }
 
-    /// Stops following the sockets of each (probe, start) that `is_over`, which shuts the gate.
-    pub fn forget_sockets(&self, is_over: impl Fn(u64, Time) -> bool) -> Result<()> {
-        let followed: Vec<_> = self.sockets.iter().flatten().collect();
-        for (socket, state) in followed {
-            let state: SocketState = cast(state);
-            if is_over(state.probe, Time(state.since)) {
-                self.run("control", [command::FORGET, socket, 0], None)?;
+    /// Stops following each (id, start) that `is_over`, which shuts the gate.
+    pub fn forget(&self, is_over: impl Fn(u64, Time) -> bool) -> Result<()> {
+        let followed: Vec<_> = self.followed.iter().flatten().collect();
+        for (key, state) in followed {
+            let state: Followed = cast(state);
+            if is_over(state.id, Time(state.since)) {
+                self.run("control", [command::FORGET, key, 0], None)?;
             }
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! What the node's file system tells: cgroups, limits, counters, names and addresses.
 
 pub mod hierarchy;
+mod index;
 mod layout;
 mod names;
 mod network;
@@ -16,9 +17,10 @@ use std::{
 
 use self::{
     hierarchy::Hierarchy,
+    index::Index,
     network::{Network, Owner},
     target::Target,
-    tree::{Tree, Watched},
+    tree::{Start, Tree, Watched},
 };
 use crate::{
     event::{Counters, Event, Overflows, Role},
@@ -28,8 +30,6 @@ use crate::{
     units::{CgroupId, SECOND, Span, Time},
 };
 
-/// Cgroups of probers whose place in the tree is remembered.
-const MAX_CLIENTS: usize = 4096;
 /// A new process is looked at again after these many scans: it may get its address or port late.
 const RESURVEYS: [u32; 5] = [0, 1, 3, 10, 30];
 
@@ -62,7 +62,7 @@ pub struct Node {
     scanned: Time,
     /// Scans since each cgroup's processes last changed.
     settling: HashMap<CgroupId, u32>,
-    clients_in_pods: HashMap<CgroupId, bool>,
+    index: Index,
 }
 
 impl Node {
@@ -72,7 +72,7 @@ impl Node {
             network: Network::new(),
             scanned: Time(0),
             settling: HashMap::new(),
-            clients_in_pods: HashMap::new(),
+            index: Index::default(),
         };
         node.refresh(true);
         node
@@ -189,22 +189,41 @@ impl Surroundings for Node {
         self.tree.watched.get(&cgroup).map(|watched| watched.home)
     }
 
-    fn is_in_a_pod(&mut self, cgroup: CgroupId) -> bool {
-        if self.clients_in_pods.len() >= MAX_CLIENTS {
-            self.clients_in_pods.clear();
-        }
-        *self.clients_in_pods.entry(cgroup).or_insert_with(|| {
-            let all = self.tree.hierarchy.walk(Path::new("/"));
-            all.iter()
-                .any(|(id, path)| *id == cgroup && layout::pod_of(path).is_some())
-        })
+    fn path(&mut self, cgroup: CgroupId) -> Option<String> {
+        let path = self.index.path(&self.tree.hierarchy, cgroup)?;
+        Some(path.to_string_lossy().into())
     }
 
-    fn note_listener(&mut self, netns: u32, address: SocketAddr, cgroup: CgroupId) {
-        if let Some(home) = self.home(cgroup) {
-            self.network.note_listener(netns, address, cgroup, home);
-            self.settling.insert(cgroup, 0);
+    fn is_in_a_pod(&mut self, cgroup: CgroupId) -> bool {
+        self.index
+            .path(&self.tree.hierarchy, cgroup)
+            .and_then(layout::pod_of)
+            .is_some()
+    }
+
+    fn claim_start(&mut self, cgroup: CgroupId, at: Time) -> bool {
+        let Some(unit) = self.tree.unit_mut(cgroup) else {
+            return false;
+        };
+        let is_first = unit.start == Start::NotYet;
+        if is_first {
+            unit.start = Start::At(at);
         }
+        is_first
+    }
+
+    fn note_listener(&mut self, netns: u32, address: SocketAddr, cgroup: CgroupId) -> Option<Time> {
+        self.network
+            .note_listener(netns, address, cgroup, self.home(cgroup)?);
+        self.settling.insert(cgroup, 0);
+        match self.tree.unit_mut(cgroup)?.start {
+            Start::At(at) => Some(at),
+            Start::NotYet | Start::Earlier => None,
+        }
+    }
+
+    fn waiting(&self, destination: &Destination) -> Option<u32> {
+        self.network.waiting(destination)
     }
 
     fn owner(&self, destination: &Destination) -> Option<CgroupId> {

@@ -1,8 +1,9 @@
-//! Names pods and containers from kubelet's log folders, with no API server.
+//! Names pods and containers from kubelet's log folders and Docker's state, with no API server.
 
 use std::{
     collections::{BTreeSet, HashMap},
     fs,
+    io::{BufReader, Read},
     path::{Path, PathBuf},
 };
 
@@ -11,6 +12,8 @@ use crate::event::Names;
 
 /// Entries read from each folder.
 const MAX_ENTRIES: usize = 65_536;
+
+const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
 struct Link {
     namespace: String,
@@ -25,6 +28,7 @@ pub struct Directory {
     pods: HashMap<String, (String, String)>,
     links: Vec<Link>,
     pub logs: PathBuf,
+    docker: PathBuf,
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = String> + use<> {
@@ -67,6 +71,7 @@ impl Directory {
             pods: pods.collect(),
             links: links.collect(),
             logs,
+            docker: host_root.join("var/lib/docker/containers"),
         }
     }
 
@@ -100,6 +105,18 @@ impl Directory {
             .collect()
     }
 
+    fn docker_name(&self, id: &str) -> Option<String> {
+        #[derive(serde::Deserialize)]
+        struct Config {
+            #[serde(rename = "Name")]
+            name: String,
+        }
+        let file = fs::File::open(self.docker.join(id).join("config.v2.json")).ok()?;
+        let config: Config =
+            serde_json::from_reader(BufReader::new(file.take(MAX_CONFIG_BYTES))).ok()?;
+        Some(config.name.trim_start_matches('/').into())
+    }
+
     pub fn names(&self, path: &Path) -> Names {
         let pod_uid = layout::pod_of(path).map(|(_, uid)| uid);
         let container_id = layout::container_of(path).map(|(_, id)| id);
@@ -115,10 +132,14 @@ impl Directory {
             .cloned()
             .or(link.map(|link| (link.namespace.clone(), link.pod.clone())));
         let (namespace, pod) = pod.unzip();
+        let docker = container_id
+            .as_ref()
+            .filter(|_| pod_uid.is_none())
+            .and_then(|id| self.docker_name(id));
         Names {
             namespace,
             pod,
-            container: link.map(|link| link.container.clone()),
+            container: link.map(|link| link.container.clone()).or(docker),
             pod_uid,
             container_id,
         }

@@ -55,6 +55,12 @@ impl Namespace {
     }
 }
 
+fn serves(bound: SocketAddr, to: &Destination) -> bool {
+    let wanted = to.server.map_or(to.address, |(_, address)| address);
+    let any_address = bound.ip().is_unspecified() && (bound.is_ipv6() || wanted.is_ipv4());
+    bound.port() == wanted.port() && (any_address || bound.ip() == wanted.ip())
+}
+
 pub enum Owner {
     Listener(CgroupId),
     /// The address is this pod's, but nothing was seen to listen on the port.
@@ -81,7 +87,7 @@ impl Network {
 
     /// Learns the namespaces, addresses and listeners of these (pid, cgroup, home).
     pub fn survey(&mut self, processes: &[(u32, CgroupId, CgroupId)], now: Time) {
-        let mut listening: HashMap<u32, Vec<(SocketAddr, u64)>> = HashMap::new();
+        let mut listening: HashMap<u32, Vec<procfs::Listener>> = HashMap::new();
         for &(pid, cgroup, home) in processes {
             let Some(netns) = procfs::netns(pid) else {
                 continue;
@@ -98,8 +104,9 @@ impl Network {
             });
             if !unclaimed.is_empty() {
                 let held = procfs::socket_inodes(pid);
-                for (address, _) in unclaimed.extract_if(.., |(_, inode)| held.contains(inode)) {
-                    namespace.listen(address, cgroup);
+                for listener in unclaimed.extract_if(.., |listener| held.contains(&listener.inode))
+                {
+                    namespace.listen(listener.address, cgroup);
                 }
             }
         }
@@ -157,16 +164,27 @@ impl Network {
     pub fn owner(&self, to: &Destination) -> Option<Owner> {
         let netns = self.netns_of(to)?;
         let namespace = self.namespaces.get(&netns)?;
-        let wanted = to.server.map_or(to.address, |(_, address)| address);
-        let serves = |(bound, _): &&(SocketAddr, CgroupId)| {
-            let any_address = bound.ip().is_unspecified() && (bound.is_ipv6() || wanted.is_ipv4());
-            bound.port() == wanted.port() && (any_address || bound.ip() == wanted.ip())
-        };
-        match namespace.listeners.iter().rfind(serves) {
+        match namespace
+            .listeners
+            .iter()
+            .rfind(|(bound, _)| serves(*bound, to))
+        {
             Some((_, cgroup)) => Some(Owner::Listener(*cgroup)),
             None if self.is_shared(netns, to) => None,
             None => namespace.homes.iter().next().copied().map(Owner::Home),
         }
+    }
+
+    pub fn waiting(&self, to: &Destination) -> Option<u32> {
+        let netns = self.netns_of(to)?;
+        let pid = self.namespaces.get(&netns)?.pid;
+        let listeners = procfs::listeners(pid)
+            .into_iter()
+            .filter(|_| procfs::netns(pid) == Some(netns));
+        listeners
+            .filter(|listener| serves(listener.address, to))
+            .map(|listener| listener.waiting)
+            .max()
     }
 
     pub fn might_own(&self, to: &Destination) -> bool {
@@ -186,6 +204,10 @@ impl Network {
         let rise = rises.map(|(_, rise)| rise).sum();
         // With no reading after the SYN was sent, "no rise" would be a guess.
         let (last_read, _) = namespace.overflows?;
-        (rise > 0 || last_read > span.start).then_some(Overflows { rise, shared })
+        (rise > 0 || last_read > span.start).then_some(Overflows {
+            rise,
+            shared,
+            waiting: None,
+        })
     }
 }

@@ -50,13 +50,20 @@ fn local_v4(lines: impl Iterator<Item = String>) -> HashSet<IpAddr> {
     found
 }
 
-/// (address, inode) of each listening socket. They come first, so the rest is never read.
-pub fn listeners(pid: u32) -> Vec<(SocketAddr, u64)> {
+pub struct Listener {
+    pub address: SocketAddr,
+    pub inode: u64,
+    /// Connections in its accept queue.
+    pub waiting: u32,
+}
+
+/// Listening sockets come first, so the rest is never read.
+pub fn listeners(pid: u32) -> Vec<Listener> {
     let table = |name| lines(pid, name).skip(1).map_while(|line| listener(&line));
     table("tcp").chain(table("tcp6")).collect()
 }
 
-fn listener(line: &str) -> Option<(SocketAddr, u64)> {
+fn listener(line: &str) -> Option<Listener> {
     let fields: Vec<&str> = line.split_whitespace().collect();
     let (host, port) = fields
         .get(1)
@@ -75,10 +82,11 @@ fn listener(line: &str) -> Option<(SocketAddr, u64)> {
         Ok(v4) => IpAddr::from(Ipv4Addr::from(v4)),
         Err(_) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?).to_canonical(),
     };
-    Some((
-        SocketAddr::new(ip, u16::from_str_radix(port, 16).ok()?),
-        fields.get(9)?.parse().ok()?,
-    ))
+    Some(Listener {
+        address: SocketAddr::new(ip, u16::from_str_radix(port, 16).ok()?),
+        inode: fields.get(9)?.parse().ok()?,
+        waiting: u32::from_str_radix(fields.get(4)?.split_once(':')?.1, 16).ok()?,
+    })
 }
 
 pub fn socket_inodes(pid: u32) -> HashSet<u64> {
@@ -122,11 +130,13 @@ mod tests {
             std::process::id(),
         );
         let address = socket.local_addr().unwrap();
-        let (_, inode) = listeners(pid)
+        let _client = std::net::TcpStream::connect(address).unwrap();
+        let found = listeners(pid)
             .into_iter()
-            .find(|(found, _)| *found == address)
+            .find(|found| found.address == address)
             .unwrap();
-        assert!(socket_inodes(pid).contains(&inode));
+        assert!(socket_inodes(pid).contains(&found.inode));
+        assert_eq!(found.waiting, 1);
         assert!(addresses(pid).contains(&address.ip()));
         assert!(listen_overflows(pid).is_some());
     }

@@ -172,6 +172,9 @@ impl<'a> Resolver<'a> {
         {
             found = self.by_name(pod)?;
         }
+        if found.is_empty() {
+            found = self.outside_kubernetes(given);
+        }
         match found.as_slice() {
             [(target, _)] => self.usable(target.clone()),
             [] => Err(self.no_match(given)),
@@ -279,6 +282,29 @@ impl<'a> Resolver<'a> {
             .iter()
             .filter(matches)
             .map(|entry| (entry.target(), entry.describe()))
+            .collect()
+    }
+
+    /// A systemd unit, or a Docker container, by its name.
+    fn outside_kubernetes(&self, given: &str) -> Vec<(Target, String)> {
+        let is_unit = [".service", ".scope", ".slice"]
+            .iter()
+            .any(|kind| given.ends_with(kind));
+        let units = self
+            .cgroups
+            .iter()
+            .filter(|path| is_unit && path.file_name() == Some(given.as_ref()));
+        let units = units.map(|path| (by_path(path.clone()), path.display().to_string()));
+        let is_named = |entry: &&Entry| {
+            entry.names.pod_uid.is_none() && entry.names.container.as_deref() == Some(given)
+        };
+        units
+            .chain(
+                self.entries
+                    .iter()
+                    .filter(is_named)
+                    .map(|entry| (entry.target(), entry.describe())),
+            )
             .collect()
     }
 

@@ -24,7 +24,17 @@ const PATIENCE_NS: u64 = 600 * SECOND;
 /// Processes looked at in each cgroup.
 const MAX_PROCESSES: usize = 32;
 
+/// When a container's first process came.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Start {
+    NotYet,
+    At(Time),
+    /// Before tracing.
+    Earlier,
+}
+
 pub struct Watched {
+    pub start: Start,
     pub cgroup: Cgroup,
     pub home: CgroupId,
     pub found: Time,
@@ -67,6 +77,11 @@ impl Tree {
         self.scopes.iter().map(|(id, _)| *id).collect()
     }
 
+    pub fn unit_mut(&mut self, cgroup: CgroupId) -> Option<&mut Watched> {
+        let unit = self.watched.get(&cgroup)?.cgroup.unit;
+        self.watched.get_mut(&unit)
+    }
+
     pub fn take_events(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.events)
     }
@@ -107,8 +122,14 @@ impl Tree {
                 .gone
                 .is_none_or(|gone| now.since(gone) < PATIENCE_NS)
         });
-        self.scanned = true;
         let changed = self.list_processes();
+        if !std::mem::replace(&mut self.scanned, true) {
+            for occupied in &changed {
+                if let Some(unit) = self.unit_mut(*occupied) {
+                    unit.start = Start::Earlier;
+                }
+            }
+        }
         self.describe(now);
         changed
     }
@@ -163,6 +184,7 @@ impl Tree {
         };
         let home = pod.or(container).unwrap_or(scope);
         let watched = Watched {
+            start: Start::NotYet,
             cgroup,
             home,
             found: now,

@@ -4,10 +4,15 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use bytes::Bytes;
 
-use super::{Destination, http, path::Origin};
+use super::{
+    Destination,
+    http::{self, Request},
+    path::Leg,
+    reply::{self, EARLIEST_TIMEOUT_NS, Reply},
+};
 use crate::{
     event::{Anchor, Ending, Kind, Probe},
-    kernel::abi::{SocketRecord, kind, tcp},
+    kernel::abi::{SocketRecord, flag, kind, tcp},
     units::{CgroupId, MS, SECOND, Tid, Time},
 };
 
@@ -15,12 +20,14 @@ use crate::{
 const WATCH_NS: u64 = 10 * SECOND;
 /// How long a prober that neither gets a reply nor gives up is followed.
 const MAX_AGE_NS: u64 = 120 * SECOND;
-/// kubelet's shortest timeout is 1 s and starts a little before the connect.
-const EARLIEST_TIMEOUT_NS: u64 = 900 * MS;
-/// A prober closes as soon as it has its reply, so one that idles this long was still waiting.
-const STILL_WAITING_NS: u64 = 250 * MS;
-/// More than a TLS alert or an HTTP/2 GOAWAY.
-const GOODBYE_BYTES: u64 = 64;
+/// The same if no request has been seen.
+const MAX_SILENCE_NS: u64 = 31 * SECOND;
+/// A local handshake takes microseconds.
+const SLOW_HANDSHAKE_NS: u64 = 50 * MS;
+/// A client that closes this soon has only finished sending.
+const HALF_CLOSE_NS: u64 = 20 * MS;
+/// A TLS alert and a FIN.
+const GOODBYE_BYTES: u32 = 32;
 const ECONNREFUSED: u32 = 111;
 
 pub fn address_of(record: &SocketRecord) -> SocketAddr {
@@ -32,36 +39,66 @@ pub fn address_of(record: &SocketRecord) -> SocketAddr {
 
 /// Something that a thread did to the socket.
 #[derive(Clone, Copy, Debug)]
-struct Touch {
-    at: Time,
-    tid: Tid,
-    /// `None` if the thread is not traced.
-    cgroup: Option<CgroupId>,
+pub struct Touch {
+    pub at: Time,
+    pub tid: Tid,
+    pub process: Tid,
+    pub cgroup: CgroupId,
+    pub traced: bool,
+    pub schedules_itself: bool,
+}
+
+impl Touch {
+    fn of(record: &SocketRecord) -> Self {
+        Self {
+            at: Time(record.at),
+            tid: Tid(record.tid),
+            process: Tid(record.process),
+            cgroup: CgroupId(record.cgroup),
+            traced: record.flags & flag::TRACED != 0,
+            schedules_itself: record.flags & flag::SCHEDULES_ITSELF != 0,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
-struct Write {
-    by: Touch,
-    len: u64,
-    head: Bytes,
+pub struct Write {
+    pub by: Touch,
+    pub len: u64,
+    pub unread: u32,
+    pub head: Bytes,
 }
 
 /// The kernel reports at most 64 reads and 64 writes for each end.
 #[derive(Debug, Default)]
-struct End {
+pub struct End {
     established: Option<Time>,
-    reads: Vec<Touch>,
-    writes: Vec<Write>,
-    peer_closed: Option<Time>,
+    pub reads: Vec<Touch>,
+    pub writes: Vec<Write>,
+    pub peer_closed: Option<Time>,
     /// With the socket's error, which is 0 if this end chose to close.
     closed: Option<(Touch, u32)>,
+}
+
+/// The end of a path, from which it is walked.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    pub anchor: Anchor,
+    pub thread: Option<Tid>,
+    pub at: Time,
+    /// The write counts as the reply only if real work was done since this time.
+    pub least_work: Option<Time>,
 }
 
 #[derive(Debug)]
 pub struct Connection {
     pub start: Time,
-    pub client: CgroupId,
+    /// Who connected; `None` if it is known only from the server's end.
+    pub client: Option<Touch>,
+    pub from_a_pod: Option<bool>,
     pub destination: Destination,
+    /// The longest accept queue seen while it was trying to connect.
+    pub waiting: Option<u32>,
     prober: End,
     server: End,
     accept: Option<Touch>,
@@ -69,34 +106,38 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(connect: &SocketRecord) -> Self {
-        let address = address_of(connect);
+        let (start, address) = (Time(connect.at), address_of(connect));
+        let client = (connect.flags & flag::SERVER == 0).then(|| Touch::of(connect));
         Self {
-            start: Time(connect.at),
-            client: CgroupId(connect.cgroup),
+            start,
+            client,
+            from_a_pod: None,
             destination: Destination {
                 address,
                 client_netns: connect.netns,
                 server: None,
             },
-            prober: End::default(),
+            waiting: None,
+            prober: End {
+                established: client.is_none().then_some(start),
+                ..End::default()
+            },
             server: End::default(),
             accept: None,
         }
     }
 
     pub fn push(&mut self, record: &SocketRecord, head: Bytes) {
-        let cgroup = (record.traced != 0).then_some(CgroupId(record.cgroup));
-        let touch = Touch {
-            at: Time(record.at),
-            tid: Tid(record.tid),
-            cgroup,
-        };
-        let end = if record.server != 0 {
+        let (touch, is_server) = (Touch::of(record), record.flags & flag::SERVER != 0);
+        if self.client.is_none() {
+            self.infer_client(record, touch, &head);
+        }
+        let end = if is_server {
             &mut self.server
         } else {
             &mut self.prober
         };
-        match (record.kind, record.new_state) {
+        match (record.kind, record.state) {
             (kind::ACCEPT, _) => self.accept = Some(touch),
             (kind::READ, _) => end.reads.push(touch),
             (kind::WRITE, _) => {
@@ -104,12 +145,13 @@ impl Connection {
                 end.writes.push(Write {
                     by: touch,
                     len: record.len,
+                    unread: record.unread,
                     head,
                 });
             }
             (_, tcp::ESTABLISHED) => {
                 end.established = Some(touch.at);
-                if record.server != 0 {
+                if is_server {
                     self.destination.server = Some((record.netns, address_of(record)));
                 }
             }
@@ -118,18 +160,45 @@ impl Connection {
         }
     }
 
-    fn taken_up_by(&self) -> Option<Touch> {
+    /// Fills in the client's end from what the server's shows of it.
+    fn infer_client(&mut self, record: &SocketRecord, touch: Touch, head: &Bytes) {
+        let (client, at) = (&mut self.prober, |at| Touch { at, ..touch });
+        match (record.kind, record.state) {
+            (kind::READ, _) if client.writes.is_empty() => {
+                client.writes.push(Write {
+                    by: at(self.start),
+                    len: record.len,
+                    unread: 0,
+                    head: head.clone(),
+                });
+            }
+            _ if client.closed.is_some() => {}
+            (kind::WRITE, _) if !matches!(http::status(head), Some(100..200)) => {
+                client.reads.push(touch);
+                (client.peer_closed, client.closed) =
+                    (Some(touch.at), Some((at(touch.at.plus(1)), 0)));
+            }
+            (kind::STATE, tcp::ESTABLISHED) => {}
+            (kind::STATE, tcp::CLOSE_WAIT) if touch.at.since(self.start) < HALF_CLOSE_NS => {}
+            (kind::STATE, state) => {
+                let by_server = state != tcp::CLOSE_WAIT && record.error == 0;
+                (client.peer_closed, client.closed) =
+                    (by_server.then_some(touch.at), Some((touch, 0)));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn served_by(&self) -> Option<CgroupId> {
         let writer = self.server.writes.first().map(|write| write.by);
-        self.server
+        let taker = self
+            .server
             .reads
             .first()
             .copied()
             .or(writer)
-            .or(self.accept)
-    }
-
-    pub fn served_by(&self) -> Option<CgroupId> {
-        self.taken_up_by()?.cgroup
+            .or(self.accept);
+        taker.filter(|taker| taker.traced).map(|taker| taker.cgroup)
     }
 
     /// Whether a server that is not traced has it. Accepting is not enough: systemd passes on.
@@ -140,58 +209,139 @@ impl Connection {
             .reads
             .first()
             .or(self.accept.as_ref().filter(|_| tcp_only));
-        taker.is_some_and(|touch| touch.cgroup.is_none())
+        taker.is_some_and(|touch| !touch.traced)
     }
 
-    /// `Err` if what the client sent shows that it is no prober.
-    fn request(&self) -> Result<Option<http::Request>, ()> {
-        let Some(first) = self.prober.writes.first() else {
-            return Ok(None);
+    pub fn is_from_target(&self) -> bool {
+        self.client.is_some_and(|client| client.traced)
+    }
+
+    /// The thread that sent the request, or else connected.
+    pub fn sender(&self) -> Option<Tid> {
+        self.prober
+            .writes
+            .first()
+            .map(|write| write.by)
+            .or(self.client)
+            .map(|touch| touch.tid)
+    }
+
+    /// Whether its server connected `other` between reading the request and replying.
+    pub fn may_have_made(&self, other: &Self) -> bool {
+        let (Some(read), Some(dial)) = (self.server.reads.first(), other.client) else {
+            return false;
         };
-        if first.head.is_empty() {
-            return Ok(Some(http::Request {
-                kind: Kind::Http,
-                method: None,
-                path: None,
-            }));
-        }
-        let whole = first.head.len() as u64 == first.len && first.head.ends_with(b"\r\n\r\n");
-        http::request(&first.head, whole).map(Some).ok_or(())
+        let done = self
+            .server
+            .writes
+            .first()
+            .map(|write| write.by.at)
+            .or(self.server.closed.map(|(close, _)| close.at));
+        dial.traced
+            && dial.cgroup == read.cgroup
+            && read.at <= dial.at
+            && done.is_none_or(|done| dial.at <= done)
+    }
+
+    /// Its second hop among `others`: the one that ended just before it replied.
+    pub fn pick_hop<'a>(&self, others: impl Iterator<Item = &'a Self>) -> Option<usize> {
+        let replied = self.server.writes.first().map(|write| write.by.at);
+        let hops = others
+            .enumerate()
+            .filter(|(_, other)| self.may_have_made(other));
+        let nearest = hops.min_by_key(|(_, hop)| {
+            let ended = hop
+                .prober
+                .reads
+                .last()
+                .copied()
+                .or(hop.prober.closed.map(|(close, _)| close));
+            (
+                replied
+                    .zip(ended)
+                    .map_or(u64::MAX, |(replied, ended)| replied.0.abs_diff(ended.at.0)),
+                hop.start,
+            )
+        });
+        nearest.map(|(index, _)| index)
+    }
+
+    /// `Some(None)` if the client sent something that no probe does.
+    fn request(&self) -> Option<Option<Request>> {
+        self.prober.writes.first()?;
+        let (bytes, whole) = reply::stream(&self.prober.writes);
+        Some(match bytes.is_empty() {
+            true => Some(Request::opaque(Kind::Http)),
+            false => http::request(&bytes, whole && bytes.ends_with(b"\r\n\r\n")),
+        })
+    }
+
+    pub fn path(&self) -> Option<String> {
+        self.request()??.path
+    }
+
+    pub fn location(&self) -> Option<String> {
+        http::location(&reply::stream(&self.server.writes).0)
+    }
+
+    /// `Some(true)` for another client's request of a chosen path; `None` if it is no probe.
+    fn is_other_client(&self, probe_paths: &[String]) -> Option<bool> {
+        let request = match self.request() {
+            _ if self.is_foreign() => return None,
+            None => return Some(self.client.is_none()),
+            Some(request) => request?,
+        };
+        let like_kubelets = request.like_kubelets && self.client.is_some();
+        let chosen = request.path.is_some_and(|path| probe_paths.contains(&path));
+        let from_a_workload = self.from_a_pod == Some(true) || self.is_from_target();
+        (like_kubelets || chosen).then_some(chosen && (!like_kubelets || from_a_workload))
+    }
+
+    pub fn was_left_unread(&self) -> bool {
+        self.client.is_none()
+            && self.server.reads.is_empty()
+            && self.prober.closed.is_some()
+            && self.prober.peer_closed.is_none()
+    }
+
+    /// Whether it has yet to get into the accept queue.
+    pub fn is_knocking(&self, now: Time) -> bool {
+        self.server.established.is_none() && self.prober.closed.is_none() && now > self.start
     }
 
     pub fn stalled_in_handshake(&self, now: Time) -> bool {
-        let refused_at_once = self.prober.closed.map_or(now, |(close, _)| close.at);
-        self.server
-            .established
-            .unwrap_or(refused_at_once)
-            .since(self.start)
-            > STILL_WAITING_NS
+        let ended = self.prober.closed.map_or(now, |(close, _)| close.at);
+        self.server.established.unwrap_or(ended).since(self.start) > SLOW_HANDSHAKE_NS
+    }
+
+    fn reply(&self) -> Reply<'_> {
+        Reply::of(
+            self.request().flatten().map(|request| request.kind),
+            &self.server.writes,
+        )
     }
 
     /// Whether nothing more that matters can be learnt after `now`.
-    pub fn is_due(&self, now: Time) -> bool {
-        if self.is_foreign() || self.request().is_err() {
+    pub fn is_due(&self, now: Time, probe_paths: &[String]) -> bool {
+        if self.is_other_client(probe_paths).is_none() {
             return true;
         }
+        let silent = self.prober.writes.is_empty();
         let Some((close, _)) = self.prober.closed else {
-            let connecting = self.prober.established.is_none();
-            return now.since(self.start)
-                > if connecting {
-                    SECOND + WATCH_NS
-                } else {
-                    MAX_AGE_NS
-                };
+            let patience_ns = match self.prober.established {
+                None => SECOND + WATCH_NS,
+                Some(_) if silent => MAX_SILENCE_NS,
+                Some(_) => MAX_AGE_NS,
+            };
+            return now.since(self.start) > patience_ns;
         };
         let quick = close.at.since(self.start) < EARLIEST_TIMEOUT_NS;
-        let last = if self.prober.writes.is_empty() || (quick && !self.prober.reads.is_empty()) {
+        let answered =
+            !self.prober.reads.is_empty() && (quick || self.prober.peer_closed.is_some());
+        let last = if answered || (silent && self.client.is_some()) {
             close.at
         } else {
-            let late_reply = self
-                .server
-                .writes
-                .last()
-                .map(|write| write.by.at)
-                .filter(|at| *at > close.at);
+            let late_reply = self.reply().late(close.at).map(|write| write.by.at);
             let server_closed = self
                 .server
                 .closed
@@ -203,159 +353,179 @@ impl Connection {
         last <= now
     }
 
-    /// The writes from the final status line on, which leaves out any 1xx.
-    fn http_reply(&self) -> (&[Write], Option<u16>) {
-        let mut writes = self.server.writes.as_slice();
-        loop {
-            let line: Vec<u8> = writes
-                .iter()
-                .flat_map(|write| write.head.iter().copied())
-                .take(16)
-                .collect();
-            match (http::status(&line), writes) {
-                (Some(100..200), [_, rest @ ..]) => writes = rest,
-                (status, _) => return (writes, status),
-            }
-        }
-    }
-
-    /// Whether a prober that closed at `close` had been answered, rather than tired of waiting.
-    fn got_reply(&self, kind: Kind, reply: &[Write], close: Time) -> bool {
-        let age_ns = close.since(self.start);
-        let hung_up_on = self.prober.peer_closed.is_some();
-        let Some(last_read) = self.prober.reads.last() else {
-            let sent_in_time = reply.first().is_some_and(|write| write.by.at < close);
-            return sent_in_time && kind == Kind::Http && age_ns < EARLIEST_TIMEOUT_NS;
-        };
-        if age_ns < EARLIEST_TIMEOUT_NS || hung_up_on {
-            return true;
-        }
-        let idle_ns = close.since(last_read.at);
-        let more_came = |bytes| {
-            reply
-                .iter()
-                .any(|write| write.by.at > close && write.len > bytes)
-        };
-        if kind == Kind::Http {
-            return idle_ns < STILL_WAITING_NS && !more_came(0);
-        }
-        // A handshake is read too, so the sign is a close on the second that no read set off.
-        let on_the_second = (age_ns + 50 * MS) % SECOND < 200 * MS;
-        idle_ns < STILL_WAITING_NS
-            && !(on_the_second && (idle_ns > 10 * MS || more_came(GOODBYE_BYTES)))
-    }
-
     /// (ending, its time, the write that completed the reply).
-    fn result(
-        &self,
-        kind: Option<Kind>,
-        reply: &[Write],
-        now: Time,
-    ) -> (Ending, Time, Option<Touch>) {
+    fn result<'a>(&self, reply: &Reply<'a>, now: Time) -> (Ending, Time, Option<&'a Write>) {
+        let last_read = self.prober.reads.last().map(|read| read.at);
         let Some((close, error)) = self.prober.closed else {
-            return match (reply.last(), kind, self.prober.reads.last()) {
-                (Some(last), Some(Kind::Http), Some(_)) if self.prober.peer_closed.is_some() => {
-                    (Ending::Answered, last.by.at, Some(last.by))
-                }
+            return match reply
+                .writes
+                .last()
+                .filter(|_| reply.status.is_some() && self.prober.peer_closed.is_some())
+            {
+                Some(last) if last_read.is_some() => (Ending::Answered, last.by.at, Some(last)),
                 _ => (Ending::Open, now, None),
             };
         };
-        let (Some(established), Some(kind)) = (self.prober.established, kind) else {
-            return match (self.prober.established, error) {
-                (Some(established), _) => (Ending::Connected, established, None),
-                (None, 0) => (Ending::GaveUp, close.at, None),
-                (None, ECONNREFUSED) => (Ending::Refused, close.at, None),
-                (None, _) => (Ending::NetworkError, close.at, None),
+        match (self.prober.established, error) {
+            (Some(established), _) if self.prober.writes.is_empty() => {
+                return (Ending::Connected, established, None);
+            }
+            (None, 0) => return (Ending::GaveUp, close.at, None),
+            (None, ECONNREFUSED) => return (Ending::Refused, close.at, None),
+            (None, _) => return (Ending::NetworkError, close.at, None),
+            (Some(_), _) => {}
+        }
+        let server_seen = self.server.established.is_some();
+        if reply.was_taken(
+            &self.prober,
+            close.at,
+            close.at.since(self.start),
+            server_seen,
+        ) {
+            let read = last_read.unwrap_or(close.at);
+            let last = reply.writes.iter().rfind(|write| write.by.at <= read);
+            let ending = if reply.is_nonsense() {
+                Ending::Dropped
+            } else {
+                Ending::Answered
             };
-        };
-        if self.got_reply(kind, reply, close.at) {
-            let read = self.prober.reads.last().map_or(close.at, |read| read.at);
-            let last = reply.iter().map(|write| write.by).rfind(|by| by.at <= read);
-            return (Ending::Answered, last.map_or(read, |by| by.at), last);
+            return (ending, last.map_or(read, |write| write.by.at), last);
         }
         if error != 0 || self.prober.peer_closed.is_some() {
             return (
                 Ending::Dropped,
-                self.prober.peer_closed.unwrap_or(close.at).max(established),
+                self.prober.peer_closed.unwrap_or(close.at),
                 None,
             );
         }
-        let late = reply.iter().find(|write| write.by.at > close.at);
         let unread = reply
+            .writes
             .last()
-            .filter(|_| kind == Kind::Http && self.prober.reads.is_empty());
-        (
-            Ending::GaveUp,
-            close.at,
-            late.or(unread).map(|write| write.by),
-        )
+            .filter(|write| !reply.is_opaque() && last_read.is_none_or(|read| read < write.by.at));
+        (Ending::GaveUp, close.at, reply.late(close.at).or(unread))
     }
 
-    fn origin(&self, ending: Ending, end: Time, reply: Option<Touch>, now: Time) -> Origin {
+    fn origin(
+        &self,
+        ending: Ending,
+        end: Time,
+        reply: Option<&Write>,
+        opaque: bool,
+        now: Time,
+    ) -> Origin {
         let from = |anchor, touch: Touch, at| Origin {
             anchor,
-            thread: touch.cgroup.map(|_| touch.tid),
+            thread: touch.traced.then_some(touch.tid),
             at,
+            least_work: None,
         };
         if let Some(write) = reply {
-            return from(Anchor::Reply, write, write.at);
-        }
-        let reached = self.server.established.is_some() && !self.prober.writes.is_empty();
-        if !reached || ending == Ending::Answered {
-            return Origin {
-                anchor: Anchor::None,
-                thread: None,
-                at: end,
+            if !opaque || ending == Ending::Answered {
+                return from(Anchor::Reply, write.by, write.by.at);
+            }
+            // A late TLS write may be the handshake's, or a session ticket.
+            let asked = reply::tls_request(&self.prober).filter(|_| write.unread <= GOODBYE_BYTES);
+            let read =
+                asked.and_then(|asked| self.server.reads.iter().find(|read| read.at > asked));
+            let anchor = if read.is_some() {
+                Anchor::Reply
+            } else {
+                Anchor::Close
             };
+            return Origin {
+                least_work: read.map(|read| read.at),
+                ..from(anchor, write.by, write.by.at)
+            };
+        }
+        let nowhere = |anchor, at| Origin {
+            anchor,
+            thread: None,
+            at,
+            least_work: None,
+        };
+        if self.server.established.is_none()
+            || self.prober.writes.is_empty()
+            || ending == Ending::Answered
+        {
+            return nowhere(Anchor::None, end);
         }
         let watched = self
             .server
             .closed
             .map_or(end.plus(WATCH_NS).min(now), |(close, _)| close.at);
-        match (
-            self.server.closed,
-            self.server.reads.last().copied().or(self.accept),
-        ) {
-            // A thread that closes as its process dies says nothing about the handler.
-            (Some((close, 0)), Some(_)) if close.cgroup.is_some() => {
-                from(Anchor::Close, close, close.at)
-            }
+        let reader = self
+            .server
+            .reads
+            .iter()
+            .rfind(|read| read.at <= end)
+            .or(self.server.reads.first());
+        match (self.server.closed, reader.copied().or(self.accept)) {
+            // After a reset the task that happens to be running is not the closer.
+            (Some((close, 0)), Some(_)) if close.traced => from(Anchor::Close, close, close.at),
             (_, Some(reader)) => from(Anchor::Reader, reader, watched),
-            (_, None) => Origin {
-                anchor: Anchor::Nobody,
-                thread: None,
-                at: watched,
-            },
+            (_, None) => nowhere(Anchor::Nobody, watched),
         }
     }
 
-    /// The facts of the probe as of `now`; `None` if it is not one of the target's.
-    pub fn conclude(&self, now: Time) -> Option<(Probe, Origin)> {
-        let request = self.request().ok().filter(|_| !self.is_foreign())?;
-        let kind = request.as_ref().map(|request| request.kind);
-        let (reply, status) = match kind {
-            Some(Kind::Http) => self.http_reply(),
-            _ => (self.server.writes.as_slice(), None),
-        };
-        let (ending, end, replied) = self.result(kind, reply, now);
+    /// Until the request is sent, the pod is not what the prober waits for.
+    pub fn leg(&self, origin: &Origin) -> Leg {
+        let sent = self
+            .prober
+            .writes
+            .first()
+            .map_or(origin.at, |write| write.by.at);
+        Leg {
+            from: sent.min(origin.at),
+            origin: *origin,
+            reader: self
+                .server
+                .reads
+                .first()
+                .copied()
+                .or(self.accept)
+                .filter(|reader| reader.traced),
+            given_up: self
+                .prober
+                .closed
+                .map(|(close, _)| close.at)
+                .filter(|close| *close < origin.at),
+        }
+    }
+
+    /// The facts of the probe as of `now`; `None` if it is not one.
+    pub fn conclude(&self, now: Time, probe_paths: &[String]) -> Option<(Probe, Origin)> {
+        let other_client = self.is_other_client(probe_paths)?;
+        let request = self.request().flatten();
+        if other_client && request.is_none() {
+            return None;
+        }
+        let reply = self.reply();
+        let (ending, end, replied) = self.result(&reply, now);
         let since = |at: Time| at.since(self.start);
-        let (method, path) = request.map_or((None, None), |request| (request.method, request.path));
+        let (kind, method, path) =
+            request.map_or((None, None, None), |r| (Some(r.kind), r.method, r.path));
         let probe = Probe {
             start: self.start,
+            other_client,
             address: Some(self.destination.address),
             kind,
             method,
             path,
-            status,
+            status: reply.status,
+            serving: reply.serving,
             connected_ns: self.prober.established.map(since),
             request_ns: self.prober.writes.first().map(|write| since(write.by.at)),
             accept_ns: self.accept.map(|accept| since(accept.at)),
             read_ns: self.server.reads.first().map(|read| since(read.at)),
-            reply_ns: replied.map(|write| since(write.at)),
+            reply_ns: replied.map(|write| since(write.by.at)),
+            taken_ns: self.prober.reads.last().map(|read| since(read.at)),
             ending,
             end_ns: since(end),
             ..Probe::default()
         };
-        Some((probe, self.origin(ending, end, replied, now)))
+        Some((
+            probe,
+            self.origin(ending, end, replied, reply.is_opaque(), now),
+        ))
     }
 }

@@ -1,25 +1,36 @@
 //! Turns the kernel's records into events: windows, and probes with their paths. Pure.
 
 mod connection;
+mod execs;
+mod grpc;
 mod http;
 mod path;
+mod probes;
+mod redirects;
+mod reply;
+mod sharing;
 mod threads;
+mod unowned;
 mod windows;
 
-use std::{
-    collections::{HashMap, VecDeque},
-    net::SocketAddr,
-};
+use std::net::SocketAddr;
 
-use self::{connection::Connection, path::Walk, threads::Threads, windows::Windows};
+use self::{
+    connection::address_of,
+    execs::Execs,
+    path::{Answer, History},
+    probes::Probes,
+    threads::Threads,
+    windows::Windows,
+};
 use crate::{
-    event::{Ending, Event, Ignored, Overflows, Probe},
+    event::{Event, Ignored, Listen, Overflows},
     kernel::{
-        abi::{MAX_SOCKETS, SocketRecord, kind},
+        abi::{SocketRecord, flag, kind},
         record::Record,
     },
     spans::SpanSet,
-    units::{CgroupId, Cpu, MS, SECOND, Span, Time},
+    units::{CgroupId, Cpu, MS, SECOND, Span, Tid, Time},
 };
 
 /// Where a connection went.
@@ -35,20 +46,38 @@ pub struct Destination {
 pub trait Surroundings {
     /// The pod, or else the target, that a traced cgroup belongs to.
     fn home(&self, cgroup: CgroupId) -> Option<CgroupId>;
+    /// Of any cgroup on the node.
+    fn path(&mut self, cgroup: CgroupId) -> Option<String>;
     fn is_in_a_pod(&mut self, cgroup: CgroupId) -> bool;
-    fn note_listener(&mut self, netns: u32, address: SocketAddr, cgroup: CgroupId);
+    /// Whether a process that entered at `at` is its container's first, and so no exec.
+    fn claim_start(&mut self, cgroup: CgroupId, at: Time) -> bool;
+    /// Returns when the listener's container started, if that was seen.
+    fn note_listener(&mut self, netns: u32, address: SocketAddr, cgroup: CgroupId) -> Option<Time>;
     /// The traced cgroup that should have answered.
     fn owner(&self, destination: &Destination) -> Option<CgroupId>;
     /// Whether it lies in a network namespace that the target shares with others.
     fn might_own(&self, destination: &Destination) -> bool;
+    /// How many connections wait to be accepted there now.
+    fn waiting(&self, destination: &Destination) -> Option<u32>;
     fn overflows(&mut self, destination: &Destination, span: Span) -> Option<Overflows>;
 }
 
-/// Failed probes of no known owner are kept, as a slow starter has yet to open its port.
-const MAX_UNOWNED: usize = 256;
-const UNOWNED_FOR_NS: u64 = 600 * SECOND;
 /// A record may be stamped a moment before it takes its place in the ring.
 const DISORDER_NS: u64 = 20 * MS;
+/// Ports opened between two ticks.
+const MAX_LISTENERS: usize = 1024;
+/// Long waits on other connections kept as evidence.
+const MAX_ANSWERS: usize = 16_384;
+/// When memory for thread histories runs short, whatever has lasted this long is let go.
+const PATIENCE_WHEN_CROWDED_NS: u64 = 12 * SECOND;
+
+/// How far things are decided.
+#[derive(Clone, Copy)]
+struct Horizon {
+    now: Time,
+    /// What began before this is concluded, finished or not.
+    overdue: Time,
+}
 
 pub struct Reducer {
     start: Time,
@@ -56,65 +85,63 @@ pub struct Reducer {
     synced: Time,
     windows: Windows,
     threads: Threads,
-    connections: HashMap<u64, Connection>,
+    probes: Probes,
+    execs: Execs,
     listeners: Vec<SocketRecord>,
-    unowned: VecDeque<(Destination, Probe)>,
+    answers: Vec<Answer>,
     lossy: SpanSet,
     lost_in_kernel: u64,
     dropped: u64,
     loss_checked: (Time, u64),
-    ignored: Ignored,
 }
 
 impl Reducer {
-    pub fn new(start: Time) -> Self {
+    /// Any client's request for one of `probe_paths` counts as a probe.
+    pub fn new(start: Time, probe_paths: Vec<String>) -> Self {
         Self {
             start,
             synced: start,
             windows: Windows::new(start),
             threads: Threads::default(),
-            connections: HashMap::new(),
+            probes: Probes::new(probe_paths),
+            execs: Execs::default(),
             listeners: Vec::new(),
-            unowned: VecDeque::new(),
+            answers: Vec::new(),
             lossy: SpanSet::default(),
             lost_in_kernel: 0,
             dropped: 0,
             loss_checked: (start, 0),
-            ignored: Ignored::default(),
         }
     }
 
     pub fn push(&mut self, record: Record) {
+        let mut kept = true;
         match record {
             Record::Window(window) => self.windows.push(&window),
-            Record::Sched(step) => self.dropped += u64::from(!self.threads.push(&step)),
+            Record::Sched(step) => kept = self.threads.push(&step),
             Record::Sync(at) => self.synced = at,
+            Record::Process(process) if Time(process.at) < self.start => {}
+            Record::Process(process) => kept = self.execs.push(&process),
+            Record::Exec(process, file, arguments) => {
+                self.execs.executed(&process, &file, &arguments)
+            }
             Record::Socket(socket, head) => match socket.kind {
-                kind::LISTEN if self.listeners.len() < MAX_SOCKETS as usize => {
-                    self.listeners.push(socket);
-                }
-                kind::CONNECT => self.connect(&socket),
+                kind::LISTEN if self.listeners.len() < MAX_LISTENERS => self.listeners.push(socket),
+                kind::UPSTREAM if self.answers.len() < MAX_ANSWERS => self.answers.push(Answer {
+                    wait: Time(socket.since).to(Time(socket.at)),
+                    process: Tid(socket.process),
+                    peer: address_of(&socket),
+                    from_traced: socket.flags & flag::TRACED != 0,
+                }),
+                kind::LISTEN | kind::UPSTREAM => {}
+                kind::CONNECT if Time(socket.at) < self.start => {}
                 _ => {
-                    if let Some(connection) = self.connections.get_mut(&socket.probe) {
-                        connection.push(&socket, head);
-                    }
+                    self.threads.note_socket(&socket);
+                    kept = self.probes.push(&socket, head);
                 }
             },
         }
-    }
-
-    fn connect(&mut self, socket: &SocketRecord) {
-        if Time(socket.at) < self.start {
-            return;
-        }
-        if socket.traced != 0 {
-            self.ignored.from_inside += 1;
-        } else if self.connections.len() < 4 * MAX_SOCKETS as usize {
-            self.connections
-                .insert(socket.probe, Connection::new(socket));
-        } else {
-            self.dropped += 1;
-        }
+        self.dropped += u64::from(!kept);
     }
 
     pub fn open_windows(&self) -> impl Iterator<Item = (CgroupId, Cpu)> {
@@ -123,13 +150,17 @@ impl Reducer {
 
     /// The traced cgroups that the next `settle` may speak of.
     pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
-        let servers = self.connections.values().filter_map(Connection::served_by);
         let listeners = self.listeners.iter().map(|socket| CgroupId(socket.cgroup));
-        self.windows.cgroups().chain(servers).chain(listeners)
+        self.windows
+            .cgroups()
+            .chain(self.probes.cgroups())
+            .chain(self.execs.cgroups())
+            .chain(listeners)
     }
 
-    pub fn is_over(&self, probe: u64, start: Time) -> bool {
-        start.plus(DISORDER_NS) < self.synced && !self.connections.contains_key(&probe)
+    /// Whether the kernel need no longer follow what it gave this id at `start`.
+    pub fn is_over(&self, id: u64, start: Time) -> bool {
+        start.plus(DISORDER_NS) < self.synced && !self.probes.follows(id) && !self.execs.follows(id)
     }
 
     pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
@@ -141,7 +172,7 @@ impl Reducer {
     }
 
     pub fn ignored(&self) -> Ignored {
-        self.ignored
+        self.probes.ignored()
     }
 
     /// Takes the kernel's count of lost records, as read at `at`.
@@ -155,31 +186,38 @@ impl Reducer {
     }
 
     /// Everything that can be decided by now. With `end`, tracing is over and nothing waits.
-    pub fn settle(&mut self, node: &mut impl Surroundings, end: Option<Time>) -> Vec<Event> {
-        for socket in self.listeners.drain(..) {
-            node.note_listener(
-                socket.netns,
-                connection::address_of(&socket),
-                CgroupId(socket.cgroup),
-            );
-        }
+    pub fn settle(&mut self, node: &mut dyn Surroundings, end: Option<Time>) -> Vec<Event> {
         let now = end.unwrap_or(self.synced.minus(DISORDER_NS));
-        let is_due = |_: &u64, connection: &mut Connection| end.is_some() || connection.is_due(now);
-        let mut due: Vec<Connection> = self
-            .connections
-            .extract_if(is_due)
-            .map(|(_, due)| due)
-            .collect();
-        due.retain(|connection| connection.start < now);
-        due.sort_by_key(|connection| connection.start);
-
+        let overdue = match end {
+            Some(_) => Time(u64::MAX),
+            None if self.threads.is_crowded() => now.minus(PATIENCE_WHEN_CROWDED_NS),
+            None => Time(0),
+        };
+        let horizon = Horizon { now, overdue };
         let mut events = self.windows.take_closed(end);
         let open = self.windows.open_until(now);
-        let mut probes: Vec<Probe> = due
-            .iter()
-            .filter_map(|due| self.conclude(due, now, node))
-            .collect();
-        probes.extend(self.adopt_unowned(now, node));
+
+        self.execs.leave_out_starts(node);
+        for socket in self.listeners.drain(..) {
+            let (cgroup, address) = (CgroupId(socket.cgroup), address_of(&socket));
+            let started = node
+                .note_listener(socket.netns, address, cgroup)
+                .unwrap_or(Time(socket.since));
+            events.push(Event::Listen(Listen {
+                at: Time(socket.at),
+                cgroup,
+                port: address.port(),
+                started,
+            }));
+        }
+        let history = History {
+            threads: &self.threads,
+            windows: &self.windows,
+            answers: &self.answers,
+            lossy: &self.lossy,
+        };
+        let mut probes = self.probes.settle(horizon, &history, node);
+        probes.extend(self.execs.settle(horizon, &history, node));
         if end.is_some() || !probes.is_empty() {
             events.extend(open);
         }
@@ -190,85 +228,16 @@ impl Reducer {
         );
 
         let oldest = self
-            .connections
-            .values()
-            .map(|connection| connection.start)
-            .min();
-        let oldest = oldest.unwrap_or(now).min(now);
+            .probes
+            .oldest()
+            .into_iter()
+            .chain(self.execs.oldest())
+            .fold(now, Time::min);
         self.threads.forget_before(oldest);
         self.windows.forget_before(oldest);
         self.lossy.forget_before(oldest);
+        self.answers.retain(|answer| answer.wait.end >= oldest);
         events
-    }
-
-    fn conclude(
-        &mut self,
-        connection: &Connection,
-        now: Time,
-        node: &mut impl Surroundings,
-    ) -> Option<Probe> {
-        let (mut probe, origin) = connection.conclude(now)?;
-        if node.is_in_a_pod(connection.client) {
-            return None;
-        }
-        let destination = connection.destination;
-        let watched = connection.start.to(origin.at);
-        probe.lossy = self
-            .lossy
-            .overlap_ns(Span::new(probe.start, watched.len_ns().max(probe.end_ns)))
-            > 0;
-        probe.route.time.unknown_ns = watched.len_ns();
-
-        let Some(cgroup) = connection.served_by().or_else(|| node.owner(&destination)) else {
-            if !matches!(probe.ending, Ending::Answered | Ending::Open) {
-                self.hold(destination, probe, node);
-            }
-            return None;
-        };
-        probe.cgroup = cgroup;
-        if connection.stalled_in_handshake(now) {
-            probe.overflows = node.overflows(&destination, watched);
-        }
-        let home = node.home(cgroup);
-        let same_pod =
-            |other: CgroupId| other == cgroup || (home.is_some() && node.home(other) == home);
-        probe.route = Walk::new(&self.threads, &self.windows, &same_pod).route(&probe, &origin);
-        Some(probe)
-    }
-
-    fn hold(&mut self, destination: Destination, probe: Probe, node: &impl Surroundings) {
-        if self.unowned.len() == MAX_UNOWNED {
-            self.unowned.pop_front();
-        }
-        let failed = probe.ending != Ending::Connected;
-        if failed && node.might_own(&destination) {
-            self.ignored.unowned += 1;
-        }
-        self.unowned.push_back((destination, probe));
-    }
-
-    fn adopt_unowned(&mut self, now: Time, node: &impl Surroundings) -> Vec<Probe> {
-        let mut adopted = Vec::new();
-        self.unowned.retain(|(destination, probe)| {
-            let Some(cgroup) = node.owner(destination) else {
-                // One that reached a listener belongs to whoever was listening then.
-                let patience = if destination.server.is_some() {
-                    3 * SECOND
-                } else {
-                    UNOWNED_FOR_NS
-                };
-                return now.since(probe.start.plus(probe.route.time.total_ns())) < patience;
-            };
-            if probe.ending != Ending::Connected && node.might_own(destination) {
-                self.ignored.unowned = self.ignored.unowned.saturating_sub(1);
-            }
-            adopted.push(Probe {
-                cgroup,
-                ..probe.clone()
-            });
-            false
-        });
-        adopted
     }
 }
 

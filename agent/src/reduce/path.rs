@@ -1,267 +1,250 @@
 //! Walks back from a probe's reply through the threads that it waited for.
 
-use std::collections::HashMap;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+    net::SocketAddr,
+};
 
 use super::{
+    Surroundings,
+    connection::{Origin, Touch},
+    sharing,
     threads::{Activity, Threads},
     windows::Windows,
 };
 use crate::{
-    event::{Anchor, Ending, Probe, Route, Segment, State, Wait},
-    kernel::abi::turn,
+    event::{Anchor, Holder, Probe, Rival, Route, Segment, Split, State, Upstream, Wait},
     spans::SpanSet,
     units::{CgroupId, MS, Span, Tid, Time},
 };
 
 const MAX_SEGMENTS: usize = 64;
+const MAX_NAMED: usize = 3;
+const MAX_HAND_OFFS: usize = 8;
 /// A path shorter than this is kept only as its totals.
 const DETAIL_FROM_NS: u64 = 100 * MS;
-/// A wake-up this soon after the prober's close is taken to come from it.
-const CLOSE_ECHO_NS: u64 = 20 * MS;
-/// Waiting once or twice for something is not yet a loop, unless real work follows it.
-const LOOP_TURNS: usize = 3;
-const LOOP_WORK_NS: u64 = 3 * MS;
+/// A wake-up this soon after a packet is taken to come from it.
+const ECHO_NS: u64 = 20 * MS;
+/// Less than this, outside throttling, is a formality and no handler's work.
+const FORMALITY_NS: u64 = 20 * MS;
+/// Work that may lie between a handler's own wait and each end of the handling.
+const AROUND_A_WAIT_NS: u64 = 100 * MS;
 
-/// The end of a path, from which it is walked.
+/// A stretch of the path within one server.
 #[derive(Clone, Copy, Debug)]
-pub struct Origin {
-    pub anchor: Anchor,
+pub struct Leg {
+    pub from: Time,
+    pub origin: Origin,
+    pub reader: Option<Touch>,
+    pub given_up: Option<Time>,
+}
+
+/// A traced process waited this long for a peer.
+pub struct Answer {
+    pub wait: Span,
+    pub process: Tid,
+    pub peer: SocketAddr,
+    /// The peer may be in the pod, and throttled with it.
+    pub from_traced: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Piece {
+    pub span: Span,
+    pub state: State,
     pub thread: Option<Tid>,
-    pub at: Time,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Piece {
-    span: Span,
-    state: State,
-    thread: Option<Tid>,
     wait: Option<Wait>,
+    rival: CgroupId,
+    behind_lock: bool,
 }
 
-pub struct Walk<'a> {
-    threads: &'a Threads,
-    windows: &'a Windows,
-    same_pod: &'a dyn Fn(CgroupId) -> bool,
-    pieces: Vec<Piece>,
-}
-
-impl<'a> Walk<'a> {
-    pub fn new(
-        threads: &'a Threads,
-        windows: &'a Windows,
-        same_pod: &'a dyn Fn(CgroupId) -> bool,
-    ) -> Self {
+impl Piece {
+    fn new(span: Span, state: State, thread: Option<Tid>) -> Self {
         Self {
-            threads,
-            windows,
-            same_pod,
-            pieces: Vec::new(),
+            span,
+            state,
+            thread,
+            wait: None,
+            rival: CgroupId(0),
+            behind_lock: false,
         }
     }
+}
 
-    pub fn route(mut self, probe: &Probe, origin: &Origin) -> Route {
-        let whole = probe.start.to(origin.at);
-        // Until the request is sent, the pod is not what the prober waits for.
-        let sent = probe
-            .request_ns
-            .map_or(whole.end, |ns| probe.start.plus(ns))
-            .min(whole.end);
-        self.add(whole.start.to(sent), State::Unknown, None, None);
-        let waited = sent.to(whole.end);
-        match (origin.thread, origin.anchor) {
-            (Some(thread), _) => self.follow(thread, waited, whole),
-            (None, Anchor::Nobody) => self.place_idle_time(waited, whole),
-            (None, _) => self.add(waited, State::Unknown, None, None),
-        }
-        self.pieces.sort_by_key(|piece| piece.span.start);
+pub fn split_within(pieces: &[Piece], span: Span) -> Split {
+    let mut split = Split::default();
+    for piece in pieces {
+        split.add(piece.state, piece.span.within(span).map_or(0, Span::len_ns));
+    }
+    split
+}
 
-        let read = probe.read_ns.map_or(whole.end, |ns| probe.start.plus(ns));
+/// The segments that a capture keeps, in order.
+pub fn longest(mut segments: Vec<Segment>) -> Vec<Segment> {
+    segments.sort_by_key(|segment| Reverse(segment.len_ns));
+    segments.truncate(MAX_SEGMENTS);
+    segments.sort_by_key(|segment| segment.at_ns);
+    segments
+}
+
+fn largest(sums: impl Iterator<Item = (CgroupId, u64)>) -> Vec<(CgroupId, u64)> {
+    let mut totals: BTreeMap<CgroupId, u64> = BTreeMap::new();
+    sums.for_each(|(cgroup, ns)| *totals.entry(cgroup).or_default() += ns);
+    let mut totals = Vec::from_iter(totals);
+    totals.sort_by_key(|(_, ns)| Reverse(*ns));
+    totals.truncate(MAX_NAMED);
+    totals
+}
+
+/// All that is remembered of the time that probes are still being decided for.
+pub struct History<'a> {
+    pub threads: &'a Threads,
+    pub windows: &'a Windows,
+    pub answers: &'a [Answer],
+    pub lossy: &'a SpanSet,
+}
+
+impl History<'_> {
+    pub fn lost_any(&self, span: Span) -> bool {
+        self.lossy.overlap_ns(span) > 0
+    }
+
+    /// Fills in the probe's route. The legs are in order; what lies between them is unknown.
+    pub fn trace(&self, probe: &mut Probe, legs: &[Leg], node: &mut dyn Surroundings) {
+        let end = legs
+            .iter()
+            .fold(probe.start, |end, leg| end.max(leg.origin.at));
+        let whole = probe.start.to(end);
+        probe.lossy = self.lost_any(probe.start.to(end.max(probe.start.plus(probe.end_ns))));
+
+        let (cgroup, home) = (probe.cgroup, node.home(probe.cgroup));
+        let same_pod =
+            |other: CgroupId| other == cgroup || (home.is_some() && node.home(other) == home);
+        let mut walk = Walk {
+            history: self,
+            same_pod: &same_pod,
+            whole,
+            pieces: Vec::new(),
+        };
         let mut route = Route {
-            anchor: origin.anchor,
+            anchor: Anchor::Reply,
             ..Route::default()
         };
-        for piece in &self.pieces {
-            route.time.add(piece.state, piece.span.len_ns());
+        let mut reached = probe.start;
+        for leg in legs {
+            let span = leg.from.max(reached).to(leg.origin.at);
+            walk.add(Piece::new(reached.to(span.start), State::Unknown, None));
+            let anchor = walk.leg(leg, span);
+            if anchor != Anchor::Reply && (span.len_ns() > 0 || legs.len() == 1) {
+                route.anchor = anchor;
+            }
+            reached = span.end;
         }
+        let mut pieces = walk.pieces;
+        pieces.sort_by_key(|piece| piece.span.start);
+        route.time = split_within(&pieces, whole);
+
         if whole.len_ns() >= DETAIL_FROM_NS {
-            for piece in &self.pieces {
-                let early = piece.span.within(whole.start.to(read));
-                route
-                    .before_read
-                    .add(piece.state, early.map_or(0, Span::len_ns));
-            }
-            route.shared_thread = self.ran_other_work(read.to(whole.end));
-            route.interrupted = probe.ending == Ending::GaveUp
-                && self.was_woken_by_close(probe.start.plus(probe.end_ns));
-            route.segments = self.segments(probe.start);
-        }
-        route
-    }
-
-    fn add(&mut self, span: Span, state: State, thread: Option<Tid>, wait: Option<Wait>) {
-        if span.len_ns() > 0 {
-            self.pieces.push(Piece {
-                span,
-                state,
-                thread,
-                wait,
-            });
-        }
-    }
-
-    fn in_pod(&self, thread: Option<Tid>) -> Option<Tid> {
-        thread.filter(|tid| self.threads.cgroup(*tid).is_some_and(self.same_pod))
-    }
-
-    /// Places `waited` on `last`, and each of its sleeps on the thread of the pod that ended it.
-    fn follow(&mut self, last: Tid, waited: Span, whole: Span) {
-        let mut histories: HashMap<Tid, Vec<(Span, Activity)>> = HashMap::new();
-        let mut visits = vec![(last, waited)];
-        while let Some((tid, span)) = visits.pop() {
-            let history = histories
-                .entry(tid)
-                .or_insert_with(|| self.threads.history(tid, whole));
-            let first = history.partition_point(|(stretch, _)| stretch.end <= span.start);
-            for (stretch, activity) in history.iter().skip(first) {
-                let Some(part) = stretch.within(span) else {
-                    break;
-                };
-                let waker = match activity {
-                    Activity::Asleep(waker) => waker.and_then(|waker| waker.thread),
-                    Activity::Unborn { parent } => *parent,
-                    _ => None,
-                };
-                // A waker runs at the end of its visit, so each visit ends sooner than the last.
-                match self.in_pod(waker).filter(|waker| *waker != tid) {
-                    Some(waker) if stretch.end < span.end || (tid, span) == (last, waited) => {
-                        visits.push((waker, part));
-                    }
-                    Some(_) => self.add(part, State::Unknown, Some(tid), None),
-                    None => self.place(tid, part, *activity),
-                }
-            }
-        }
-    }
-
-    fn place(&mut self, tid: Tid, span: Span, activity: Activity) {
-        match activity {
-            Activity::Running => self.add(span, State::Running, Some(tid), None),
-            Activity::Runnable(cgroup, cpu) => {
-                for (part, held) in self.windows.split(cgroup, cpu, span) {
-                    let state = if held {
-                        State::Throttled
-                    } else {
-                        State::Queued
-                    };
-                    self.add(part, state, Some(tid), None);
-                }
-            }
-            Activity::Asleep(waker) => {
-                self.add(
-                    span,
-                    State::Blocked,
-                    Some(tid),
-                    waker.map(|waker| waker.wait),
-                );
-            }
-            Activity::Unborn { .. } | Activity::Dead | Activity::Unknown => {
-                self.add(span, State::Unknown, Some(tid), None);
-            }
-        }
-    }
-
-    /// With no thread to follow, only time in which the whole pod slept can be placed.
-    fn place_idle_time(&mut self, waited: Span, whole: Span) {
-        let mut busy = SpanSet::default();
-        let members = self
-            .threads
-            .all()
-            .filter(|(_, cgroup)| (self.same_pod)(*cgroup));
-        let mut stretches: Vec<Span> = members
-            .flat_map(|(tid, _)| self.threads.history(tid, whole))
-            .filter(|(_, doing)| {
-                matches!(
-                    doing,
-                    Activity::Running | Activity::Runnable(..) | Activity::Unknown
-                )
-            })
-            .map(|(stretch, _)| stretch)
-            .collect();
-        stretches.sort_by_key(|stretch| stretch.start);
-        stretches.into_iter().for_each(|stretch| busy.add(stretch));
-        for (part, awake) in busy.split(waited) {
-            let known = !awake && busy.remembers(part.start);
-            self.add(
-                part,
-                if known {
-                    State::Blocked
-                } else {
-                    State::Unknown
-                },
-                None,
-                None,
-            );
-        }
-    }
-
-    /// Whether a thread went round an event loop while it was on the path, after the read.
-    fn ran_other_work(&self, handling: Span) -> bool {
-        let mut turns = 0;
-        let mut work_since_epoll: HashMap<Tid, u64> = HashMap::new();
-        for piece in self
-            .pieces
-            .iter()
-            .filter(|piece| piece.state == State::Running)
-        {
-            let (Some(tid), Some(span)) = (piece.thread, piece.span.within(handling)) else {
-                continue;
-            };
-            let mut working_from = work_since_epoll.contains_key(&tid).then_some(span.start);
-            for (at, how) in self.threads.turns(tid, span) {
-                turns += 1;
-                if how == turn::EPOLL {
-                    working_from.get_or_insert(at);
-                }
-            }
-            if let Some(from) = working_from {
-                *work_since_epoll.entry(tid).or_default() += span.end.since(from);
-            }
-        }
-        // The signal may be sent while its thread is throttled or queued.
-        let preempted =
-            self.pieces
+            let read = probe.read_ns.map_or(end, |ns| probe.start.plus(ns));
+            route.before_read = split_within(&pieces, probe.start.to(read));
+            legs.iter()
+                .for_each(|leg| self.examine(leg, &pieces, whole, &mut route));
+            route.segments = self.segments(&pieces, probe.start);
+            let queued = pieces
                 .iter()
-                .any(|piece| match (piece.thread, piece.span.within(handling)) {
-                    (Some(tid), Some(span)) => self
-                        .threads
-                        .turns(tid, span)
-                        .any(|(_, how)| how == turn::PREEMPTED),
-                    _ => false,
-                });
-        preempted || turns >= LOOP_TURNS || work_since_epoll.values().any(|ns| *ns > LOOP_WORK_NS)
+                .filter(|piece| piece.state == State::Queued && piece.rival != CgroupId(0));
+            let rivals =
+                largest(queued.map(|piece| (piece.rival, piece.span.len_ns()))).into_iter();
+            route.rivals = rivals
+                .filter_map(|(id, len_ns)| {
+                    Some(Rival {
+                        path: node.path(id)?,
+                        len_ns,
+                    })
+                })
+                .collect();
+            let held = pieces.iter().filter_map(|piece| {
+                Some((self.threads.cgroup(piece.thread?)?, piece.span.len_ns()))
+            });
+            route.holders = largest(held)
+                .into_iter()
+                .map(|(cgroup, len_ns)| Holder { cgroup, len_ns })
+                .collect();
+        }
+        probe.route = route;
     }
 
-    fn was_woken_by_close(&self, close: Time) -> bool {
-        self.pieces.iter().any(|piece| {
-            piece.wait == Some(Wait::Socket)
-                && (close..close.plus(CLOSE_ECHO_NS)).contains(&piece.span.end)
-        })
+    /// Looks for reasons not to take a leg at face value.
+    fn examine(&self, leg: &Leg, pieces: &[Piece], whole: Span, route: &mut Route) {
+        let unthrottled_ns = |from: Time, to| split_within(pieces, from.to(to)).unthrottled_ns();
+        if leg
+            .origin
+            .least_work
+            .is_some_and(|read| unthrottled_ns(read, leg.origin.at) < FORMALITY_NS)
+        {
+            route.anchor = Anchor::Close;
+        }
+        route.interrupted |= leg.given_up.is_some_and(|close| {
+            let echo = close..close.plus(ECHO_NS).min(leg.origin.at);
+            pieces
+                .iter()
+                .any(|piece| piece.wait == Some(Wait::Socket) && echo.contains(&piece.span.end))
+        });
+        let Some(reader) = leg.reader else { return };
+        let handling = reader.at.max(leg.from).to(leg.origin.at);
+        if sharing::may_hide_a_wait(self.threads, pieces, &reader, handling, whole) {
+            route.shared = route.shared.plus(split_within(pieces, handling));
+        }
+        let own_waits = self.answers.iter().filter(|answer| {
+            answer.process == reader.process
+                && !answer.from_traced
+                && answer.wait.within(handling) == Some(answer.wait)
+                && unthrottled_ns(handling.start, answer.wait.start) < AROUND_A_WAIT_NS
+                && unthrottled_ns(answer.wait.end, handling.end) < AROUND_A_WAIT_NS
+        });
+        let longest = own_waits.map(|answer| Upstream {
+            peer: answer.peer,
+            wait_ns: answer.wait.len_ns(),
+        });
+        route.upstream = longest
+            .chain(route.upstream)
+            .max_by_key(|upstream| upstream.wait_ns);
     }
 
-    fn segments(&self, start: Time) -> Vec<Segment> {
+    fn peer(&self, piece: &Piece) -> Option<SocketAddr> {
+        let woke_it = |answer: &&Answer| {
+            answer.wait.end <= piece.span.end && piece.span.end.since(answer.wait.end) < ECHO_NS
+        };
+        let answers = self
+            .answers
+            .iter()
+            .filter(|_| piece.wait == Some(Wait::Socket));
+        answers
+            .filter(woke_it)
+            .max_by_key(|answer| answer.wait.end)
+            .map(|answer| answer.peer)
+    }
+
+    fn segments(&self, pieces: &[Piece], start: Time) -> Vec<Segment> {
         let mut segments: Vec<Segment> = Vec::new();
-        for &Piece {
+        for piece @ &Piece {
             span,
             state,
             thread,
             wait,
-        } in &self.pieces
+            behind_lock,
+            ..
+        } in pieces
         {
             match segments.last_mut() {
                 Some(last) if (last.state, last.thread, last.wait) == (state, thread, wait) => {
-                    last.len_ns += span.len_ns();
+                    last.len_ns += span.len_ns()
                 }
                 _ => {
+                    let peer = (span.len_ns() > ECHO_NS)
+                        .then(|| self.peer(piece))
+                        .flatten();
                     let (at_ns, len_ns) = (span.start.since(start), span.len_ns());
                     segments.push(Segment {
                         at_ns,
@@ -269,13 +252,170 @@ impl<'a> Walk<'a> {
                         state,
                         thread,
                         wait,
+                        peer,
+                        behind_lock,
                     });
                 }
             }
         }
-        segments.sort_by_key(|segment| std::cmp::Reverse(segment.len_ns));
-        segments.truncate(MAX_SEGMENTS);
-        segments.sort_by_key(|segment| segment.at_ns);
-        segments
+        longest(segments)
+    }
+}
+
+struct Walk<'a> {
+    history: &'a History<'a>,
+    same_pod: &'a dyn Fn(CgroupId) -> bool,
+    whole: Span,
+    pieces: Vec<Piece>,
+}
+
+impl Walk<'_> {
+    fn add(&mut self, piece: Piece) {
+        if piece.span.len_ns() > 0 {
+            self.pieces.push(piece);
+        }
+    }
+
+    fn in_pod(&self, tid: Tid) -> bool {
+        self.history.threads.cgroup(tid).is_some_and(self.same_pod)
+    }
+
+    /// Places all of `span`, and says from where.
+    fn leg(&mut self, leg: &Leg, span: Span) -> Anchor {
+        let Origin { anchor, thread, .. } = leg.origin;
+        let worker = leg
+            .reader
+            .filter(|_| anchor != Anchor::Reply)
+            .and_then(|reader| self.handed_to(&reader, leg));
+        match (worker.or(thread), anchor) {
+            (Some(thread), _) => self.follow(thread, span),
+            (None, Anchor::Nobody) => self.place_idle_time(span),
+            (None, _) => self.add(Piece::new(span, State::Unknown, None)),
+        }
+        anchor
+    }
+
+    /// With no reply to walk back from: the idle or new thread that the reader passed the work to.
+    fn handed_to(&self, reader: &Touch, leg: &Leg) -> Option<Tid> {
+        let threads = self.history.threads;
+        let until = self.whole.start.to(leg.given_up.unwrap_or(leg.origin.at));
+        let last_state = |tid, span| {
+            threads
+                .history(tid, span)
+                .last()
+                .map_or(Activity::Unknown, |(_, doing)| *doing)
+        };
+        let wakings = threads.first_wakings(until);
+        let (mut holder, mut since) = (reader.tid, reader.at);
+        for _ in 0..MAX_HAND_OFFS {
+            if last_state(holder, until).is_awake() {
+                break;
+            }
+            let woken = wakings
+                .iter()
+                .filter(|(at, waker, tid)| *waker == holder && *at >= since && self.in_pod(*tid));
+            let alive = woken
+                .map(|(at, _, tid)| (last_state(*tid, until), *at, *tid))
+                .filter(|(state, ..)| *state != Activity::Dead);
+            let Some((_, at, next)) = alive.max_by_key(|(state, at, _)| (state.is_awake(), *at))
+            else {
+                break;
+            };
+            (holder, since) = (next, at);
+        }
+        (holder != reader.tid).then_some(holder)
+    }
+
+    /// Places `waited` on `last`, and each of its sleeps on the thread of the pod that ended it.
+    fn follow(&mut self, last: Tid, waited: Span) {
+        let mut histories: HashMap<Tid, Vec<(Span, Activity)>> = HashMap::new();
+        let mut visits = vec![(last, waited, false)];
+        let mut is_first = true;
+        while let Some((tid, span, behind_lock)) = visits.pop() {
+            let history = histories
+                .entry(tid)
+                .or_insert_with(|| self.history.threads.history(tid, self.whole));
+            let first = history.partition_point(|(stretch, _)| stretch.end <= span.start);
+            for (stretch, activity) in history.iter().skip(first) {
+                let Some(part) = stretch.within(span) else {
+                    break;
+                };
+                let (waker, on_lock) = match activity {
+                    Activity::Asleep(sleep) => (sleep.waker, sleep.on_lock),
+                    Activity::Unborn { parent } => (*parent, false),
+                    _ => (None, false),
+                };
+                // A waker runs at the end of its visit, so each visit ends sooner than the last.
+                match waker.filter(|waker| *waker != tid && self.in_pod(*waker)) {
+                    Some(waker) if stretch.end < span.end || is_first => {
+                        visits.push((waker, part, behind_lock || on_lock))
+                    }
+                    Some(_) => self.add(Piece::new(part, State::Unknown, Some(tid))),
+                    None => self.place(
+                        Piece {
+                            behind_lock,
+                            ..Piece::new(part, State::Unknown, Some(tid))
+                        },
+                        *activity,
+                    ),
+                }
+            }
+            is_first = false;
+        }
+    }
+
+    fn place(&mut self, piece: Piece, activity: Activity) {
+        match activity {
+            Activity::Running => self.add(Piece {
+                state: State::Running,
+                ..piece
+            }),
+            Activity::Runnable { cgroup, cpu, rival } => {
+                for (span, held) in self.history.windows.split(cgroup, cpu, piece.span) {
+                    self.add(Piece {
+                        span,
+                        state: if held {
+                            State::Throttled
+                        } else {
+                            State::Queued
+                        },
+                        rival,
+                        ..piece
+                    });
+                }
+            }
+            Activity::Asleep(sleep) => self.add(Piece {
+                state: State::Blocked,
+                wait: sleep.wait,
+                ..piece
+            }),
+            Activity::Unborn { .. } | Activity::Dead | Activity::Unknown => self.add(piece),
+        }
+    }
+
+    /// With no thread to follow, only time in which the whole pod slept can be placed.
+    fn place_idle_time(&mut self, waited: Span) {
+        let threads = self.history.threads;
+        let members = threads.all().filter(|(_, cgroup)| (self.same_pod)(*cgroup));
+        let stretches = members.flat_map(|(tid, _)| threads.history(tid, self.whole));
+        let mut awake: Vec<Span> = stretches
+            .filter(|(_, doing)| doing.is_awake())
+            .map(|(span, _)| span)
+            .collect();
+        awake.sort_by_key(|stretch| stretch.start);
+        let mut busy = SpanSet::default();
+        awake.into_iter().for_each(|stretch| busy.add(stretch));
+        for (part, is_busy) in busy.split(waited) {
+            let slept = !is_busy && busy.remembers(part.start);
+            self.add(Piece::new(
+                part,
+                if slept {
+                    State::Blocked
+                } else {
+                    State::Unknown
+                },
+                None,
+            ));
+        }
     }
 }

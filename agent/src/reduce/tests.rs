@@ -5,7 +5,7 @@ use bytes::Bytes;
 
 use super::*;
 use crate::{
-    event::{Anchor, Split},
+    event::{Anchor, Ending, Probe, Split},
     kernel::abi::{SchedRecord, WindowRecord, left, tcp, turn, woken},
     testing::{APP, START, split},
 };
@@ -27,8 +27,18 @@ impl Surroundings for OnePod {
     fn is_in_a_pod(&mut self, _: CgroupId) -> bool {
         false
     }
-    fn note_listener(&mut self, _: u32, _: SocketAddr, _: CgroupId) {
+    fn path(&mut self, cgroup: CgroupId) -> Option<String> {
+        Some(format!("/{}", cgroup.0))
+    }
+    fn claim_start(&mut self, _: CgroupId, _: Time) -> bool {
+        false
+    }
+    fn waiting(&self, _: &Destination) -> Option<u32> {
+        None
+    }
+    fn note_listener(&mut self, _: u32, _: SocketAddr, _: CgroupId) -> Option<Time> {
         self.listening = true;
+        None
     }
     fn owner(&self, _: &Destination) -> Option<CgroupId> {
         self.listening.then_some(APP)
@@ -49,7 +59,7 @@ fn at(ms: u64) -> u64 {
 
 impl Trace {
     fn connect() -> Self {
-        Self(Reducer::new(START)).prober(0, kind::CONNECT, 0, b"")
+        Self(Reducer::new(START, Vec::new())).prober(0, kind::CONNECT, 0, b"")
     }
 
     /// A probe whose request has reached the server's socket.
@@ -72,27 +82,26 @@ impl Trace {
         self
     }
 
-    fn prober(self, ms: u64, kind: u32, new_state: u32, head: &'static [u8]) -> Self {
+    fn prober(self, ms: u64, kind: u32, state: u32, head: &'static [u8]) -> Self {
         self.socket(
             SocketRecord {
                 kind,
                 at: at(ms),
-                new_state,
+                state,
                 ..Zeroable::zeroed()
             },
             head,
         )
     }
 
-    fn server(self, ms: u64, tid: u32, kind: u32, new_state: u32, head: &'static [u8]) -> Self {
+    fn server(self, ms: u64, tid: u32, kind: u32, state: u32, head: &'static [u8]) -> Self {
         let record = SocketRecord {
             kind,
-            server: 1,
+            flags: flag::SERVER | flag::TRACED,
             at: at(ms),
             cgroup: APP.0,
             tid,
-            traced: 1,
-            new_state,
+            state,
             ..Zeroable::zeroed()
         };
         self.socket(record, head)
@@ -255,18 +264,30 @@ fn a_lost_wake_up_leaves_its_time_unknown() {
 }
 
 #[test]
-fn work_after_a_return_to_epoll_marks_the_thread_as_shared() {
-    let busy = |turn_at| {
-        let trace = Trace::request().step(turn_at, HANDLER, kind::LOOP_TURN, turn::EPOLL, 0);
-        trace
-            .reads(5, HANDLER)
-            .gives_up()
-            .replies(1300, HANDLER)
-            .probe()
-            .route
-            .shared_thread
+fn an_event_loop_is_trusted_only_if_it_had_nothing_else_to_do() {
+    let shared = |trace: Trace| {
+        let trace = trace
+            .step(2, HANDLER, kind::LOOP_TURN, turn::EPOLL, 0)
+            .reads(5, HANDLER);
+        trace.gives_up().replies(1300, HANDLER).probe().route.shared
     };
-    assert_eq!((busy(1), busy(6)), (false, true));
+    let idle = Trace::request()
+        .woken(1, HANDLER, woken::BY_LOCAL_PACKET, 0)
+        .on(1, HANDLER);
+    assert_eq!(shared(idle), Split::default());
+    assert_eq!(shared(Trace::request()), split(0, 0, 1295, 0));
+}
+
+#[test]
+fn with_no_reply_the_work_is_followed_to_the_worker_that_took_it() {
+    let trace = Trace::request()
+        .reads(0, HANDLER)
+        .woken(1, HELPER, woken::BY_TASK, HANDLER);
+    let trace = trace
+        .off(1, HANDLER, left::ASLEEP)
+        .throttled(0, 1, 20_000)
+        .gives_up();
+    assert_eq!(trace.time(), split(10_999, 0, 1, 0));
 }
 
 #[test]
@@ -315,7 +336,7 @@ fn a_refused_probe_is_the_targets_once_it_opens_that_port() {
     let refusal = SocketRecord {
         kind: kind::STATE,
         at: at(0),
-        new_state: tcp::CLOSE,
+        state: tcp::CLOSE,
         error: 111,
         ..Zeroable::zeroed()
     };

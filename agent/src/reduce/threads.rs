@@ -1,42 +1,48 @@
 //! What each traced thread did while probes were in flight.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::{
     event::Wait,
-    kernel::abi::{SchedRecord, kind, left, woken},
+    kernel::abi::{SchedRecord, SocketRecord, call, flag, kind, left, turn, woken},
     units::{CgroupId, Cpu, Span, Tid, Time},
 };
 
-/// 64 MiB. Steps beyond it count as lost.
-const MAX_STEPS: usize = 2_000_000;
+/// 128 MiB. Steps beyond it count as lost.
+const MAX_STEPS: usize = 4_000_000;
 
 #[derive(Clone, Copy, Debug)]
 struct Step {
     at: Time,
-    cpu: Cpu,
-    /// For a wake-up, the waker's; 0 unless that is a traced thread.
-    waker: Tid,
     cgroup: CgroupId,
-    kind: u8,
+    /// For a switch, the other task's cgroup. For a wake-up, the waker if that is traced. For a
+    /// turn, the probe whose request was read, if any.
+    other: u64,
+    cpu: u16,
     /// The record's detail, or the CPU that a migration leaves.
     detail: u16,
+    kind: u8,
+    call: u8,
 }
 
-/// What ended a sleep.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Waker {
-    /// The thread, if it is a traced one.
-    pub thread: Option<Tid>,
-    pub wait: Wait,
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sleep {
+    /// The traced thread that ended it.
+    pub waker: Option<Tid>,
+    pub wait: Option<Wait>,
+    pub on_lock: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activity {
     Running,
-    Runnable(CgroupId, Cpu),
-    /// `None` if it is asleep still.
-    Asleep(Option<Waker>),
+    /// `rival` had the CPU at one end of the wait; 0 for none.
+    Runnable {
+        cgroup: CgroupId,
+        cpu: Cpu,
+        rival: CgroupId,
+    },
+    Asleep(Sleep),
     Unborn {
         parent: Option<Tid>,
     },
@@ -45,10 +51,24 @@ pub enum Activity {
     Unknown,
 }
 
+impl Activity {
+    pub fn is_awake(self) -> bool {
+        matches!(self, Self::Running | Self::Runnable { .. } | Self::Unknown)
+    }
+}
+
+/// A sign that a thread serves more than one request.
+pub struct Turn {
+    pub at: Time,
+    /// One of [`turn`].
+    pub how: u32,
+}
+
 #[derive(Default)]
 struct Thread {
     steps: VecDeque<Step>,
     cgroup: CgroupId,
+    process: Tid,
     seen: Time,
 }
 
@@ -61,29 +81,66 @@ pub struct Threads {
 impl Threads {
     /// False if there is no room.
     pub fn push(&mut self, record: &SchedRecord) -> bool {
+        let mut other = record.other_cgroup;
+        if matches!(record.kind, kind::WAKING | kind::BORN) && other != 0 && self.steps < MAX_STEPS
+        {
+            let waker = self.threads.entry(Tid(record.other_tid)).or_default();
+            (waker.cgroup, waker.seen) = (CgroupId(other), Time(record.at));
+            other = record.other_tid.into();
+        }
+        let step = Step {
+            at: Time(record.at),
+            cgroup: CgroupId(record.cgroup),
+            other,
+            cpu: record.cpu as u16,
+            detail: record.detail as u16,
+            kind: record.kind as u8,
+            call: record.other_tid as u8,
+        };
+        self.add(Tid(record.tid), Tid(record.process), step)
+    }
+
+    /// To one probe, the reading of another is other work.
+    pub fn note_socket(&mut self, record: &SocketRecord) {
+        if record.kind == kind::READ
+            && record.flags & flag::TRACED != 0
+            && record.flags & flag::SERVER != 0
+        {
+            let (at, cgroup, detail) = (
+                Time(record.at),
+                CgroupId(record.cgroup),
+                turn::OTHER_READ as u16,
+            );
+            let step = Step {
+                at,
+                cgroup,
+                other: record.probe,
+                cpu: 0,
+                detail,
+                kind: kind::LOOP_TURN as u8,
+                call: 0,
+            };
+            self.add(Tid(record.tid), Tid(record.process), step);
+        }
+    }
+
+    fn add(&mut self, tid: Tid, process: Tid, mut step: Step) -> bool {
         if self.steps >= MAX_STEPS {
             return false;
         }
         self.steps += 1;
-        let mut waker = Tid(0);
-        if record.other_cgroup != 0 {
-            waker = Tid(record.other_tid);
-            let thread = self.threads.entry(waker).or_default();
-            (thread.cgroup, thread.seen) = (CgroupId(record.other_cgroup), Time(record.at));
-        }
-        let thread = self.threads.entry(Tid(record.tid)).or_default();
+        let thread = self.threads.entry(tid).or_default();
         // The ring's order is the true one; stamps from two CPUs can cross by a little.
-        let at = Time(record.at).max(thread.steps.back().map_or(Time(0), |last| last.at));
-        (thread.cgroup, thread.seen) = (CgroupId(record.cgroup), at);
-        thread.steps.push_back(Step {
-            at,
-            cpu: Cpu(record.cpu),
-            waker,
-            cgroup: thread.cgroup,
-            kind: record.kind as u8,
-            detail: record.detail as u16,
-        });
+        step.at = step
+            .at
+            .max(thread.steps.back().map_or(Time(0), |last| last.at));
+        (thread.cgroup, thread.process, thread.seen) = (step.cgroup, process, step.at);
+        thread.steps.push_back(step);
         true
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.steps > MAX_STEPS / 2
     }
 
     pub fn forget_before(&mut self, time: Time) {
@@ -106,6 +163,13 @@ impl Threads {
             .map(|(tid, thread)| (*tid, thread.cgroup))
     }
 
+    pub fn of_process(&self, process: Tid) -> impl Iterator<Item = Tid> {
+        self.threads
+            .iter()
+            .filter(move |(_, thread)| thread.process == process)
+            .map(|(tid, _)| *tid)
+    }
+
     fn steps(&self, tid: Tid, span: Span) -> impl Iterator<Item = &Step> {
         self.threads.get(&tid).into_iter().flat_map(move |thread| {
             let first = thread.steps.partition_point(|step| step.at < span.start);
@@ -116,55 +180,91 @@ impl Threads {
         })
     }
 
-    /// The kind of each turn of an event loop that the thread made.
-    pub fn turns(&self, tid: Tid, span: Span) -> impl Iterator<Item = (Time, u32)> {
+    /// Without the reads of the connection that the thread `reader` read from at `read`.
+    pub fn turns(
+        &self,
+        tid: Tid,
+        span: Span,
+        (reader, read): (Tid, Time),
+    ) -> impl Iterator<Item = Turn> {
+        let own = self
+            .steps(reader, read.to(span.end))
+            .find(|step| step.is(kind::LOOP_TURN) && step.other != 0);
+        let own = own.map(|step| step.other);
         let turns = self
             .steps(tid, span)
-            .filter(|step| u32::from(step.kind) == kind::LOOP_TURN);
-        turns.map(|step| (step.at, step.detail.into()))
+            .filter(move |step| step.is(kind::LOOP_TURN) && Some(step.other) != own);
+        turns.map(|step| Turn {
+            at: step.at,
+            how: step.detail.into(),
+        })
+    }
+
+    /// (time, waker, thread) of each thread that did nothing in `span` until a traced one woke it.
+    pub fn first_wakings(&self, span: Span) -> Vec<(Time, Tid, Tid)> {
+        let firsts = self
+            .threads
+            .keys()
+            .filter_map(|tid| Some((*tid, self.steps(*tid, span).next()?)));
+        let woken = firsts
+            .filter(|(_, step)| (step.is(kind::WAKING) || step.is(kind::BORN)) && step.other != 0);
+        let mut wakings: Vec<_> = woken
+            .map(|(tid, step)| (step.at, Tid(step.other as u32), tid))
+            .collect();
+        wakings.sort_unstable();
+        wakings
+    }
+
+    /// The CPU time of a process and all that it started within `span`.
+    pub fn cpu_of_family(&self, process: Tid, span: Span) -> u64 {
+        let mut family: HashSet<Tid> = self.of_process(process).chain([process]).collect();
+        for (_, parent, child) in self.first_wakings(span) {
+            if family.contains(&parent)
+                && self
+                    .steps(child, span)
+                    .next()
+                    .is_some_and(|step| step.is(kind::BORN))
+            {
+                family.insert(child);
+            }
+        }
+        let stretches = family.into_iter().flat_map(|tid| self.history(tid, span));
+        stretches
+            .filter(|(_, doing)| *doing == Activity::Running)
+            .map(|(stretch, _)| stretch.len_ns())
+            .sum()
     }
 
     /// All of `span`, in order. The gate must have been open throughout it.
     pub fn history(&self, tid: Tid, span: Span) -> Vec<(Span, Activity)> {
-        let steps = self
+        let steps: Vec<&Step> = self
             .steps(tid, span)
-            .filter(|step| u32::from(step.kind) != kind::LOOP_TURN);
-        let steps: Vec<&Step> = steps.collect();
+            .filter(|step| !step.is(kind::LOOP_TURN))
+            .collect();
         let mut history = Vec::new();
-        let (mut from, mut doing) = (span.start, before(&steps));
-        let (mut on_disk, mut woken_early) = (false, false);
+        let (mut from, mut doing, mut woken_early) = (span.start, before(&steps), false);
         for step in steps {
-            let runnable = Activity::Runnable(step.cgroup, step.cpu);
             let (was, next) = match (u32::from(step.kind), doing) {
-                (kind::SWITCH_IN, Activity::Runnable(..)) => (runnable, Activity::Running),
+                (kind::SWITCH_IN, Activity::Runnable { .. }) => {
+                    (step.runnable(), Activity::Running)
+                }
                 // The wake-up overtook the thread on its way to sleep.
                 (kind::SWITCH_IN, Activity::Asleep(_)) if woken_early => {
-                    (runnable, Activity::Running)
+                    (step.runnable(), Activity::Running)
                 }
                 (kind::SWITCH_IN, _) => (Activity::Unknown, Activity::Running),
-                (kind::SWITCH_OUT, _) => {
-                    on_disk = u32::from(step.detail) == left::UNINTERRUPTIBLE;
-                    let was = if doing == Activity::Running {
-                        doing
-                    } else {
-                        Activity::Unknown
-                    };
-                    match step.detail.into() {
-                        left::RUNNABLE => (was, runnable),
-                        left::DEAD => (was, Activity::Dead),
-                        _ => (was, Activity::Asleep(None)),
-                    }
-                }
-                (kind::WAKING, Activity::Asleep(_)) => {
-                    (Activity::Asleep(Some(step.waker(on_disk))), runnable)
+                (kind::SWITCH_OUT, Activity::Running) => (doing, step.left()),
+                (kind::SWITCH_OUT, _) => (Activity::Unknown, step.left()),
+                (kind::WAKING, Activity::Asleep(sleep)) => {
+                    (Activity::Asleep(step.ending(sleep)), step.runnable())
                 }
                 (kind::BORN, _) => (
                     Activity::Unborn {
-                        parent: step.waker(false).thread,
+                        parent: step.waker(),
                     },
-                    runnable,
+                    step.runnable(),
                 ),
-                (kind::MIGRATE, Activity::Runnable(..)) => (doing, runnable),
+                (kind::MIGRATE, Activity::Runnable { .. }) => (doing, step.runnable()),
                 (other, _) => {
                     woken_early |= other == kind::WAKING;
                     continue;
@@ -182,30 +282,73 @@ impl Threads {
 
 /// What a thread must have been doing for these to be its next steps.
 fn before(steps: &[&Step]) -> Activity {
-    let kind_of = |index: usize| steps.get(index).map(|step| u32::from(step.kind));
     let Some(first) = steps.first() else {
         return Activity::Running;
     };
     match first.kind.into() {
-        kind::SWITCH_IN => Activity::Runnable(first.cgroup, first.cpu),
-        kind::MIGRATE => Activity::Runnable(first.cgroup, Cpu(first.detail.into())),
-        kind::WAKING if kind_of(1) != Some(kind::SWITCH_OUT) => Activity::Asleep(None),
+        kind::SWITCH_IN => first.runnable(),
+        kind::MIGRATE => Step {
+            cpu: first.detail,
+            ..**first
+        }
+        .runnable(),
+        kind::WAKING if !steps.get(1).is_some_and(|next| next.is(kind::SWITCH_OUT)) => {
+            Activity::Asleep(Sleep::default())
+        }
         _ => Activity::Running,
     }
 }
 
 impl Step {
-    fn waker(&self, uninterruptible: bool) -> Waker {
-        let wait = match self.detail.into() {
-            woken::BY_TIMER => Wait::Timer,
-            woken::BY_PACKET | woken::BY_LOCAL_PACKET => Wait::Socket,
-            _ if uninterruptible => Wait::Disk,
-            woken::BY_TASK => Wait::Process,
+    fn is(&self, kind: u32) -> bool {
+        u32::from(self.kind) == kind
+    }
+
+    fn waker(&self) -> Option<Tid> {
+        (self.other != 0).then_some(Tid(self.other as u32))
+    }
+
+    fn runnable(&self) -> Activity {
+        let is_switch = self.is(kind::SWITCH_IN) || self.is(kind::SWITCH_OUT);
+        let rival = CgroupId(if is_switch { self.other } else { 0 });
+        Activity::Runnable {
+            cgroup: self.cgroup,
+            cpu: Cpu(self.cpu.into()),
+            rival,
+        }
+    }
+
+    /// What a thread does after this switch-out.
+    fn left(&self) -> Activity {
+        let wait = match (self.detail.into(), self.call.into()) {
+            (left::RUNNABLE, _) => return self.runnable(),
+            (left::DEAD, _) => return Activity::Dead,
+            (left::UNINTERRUPTIBLE, _) => Some(Wait::Disk),
+            (_, call::FUTEX | call::FILE_LOCK) => Some(Wait::Lock),
+            (_, call::SLEEP) => Some(Wait::Timer),
+            _ => None,
+        };
+        Activity::Asleep(Sleep {
+            waker: None,
+            wait,
+            on_lock: wait == Some(Wait::Lock),
+        })
+    }
+
+    /// `sleep`, with what this wake-up adds.
+    fn ending(&self, sleep: Sleep) -> Sleep {
+        let wait = match (self.detail.into(), sleep.wait) {
+            (_, Some(Wait::Disk)) => Wait::Disk,
+            (woken::BY_TIMER, _) => Wait::Timer,
+            (woken::BY_PACKET | woken::BY_LOCAL_PACKET, _) => Wait::Socket,
+            (_, Some(wait)) => wait,
+            (woken::BY_TASK, None) => Wait::Process,
             _ => Wait::Other,
         };
-        Waker {
-            thread: (self.waker != Tid(0)).then_some(self.waker),
-            wait,
+        Sleep {
+            waker: self.waker(),
+            wait: Some(wait),
+            ..sleep
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What is shown while tracing.
 
 use super::{
-    table::{cause, endpoint, result},
+    table::{cause, result},
     words::{clip, count, duration, time_of_day},
 };
 use crate::{
@@ -21,7 +21,7 @@ pub fn failure(Failure { container, probe }: &Failure) -> String {
         "{}  {}  {}  {}: {}",
         time_of_day(&probe.start),
         clip(&container, 28),
-        clip(&endpoint(probe), 20),
+        clip(&probe.endpoint(), 20),
         result(probe),
         cause(probe, " (suspected)"),
     )

@@ -1,4 +1,4 @@
-//! A container's failed probes: one row each, then the evidence for each kind of failure.
+//! A container's failed probes and near misses: one row each, then the evidence for each kind of failure.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,6 @@ use textwrap::core::display_width;
 use super::words::{BAD, DOUBTFUL, clip, count, duration, paint, time_of_day, wrap};
 use crate::{
     analysis::report::{Cause, Certainty, Doubt, Outcome, ProbeReport},
-    event::Kind,
     units::MS,
 };
 
@@ -15,35 +14,26 @@ const MAX_ROWS: usize = 16;
 const MAX_EXPLANATIONS: usize = 8;
 const PROBE_WIDTH: usize = 22;
 
-pub fn endpoint(probe: &ProbeReport) -> String {
-    let port = probe.address.map_or(0, |address| address.port());
-    let kind = match probe.kind {
-        _ if probe.kind_inferred => "connect",
-        Kind::Http => "http",
-        Kind::Https => "https",
-        Kind::Tcp => "tcp",
-        Kind::Grpc => "grpc",
-    };
-    match (&probe.method, &probe.path) {
-        (Some(method), Some(path)) => format!("{method} {path}"),
-        _ => format!("{kind} :{port}"),
-    }
-}
-
 pub fn result(probe: &ProbeReport) -> String {
     match probe.outcome {
         Outcome::Ok => "ok".into(),
-        Outcome::Answered => "answered".into(),
+        Outcome::Answered => "answer".into(),
         Outcome::Timeout => "timeout".into(),
         Outcome::Refused => "refused".into(),
         Outcome::Reset => "reset".into(),
-        Outcome::BadStatus => probe.status.unwrap_or(0).to_string(),
+        Outcome::BadStatus => probe
+            .status
+            .map_or("failed".into(), |status| status.to_string()),
+        Outcome::Failed => "failed".into(),
         Outcome::Unknown => "unknown".into(),
     }
 }
 
 /// The cause, with `suspected` as its mark if it is only that.
 pub fn cause(probe: &ProbeReport, suspected: &str) -> String {
+    if probe.near_miss {
+        return paint(DOUBTFUL, "near miss");
+    }
     match (probe.cause.unwrap_or(Cause::Unknown), probe.certainty) {
         (Cause::Unknown, _) => paint(DOUBTFUL, Cause::Unknown.name()),
         (cause, Certainty::Suspected) => paint(DOUBTFUL, &format!("{}{suspected}", cause.name())),
@@ -68,7 +58,7 @@ fn row(
 /// `failed` is in order of start; `total` also counts those that the report does not list.
 pub fn rows(failed: &[&ProbeReport], total: u64) -> String {
     let headings = ["throttled", "queued", "running", "blocked"].map(String::from);
-    let mut out = row("time (UTC)", "failed probe", "result", headings, "cause");
+    let mut out = row("time (UTC)", "probe", "result", headings, "cause");
     let line = |probe: &&ProbeReport| {
         let time = probe.time.split;
         let parts = [
@@ -84,7 +74,7 @@ pub fn rows(failed: &[&ProbeReport], total: u64) -> String {
         });
         row(
             time_of_day(&probe.start),
-            &endpoint(probe),
+            &probe.endpoint(),
             &result(probe),
             parts,
             &cause(probe, "?"),
@@ -107,7 +97,7 @@ pub fn explanations(failed: &[&ProbeReport]) -> String {
         BTreeMap::new();
     for probe in failed {
         groups
-            .entry((probe.cause, probe.certainty, endpoint(probe)))
+            .entry((probe.cause, probe.certainty, probe.endpoint()))
             .or_default()
             .push(probe);
     }
@@ -138,4 +128,24 @@ pub fn explanations(failed: &[&ProbeReport]) -> String {
         );
     }
     out
+}
+
+/// `probes` are the near misses.
+pub fn near_misses(probes: &[&ProbeReport]) -> String {
+    let Some(worst) = probes.iter().max_by_key(|probe| probe.duration_ns) else {
+        return String::new();
+    };
+    let timeout = worst
+        .deadline_ns
+        .map_or("an assumed timeout of 1 s".into(), |ns| {
+            format!("a timeout of {}", duration(ns))
+        });
+    let text = format!(
+        "{} used over half of the time allowed. The nearest miss was {}: {} of {timeout}, {} of it throttled.",
+        count(probes.len() as u64, "passing probe"),
+        worst.endpoint(),
+        duration(worst.duration_ns),
+        duration(worst.time.split.throttled_ns),
+    );
+    wrap("  - ", &text)
 }

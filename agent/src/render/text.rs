@@ -7,7 +7,7 @@ use super::{
     words::{STRONG, count, duration, paint, percent, time_of_day, wrap},
 };
 use crate::{
-    analysis::report::{CgroupReport, HistogramReport, Level, LimitReport, Report},
+    analysis::report::{Cause, CgroupReport, HistogramReport, Level, LimitReport, Report},
     event::{HookSet, Limit},
     units::SECOND,
 };
@@ -38,6 +38,12 @@ pub fn text(report: &Report) -> String {
         out += &wrap(
             "",
             "To fix the throttled probes: raise or remove limits.cpu, or raise timeoutSeconds.",
+        );
+    }
+    if tally.causes.contains_key(&Cause::Contention) {
+        out += &wrap(
+            "",
+            "Against contention: raise requests.cpu, which is the pod's weight when CPUs are short.",
         );
     }
     if tally.timeouts_caused_suspected > 0
@@ -124,20 +130,94 @@ fn container(report: &Report, cgroup: &CgroupReport) -> String {
         title += &format!("   gone by {}", time_of_day(removed));
     }
 
-    let mut out = strong(&title);
-    let failed: Vec<_> = report
-        .probes
-        .iter()
-        .filter(|probe| probe.unit == cgroup.id && probe.outcome.is_failure())
+    strong(&title)
+        + &probes(report, cgroup)
+        + &throttling(report, cgroup)
+        + &execs(report, cgroup)
+        + &histograms(cgroup)
+}
+
+fn probes(report: &Report, cgroup: &CgroupReport) -> String {
+    let own = report.probes.iter().filter(|probe| probe.unit == cgroup.id);
+    let failed: Vec<_> = own
+        .clone()
+        .filter(|probe| probe.outcome.is_failure())
         .collect();
-    if !failed.is_empty() {
-        out += &format!(
-            "\n{}\n{}\n",
-            table::rows(&failed, cgroup.summary.failed),
-            table::explanations(&failed)
+    let near: Vec<_> = own.filter(|probe| probe.near_miss).collect();
+    // Near misses get rows only where they would not crowd failures out.
+    let (rows, total) = if failed.is_empty() {
+        (&near, cgroup.summary.near_misses)
+    } else {
+        (&failed, cgroup.summary.failed)
+    };
+    if rows.is_empty() {
+        return String::new();
+    }
+    let comparisons: String = cgroup
+        .comparisons
+        .iter()
+        .take(MAX_LIMITS)
+        .map(|found| wrap("  - ", &found.text))
+        .collect();
+    format!(
+        "\n{}\n{}{}{comparisons}\n",
+        table::rows(rows, total),
+        table::explanations(&failed),
+        table::near_misses(&near)
+    )
+}
+
+fn execs(report: &Report, cgroup: &CgroupReport) -> String {
+    let mut out = String::new();
+    if cgroup.exec_cpu_ns > 0 {
+        let allowed = cgroup
+            .quota_us
+            .zip(cgroup.period_us)
+            .map(|(quota_us, period_us)| {
+                let allowed_ns =
+                    report.duration_ns as f64 * quota_us as f64 / period_us.max(1) as f64;
+                format!(
+                    ", {} of the quota",
+                    percent(cgroup.exec_cpu_ns, allowed_ns as u64)
+                )
+            });
+        out += &wrap(
+            "  ",
+            &format!(
+                "Exec probes used {} of CPU{}.",
+                duration(cgroup.exec_cpu_ns),
+                allowed.unwrap_or_default()
+            ),
         );
     }
-    out + &throttling(report, cgroup) + &histograms(cgroup)
+    let others: Vec<_> = report
+        .other_execs
+        .iter()
+        .filter(|run| run.unit == cgroup.id)
+        .collect();
+    if !others.is_empty() {
+        let named = others.iter().take(MAX_LIMITS).map(|run| {
+            format!(
+                "{} at {}",
+                run.program.as_deref().unwrap_or("a process"),
+                time_of_day(&run.start)
+            )
+        });
+        let more = if others.len() > MAX_LIMITS {
+            ", ..."
+        } else {
+            ""
+        };
+        let named = named.collect::<Vec<_>>().join(", ");
+        out += &wrap(
+            "  ",
+            &format!(
+                "{}, with no regular period and so not counted: {named}{more}.",
+                count(others.len() as u64, "other exec")
+            ),
+        );
+    }
+    out
 }
 
 fn throttling(report: &Report, cgroup: &CgroupReport) -> String {

@@ -1,0 +1,149 @@
+//! Follows each process that comes into a traced cgroup from outside, as an exec probe does.
+
+use aya_ebpf::{
+    helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_user},
+    macros::btf_tracepoint,
+    programs::BtfTracePointContext,
+};
+
+use crate::{
+    abi::{ExecRecord, FILE_BYTES, HEAD_BYTES, ProcessRecord, kind},
+    gate,
+    memory::{Ptr, layout},
+    output::{QUIETLY, RECORDS, count_loss, now, send},
+    structs::Task,
+};
+
+const SIGKILL: u32 = 9;
+
+#[inline(always)]
+fn task(ctx: &BtfTracePointContext, argument: usize) -> Task<true> {
+    Task(Ptr::new(ctx.arg(argument)))
+}
+
+#[inline(always)]
+fn record(kind: u32, entry: u64, task: Task<true>, detail: u32) -> ProcessRecord {
+    ProcessRecord {
+        kind,
+        process: task.process(),
+        at: now(),
+        entry,
+        cgroup: task.group().id(),
+        detail,
+        copied: 0,
+    }
+}
+
+#[inline(always)]
+fn entry_of(task: Task<true>) -> Option<u64> {
+    gate::is_open()
+        .then(|| gate::followed(task.process().into()))?
+        .map(|state| state.id)
+}
+
+#[inline(always)]
+fn enter(task: Task<true>) {
+    let state = gate::fresh(0);
+    if entry_of(task).is_none() && gate::follow(task.process().into(), &state) {
+        send(&record(kind::ENTER, state.id, task, 0));
+    }
+}
+
+/// A runtime writes the process to `cgroup.procs`. On v1 this fires for each hierarchy.
+#[btf_tracepoint]
+pub fn process_moved(ctx: BtfTracePointContext) -> i32 {
+    let (moved, mover) = (task(&ctx, 2), Task::current());
+    let is_cpu_cgroup = moved.group().0.untyped().read::<u64>(layout!(group_cgroup))
+        == Ptr::<true>::new(ctx.arg(0)).untyped().address();
+    if is_cpu_cgroup
+        && moved.group().is_traced()
+        && (mover.process() == moved.process() || !mover.group().is_traced())
+    {
+        enter(moved);
+    }
+    0
+}
+
+#[btf_tracepoint]
+pub fn process_forked(ctx: BtfTracePointContext) -> i32 {
+    let (parent, child) = (task(&ctx, 0), task(&ctx, 1));
+    if child.tid() != child.process() || !child.group().is_traced() {
+        return 0;
+    }
+    // CLONE_INTO_CGROUP, which runc uses from 1.4.
+    if !parent.group().is_traced() {
+        enter(child);
+        return 0;
+    }
+    // CLONE_PARENT.
+    let is_sibling = Task(child.0.follow(layout!(task_parent))).process() != parent.process();
+    if is_sibling && let Some(state) = gate::followed(parent.process().into()).map(|state| *state) {
+        gate::follow(child.process().into(), &state);
+        gate::forget(parent.process().into());
+        send(&record(kind::HAND_OVER, state.id, child, 0));
+    }
+    0
+}
+
+#[btf_tracepoint]
+pub fn process_executed(ctx: BtfTracePointContext) -> i32 {
+    let task = task(&ctx, 0);
+    let Some(id) = entry_of(task) else { return 0 };
+    let mut exec = record(kind::EXEC, id, task, 0);
+    let file: u64 = Ptr::<false>::new(ctx.arg(2)).read(layout!(program_file));
+    let memory = task.0.untyped().follow(layout!(task_memory));
+    let (start, end): (u64, u64) = (
+        memory.read(layout!(memory_args_start)),
+        memory.read(layout!(memory_args_end)),
+    );
+    let Some(mut entry) = RECORDS.reserve::<ExecRecord>(0) else {
+        count_loss();
+        return 0;
+    };
+    // The barrier keeps the bound on the very register that the helper is given.
+    let len = core::hint::black_box(end.wrapping_sub(start)).min(HEAD_BYTES as u64) as u32;
+    let data = entry.as_mut_ptr();
+    // SAFETY: each write stays inside the reserved record, and the helpers check their sources.
+    unsafe {
+        bpf_probe_read_kernel_str(
+            (&raw mut (*data).file).cast(),
+            FILE_BYTES as u32,
+            file as *const _,
+        );
+        if bpf_probe_read_user((&raw mut (*data).arguments).cast(), len, start as *const _) == 0 {
+            exec.copied = len;
+        }
+        (&raw mut (*data).process).write(exec);
+    }
+    entry.submit(QUIETLY);
+    0
+}
+
+#[btf_tracepoint]
+pub fn process_signalled(ctx: BtfTracePointContext) -> i32 {
+    let task = task(&ctx, 2);
+    if ctx.arg::<u32>(0) == SIGKILL
+        && let Some(id) = entry_of(task)
+    {
+        let from_outside = !Task::current().group().is_traced();
+        send(&record(kind::KILL, id, task, from_outside.into()));
+    }
+    0
+}
+
+#[btf_tracepoint]
+pub fn process_exited(ctx: BtfTracePointContext) -> i32 {
+    let task = task(&ctx, 0);
+    if task.tid() == task.process()
+        && let Some(id) = entry_of(task)
+    {
+        send(&record(
+            kind::EXIT,
+            id,
+            task,
+            task.0.read(layout!(task_exit_code)),
+        ));
+        gate::forget(task.process().into());
+    }
+    0
+}

@@ -1,0 +1,177 @@
+//! Accepts, reads and writes on a probe's connection, with the first bytes of each write.
+
+use aya_ebpf::{
+    helpers::{bpf_probe_read_user, generated::bpf_probe_read_user as copy_from_user},
+    macros::{btf_tracepoint, fentry, fexit},
+    programs::{BtfTracePointContext, FEntryContext, FExitContext},
+};
+
+use crate::{
+    abi::{DataRecord, HEAD_BYTES, SocketRecord, flag, kind, turn},
+    gate,
+    memory::{Ptr, layout},
+    output::{QUIETLY, RECORDS, count_loss, send},
+    sockets::{self, Sock},
+    structs::Task,
+    syscalls, upstreams,
+};
+
+/// Reads, and writes, reported for each socket.
+const MAX_TRANSFERS: u32 = 64;
+const MAX_SEGMENTS: u64 = 4;
+
+/// Sends `record` with the head of the `record.len` bytes at the user address `buffer`.
+#[inline(always)]
+fn send_with_head(mut record: SocketRecord, buffer: u64) {
+    let Some(mut entry) = RECORDS.reserve::<DataRecord>(0) else {
+        return count_loss();
+    };
+    // The barrier keeps the bound on the very register that the helper is given.
+    let len = core::hint::black_box(record.len).min(HEAD_BYTES as u64) as u32;
+    let data = entry.as_mut_ptr();
+    // SAFETY: both writes stay inside the reserved record, and the helper checks its source.
+    unsafe {
+        if copy_from_user((&raw mut (*data).head).cast(), len, buffer as *const _) == 0 {
+            record.copied = len;
+        }
+        (&raw mut (*data).socket).write(record);
+    }
+    entry.submit(QUIETLY);
+}
+
+/// Reports a write of `len` bytes at the user address `buffer`, if the socket is a probe's.
+#[inline(never)]
+pub fn write(socket: u64, buffer: u64, len: u64) {
+    let Some(state) = gate::followed(socket) else {
+        return;
+    };
+    if state.writes < MAX_TRANSFERS {
+        state.writes += 1;
+        let mut write = sockets::record(kind::WRITE, state.id, state.client != 0);
+        (write.len, write.unread) = (len, Sock::<false>(Ptr::new(socket)).unread());
+        send_with_head(write, buffer);
+    }
+}
+
+/// The same for an array of `iovec`s, of which `fetch` gets one.
+#[inline(always)]
+pub fn write_segments(socket: u64, count: u64, mut skip: u64, fetch: impl Fn(u64) -> [u64; 2]) {
+    for index in 0..MAX_SEGMENTS {
+        if index >= count {
+            break;
+        }
+        let [base, len] = fetch(index * 16);
+        if len > skip {
+            write(socket, base.wrapping_add(skip), len - skip);
+        }
+        skip = 0;
+    }
+}
+
+#[inline(always)]
+pub fn user_pair(address: u64) -> [u64; 2] {
+    // SAFETY: the helper checks the address.
+    unsafe { bpf_probe_read_user(address as *const [u64; 2]) }.unwrap_or_default()
+}
+
+#[inline(always)]
+fn write_message(socket: u64, message: Ptr<false>) {
+    if !gate::is_open() {
+        return;
+    }
+    if gate::followed(socket).is_none() {
+        return upstreams::ask(socket);
+    }
+    let kind = u32::from(message.read::<u8>(layout!(msg_kind))) & layout!(iter_kind_mask);
+    let skip: u64 = message.read(layout!(msg_skip));
+    let buffer = message.follow(layout!(msg_buffer));
+    if kind == layout!(iter_ubuf) {
+        write(
+            socket,
+            buffer.address().wrapping_add(skip),
+            message.read(layout!(msg_count)),
+        );
+    } else if kind == layout!(iter_iovec) {
+        let count = message.read(layout!(msg_segments));
+        write_segments(socket, count, skip, |offset| buffer.read(offset as u32));
+    } else {
+        // sendfile and splice: the time is known, the bytes are not.
+        write(socket, 0, message.read(layout!(msg_count)));
+    }
+}
+
+#[fentry]
+pub fn send_function(ctx: FEntryContext) -> i32 {
+    write_message(ctx.arg(0), Ptr::new(ctx.arg(1)));
+    0
+}
+
+#[btf_tracepoint]
+pub fn send_tracepoint(ctx: BtfTracePointContext) -> i32 {
+    write_message(ctx.arg(0), Ptr::new(ctx.arg(1)));
+    0
+}
+
+#[inline(always)]
+fn read(socket: u64) {
+    let Some(state) = gate::followed(socket) else {
+        return syscalls::stream_turn(turn::OTHER_READ);
+    };
+    if state.reads >= MAX_TRANSFERS {
+        return;
+    }
+    state.reads += 1;
+    let (id, client, [buffer, len]) = (state.id, state.client, state.buffer);
+    state.buffer = [0; 2];
+    let mut read = sockets::record(kind::READ, id, client != 0);
+    if Task::current().handles_sigurg() {
+        read.flags |= flag::SCHEDULES_ITSELF;
+    }
+    let traced = read.flags & flag::TRACED != 0;
+    if len != 0 && traced {
+        read.len = len;
+        send_with_head(read, buffer);
+    } else {
+        send(&read);
+    }
+    // Another pod's probe must not hold the gate open.
+    if client != 0 && !traced {
+        gate::forget(socket);
+        if client != sockets::ANY_CLIENT
+            && gate::followed(client).is_some_and(|other| other.id == id)
+        {
+            gate::forget(client);
+        }
+    }
+}
+
+/// `tcp_rcv_space_adjust` fires in the reader, once data has been copied.
+#[btf_tracepoint]
+pub fn socket_read(ctx: BtfTracePointContext) -> i32 {
+    if gate::is_open() {
+        read(ctx.arg(0));
+    }
+    0
+}
+
+#[inline(always)]
+fn accept(socket: u64) {
+    if let Some(state) = gate::followed(socket) {
+        send(&sockets::record(kind::ACCEPT, state.id, true));
+    }
+}
+
+#[fexit]
+pub fn socket_accept(ctx: FExitContext) -> i32 {
+    if gate::is_open() {
+        // The result follows the arguments, of which 6.10 removed two. The barrier stops the
+        // compiler from merging both loads into one at a variable offset.
+        let socket = if layout!(accept_arguments) == 2 {
+            core::hint::black_box(ctx.arg(2))
+        } else {
+            ctx.arg(4)
+        };
+        accept(socket);
+    }
+    0
+}
