@@ -77,7 +77,8 @@ public final class Server {
         run(System.getenv("STARTUP"));
         InetSocketAddress address = new InetSocketAddress(Integer.parseInt(System.getenv("PORT")));
         HttpServer server = HttpServer.create(address, Integer.parseInt(System.getenv("BACKLOG")));
-        server.setExecutor(Executors.newFixedThreadPool(Integer.parseInt(System.getenv("WORKERS"))));
+        int workers = Integer.parseInt(System.getenv("WORKERS"));
+        server.setExecutor(Executors.newFixedThreadPool(workers));
         server.createContext("/", Server::handle);
         server.start();
         System.out.println("ready");

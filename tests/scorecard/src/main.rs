@@ -50,16 +50,16 @@ struct Arguments {
     #[arg(long, hide = true)]
     serve: bool,
 
-    /// Join this cgroup, then run the other arguments as a command
+    /// Enter a cgroup, then run the other arguments as a command
     #[arg(long, hide = true)]
-    enter: Option<PathBuf>,
+    enter: bool,
 }
 
 fn main() -> Result<ExitCode> {
     workload::play_role_if_asked();
     let arguments = Arguments::parse();
-    if let Some(cgroup) = &arguments.enter {
-        stage::process::enter(cgroup, &arguments.filters)?;
+    if arguments.enter {
+        stage::process::enter(&arguments.filters)?;
     } else if arguments.serve {
         rust_server::serve()?;
     } else if arguments.list {

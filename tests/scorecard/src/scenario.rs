@@ -30,7 +30,15 @@ pub enum Probe {
     Tcp,
     Grpc,
     /// A Python script that runs the health steps itself.
-    Exec,
+    Exec(Entry),
+}
+
+/// How a runtime's child gets into the container's cgroup.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Entry {
+    Joins,
+    /// By its parent, as runc does it.
+    IsMoved,
 }
 
 /// Why the probes are meant to fail.

@@ -53,7 +53,8 @@ impl Toolchain {
         if any(|one| matches!(one.server, Server::Java { .. })) {
             tools.java()?;
         }
-        if any(|one| matches!(one.server, Server::Python(_)) || one.probe == Probe::Exec) {
+        if any(|one| matches!(one.server, Server::Python(_)) || matches!(one.probe, Probe::Exec(_)))
+        {
             tools.python()?;
         }
         if any(|one| one.probe == Probe::Https) {

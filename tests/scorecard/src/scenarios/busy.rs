@@ -37,7 +37,7 @@ pub fn all() -> Vec<Scenario> {
             env: MANY_THREADS,
             ..swamped("go-busy-16-threads", Go, "cpu:15")
         },
-        // Node accepts one connection in each turn of its loop, so new clients delay the probe most.
+        // Node accepts one connection per turn of its loop, so a probe waits behind new clients.
         swamped("node-busy-swamped", Node, "cpu:2"),
         Scenario {
             established: true,

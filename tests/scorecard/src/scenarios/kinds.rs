@@ -4,7 +4,7 @@ use super::{SLOW_DATABASE, decoy, failing, throttled};
 use crate::scenario::Model::{Single, Threads};
 use crate::scenario::Probe::{Exec, Grpc, Https, Redirect};
 use crate::scenario::Server::{Go, Node, Python, Rust};
-use crate::scenario::{Background, Probe, Scenario, Sidecar};
+use crate::scenario::{Background, Entry, Probe, Scenario, Sidecar};
 use crate::verdicts::Cause::{AppError, Blocked, SlowHandler};
 
 pub fn all() -> Vec<Scenario> {
@@ -67,12 +67,21 @@ fn sidecars() -> Vec<Scenario> {
 fn execs() -> Vec<Scenario> {
     // Only its regular period tells an exec probe from `kubectl exec`, so it runs more often.
     let exec = |scenario| Scenario {
-        probe: Exec,
+        probe: Exec(Entry::Joins),
         probes: 5,
         period_ms: 2000,
         ..scenario
     };
+    let by_runc = |scenario| Scenario {
+        probe: Exec(Entry::IsMoved),
+        ..exec(scenario)
+    };
     vec![
+        by_runc(throttled("exec-runc-cpu", Rust(Single), "cpu:200")),
+        by_runc(Scenario {
+            millicores: 200,
+            ..decoy("exec-runc-sleep", Rust(Single), "sleep:5000", Blocked)
+        }),
         exec(throttled("exec-spends-the-quota", Rust(Single), "cpu:200")),
         exec(Scenario {
             background: Background::App,

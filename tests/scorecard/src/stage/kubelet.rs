@@ -11,7 +11,7 @@ use throttletrace_tests::workload::prober::{Prober, TIMEOUT};
 use super::network::Network;
 use super::process::Process;
 use crate::record::Attempt;
-use crate::scenario::{Probe, Scenario};
+use crate::scenario::{Entry, Probe, Scenario};
 use crate::toolchain::{Argv, Toolchain};
 
 pub enum Kubelet {
@@ -20,6 +20,7 @@ pub enum Kubelet {
     Rust(Prober, SocketAddr),
     /// Like containerd, it starts the clock at the exec and ends a late command with SIGKILL.
     Runtime {
+        entry: Entry,
         container: Cgroup,
         argv: Argv,
         env: Vec<(&'static str, String)>,
@@ -59,14 +60,16 @@ impl Kubelet {
             .as_nanos()
             .try_into()?;
         let outcome = match self {
-            Self::Go(process) => return Ok(serde_json::from_str(&process.ask()?)?),
+            Self::Go(process) => return Ok(serde_json::from_str(&process.ask("")?)?),
             Self::Rust(prober, address) => prober.probe(*address, "/healthz")?.outcome,
             Self::Runtime {
+                entry,
                 container,
                 argv,
                 env,
             } => {
-                let run = || Process::start(container, argv, env)?.finish_within(TIMEOUT);
+                let run =
+                    || Process::start_by(*entry, container, argv, env)?.finish_within(TIMEOUT);
                 match network.pod().enter(run)? {
                     Some(status) if status.success() => Outcome::Ok,
                     Some(_) => Outcome::Failed,

@@ -266,8 +266,9 @@ impl<'a> Stage<'a> {
 
     fn start_kubelet(&self) -> Result<Kubelet> {
         let (scenario, tools) = (self.scenario, self.tools);
-        if scenario.probe == Probe::Exec {
+        if let Probe::Exec(entry) = scenario.probe {
             return Ok(Kubelet::Runtime {
+                entry,
                 container: self.pods.app.clone(),
                 argv: [&tools.exec_script[..], &[scenario.health.into()]].concat(),
                 env: self.env(APP_PORT, &[]),

@@ -1,7 +1,7 @@
-//! Starts a program in a cgroup as a runtime does: a child joins the cgroup and then execs.
+//! Starts a program in a cgroup as a runtime does: a child enters the cgroup and then execs.
 
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{self, Child, Command, ExitStatus, Stdio};
@@ -13,6 +13,8 @@ use anyhow::{Context, Result};
 use throttletrace_tests::cgroup::Cgroup;
 use throttletrace_tests::clock::PATIENCE;
 
+use crate::scenario::Entry;
+
 /// Killed when dropped. Each program also ends when its input closes.
 pub struct Process {
     child: Child,
@@ -20,12 +22,19 @@ pub struct Process {
 }
 
 impl Process {
-    /// Returns as the program is exec'd.
     pub fn start(cgroup: &Cgroup, argv: &[OsString], env: &[(&str, String)]) -> Result<Self> {
+        Self::start_by(Entry::Joins, cgroup, argv, env)
+    }
+
+    /// Returns as the program is exec'd.
+    pub fn start_by(
+        entry: Entry,
+        cgroup: &Cgroup,
+        argv: &[OsString],
+        env: &[(&str, String)],
+    ) -> Result<Self> {
         let mut child = Command::new(env::current_exe()?)
-            .arg("--enter")
-            .arg(cgroup.dir())
-            .arg("--")
+            .args(["--enter", "--"])
             .args(argv)
             .envs(env.iter().cloned())
             .stdin(Stdio::piped())
@@ -37,9 +46,13 @@ impl Process {
             let mut lines = output.lines().map_while(Result::ok);
             lines.try_for_each(|line| sender.send(line))
         });
-        let process = Self { child, lines };
+        let mut process = Self { child, lines };
+        let to_join = match entry {
+            Entry::Joins => cgroup.dir().display().to_string(),
+            Entry::IsMoved => cgroup.add(process.child.id()).map(|()| String::new())?,
+        };
         process
-            .line()
+            .ask(&to_join)
             .with_context(|| format!("cannot start {argv:?}"))?;
         Ok(process)
     }
@@ -50,8 +63,8 @@ impl Process {
             .context("a workload did not answer")
     }
 
-    pub fn ask(&mut self) -> Result<String> {
-        writeln!(self.child.stdin.as_mut().context("no pipe")?)?;
+    pub fn ask(&mut self, line: &str) -> Result<String> {
+        writeln!(self.child.stdin.as_mut().context("no pipe")?, "{line}")?;
         self.line()
     }
 
@@ -72,9 +85,18 @@ impl Drop for Process {
 }
 
 /// The child's side of [`Process::start`].
-pub fn enter(cgroup: &Path, argv: &[String]) -> Result<()> {
+pub fn enter(argv: &[String]) -> Result<()> {
     let (program, arguments) = argv.split_first().context("no program")?;
-    fs::write(cgroup.join("cgroup.procs"), process::id().to_string())?;
+    let cgroup = io::stdin()
+        .lines()
+        .next()
+        .context("the parent has gone")??;
+    if !cgroup.is_empty() {
+        fs::write(
+            Path::new(&cgroup).join("cgroup.procs"),
+            process::id().to_string(),
+        )?;
+    }
     println!("entered");
     Err(Command::new(program).args(arguments).exec()).context(program.clone())
 }
