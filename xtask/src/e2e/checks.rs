@@ -14,7 +14,10 @@ const TOLERANCE: Duration = Duration::from_secs(1);
 
 /// Every check's title and result.
 pub fn all(report: &Report, truth: &Truth) -> Vec<(String, Result<()>)> {
-    let mut checks = vec![("nothing is lost or left over".into(), complete(report))];
+    let mut checks = vec![
+        ("nothing is lost or left over".into(), complete(report)),
+        ("totals are the kernel's".into(), totals_agree(report)),
+    ];
     for pod in &PODS {
         let probes = report.probes_of(pod.name);
         let logged = truth
@@ -50,6 +53,17 @@ fn complete(report: &Report) -> Result<()> {
         placed == all,
         "only {placed} of {all} probes belong to a traced pod"
     );
+    Ok(())
+}
+
+/// These pods were throttled before the trace began, and none of that may be counted.
+fn totals_agree(report: &Report) -> Result<()> {
+    let notes = report
+        .notes
+        .iter()
+        .filter(|note| note.code == "counter_disagrees");
+    let texts: Vec<_> = notes.map(|note| note.text.as_str()).collect();
+    ensure!(texts.is_empty(), "{}", texts.join(" "));
     Ok(())
 }
 

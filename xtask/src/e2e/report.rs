@@ -9,6 +9,13 @@ pub struct Report {
     pub lost_events: u64,
     pub cgroups: Vec<Cgroup>,
     pub probes: Vec<Probe>,
+    pub notes: Vec<Note>,
+}
+
+#[derive(Deserialize)]
+pub struct Note {
+    pub code: String,
+    pub text: String,
 }
 
 #[derive(Debug, Deserialize)]
