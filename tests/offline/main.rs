@@ -4,6 +4,7 @@ mod bad_input;
 mod cut;
 mod encodings;
 mod format_1;
+mod kubelet;
 mod terminal;
 mod usage;
 
