@@ -20,12 +20,22 @@ macro_rules! tests {
 
 mod capture;
 mod causes;
+mod comparisons;
+mod counting;
 mod demo;
+mod evidence;
+mod execs;
+mod http;
 mod known_answers;
+mod lost_records;
+mod other_clients;
 mod output;
 mod pod_network;
 mod preflight;
 mod probes;
+mod protocols;
+mod sidecar;
+mod subject;
 mod targets;
 mod windows;
 
@@ -49,6 +59,15 @@ fn main() -> ExitCode {
         probes::tests(),
         causes::tests(),
         pod_network::tests(),
+        http::tests(),
+        protocols::tests(),
+        execs::tests(),
+        sidecar::tests(),
+        other_clients::tests(),
+        evidence::tests(),
+        counting::tests(),
+        comparisons::tests(),
+        lost_records::tests(),
         targets::tests(),
         output::tests(),
         capture::tests(),
@@ -100,4 +119,9 @@ fn in_parallel<I: Send, T: Send>(
             .map(|result| result.map_err(|_| anyhow!("a thread panicked"))?)
             .collect()
     })
+}
+
+/// Does all `jobs` at once.
+fn together<const N: usize>(jobs: [&mut (dyn FnMut() -> Result<()> + Send); N]) -> Result<()> {
+    in_parallel(jobs, |job| job()).into_iter().collect()
 }

@@ -147,6 +147,14 @@ impl Cgroup {
         }
     }
 
+    /// Sets its share of a busy CPU. The default is 100.
+    pub fn set_weight(&self, weight: u64) -> Result<()> {
+        match self.version {
+            Version::V1 => self.write("cpu.shares", weight * 1024 / 100),
+            Version::V2 => self.write("cpu.weight", weight),
+        }
+    }
+
     pub fn set_burst_us(&self, burst_us: u64) -> Result<()> {
         let file = match self.version {
             Version::V1 => "cpu.cfs_burst_us",
@@ -225,10 +233,7 @@ impl Sandbox {
         let name = format!("throttletrace-test-{}-{count}", process::id());
         let sandbox = Self(Cgroup::home()?.child(&name)?);
         // On a loaded machine, the limit under test must still be what holds a workload back.
-        match sandbox.version {
-            Version::V1 => sandbox.write("cpu.shares", 20 * 1024)?,
-            Version::V2 => sandbox.write("cpu.weight", 20 * 100)?,
-        }
+        sandbox.set_weight(20 * 100)?;
         Ok(sandbox)
     }
 }

@@ -19,6 +19,7 @@ pub struct Report {
     pub notes: Vec<Note>,
     pub cgroups: Vec<CgroupReport>,
     pub probes: Vec<Probe>,
+    pub other_execs: Vec<OtherExec>,
     /// The whole document, with the fields that are not named here.
     #[serde(skip)]
     pub json: Value,
@@ -56,6 +57,43 @@ pub struct CgroupReport {
     pub stalled_ns: u64,
     pub stall_histogram: Histogram,
     pub probe_histogram: Histogram,
+    pub exec_cpu_ns: u64,
+    pub ports_opened: Vec<PortOpened>,
+    pub comparisons: Vec<Comparison>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct PortOpened {
+    pub port: u16,
+    pub after_start_ns: u64,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Comparison {
+    pub lower: Phase,
+    pub higher: Phase,
+    pub finding: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Phase {
+    pub millicores: Option<u64>,
+    pub probes: usize,
+    pub timeouts: usize,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct OtherExec {
+    pub cgroup: String,
+    pub program: Option<String>,
+    pub exit_code: Option<u32>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Hop {
+    pub cgroup: String,
+    pub address: Option<String>,
+    pub path: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -72,6 +110,8 @@ pub struct Probe {
     pub start: Timestamp,
     pub cgroup: String,
     pub kind: String,
+    /// Empty for an exec probe.
+    #[serde(deserialize_with = "empty_if_null")]
     pub address: String,
     pub method: Option<String>,
     pub path: Option<String>,
@@ -83,10 +123,23 @@ pub struct Probe {
     pub deadline_ns: Option<u64>,
     pub duration_ns: u64,
     pub overlap_ns: u64,
+    pub connect_ns: Option<u64>,
     pub accept_ns: Option<u64>,
     pub read_ns: Option<u64>,
     pub reply_ns: Option<u64>,
     pub time: Time,
+    pub evidence: Option<String>,
+    pub near_miss: bool,
+    pub other_client: bool,
+    pub redirects: u32,
+    pub exit_code: Option<u32>,
+    pub cpu_ns: Option<u64>,
+    pub throttled_by: Option<String>,
+    pub hops: Vec<Hop>,
+}
+
+fn empty_if_null<'de, D: serde::Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    Option::deserialize(input).map(Option::unwrap_or_default)
 }
 
 #[derive(Debug, Deserialize)]
@@ -175,9 +228,45 @@ impl Report {
         let asks = |probe: &&Probe| probe.path.as_deref() == Some(path);
         self.probes.iter().filter(asks).collect()
     }
+
+    /// The one probe of `path`.
+    pub fn only_probe_of(&self, path: &str) -> Result<&Probe> {
+        let probes = self.probes_of(path);
+        ensure_eq!(probes.len(), 1, "probes of {path} in {:#?}", self.probes);
+        Ok(probes[0])
+    }
+
+    /// The one probe in `cgroup`.
+    pub fn only_probe_in(&self, cgroup: &str) -> Result<&Probe> {
+        let probes = self.probes_in(cgroup);
+        ensure_eq!(probes.len(), 1, "probes in {cgroup}: {probes:#?}");
+        Ok(probes[0])
+    }
 }
 
 impl Probe {
+    /// Checks the outcome and the cause.
+    pub fn ended(&self, outcome: Outcome, cause: Option<Cause>) -> Result<&Self> {
+        ensure_eq!((self.outcome, self.cause), (outcome, cause), "{self:#?}");
+        Ok(self)
+    }
+
+    pub fn timed_out(&self, cause: Cause) -> Result<&Self> {
+        self.ended(Outcome::Timeout, Some(cause))
+    }
+
+    pub fn is_measured(&self) -> Result<&Self> {
+        ensure_eq!(self.certainty, Certainty::Measured, "{self:#?}");
+        Ok(self)
+    }
+
+    /// Checks that the evidence has `phrase`.
+    pub fn cites(&self, phrase: &str) -> Result<&Self> {
+        let evidence = self.evidence.as_deref().unwrap_or_default();
+        ensure!(evidence.contains(phrase), "no {phrase:?} in {self:#?}");
+        Ok(self)
+    }
+
     fn check(&self) -> Result<()> {
         let time = &self.time;
         ensure_eq!(

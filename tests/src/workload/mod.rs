@@ -5,8 +5,10 @@
 //! and the child ends when its input closes, so none outlives a killed test.
 
 pub mod burner;
+mod grpc;
 pub mod prober;
 pub mod server;
+mod tls;
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{self, Child, Command, Stdio};
@@ -19,19 +21,32 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::Cgroup;
-use crate::clock::{PATIENCE, thread_cpu_ns};
+use crate::clock::{MS, PATIENCE, thread_cpu_ns};
 
 const VARIABLE: &str = "THROTTLETRACE_WORKLOAD";
+
+/// With this argument and a number, the executable ends once it has used that many ms of CPU.
+pub const SPEND_CPU: &str = "--spend-cpu";
 
 #[derive(Deserialize, Serialize)]
 enum Role {
     Burner(burner::Load),
     Prober,
     Server(server::Config),
+    ClosedServer(server::Config),
 }
 
 /// Never returns in a process that was started as a workload.
 pub fn play_role_if_asked() {
+    if env::args_os()
+        .nth(1)
+        .is_some_and(|first| first == SPEND_CPU)
+        && let Some(Ok(ms)) = env::args().nth(2).map(|ms| ms.parse::<u64>())
+    {
+        // Its start-up counts, however long that takes on this machine.
+        spend_cpu((ms * MS).saturating_sub(thread_cpu_ns()));
+        process::exit(0);
+    }
     if env::var_os(VARIABLE).is_some() {
         exit_on_error(play_role());
         process::exit(0);
@@ -43,6 +58,7 @@ fn play_role() -> Result<()> {
         Role::Burner(load) => burner::run(load),
         Role::Prober => prober::run(),
         Role::Server(config) => server::run(config),
+        Role::ClosedServer(config) => server::run_closed(config),
     }
 }
 

@@ -1,7 +1,8 @@
-//! An HTTP client that behaves on the wire as kubelet's prober does.
+//! A client that behaves on the wire as kubelet's prober does.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -9,9 +10,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 
-use super::{Process, Role, receive, send};
+use super::{Process, Role, grpc, receive, send, tls};
 use crate::cgroup::Cgroup;
 use crate::clock::{Span, monotonic_ns};
+use crate::ensure_eq;
 use crate::report::Outcome;
 
 /// kubelet's default `timeoutSeconds`.
@@ -25,6 +27,15 @@ pub enum Client {
     Kubelet,
     /// No `SO_LINGER`, and another `User-Agent`.
     Ordinary,
+    /// kubelet, with `httpHeaders` that replace its `User-Agent`.
+    Renamed,
+    /// kubelet, with a dial that goes on after the probe has failed, as Go's does.
+    DetachedDial,
+    /// kubelet, held up until its timeout before it can read.
+    Stalled,
+    Https,
+    Grpc,
+    Tcp,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -62,6 +73,27 @@ impl Prober {
         self.request(Client::Kubelet, address, path, LONG_TIMEOUT)
     }
 
+    /// Probes, and checks that the scenario gave the outcome that it was built to give.
+    pub fn expect(
+        &mut self,
+        client: Client,
+        address: SocketAddr,
+        path: &str,
+        outcome: Outcome,
+    ) -> Result<Attempt> {
+        let timeout = match outcome {
+            Outcome::Timeout => TIMEOUT,
+            _ => LONG_TIMEOUT,
+        };
+        let attempt = self.request(client, address, path, timeout)?;
+        ensure_eq!(
+            attempt.outcome,
+            outcome,
+            "the scenario itself went wrong: {attempt:?}"
+        );
+        Ok(attempt)
+    }
+
     pub fn request(
         &mut self,
         client: Client,
@@ -86,7 +118,7 @@ pub(super) fn run() -> Result<()> {
     Ok(())
 }
 
-fn attempt(request: Request) -> Result<Attempt> {
+pub(super) fn attempt(request: Request) -> Result<Attempt> {
     let start_ns = monotonic_ns();
     let result = exchange(&request);
     let end_ns = monotonic_ns();
@@ -108,51 +140,118 @@ fn attempt(request: Request) -> Result<Attempt> {
     })
 }
 
-/// Returns the reply's status.
+/// Returns the last reply's status, or the like for a protocol that has none.
 fn exchange(request: &Request) -> io::Result<u16> {
-    let Request { address, path, .. } = request;
     let deadline = Instant::now() + request.timeout;
-    let socket = Socket::new(Domain::for_address(*address), Type::STREAM, None)?;
-    let agent = match request.client {
-        Client::Kubelet => {
-            socket.set_linger(Some(Duration::from_secs(1)))?;
-            "kube-probe/1.34"
-        }
-        Client::Ordinary => "curl/8.5.0",
-    };
-    socket.connect_timeout(&(*address).into(), request.timeout)?;
-    let mut stream = TcpStream::from(socket);
-    stream.set_nodelay(true)?;
-    let head = format!(
-        "GET {path} HTTP/1.1\r\nHost: {address}\r\nUser-Agent: {agent}\r\n\
-         Accept: */*\r\nConnection: close\r\n\r\n"
-    );
-    stream.write_all(head.as_bytes())?;
-
-    let mut reply = String::new();
+    let mut path = request.path.clone();
     loop {
-        // A socket timeout is rounded to the kernel's coarse timers, and `poll` is not.
-        let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()))
-            .map_err(io::Error::other)?;
-        if poll(&mut [PollFd::new(&stream, PollFlags::IN)], Some(&left))? == 0 {
-            return Err(ErrorKind::TimedOut.into());
-        }
-        let mut buffer = [0; 4096];
-        match stream.read(&mut buffer)? {
-            0 => return Err(ErrorKind::UnexpectedEof.into()),
-            length => reply += &String::from_utf8_lossy(&buffer[..length]),
-        }
-        if let Some(status) = status_if_complete(&reply) {
-            return Ok(status);
+        let stream = dial(request, deadline)?;
+        let mut input = BufReader::new(Timed {
+            stream: &stream,
+            deadline,
+        });
+        let head = head(request, &path);
+        let reply = match request.client {
+            Client::Tcp => return Ok(200),
+            Client::Grpc => {
+                let serving = grpc::check(&mut input, &stream, &path)?;
+                return Ok(if serving { 200 } else { 503 });
+            }
+            Client::Https => {
+                let reply =
+                    tls::ask(&mut input, &stream, &head).and_then(|()| tls::read_text(&mut input));
+                // Go says goodbye after a timeout too. The server may have gone.
+                let _ = tls::close_notify(&stream);
+                reply?
+            }
+            Client::Stalled => {
+                (&stream).write_all(head.as_bytes())?;
+                thread::sleep(deadline.saturating_duration_since(Instant::now()));
+                return Err(ErrorKind::TimedOut.into());
+            }
+            _ => {
+                (&stream).write_all(head.as_bytes())?;
+                read_reply(&mut input)?
+            }
+        };
+        match header(&reply, "Location") {
+            // kubelet does not follow a redirect to another host.
+            Some(location) if location.starts_with('/') => path = location.into(),
+            _ => return status_if_complete(&reply).ok_or(ErrorKind::InvalidData.into()),
         }
     }
 }
 
+fn dial(request: &Request, deadline: Instant) -> io::Result<TcpStream> {
+    let socket = Socket::new(Domain::for_address(request.address), Type::STREAM, None)?;
+    if request.client != Client::Ordinary {
+        socket.set_linger(Some(Duration::from_secs(1)))?;
+    }
+    let timeout = match request.client {
+        Client::DetachedDial => LONG_TIMEOUT,
+        _ => deadline.saturating_duration_since(Instant::now()),
+    };
+    socket.connect_timeout(&request.address.into(), timeout)?;
+    if Instant::now() > deadline {
+        return Err(ErrorKind::TimedOut.into());
+    }
+    let stream = TcpStream::from(socket);
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+fn head(request: &Request, path: &str) -> String {
+    let agent = match request.client {
+        Client::Ordinary => "curl/8.5.0",
+        Client::Renamed => "health-check/2",
+        _ => "kube-probe/1.34",
+    };
+    format!(
+        "GET {path} HTTP/1.1\r\nHost: {}\r\nUser-Agent: {agent}\r\n\
+         Accept: */*\r\nConnection: close\r\n\r\n",
+        request.address
+    )
+}
+
+/// Reads until a deadline.
+struct Timed<'a> {
+    stream: &'a TcpStream,
+    deadline: Instant,
+}
+
+impl Read for Timed<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // A socket timeout is rounded to the kernel's coarse timers, and `poll` is not.
+        let left = Timespec::try_from(self.deadline.saturating_duration_since(Instant::now()))
+            .map_err(io::Error::other)?;
+        if poll(&mut [PollFd::new(self.stream, PollFlags::IN)], Some(&left))? == 0 {
+            return Err(ErrorKind::TimedOut.into());
+        }
+        self.stream.read(buffer)
+    }
+}
+
+fn read_reply(input: &mut impl Read) -> io::Result<String> {
+    let mut reply = String::new();
+    while status_if_complete(&reply).is_none() {
+        let mut buffer = [0; 4096];
+        match input.read(&mut buffer)? {
+            0 => return Err(ErrorKind::UnexpectedEof.into()),
+            length => reply += &String::from_utf8_lossy(&buffer[..length]),
+        }
+    }
+    Ok(reply)
+}
+
+fn header<'a>(reply: &'a str, name: &str) -> Option<&'a str> {
+    reply
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+}
+
 fn status_if_complete(reply: &str) -> Option<u16> {
     let (head, body) = reply.split_once("\r\n\r\n")?;
-    let length = head
-        .lines()
-        .find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+    let length = header(head, "Content-Length").and_then(|length| length.parse().ok());
     let status = head.split(' ').nth(1)?.parse().ok()?;
     (body.len() >= length.unwrap_or(0)).then_some(status)
 }

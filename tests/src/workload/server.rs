@@ -1,4 +1,4 @@
-//! An HTTP server whose paths say how to answer.
+//! A server whose paths say how to answer. One port takes HTTP, HTTPS and gRPC.
 //!
 //! | Path | Answer |
 //! |---|---|
@@ -6,24 +6,36 @@
 //! | `/sleep/MS` | 200 after waiting that long |
 //! | `/status/CODE` | that status |
 //! | `/reset` | a TCP reset |
+//! | `/redirect/MS/PATH` | 302 to `/PATH` after waiting that long |
+//! | `/moved` | 302 to another host |
+//! | `/slow-body/MS` | 200, with that long between the headers and the body |
+//! | `/mutex/MS` | 200 after waiting for a mutex, whose holder sleeps that long |
+//! | `/flock/FILE` | 200 after locking `/FILE` |
+//! | `/switches/COUNT` | 200 after that many round trips to another thread, and too late for a probe |
+//! | `/upstream/PORT/PATH` | the status that an ordinary request to that port gets |
+//! | `/sidecar/PORT/MS/PATH` | after using that much CPU time, a probe's status, or 500 on an error |
 //! | any other | 200 |
 //!
 //! Further segments are ignored, so tests can use them as labels.
 
 use std::collections::HashMap;
-use std::io::{Read, Write};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::sync::mpsc;
+use std::os::unix::net::UnixStream;
+use std::sync::{Barrier, Mutex, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::event::{Timespec, epoll};
+use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use super::{Process, Role, pin, receive, send, spawn_thread, spend_cpu};
+use super::prober::{self, Client, LONG_TIMEOUT, TIMEOUT};
+use super::{Process, Role, grpc, pin, receive, send, spawn_thread, spend_cpu, tls};
 use crate::cgroup::Cgroup;
 use crate::clock::{MS, monotonic_ns, sleep_ms};
 
@@ -67,9 +79,23 @@ pub struct Server {
 
 impl Server {
     pub fn start(cgroup: &Cgroup, config: Config) -> Result<Self> {
-        let process = Process::spawn(cgroup, &Role::Server(config))?;
+        Self::spawn(cgroup, &Role::Server(config))
+    }
+
+    /// Starts a server that has its port, but refuses connections until [`Self::open`].
+    pub fn start_closed(cgroup: &Cgroup, config: Config) -> Result<Self> {
+        Self::spawn(cgroup, &Role::ClosedServer(config))
+    }
+
+    fn spawn(cgroup: &Cgroup, role: &Role) -> Result<Self> {
+        let process = Process::spawn(cgroup, role)?;
         let address = process.receive()?;
         Ok(Self { process, address })
+    }
+
+    pub fn open(&mut self) -> Result<()> {
+        self.process.send(&())?;
+        self.process.receive::<SocketAddr>().map(drop)
     }
 
     /// Waits for the answer to a request for `path`, which may come long after its client gave up.
@@ -80,6 +106,19 @@ impl Server {
 }
 
 pub(super) fn run(config: Config) -> Result<()> {
+    listen(bind(config)?, config)
+}
+
+pub(super) fn run_closed(config: Config) -> Result<()> {
+    let socket = bind(config)?;
+    send(&socket.local_addr()?.as_socket())?;
+    match receive()? {
+        Some(()) => listen(socket, config),
+        None => Ok(()),
+    }
+}
+
+fn bind(config: Config) -> Result<Socket> {
     pin(config.cpu)?;
     let address = SocketAddr::new(config.ip, 0);
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -87,6 +126,10 @@ pub(super) fn run(config: Config) -> Result<()> {
         socket.set_only_v6(!config.ip.is_unspecified())?;
     }
     socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+fn listen(socket: Socket, config: Config) -> Result<()> {
     socket.listen(if config.model == Model::Stuck { 1 } else { 128 })?;
     let listener = TcpListener::from(socket);
     send(&listener.local_addr()?)?;
@@ -167,8 +210,16 @@ fn handle(stream: TcpStream) -> Result<()> {
     request.answer()
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Protocol {
+    Http,
+    Https,
+    Grpc,
+}
+
 struct Request {
     stream: TcpStream,
+    protocol: Protocol,
     path: String,
 }
 
@@ -179,10 +230,28 @@ impl Request {
         let Ok(length @ 1..) = stream.read(&mut buffer) else {
             return Ok(None);
         };
-        let head = str::from_utf8(&buffer[..length])?;
-        ensure!(head.ends_with("\r\n\r\n"), "a partial request: {head:?}");
-        let path = head.split([' ', '?']).nth(1).context("no path")?.into();
-        Ok(Some(Self { stream, path }))
+        let first = &buffer[..length];
+        stream.set_nodelay(true)?;
+        let mut input = BufReader::new(first.chain(&stream));
+        let (protocol, asked) = if first[0] == tls::HANDSHAKE {
+            (Protocol::Https, tls::accept(&mut input, &stream))
+        } else if first.starts_with(grpc::PREFACE) {
+            (Protocol::Grpc, grpc::accept(&mut input, &stream))
+        } else {
+            (Protocol::Http, Ok(str::from_utf8(first)?.into()))
+        };
+        let Ok(mut path) = asked else {
+            return Ok(None);
+        };
+        if protocol != Protocol::Grpc {
+            ensure!(path.ends_with("\r\n\r\n"), "a partial request: {path:?}");
+            path = path.split([' ', '?']).nth(1).context("no path")?.into();
+        }
+        Ok(Some(Self {
+            stream,
+            protocol,
+            path,
+        }))
     }
 
     /// The number in a path of the form `/NAME/NUMBER`.
@@ -192,23 +261,119 @@ impl Request {
         segments.next()?.parse().ok()
     }
 
-    fn answer(mut self) -> Result<()> {
-        if let Some(ms) = self.number("cpu") {
-            spend_cpu(ms * MS);
-        }
+    /// The path without its first `count` segments.
+    fn after(&self, count: usize) -> String {
+        let rest = self.path.splitn(count + 2, '/').nth(count + 1);
+        format!("/{}", rest.unwrap_or_default())
+    }
+
+    fn answer(self) -> Result<()> {
+        let status = self.work()?;
         if self.path == "/reset" {
             SockRef::from(&self.stream).set_linger(Some(Duration::ZERO))?;
         } else {
-            let reply = format!(
-                "HTTP/1.1 {} Status\r\nSet-Cookie: {PRIVATE_TEXT}\r\nContent-Length: {}\r\n\
-                 Connection: close\r\n\r\n{PRIVATE_TEXT}",
-                self.number("status").unwrap_or(200),
-                PRIVATE_TEXT.len(),
-            );
             // The client may have given up.
-            let _ = self.stream.write_all(reply.as_bytes());
+            let _ = self.reply(status);
         }
         drop(self.stream);
         send(&self.path)
     }
+
+    /// Does what the path says, and returns the status.
+    fn work(&self) -> Result<u64> {
+        if let Some(ms) = self.number("cpu") {
+            spend_cpu(ms * MS);
+        } else if let Some(ms) = self.number("redirect") {
+            sleep_ms(ms);
+            return Ok(302);
+        } else if self.path == "/moved" {
+            return Ok(302);
+        } else if let Some(ms) = self.number("mutex") {
+            wait_for_a_sleeping_holder(ms);
+        } else if self.path.starts_with("/flock/") {
+            flock(File::open(self.after(1))?, FlockOperation::LockExclusive)?;
+        } else if let Some(count) = self.number("switches") {
+            switch_threads(count)?;
+        } else if let Some(port) = self.number("upstream") {
+            return self.pass_on(Client::Ordinary, port, self.after(2), LONG_TIMEOUT);
+        } else if let Some(port) = self.number("sidecar") {
+            let ms: u64 = self.path.split('/').nth(3).context("no time")?.parse()?;
+            spend_cpu(ms * MS);
+            return self.pass_on(Client::Kubelet, port, self.after(3), TIMEOUT);
+        }
+        Ok(self.number("status").unwrap_or(200))
+    }
+
+    fn pass_on(&self, client: Client, port: u64, path: String, timeout: Duration) -> Result<u64> {
+        let address = SocketAddr::new(self.stream.local_addr()?.ip(), port.try_into()?);
+        let attempt = prober::attempt(prober::Request {
+            client,
+            address,
+            path,
+            timeout,
+        })?;
+        Ok(attempt.status.unwrap_or(500).into())
+    }
+
+    fn reply(&self, status: u64) -> io::Result<()> {
+        let location = match self.number("redirect") {
+            Some(_) => format!("Location: {}\r\n", self.after(2)),
+            None if self.path == "/moved" => "Location: http://elsewhere.invalid/\r\n".into(),
+            None => String::new(),
+        };
+        let head = format!(
+            "HTTP/1.1 {status} Status\r\n{location}Set-Cookie: {PRIVATE_TEXT}\r\n\
+             Content-Length: {}\r\nConnection: close\r\n\r\n",
+            PRIVATE_TEXT.len(),
+        );
+        let mut stream = &self.stream;
+        match (self.protocol, self.number("slow-body")) {
+            (Protocol::Http, None) => stream.write_all((head + PRIVATE_TEXT).as_bytes()),
+            (Protocol::Http, Some(ms)) => {
+                stream.write_all(head.as_bytes())?;
+                sleep_ms(ms);
+                stream.write_all(PRIVATE_TEXT.as_bytes())
+            }
+            (Protocol::Https, _) => {
+                tls::write_text(stream, &(head + PRIVATE_TEXT))?;
+                tls::close_notify(stream)
+            }
+            (Protocol::Grpc, _) => {
+                grpc::answer(stream, status == 200)?;
+                // A gRPC server leaves it to the client to close.
+                io::copy(&mut stream, &mut io::sink()).map(drop)
+            }
+        }
+    }
+}
+
+fn wait_for_a_sleeping_holder(ms: u64) {
+    let (mutex, held) = (Mutex::new(()), Barrier::new(2));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let _guard = mutex.lock();
+            held.wait();
+            sleep_ms(ms);
+        });
+        held.wait();
+        drop(mutex.lock());
+    });
+}
+
+fn switch_threads(count: u64) -> Result<()> {
+    let late = Instant::now() + TIMEOUT * 6 / 5;
+    let (mut near, far) = UnixStream::pair()?;
+    spawn_thread(move || {
+        let mut byte = [0];
+        while (&far).read(&mut byte)? > 0 {
+            (&far).write_all(&byte)?;
+        }
+        Ok(())
+    });
+    for _ in 0..count {
+        near.write_all(&[0])?;
+        near.read_exact(&mut [0])?;
+    }
+    thread::sleep(late.saturating_duration_since(Instant::now()));
+    Ok(())
 }

@@ -1,0 +1,382 @@
+//! Exec probes, and other commands that come into a container the same way.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::{self, Command, Stdio};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+use std::{env, mem, thread};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use libtest_mimic::Trial;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use tempfile::TempDir;
+use throttletrace_tests::cgroup::{Cgroup, Sandbox};
+use throttletrace_tests::clock::{MS, sleep_ms};
+use throttletrace_tests::node::{Driver, Node, PodSpec};
+use throttletrace_tests::product::{self, Running};
+use throttletrace_tests::report::{Cause, Outcome, Probe, Report};
+use throttletrace_tests::workload::SPEND_CPU;
+use throttletrace_tests::workload::burner::{Burner, Load};
+use throttletrace_tests::workload::prober::TIMEOUT;
+use throttletrace_tests::{Unsupported, ensure_eq};
+
+use crate::subject::LIMIT;
+use crate::{in_parallel, shared};
+
+pub fn tests() -> Vec<Trial> {
+    tests![
+        regular_runs_are_probes,
+        exit_code_fails_it,
+        busy_child_is_throttled,
+        sleeping_child_is_blocked,
+        joined_by_itself,
+        handed_over_as_by_runc,
+        cloned_into_the_cgroup,
+        irregular_runs_are_other_execs,
+        first_process_is_neither,
+        arguments_are_not_kept,
+    ]
+}
+
+const SHELL: &str = "/bin/sh";
+const PRIVATE_ARGUMENT: &str = "private-argument-text";
+/// Long enough that a loaded machine's delays do not hide it.
+const REGULAR: &[u64] = &[0, 2000, 4000];
+const CPU_MS: u64 = 200;
+
+/// How a runtime gets a process into the container.
+#[derive(Clone, Copy, PartialEq)]
+enum Entry {
+    /// Its parent moves it there, and it runs the command.
+    Moved,
+    /// It moves itself.
+    Join,
+    /// It is moved, and leaves the command to a sibling made with `CLONE_PARENT`.
+    HandOver,
+    /// It is born there, by `CLONE_INTO_CGROUP`.
+    CloneInto,
+}
+
+/// One container, and what is run in it.
+struct Case {
+    name: &'static str,
+    entry: Entry,
+    /// `spend MS` uses that much CPU time in a child.
+    script: &'static str,
+    starts_ms: &'static [u64],
+    /// `None` if it is killed at the timeout.
+    exit_code: Option<i32>,
+}
+
+const PASSING: Case = Case {
+    name: "passing",
+    entry: Entry::Moved,
+    script: "spend 200; exit 0",
+    starts_ms: REGULAR,
+    exit_code: Some(0),
+};
+
+const CASES: &[Case] = &[
+    PASSING,
+    Case {
+        name: "failing",
+        script: "exit 3",
+        exit_code: Some(3),
+        ..PASSING
+    },
+    Case {
+        name: "busy",
+        script: "spend 150; exit 0",
+        exit_code: None,
+        ..PASSING
+    },
+    Case {
+        name: "sleeping",
+        script: "sleep 2; exit 0",
+        exit_code: None,
+        ..PASSING
+    },
+    Case {
+        name: "joined",
+        entry: Entry::Join,
+        script: "exit 4",
+        exit_code: Some(4),
+        ..PASSING
+    },
+    Case {
+        name: "handed-over",
+        entry: Entry::HandOver,
+        script: "exit 4",
+        exit_code: Some(4),
+        ..PASSING
+    },
+    Case {
+        name: "cloned",
+        entry: Entry::CloneInto,
+        script: "exit 4",
+        exit_code: Some(4),
+        ..PASSING
+    },
+    Case {
+        name: "irregular",
+        script: "exit 5",
+        starts_ms: &[500, 1500, 4700],
+        exit_code: Some(5),
+        ..PASSING
+    },
+    Case {
+        name: "new",
+        script: "exit 0",
+        starts_ms: &[1000],
+        ..PASSING
+    },
+];
+
+struct Run {
+    report: Report,
+    capture: String,
+    /// Of each case that could be played.
+    cgroups: Vec<Result<String>>,
+}
+
+static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+    let (sandbox, dir) = (Sandbox::new()?, TempDir::new()?);
+    let node = Node::new(&sandbox, Driver::Cgroupfs)?;
+    let pod = node.pod(PodSpec::new("shop", "api"))?;
+    let (mut cgroups, mut residents) = (Vec::new(), Vec::new());
+    for case in CASES {
+        let cgroup = node.container(&pod, case.name)?.cgroup;
+        if case.name != "new" {
+            residents.push(Burner::start(&cgroup, Load::Busy { threads: 0 })?);
+        }
+        if case.name == "busy" {
+            cgroup.set_limit(LIMIT)?;
+        }
+        cgroups.push(cgroup);
+    }
+    let capture = dir.path().join("capture.jsonl");
+    let mut command = product::trace([&pod.spec.name])?;
+    command.arg("--json").arg("--capture").arg(&capture);
+    let tracer = Running::tracing(command.arg("--host-root").arg(node.root()))?;
+    let cgroups = in_parallel(CASES.iter().zip(&cgroups), |(case, cgroup)| {
+        play(case, cgroup).map(|()| cgroup.path())
+    });
+    Ok(Run {
+        report: tracer.report()?,
+        capture: fs::read_to_string(capture)?,
+        cgroups,
+    })
+});
+
+fn play(case: &Case, cgroup: &Cgroup) -> Result<()> {
+    if case.entry == Entry::CloneInto && !cgroup.dir().join("cgroup.controllers").exists() {
+        bail!(Unsupported("CLONE_INTO_CGROUP needs cgroup v2".into()));
+    }
+    let script = format!("spend() {{ \"$0\" {SPEND_CPU} $1; }}; {}", case.script);
+    let began = Instant::now();
+    for &start_ms in case.starts_ms {
+        thread::sleep(Duration::from_millis(start_ms).saturating_sub(began.elapsed()));
+        let mut command = Command::new(SHELL);
+        command
+            .args(["-c", &script])
+            .arg(env::current_exe()?)
+            .arg(PRIVATE_ARGUMENT);
+        let pid = exec_in(cgroup, case.entry, command)?;
+        if case.exit_code.is_none() {
+            // As containerd does: timed from the start of the command, and sparing its children.
+            sleep_ms(TIMEOUT.as_millis().try_into()?);
+            kill_process(pid, Signal::KILL)?;
+        }
+        let (_, status) = waitpid(Some(pid), WaitOptions::empty())?.context("no status")?;
+        ensure_eq!(
+            status.exit_status(),
+            case.exit_code,
+            "the scenario itself went wrong"
+        );
+    }
+    Ok(())
+}
+
+/// Returns once the command runs, as a child of this process.
+#[expect(
+    unsafe_code,
+    reason = "only clone3(2) has these flags, and rustix does not wrap it"
+)]
+fn exec_in(cgroup: &Cgroup, entry: Entry, mut command: Command) -> Result<Pid> {
+    const CLONE_INTO_CGROUP: u64 = 1 << 33;
+    let dir = File::open(cgroup.dir())?;
+    let mut procs = File::options()
+        .write(true)
+        .open(cgroup.dir().join("cgroup.procs"))?;
+    let (mut pids, mut pid_output) = io::pipe()?;
+    let (mut permits, mut permit_output) = io::pipe()?;
+    // `struct clone_args`, which starts with `flags` and ends with `cgroup`.
+    let mut arguments = [0; 11];
+    arguments[0] = libc::CLONE_PARENT as u64;
+    if entry == Entry::CloneInto {
+        arguments[0] |= CLONE_INTO_CGROUP;
+        arguments[10] = dir.as_raw_fd().try_into()?;
+    }
+    let enter = move || {
+        match entry {
+            Entry::Moved | Entry::HandOver => {
+                pid_output.write_all(&process::id().to_ne_bytes())?;
+                permits.read_exact(&mut [0])?;
+            }
+            Entry::Join => procs.write_all(b"0")?,
+            Entry::CloneInto => {}
+        }
+        if matches!(entry, Entry::Moved | Entry::Join) {
+            return pid_output.write_all(&process::id().to_ne_bytes());
+        }
+        let size = mem::size_of_val(&arguments);
+        // SAFETY: the kernel reads `size` bytes, and with no CLONE_VM the two share no memory.
+        match unsafe { libc::syscall(libc::SYS_clone3, arguments.as_ptr(), size) } {
+            ..0 => Err(io::Error::last_os_error()),
+            0 => pid_output.write_all(&process::id().to_ne_bytes()),
+            // SAFETY: it ends the process at once, running none of the parent's handlers.
+            _ => unsafe { libc::_exit(0) },
+        }
+    };
+    // SAFETY: `enter` only makes system calls, so it needs no lock that the fork left held.
+    unsafe { command.pre_exec(enter) };
+    let mut next_pid = || {
+        let mut pid = [0; 4];
+        pids.read_exact(&mut pid).map(|()| u32::from_ne_bytes(pid))
+    };
+    // `spawn` returns only after the exec, so another thread must do the move.
+    let mut first = thread::scope(|scope| {
+        let spawner = scope.spawn(move || command.stdin(Stdio::null()).spawn());
+        if matches!(entry, Entry::Moved | Entry::HandOver) {
+            let moved = cgroup.add(next_pid()?);
+            permit_output.write_all(&[0])?;
+            moved?;
+        }
+        anyhow::Ok(spawner.join().map_err(|_| anyhow!("a thread panicked"))??)
+    })?;
+    if matches!(entry, Entry::HandOver | Entry::CloneInto) {
+        first.wait()?;
+    }
+    Pid::from_raw(next_pid()?.try_into()?).context("no process")
+}
+
+fn cgroup_of(name: &str) -> Result<&'static str> {
+    let index = CASES.iter().position(|case| case.name == name);
+    Ok(shared(
+        &shared(&RUN)?.cgroups[index.context("no such case")?],
+    )?)
+}
+
+/// The exit code of each of a container's other execs.
+fn other_execs(name: &str) -> Result<Vec<Option<u32>>> {
+    let (cgroup, all) = (cgroup_of(name)?, &shared(&RUN)?.report.other_execs);
+    let own = all.iter().filter(|exec| exec.cgroup == cgroup);
+    Ok(own.map(|exec| exec.exit_code).collect())
+}
+
+fn probes(name: &str, count: usize) -> Result<Vec<&'static Probe>> {
+    let report = &shared(&RUN)?.report;
+    let probes = report.probes_in(cgroup_of(name)?);
+    ensure_eq!(
+        probes.len(),
+        count,
+        "{probes:#?}, {:#?}",
+        report.other_execs
+    );
+    for probe in &probes {
+        ensure_eq!(
+            (probe.kind.as_str(), probe.path.as_deref()),
+            ("exec", Some(SHELL))
+        );
+    }
+    Ok(probes)
+}
+
+fn regular_runs_are_probes() -> Result<()> {
+    let mut total_ns = 0;
+    for probe in probes("passing", REGULAR.len())? {
+        ensure_eq!(probe.ended(Outcome::Ok, None)?.exit_code, Some(0));
+        let cpu_ns = probe.cpu_ns.unwrap_or(0);
+        // The shell's own start comes on top, and whatever a hypervisor took.
+        ensure!(
+            ((CPU_MS - 20) * MS..2 * CPU_MS * MS).contains(&cpu_ns),
+            "{probe:#?}"
+        );
+        total_ns += cpu_ns;
+    }
+    let cgroup = shared(&RUN)?.report.cgroup(cgroup_of("passing")?)?;
+    ensure_eq!(cgroup.exec_cpu_ns, total_ns);
+    ensure_eq!(other_execs("passing")?, []);
+    Ok(())
+}
+
+fn check_failures(name: &str, exit_code: u32) -> Result<()> {
+    for probe in probes(name, REGULAR.len())? {
+        probe.ended(Outcome::Failed, Some(Cause::AppError))?;
+        ensure_eq!(probe.exit_code, Some(exit_code));
+    }
+    ensure_eq!(other_execs(name)?, []);
+    Ok(())
+}
+
+fn check_timeouts(name: &str, cause: Cause) -> Result<()> {
+    for probe in probes(name, REGULAR.len())? {
+        let deadline_ns = probe.timed_out(cause)?.deadline_ns.unwrap_or(0);
+        ensure!((900 * MS..1400 * MS).contains(&deadline_ns), "{probe:#?}");
+    }
+    Ok(())
+}
+
+fn exit_code_fails_it() -> Result<()> {
+    check_failures("failing", 3)
+}
+
+fn busy_child_is_throttled() -> Result<()> {
+    check_timeouts("busy", Cause::Throttling)
+}
+
+fn sleeping_child_is_blocked() -> Result<()> {
+    check_timeouts("sleeping", Cause::Blocked)
+}
+
+fn joined_by_itself() -> Result<()> {
+    check_failures("joined", 4)
+}
+
+/// The process that entered exits with 0, which is not the result.
+fn handed_over_as_by_runc() -> Result<()> {
+    check_failures("handed-over", 4)
+}
+
+fn cloned_into_the_cgroup() -> Result<()> {
+    check_failures("cloned", 4)
+}
+
+fn irregular_runs_are_other_execs() -> Result<()> {
+    probes("irregular", 0)?;
+    ensure_eq!(other_execs("irregular")?, [Some(5); 3]);
+    for exec in &shared(&RUN)?.report.other_execs {
+        ensure_eq!(exec.program.as_deref(), Some(SHELL));
+    }
+    Ok(())
+}
+
+fn first_process_is_neither() -> Result<()> {
+    probes("new", 0)?;
+    ensure_eq!(other_execs("new")?, []);
+    Ok(())
+}
+
+fn arguments_are_not_kept() -> Result<()> {
+    let run = shared(&RUN)?;
+    for text in [&run.capture, &run.report.json.to_string()] {
+        ensure!(text.contains(SHELL), "no exec was recorded");
+        for argument in [PRIVATE_ARGUMENT, SPEND_CPU] {
+            ensure!(!text.contains(argument), "{argument} was kept");
+        }
+    }
+    Ok(())
+}
