@@ -1,6 +1,6 @@
 //! The line of evidence that comes with each cause.
 
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
@@ -8,7 +8,7 @@ use libtest_mimic::Trial;
 use rustix::fs::{FlockOperation, flock};
 use tempfile::NamedTempFile;
 use throttletrace_tests::cgroup::{Limit, Sandbox};
-use throttletrace_tests::clock::{MS, PATIENCE, monotonic_ns, sleep_ms};
+use throttletrace_tests::clock::{MS, monotonic_ns, sleep_ms};
 use throttletrace_tests::ensure_eq;
 use throttletrace_tests::netns::PodNetwork;
 use throttletrace_tests::node::{Driver, Node, PodSpec};
@@ -17,7 +17,7 @@ use throttletrace_tests::report::{Cause, Outcome, Probe, Report};
 use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::cpus;
 use throttletrace_tests::workload::prober::{Client, Prober};
-use throttletrace_tests::workload::server::{Config, Model, Server};
+use throttletrace_tests::workload::server::{Config, Server};
 
 use crate::subject::{BUSY, LIMIT, SLEEPING, Subject};
 use crate::{shared, together};
@@ -31,7 +31,6 @@ pub fn tests() -> Vec<Trial> {
         mutex,
         socket_and_its_peer,
         prober_that_read_late,
-        accept_queue_against_its_backlog,
         rival_for_the_cpu,
         port_that_opened_late,
     ]
@@ -157,30 +156,6 @@ fn socket_and_its_peer() -> Result<()> {
 fn prober_that_read_late() -> Result<()> {
     let probe = probe("prompt")?.timed_out(Cause::Unknown)?;
     probe.cites("the prober did not read").map(drop)
-}
-
-fn accept_queue_against_its_backlog() -> Result<()> {
-    let (sandbox, network) = (Sandbox::new()?, PodNetwork::new()?);
-    let app = sandbox.child("app")?;
-    let config = Config {
-        model: Model::Stuck,
-        ip: PodNetwork::POD_ADDRESS.into(),
-        cpu: None,
-    };
-    let server = network.pod.enter(|| Server::start(&app, config))?;
-    let address = server.address;
-    let mut kubelet = network
-        .node
-        .enter(|| Prober::start(&sandbox.child("kubelet")?))?;
-    let connect = || Ok(TcpStream::connect_timeout(&address, PATIENCE)?);
-    let _queue = [network.node.enter(connect)?, network.node.enter(connect)?];
-    let tracer = Running::tracing(product::trace([app.path()])?.arg("--json"))?;
-    kubelet.expect(Client::Kubelet, address, "/healthz", Outcome::Timeout)?;
-    let report = tracer.report()?;
-    let probe = report
-        .only_probe_in(&app.path())?
-        .timed_out(Cause::Backlog)?;
-    probe.cites("2 waiting against a backlog of 1").map(drop)
 }
 
 fn rival_for_the_cpu() -> Result<()> {

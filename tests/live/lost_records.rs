@@ -28,7 +28,7 @@ pub fn tests() -> Vec<Trial> {
 }
 
 /// Each round trip makes about four records, so these fill 8 MiB with room to spare.
-const FLOOD: &str = "/switches/80000";
+const FLOOD: &str = "/switches/60000";
 
 static RUN: LazyLock<Result<Report>> = LazyLock::new(|| {
     let (sandbox, dir) = (Sandbox::new()?, TempDir::new()?);

@@ -154,7 +154,7 @@ fn backlog() -> Result<()> {
         run.answering[0].0,
         "the container that listens"
     );
-    Ok(())
+    probe.cites("2 waiting against a backlog of 1").map(drop)
 }
 
 /// Neither a refusal by the node itself, nor another pod's imitation of kubelet.
