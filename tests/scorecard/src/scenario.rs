@@ -59,6 +59,8 @@ pub enum Truth {
 #[serde(rename_all = "snake_case")]
 pub enum Group {
     Main,
+    /// Counts as `Main`, and is shown by itself too: a killed command never finishes its path.
+    Exec,
     BusyGoOrNode,
     WallClockSpin,
 }
@@ -176,6 +178,7 @@ impl Scenario {
         match self.server {
             _ if self.health.contains("spin:") => Group::WallClockSpin,
             Server::Go | Server::Node if busy => Group::BusyGoOrNode,
+            _ if matches!(self.probe, Probe::Exec(_)) => Group::Exec,
             _ => Group::Main,
         }
     }

@@ -69,8 +69,9 @@ fn share(part: u32, whole: u32) -> String {
 }
 
 fn figures(scored: &[Scored]) -> String {
-    let [main, busy, spin] = [Group::Main, Group::BusyGoOrNode, Group::WallClockSpin]
+    let [exec, busy, spin] = [Group::Exec, Group::BusyGoOrNode, Group::WallClockSpin]
         .map(|group| total(scored, &[group]));
+    let main = total(scored, &[Group::Main, Group::Exec]);
     let both: Score = [main, busy].into_iter().sum();
     let decoys = scored.iter().filter(|one| one.is_decoy()).count();
     let agreeing = scored
@@ -102,6 +103,11 @@ fn figures(scored: &[Scored]) -> String {
                 "95%",
             ),
             row(
+                "The same, for exec probes alone",
+                share(exec.right_measured, exec.failed),
+                "",
+            ),
+            row(
                 "Busy Go and Node: right cause",
                 share(busy.right(), busy.failed),
                 "",
@@ -129,7 +135,12 @@ fn rules(scored: &[Scored]) -> String {
     let rows = [
         (
             "All scenarios",
-            &[Group::Main, Group::BusyGoOrNode, Group::WallClockSpin][..],
+            &[
+                Group::Main,
+                Group::Exec,
+                Group::BusyGoOrNode,
+                Group::WallClockSpin,
+            ][..],
         ),
         ("Busy Go and Node", &[Group::BusyGoOrNode]),
     ]
