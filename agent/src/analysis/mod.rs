@@ -126,7 +126,7 @@ impl Analysis {
             Event::Probe(probe) => return self.probe(&probe),
             Event::Tick(tick) => self.tick(tick),
             Event::End { .. } => self.ended = true,
-            Event::Unknown => {}
+            Event::Spec(_) | Event::Testimony(_) | Event::Unknown => {}
         }
         Vec::new()
     }

@@ -2,11 +2,12 @@
 //!
 //! These types are the capture format (docs/captures.md). Add fields with defaults; rename none.
 
+mod cluster;
 mod probe;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::probe::*;
+pub use self::{cluster::*, probe::*};
 use crate::units::{CgroupId, Cpu, Span, Time};
 
 pub const FORMAT: u32 = 1;
@@ -26,6 +27,9 @@ pub enum Event {
     Window(Window),
     /// Comes after every window that it overlaps.
     Probe(Box<Probe>),
+    /// Applies to the probes that follow it.
+    Spec(Box<Spec>),
+    Testimony(Box<Testimony>),
     Tick(Tick),
     End {
         at: Time,
