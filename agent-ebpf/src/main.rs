@@ -9,10 +9,10 @@
 mod abi;
 mod context;
 mod control;
-mod execs;
 mod gate;
 mod memory;
 mod output;
+mod processes;
 mod scheduler;
 
 mod sockets;

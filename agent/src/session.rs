@@ -173,8 +173,8 @@ impl Session {
             self.node.refresh(self.strangers.len() > known);
         }
 
-        let mut events = self.node.take_events();
         let reduced = self.reducer.settle(&mut self.node, end);
+        let mut events = self.node.take_events();
         for event in &events {
             if let Event::Gone { cgroup, .. } = event {
                 self.reducer.forget_cgroup(*cgroup);

@@ -1,10 +1,12 @@
 //! The sentence that a report starts with.
 
-use super::report::{Cause, CgroupReport, Finding, Tally};
+use std::collections::BTreeMap;
+
+use super::report::{Cause, Certainty, CgroupReport, Finding, Reason, Restart, Tally};
 use crate::render::{count, percent};
 
-pub fn answer(tally: &Tally, cgroups: &[CgroupReport]) -> String {
-    let mut answer = on_probes(tally, cgroups);
+pub fn answer(tally: &Tally, cgroups: &[CgroupReport], restarts: &[Restart]) -> String {
+    let mut answer = on_probes(tally, cgroups) + &on_restarts(restarts);
     if tally.near_misses > 0 {
         answer += &format!(
             " {} passed only narrowly.",
@@ -29,6 +31,58 @@ pub fn answer(tally: &Tally, cgroups: &[CgroupReport]) -> String {
         }
     }
     answer
+}
+
+fn on_restarts(restarts: &[Restart]) -> String {
+    let mut kinds: BTreeMap<_, u64> = BTreeMap::new();
+    for restart in restarts {
+        *kinds
+            .entry((
+                restart.reason,
+                restart.certainty,
+                restart.cause.zip(restart.cause_certainty),
+            ))
+            .or_default() += 1;
+    }
+    let kinds = kinds
+        .into_iter()
+        .map(|((reason, certainty, cause), times)| {
+            let suspected = if certainty == Certainty::Suspected && reason != Reason::Unknown {
+                "suspected "
+            } else {
+                ""
+            };
+            let after = match cause {
+                Some((Cause::Throttling, Certainty::Measured)) => " caused by throttling".into(),
+                Some((Cause::Throttling, _)) => " after throttled probes".into(),
+                Some((cause, _)) => format!(" ({})", cause.name()),
+                None => String::new(),
+            };
+            let times = if restarts.len() > 1 {
+                format!("{times} x ")
+            } else {
+                String::new()
+            };
+            format!("{times}{suspected}{}{after}", reason.phrase())
+        });
+    let all = count(
+        restarts.len() as u64,
+        if restarts.iter().all(|restart| restart.restarted) {
+            "restart"
+        } else {
+            "container exit"
+        },
+    );
+    let looping = if restarts.iter().any(|restart| restart.looping) {
+        " It is a restart loop."
+    } else {
+        ""
+    };
+    if restarts.is_empty() {
+        String::new()
+    } else {
+        format!(" {all}: {}.{looping}", kinds.collect::<Vec<_>>().join(", "))
+    }
 }
 
 fn on_probes(tally: &Tally, cgroups: &[CgroupReport]) -> String {

@@ -15,6 +15,19 @@ impl Clock {
         *self = Self { at, wall };
     }
 
+    /// The instant of an RFC 3339 time in UTC.
+    pub fn instant(&self, wall: &str) -> Option<Time> {
+        let ns = |duration: Duration| u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX);
+        let (then, now) = (
+            humantime::parse_rfc3339(wall).ok()?,
+            humantime::parse_rfc3339(&self.wall).ok()?,
+        );
+        Some(then.duration_since(now).map_or_else(
+            |earlier| self.at.minus(ns(earlier.duration())),
+            |later| self.at.plus(ns(later)),
+        ))
+    }
+
     /// RFC 3339, in UTC.
     pub fn wall(&self, time: Time) -> String {
         let wall = humantime::parse_rfc3339(&self.wall)

@@ -3,6 +3,7 @@
 mod answer;
 mod clock;
 mod evidence;
+mod finish;
 mod histogram;
 mod ledger;
 mod notes;
@@ -10,54 +11,41 @@ mod outcome;
 mod phases;
 mod probes;
 pub mod report;
+mod restarts;
 mod series;
+mod specs;
+mod streaks;
+mod unit;
 mod verdict;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use self::{
     clock::Clock,
-    histogram::Histogram,
-    ledger::{Account, Ledger},
+    ledger::Ledger,
     notes::Gaps,
     outcome::Endpoints,
-    phases::Phases,
     probes::Describer,
-    report::{
-        Cause, CgroupReport, OtherExec, Outcome, PortOpened, ProbeReport, REPORT_FORMAT, Report,
-        Summary, Tally,
-    },
+    report::{OtherExec, PortOpened, ProbeReport, Tally},
     series::Series,
+    specs::Specs,
+    unit::Unit,
 };
 use crate::{
-    capture::Flaws,
-    event::{Ending, Event, Header, Limit, Listen, Probe, Role, Tick, Window},
+    event::{
+        Cgroup, Ending, Event, Header, Limit, Listen, Probe, ProbeRole, ProbeSpec, Role, Says,
+        Testimony, Tick, Window,
+    },
     spans::SpanSet,
-    units::{CgroupId, MS, Span, Time},
+    units::{CgroupId, MS, SECOND, Span, Time},
 };
 
 /// Probes listed in a report. When it is full, a failure takes the place of a pass.
 const MAX_LISTED: usize = 20_000;
 const MAX_OTHER_EXECS: usize = 1000;
-/// For each container.
-const MAX_PORTS: usize = 64;
+/// The oldest gives way.
+const MAX_TESTIMONY: usize = 4096;
 const LATE_READ_NS: u64 = 500 * MS;
-
-/// A container, or whatever else is reported as one.
-#[derive(Default)]
-struct Unit {
-    /// When any of its CPUs was throttled.
-    stalled: SpanSet,
-    /// When it was first seen, and when found gone.
-    life: (Time, Option<Time>),
-    latencies: Histogram,
-    tally: Tally,
-    exec_cpu_ns: u64,
-    ports: Vec<PortOpened>,
-    phases: Phases,
-    /// It held up a probe of a selected container.
-    implicated: bool,
-}
 
 /// With the limit that it ran under, unless that changed meanwhile.
 type Judged = (ProbeReport, Option<Option<Limit>>);
@@ -81,9 +69,12 @@ pub struct Analysis {
     last_tick: Time,
     ended: bool,
     lost: u64,
+    lossy: SpanSet,
     ledger: Ledger,
     units: BTreeMap<CgroupId, Unit>,
     endpoints: Endpoints,
+    specs: Specs,
+    testimony: VecDeque<(Time, Testimony)>,
     failed: Vec<ProbeReport>,
     others: Vec<ProbeReport>,
     execs: Series<Judged>,
@@ -100,20 +91,7 @@ impl Analysis {
                 self.last_tick = header.at;
                 self.header = *header;
             }
-            Event::Cgroup(cgroup) => {
-                let id = cgroup.id;
-                self.ledger.describe(*cgroup);
-                if self
-                    .ledger
-                    .get(id)
-                    .is_some_and(|account| account.cgroup.unit == id)
-                {
-                    self.units.entry(id).or_insert_with(|| Unit {
-                        life: (self.last_tick, None),
-                        ..Unit::default()
-                    });
-                }
-            }
+            Event::Cgroup(cgroup) => self.cgroup(*cgroup),
             Event::Limit(change) => self.ledger.set_limit(change, self.clock.wall(change.at)),
             Event::Gone { at, cgroup } => {
                 self.ledger.remove(cgroup, self.clock.wall(at));
@@ -122,17 +100,44 @@ impl Analysis {
                     .and_modify(|unit| unit.life.1 = Some(at));
             }
             Event::Listen(listen) => self.listen(&listen),
+            Event::Signal(signal) => self
+                .unit(signal.cgroup)
+                .into_iter()
+                .for_each(|unit| unit.signal(signal)),
+            Event::Exit(exit) => self
+                .unit(exit.cgroup)
+                .into_iter()
+                .for_each(|unit| unit.exit = unit.exit.or(Some(exit))),
             Event::Window(window) => self.window(&window),
-            Event::Probe(probe) => return self.probe(&probe),
+            Event::Probe(probe) => return self.probe(*probe),
+            Event::Spec(spec) => self.specs.add(*spec),
+            Event::Testimony(testimony) => self.testimony(*testimony),
             Event::Tick(tick) => self.tick(tick),
             Event::End { .. } => self.ended = true,
-            Event::Spec(_) | Event::Testimony(_) | Event::Unknown => {}
+            Event::Unknown => {}
         }
         Vec::new()
     }
 
-    fn unit_of(&mut self, cgroup: CgroupId) -> Option<CgroupId> {
-        let unit = self.ledger.unit_of(cgroup).map(|account| account.cgroup.id);
+    fn cgroup(&mut self, cgroup: Cgroup) {
+        let id = cgroup.id;
+        self.ledger.describe(cgroup);
+        if self
+            .ledger
+            .get(id)
+            .is_some_and(|account| account.cgroup.unit == id)
+        {
+            self.units
+                .entry(id)
+                .or_insert_with(|| Unit::first_seen(self.last_tick));
+        }
+    }
+
+    fn unit(&mut self, cgroup: CgroupId) -> Option<&mut Unit> {
+        let unit = self
+            .ledger
+            .unit_of(cgroup)
+            .and_then(|account| self.units.get_mut(&account.cgroup.id));
         self.gaps.strays += u64::from(unit.is_none());
         unit
     }
@@ -146,39 +151,42 @@ impl Analysis {
             started,
         }: &Listen,
     ) {
-        let Some(unit) = self
-            .ledger
-            .unit_of(cgroup)
-            .and_then(|account| self.units.get_mut(&account.cgroup.id))
-        else {
-            return;
-        };
-        if unit.ports.len() < MAX_PORTS && port != 0 {
-            let traced = started.max(self.header.at).to(at);
-            unit.ports.push(PortOpened {
+        let (time, traced) = (self.clock.wall(at), started.max(self.header.at).to(at));
+        if let Some(unit) = self.unit(cgroup).filter(|_| port != 0) {
+            let (traced_ns, stalled_ns) = (traced.len_ns(), unit.stalled.overlap_ns(traced));
+            unit.open_port(PortOpened {
                 at,
                 port,
-                time: self.clock.wall(at),
+                time,
                 after_start_ns: at.since(started),
-                traced_ns: traced.len_ns(),
-                stalled_ns: unit.stalled.overlap_ns(traced),
+                traced_ns,
+                stalled_ns,
             });
         }
     }
 
     fn window(&mut self, window: &Window) {
-        let Some(unit) = self.unit_of(window.cgroup) else {
+        let traced = window.start.max(self.header.at).to(window.span().end);
+        let Some(unit) = self.unit(window.cgroup) else {
             return;
         };
-        let span = window.span();
-        self.units
-            .entry(unit)
-            .or_default()
-            .stalled
-            .add(span.start.max(self.header.at).to(span.end));
+        unit.stalled.add(traced);
         if !window.open {
             self.ledger.add_window(window);
             self.gaps.unplaced_windows += u64::from(window.unplaced);
+        }
+    }
+
+    fn testimony(&mut self, testimony: Testimony) {
+        match (&testimony.says, self.clock.instant(&testimony.time)) {
+            (Says::Unavailable { why }, _) => self.gaps.api_unavailable = Some(why.clone()),
+            (Says::ProbeFailed { .. }, _) | (_, None) => {}
+            (_, Some(at)) => {
+                if self.testimony.len() == MAX_TESTIMONY {
+                    self.testimony.pop_front();
+                }
+                self.testimony.push_back((at, testimony));
+            }
         }
     }
 
@@ -186,37 +194,119 @@ impl Analysis {
         for counters in tick.counters {
             self.ledger.add_counters(tick.at, counters);
         }
+        if tick.lost > self.lost {
+            self.lossy.add(self.last_tick.to(tick.at));
+        }
         (self.last_tick, self.lost, self.gaps.ignored) = (tick.at, tick.lost, tick.ignored);
         self.clock.set(tick.at, tick.wall);
     }
 
-    fn probe(&mut self, probe: &Probe) -> Vec<Failure> {
-        let decision = self.endpoints.decide(probe);
+    /// Whether the container's startup probe has yet to pass at `time`, if that can be known.
+    fn is_starting(&self, cgroup: &Cgroup, time: Time) -> Option<bool> {
+        let (_, container) = self.specs.of_container(&cgroup.names)?;
+        let Some(startup) = container
+            .probes
+            .iter()
+            .find(|spec| spec.role == ProbeRole::Startup)
+        else {
+            return Some(false);
+        };
+        let attempts = u64::from(startup.failure_threshold) + 1;
+        let allowed_s = attempts.saturating_mul(startup.period_s.max(startup.timeout_s).into());
+        let allowed_ns = allowed_s
+            .saturating_add(startup.initial_delay_s.into())
+            .saturating_mul(SECOND);
+        if self.units.get(&cgroup.id)?.past_startup {
+            return Some(false);
+        }
+        match cgroup.started? {
+            started if started >= self.header.at => Some(true),
+            started => (time.since(started) > allowed_ns).then_some(false),
+        }
+    }
+
+    /// The spec's probes that it may be. One known only as the pod's moves to their container.
+    fn match_spec(&self, probe: &mut Probe) -> Vec<ProbeSpec> {
+        let Some(account) = self.ledger.unit_of(probe.cgroup) else {
+            return Vec::new();
+        };
+        let found = self.specs.candidates(
+            &account.cgroup.names,
+            probe,
+            self.is_starting(&account.cgroup, probe.start),
+        );
+        if let Some((name, _)) = found.first()
+            && account.cgroup.role == Role::Pod
+            && found.iter().all(|(other, _)| other == name)
+            && let Some(container) = (self
+                .ledger
+                .below(account)
+                .into_iter()
+                .map(|below| &below.cgroup))
+            .filter(|below| {
+                below.role == Role::Container && below.names.container.as_deref() == Some(name)
+            })
+            .max_by_key(|container| container.started.filter(|started| *started <= probe.start))
+        {
+            probe.cgroup = container.id;
+            return self.match_spec(probe);
+        }
+        found.into_iter().map(|(_, spec)| spec.clone()).collect()
+    }
+
+    fn probe(&mut self, mut probe: Probe) -> Vec<Failure> {
+        let candidates = self.match_spec(&mut probe);
+        let agreed = |of: fn(&ProbeSpec) -> u32| {
+            candidates
+                .first()
+                .map(of)
+                .filter(|first| candidates.iter().all(|spec| of(spec) == *first))
+        };
+        let decision = self.endpoints.decide(
+            &probe,
+            agreed(|spec| spec.timeout_s).map(|s| u64::from(s) * SECOND),
+        );
         let describer = Describer {
             ledger: &self.ledger,
             clock: &self.clock,
         };
-        let Some(subject) = describer.subject(probe, &decision) else {
+        let Some(subject) = describer.subject(&probe, &decision) else {
             self.gaps.strays += 1;
             return Vec::new();
         };
-        let stalled = &self.units.entry(subject.id).or_default().stalled;
-        let overlap_ns = stalled.overlap_ns(Span::new(probe.start, decision.duration_ns));
-        let report = describer.describe(probe, &decision, subject, overlap_ns);
-        let judged = (
-            report,
-            self.ledger
-                .limit_throughout(probe.cgroup, Span::new(probe.start, decision.duration_ns)),
-        );
+        let until_result = Span::new(probe.start, decision.duration_ns);
+        let overlap_ns = self
+            .units
+            .get(&subject.id)
+            .map_or(0, |unit| unit.stalled.overlap_ns(until_result));
+        let mut report = describer.describe(&probe, &decision, subject, overlap_ns);
+        if let [only] = &candidates[..] {
+            (report.role, report.failure_threshold) =
+                (Some(only.role), Some(only.failure_threshold));
+            (report.kind, report.kind_inferred) = (only.kind, false);
+        }
+        report.candidates = candidates;
         let read_late = probe
             .taken_ns
             .is_some_and(|ns| ns.saturating_sub(probe.end_ns) > LATE_READ_NS);
         self.gaps.read_late +=
             u64::from(probe.ending == Ending::Answered && read_late && subject.selected);
 
-        let Some(exec) = probe.exec else {
+        let by_period = probe.exec.filter(|_| report.candidates.is_empty());
+        let judged = (
+            report,
+            self.ledger.limit_throughout(probe.cgroup, until_result),
+        );
+        let Some(exec) = by_period else {
             return Vec::from_iter(self.count(judged));
         };
+        let spec = self.specs.of_container(&subject.names);
+        if spec
+            .is_some_and(|(_, container)| container.probes.iter().all(|spec| spec.digest.is_none()))
+        {
+            self.list_other_execs([judged]);
+            return Vec::new();
+        }
         let pod = subject
             .parent
             .filter(|_| subject.names.pod_uid.is_some() && subject.role != Role::Pod);
@@ -233,23 +323,18 @@ impl Analysis {
             .collect()
     }
 
-    fn count(&mut self, (probe, limit): Judged) -> Option<Failure> {
+    fn count(&mut self, (mut probe, limit): Judged) -> Option<Failure> {
+        // kubelet holds a failure against the application, even if its sidecar was to blame.
+        let probed = probe.hops.last().map_or(probe.unit, |hop| hop.unit);
+        probe.failures_in_a_row = self.units.get_mut(&probed)?.remember(&probe);
         let is_selected = |id| {
             self.ledger
                 .get(id)
                 .is_some_and(|account| account.cgroup.selected)
         };
-        let unit = self.units.entry(probe.unit).or_default();
-        unit.implicated |=
-            probe.hops.iter().any(|hop| is_selected(hop.unit)) && probe.outcome.is_failure();
-        unit.tally.count(&probe);
-        unit.exec_cpu_ns = unit.exec_cpu_ns.saturating_add(probe.cpu_ns.unwrap_or(0));
-        if probe.outcome != Outcome::Unknown {
-            unit.latencies.record(probe.duration_ns);
-        }
-        if let Some(limit) = limit {
-            unit.phases.count(&probe, limit);
-        }
+        let unit = self.units.get_mut(&probe.unit)?;
+        unit.implicated |= is_selected(probed) && probe.outcome.is_failure();
+        unit.count(&probe, limit);
         let cgroup = &self.ledger.get(probe.unit)?.cgroup;
         let failure =
             (probe.outcome.is_failure() && (cgroup.selected || unit.implicated)).then(|| Failure {
@@ -258,6 +343,17 @@ impl Analysis {
             });
         self.list(probe);
         failure
+    }
+
+    fn list(&mut self, probe: ProbeReport) {
+        let has_room = self.failed.len() + self.others.len() < MAX_LISTED;
+        if probe.outcome.is_failure() {
+            if has_room || self.others.pop().is_some() {
+                self.failed.push(probe);
+            }
+        } else if has_room {
+            self.others.push(probe);
+        }
     }
 
     fn list_other_execs(&mut self, runs: impl IntoIterator<Item = Judged>) {
@@ -272,54 +368,6 @@ impl Analysis {
                 cpu_ns: run.cpu_ns,
                 exit_code: run.exit_code,
             }));
-    }
-
-    /// Adds what only later events could tell.
-    fn complete(&self, probe: &mut ProbeReport) {
-        if probe.kind_inferred {
-            probe.kind = self.endpoints.kind(probe.address).unwrap_or(probe.kind);
-        }
-        if let (Some(Cause::NotListening), Some(text), Some(unit)) = (
-            probe.cause,
-            &mut probe.evidence,
-            self.units.get(&probe.unit),
-        ) {
-            let port = probe
-                .hops
-                .last()
-                .map_or(probe.address, |hop| hop.address)
-                .map(|address| address.port());
-            let later = |opened: &&PortOpened| Some(opened.port) == port && opened.at > probe.at;
-            // Another container of the pod may be the one to open it.
-            let opened = unit.ports.iter().find(later).or_else(|| {
-                let below = self
-                    .ledger
-                    .get(probe.unit)
-                    .map(|account| self.ledger.below(account))
-                    .unwrap_or_default();
-                let siblings = below
-                    .into_iter()
-                    .map(|account| account.cgroup.id)
-                    .chain(probe.hops.iter().map(|hop| hop.unit));
-                siblings
-                    .filter_map(|id| self.units.get(&id))
-                    .flat_map(|unit| &unit.ports)
-                    .find(later)
-            });
-            let traced_ns = unit.life.1.unwrap_or(self.last_tick).since(unit.life.0);
-            *text += &evidence::of_port(opened, unit.stalled.total_ns(), traced_ns);
-        }
-    }
-
-    fn list(&mut self, probe: ProbeReport) {
-        let has_room = self.failed.len() + self.others.len() < MAX_LISTED;
-        if probe.outcome.is_failure() {
-            if has_room || self.others.pop().is_some() {
-                self.failed.push(probe);
-            }
-        } else if has_room {
-            self.others.push(probe);
-        }
     }
 
     pub fn progress(&self) -> Progress {
@@ -339,123 +387,6 @@ impl Analysis {
             }
         }
         progress
-    }
-
-    /// Containers are reported; a level above them only for what they do not cover.
-    fn is_reported(&self, account: &Account) -> bool {
-        let cgroup = &account.cgroup;
-        let unit = self.units.get(&cgroup.id);
-        if cgroup.unit != cgroup.id || matches!(cgroup.role, Role::Ancestor) {
-            return false;
-        }
-        if unit.is_some_and(|unit| unit.tally.probes > 0) {
-            // A probe that is the pod's, of no known container, may be the target's.
-            return cgroup.selected
-                || cgroup.role == Role::Pod
-                || unit.is_some_and(|unit| unit.implicated);
-        }
-        match cgroup.role {
-            _ if !cgroup.selected => false,
-            Role::Ancestor | Role::Infrastructure => false,
-            // Beside named containers, one that has no logs is the sandbox.
-            Role::Container => {
-                let pod = cgroup
-                    .parent
-                    .and_then(|parent| self.ledger.get(parent))
-                    .filter(|p| p.cgroup.role == Role::Pod);
-                let is_named = |other: &&Account| {
-                    other.cgroup.selected && other.cgroup.names.container.is_some()
-                };
-                is_named(&account)
-                    || !pod.is_some_and(|pod| self.ledger.below(pod).iter().any(is_named))
-                    || self.ledger.has_own_limit(account)
-            }
-            Role::Pod | Role::Plain => {
-                let is_covered =
-                    |below: &&Account| matches!(below.cgroup.role, Role::Container | Role::Pod);
-                !self.ledger.below(account).iter().any(is_covered)
-                    || self.ledger.has_limit_inside(account)
-            }
-        }
-    }
-
-    fn cgroup_report(&self, account: &Account) -> CgroupReport {
-        let nothing = Unit::default();
-        let unit = self.units.get(&account.cgroup.id).unwrap_or(&nothing);
-        CgroupReport {
-            stalled_ns: unit.stalled.total_ns(),
-            probe_histogram: unit.latencies.report(),
-            summary: unit.tally.clone(),
-            exec_cpu_ns: unit.exec_cpu_ns,
-            ports_opened: unit.ports.clone(),
-            comparisons: unit.phases.comparisons(),
-            ..self.ledger.report(account, self.last_tick)
-        }
-    }
-
-    pub fn finish(mut self, flaws: &Flaws) -> Report {
-        let reported = self
-            .ledger
-            .all()
-            .filter(|account| self.is_reported(account));
-        let cgroups: Vec<CgroupReport> = reported
-            .map(|account| self.cgroup_report(account))
-            .collect();
-        let mut tally = Tally::default();
-        cgroups
-            .iter()
-            .for_each(|cgroup| tally.merge(&cgroup.summary));
-
-        let mut probes = std::mem::take(&mut self.failed);
-        probes.append(&mut self.others);
-        let is_reported = |unit| {
-            cgroups
-                .binary_search_by_key(&unit, |cgroup| cgroup.id)
-                .is_ok()
-        };
-        probes.retain(|probe| is_reported(probe.unit));
-        probes.sort_by_key(|probe| probe.at);
-        probes.iter_mut().for_each(|probe| self.complete(probe));
-        let rest = self.execs.take_rest();
-        self.list_other_execs(rest);
-        self.other_execs.retain(|run| is_reported(run.unit));
-        self.other_execs.sort_by(|a, b| a.start.cmp(&b.start));
-
-        let Header {
-            wall,
-            at,
-            kernel,
-            cgroup_mode,
-            hooks,
-            hooked,
-            targets,
-            probe_paths,
-            ..
-        } = self.header;
-        let mut report = Report {
-            format: REPORT_FORMAT,
-            probes_omitted: tally.probes - probes.len() as u64,
-            summary: Summary {
-                answer: answer::answer(&tally, &cgroups),
-                tally,
-            },
-            targets,
-            probe_paths,
-            start: wall,
-            duration_ns: self.last_tick.since(at),
-            cut: !self.ended,
-            kernel,
-            cgroup_mode,
-            hooks,
-            hooked,
-            lost_events: self.lost,
-            notes: Vec::new(),
-            cgroups,
-            probes,
-            other_execs: self.other_execs,
-        };
-        report.notes = notes::notes(&report, &self.gaps, flaws);
-        report
     }
 }
 

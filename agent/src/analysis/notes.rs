@@ -17,6 +17,10 @@ pub struct Gaps {
     pub ignored: Ignored,
     pub unplaced_windows: u64,
     pub read_late: u64,
+    pub spec_unused: bool,
+    pub api_unavailable: Option<String>,
+    /// Containers that were told to stop and had not ended.
+    pub stopping: Vec<String>,
     /// Windows and probes of cgroups that were never described.
     pub strays: u64,
 }
@@ -141,6 +145,26 @@ fn on_tracing(report: &Report, gaps: &Gaps) -> Vec<Note> {
              third run. Requests from curl or a load balancer count only with --probe-path."
         ),
     );
+    note(
+        !gaps.stopping.is_empty(),
+        "stopping",
+        format!(
+            "Sent SIGTERM, and still running when tracing ended: {}.",
+            gaps.stopping.join(", ")
+        ),
+    );
+    note(
+        gaps.spec_unused,
+        "spec_unused",
+        "The --pod-spec file names none of the traced pods, so it was not used. Check its name and namespace.".into(),
+    );
+    if let Some(why) = &gaps.api_unavailable {
+        note(
+            true,
+            "api_unavailable",
+            format!("The API server could not be asked, so an eviction shows as a stop: {why}"),
+        );
+    }
     note(
         gaps.read_late > 0,
         "prober_read_late",

@@ -63,16 +63,25 @@ impl Endpoints {
         self.kinds.get(&address?).copied()
     }
 
-    pub fn decide(&mut self, probe: &Probe) -> Decision {
-        let timing = self
+    /// `timeout_ns` is the pod spec's.
+    pub fn decide(&mut self, probe: &Probe, timeout_ns: Option<u64>) -> Decision {
+        let mut timing = self
             .timings
             .get(&key(probe, probe.path.clone()))
             .copied()
             .unwrap_or_default();
+        timing.deadline_ns = timeout_ns.or(timing.deadline_ns);
         let mut decision = match probe.exec {
             Some(exec) => decide_exec(probe, exec, timing),
             None => decide(probe, timing),
         };
+        // A give-up far from the spec's timeout shows that the spec is not the running pod's.
+        if let (Outcome::Timeout, Some(seen_ns), Some(timeout_ns)) =
+            (decision.outcome, decision.deadline_ns, timeout_ns)
+            && seen_ns.abs_diff(timeout_ns) < SECOND / 2
+        {
+            decision.deadline_ns = Some(timeout_ns);
+        }
         let timed_ns = decision
             .duration_ns
             .saturating_sub(probe.exec.and(probe.read_ns).unwrap_or(0));

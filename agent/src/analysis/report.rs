@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::SocketAddr};
 use serde::Serialize;
 
 use crate::{
-    event::{HookSet, Kind, Limit, Names, Split},
+    event::{HookSet, Kind, Limit, Names, ProbeRole, ProbeSpec, SpecSource, Split},
     units::{CgroupId, Time},
 };
 
@@ -27,6 +27,8 @@ pub struct Report {
     pub hooked: Vec<String>,
     pub lost_events: u64,
     pub notes: Vec<Note>,
+    /// Each time that a container ended, whether or not another took its place.
+    pub restarts: Vec<Restart>,
     pub cgroups: Vec<CgroupReport>,
     /// Probes that are counted everywhere else but did not fit in the list.
     pub probes_omitted: u64,
@@ -146,6 +148,10 @@ pub struct CgroupReport {
     pub exec_cpu_ns: u64,
     pub ports_opened: Vec<PortOpened>,
     pub comparisons: Vec<Comparison>,
+    pub started: Option<String>,
+    /// By its readiness probes; `None` if those are not known.
+    pub unready_ns: Option<u64>,
+    pub probe_specs: Vec<ProbeSpecReport>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -199,6 +205,82 @@ pub struct OtherExec {
     pub duration_ns: u64,
     pub cpu_ns: Option<u64>,
     pub exit_code: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ProbeSpecReport {
+    pub probe: String,
+    pub source: SpecSource,
+    pub role: Option<ProbeRole>,
+    pub timeout_ns: Option<u64>,
+    pub period_ns: Option<u64>,
+    pub failure_threshold: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Restart {
+    #[serde(skip)]
+    pub at: Time,
+    #[serde(skip)]
+    pub unit: CgroupId,
+    /// Of the exit.
+    pub time: String,
+    pub cgroup: String,
+    pub namespace: Option<String>,
+    pub pod: Option<String>,
+    pub container: Option<String>,
+    pub exit_code: Option<u32>,
+    pub reason: Reason,
+    pub certainty: Certainty,
+    pub evidence: String,
+    /// For a probe's kill: the cause of all the failures behind it, or `mixed`.
+    pub cause: Option<Cause>,
+    pub cause_certainty: Option<Certainty>,
+    /// Whether another container of its name started while tracing.
+    pub restarted: bool,
+    /// From the stop signal to SIGKILL, or to the exit.
+    pub grace_ns: Option<u64>,
+    /// From the exit to the next start.
+    pub backoff_ns: Option<u64>,
+    /// The next container was killed by a probe too.
+    pub looping: bool,
+    pub timeline: Vec<Moment>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Moment {
+    pub time: String,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Liveness,
+    Startup,
+    Oom,
+    Evicted,
+    Exited,
+    Stopped,
+    Unknown,
+}
+
+impl Reason {
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::Liveness => "liveness kill",
+            Self::Startup => "startup-probe kill",
+            Self::Oom => "OOM kill",
+            Self::Evicted => "eviction",
+            Self::Exited => "exit of its own",
+            Self::Stopped => "ordinary stop",
+            Self::Unknown => "end for an unknown reason",
+        }
+    }
+
+    pub fn is_a_probes(self) -> bool {
+        matches!(self, Self::Liveness | Self::Startup)
+    }
 }
 
 impl CgroupReport {
@@ -269,8 +351,14 @@ pub struct ProbeReport {
     pub kind: Kind,
     /// Nothing was sent, so `kind` is that of other probes to the port, or else `tcp`.
     pub kind_inferred: bool,
-    /// Only a pod's spec can tell.
-    pub role: Option<String>,
+    /// Only a pod's spec can tell, and not if two probes are alike.
+    pub role: Option<ProbeRole>,
+    /// This one included; 0 for a pass.
+    pub failures_in_a_row: u32,
+    pub failure_threshold: Option<u32>,
+    /// The probes of the spec that it may be.
+    #[serde(skip)]
+    pub candidates: Vec<ProbeSpec>,
     pub address: Option<SocketAddr>,
     pub method: Option<String>,
     pub path: Option<String>,
@@ -302,29 +390,54 @@ pub struct ProbeReport {
 }
 
 impl ProbeReport {
+    /// Such as "failure 2 of 3", where the threshold is known.
+    pub fn streak(&self) -> Option<String> {
+        let (count, threshold) = (self.failures_in_a_row, self.failure_threshold?);
+        (1..=threshold)
+            .contains(&count)
+            .then(|| format!("failure {count} of {threshold}"))
+    }
+
+    pub fn title(&self) -> String {
+        self.role.map_or_else(
+            || self.endpoint(),
+            |role| format!("{} {}", role.name(), self.endpoint()),
+        )
+    }
+
     /// What a person would call it.
     pub fn endpoint(&self) -> String {
-        let port = self.address.map_or(0, |address| address.port());
-        let kind = match self.kind {
-            Kind::Exec => {
-                return format!(
-                    "exec {}",
-                    self.path
-                        .as_deref()
-                        .and_then(|file| file.rsplit('/').next())
-                        .unwrap_or("?")
-                );
-            }
-            _ if self.kind_inferred => "connect",
-            Kind::Http => "http",
-            Kind::Https => "https",
-            Kind::Tcp => "tcp",
-            Kind::Grpc => "grpc",
-        };
-        match (&self.method, &self.path) {
-            (Some(method), Some(path)) => format!("{method} {path}"),
-            _ => format!("{kind} :{port}"),
+        let port = self.address.map(|address| address.port());
+        match (
+            self.kind,
+            self.path
+                .as_deref()
+                .and_then(|file| file.rsplit('/').next()),
+        ) {
+            (Kind::Exec, Some(program)) => format!("exec {program}"),
+            _ if self.kind_inferred => format!("connect :{}", port.unwrap_or(0)),
+            _ => endpoint(
+                self.kind,
+                port,
+                self.method.as_deref().zip(self.path.as_deref()),
+            ),
         }
+    }
+}
+
+/// `request` is a method and a path.
+pub fn endpoint(kind: Kind, port: Option<u16>, request: Option<(&str, &str)>) -> String {
+    let kind = match kind {
+        Kind::Http => "http",
+        Kind::Https => "https",
+        Kind::Tcp => "tcp",
+        Kind::Grpc => "grpc",
+        Kind::Exec => "exec",
+    };
+    match (request, port) {
+        (Some((method, path)), _) => format!("{method} {path}"),
+        (None, Some(port)) => format!("{kind} :{port}"),
+        (None, None) => kind.into(),
     }
 }
 

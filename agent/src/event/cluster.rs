@@ -61,6 +61,16 @@ pub enum ProbeRole {
     Readiness,
 }
 
+impl ProbeRole {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Startup => "startup",
+            Self::Liveness => "liveness",
+            Self::Readiness => "readiness",
+        }
+    }
+}
+
 /// Something that the API server says of a pod. It may come twice, and late.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Testimony {
@@ -76,24 +86,41 @@ pub struct Testimony {
 #[serde(rename_all = "snake_case")]
 pub enum Says {
     /// An Unhealthy event, which stands for `count` failures so far.
-    ProbeFailed { role: ProbeRole, count: u32 },
+    ProbeFailed {
+        role: ProbeRole,
+        count: u32,
+    },
     /// A Killing event for a failed probe.
-    KilledByProbe { role: ProbeRole },
+    KilledByProbe {
+        role: ProbeRole,
+    },
     Evicted,
     Deleted,
     /// From a container's status. The id has no runtime prefix.
-    Terminated { container_id: String, exit_code: u32, oom_killed: bool },
+    Terminated {
+        container_id: String,
+        exit_code: u32,
+        oom_killed: bool,
+    },
     /// The server could not be asked; `why` is a few words with the next step.
-    Unavailable { why: String },
+    Unavailable {
+        why: String,
+    },
 }
 
 /// Tells an exec probe's command from others. Sixteen bits are too few to give an argument away.
 pub fn command_digest<'a>(program: &'a [u8], arguments: impl IntoIterator<Item = &'a [u8]>) -> u16 {
     /// The kernel side copies only the start of a command line.
     const COMPARED_BYTES: usize = 200;
-    let name = program.rsplit(|byte| *byte == b'/').next().unwrap_or(program);
+    let name = program
+        .rsplit(|byte| *byte == b'/')
+        .next()
+        .unwrap_or(program);
     let mut crc = flate2::Crc::new();
-    let words = [name].into_iter().chain(arguments).flat_map(|word| word.iter().copied().chain([0]));
+    let words = [name]
+        .into_iter()
+        .chain(arguments)
+        .flat_map(|word| word.iter().copied().chain([0]));
     crc.update(&words.take(COMPARED_BYTES).collect::<Vec<u8>>());
     crc.sum() as u16
 }

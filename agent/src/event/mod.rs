@@ -8,7 +8,7 @@ mod probe;
 use serde::{Deserialize, Serialize};
 
 pub use self::{cluster::*, probe::*};
-use crate::units::{CgroupId, Cpu, Span, Time};
+use crate::units::{CgroupId, Cpu, Span, Tid, Time};
 
 pub const FORMAT: u32 = 1;
 
@@ -24,6 +24,8 @@ pub enum Event {
         cgroup: CgroupId,
     },
     Listen(Listen),
+    Signal(Signal),
+    Exit(Exit),
     Window(Window),
     /// Comes after every window that it overlaps.
     Probe(Box<Probe>),
@@ -87,6 +89,9 @@ pub struct Cgroup {
     /// Has had both tasks of its own and child cgroups.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mixed: bool,
+    /// When its first process started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<Time>,
     #[serde(flatten)]
     pub names: Names,
 }
@@ -132,6 +137,30 @@ pub struct LimitChange {
     pub at: Time,
     pub cgroup: CgroupId,
     pub limit: Option<Limit>,
+}
+
+/// A signal from outside the pod to a process that the runtime started.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Signal {
+    pub at: Time,
+    pub cgroup: CgroupId,
+    pub process: Tid,
+    pub number: u32,
+}
+
+/// A container's main process ended, and left its cgroup empty.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub at: Time,
+    pub cgroup: CgroupId,
+    pub process: Tid,
+    /// 128 plus the signal, if one ended it.
+    pub code: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by_signal: bool,
+    /// The OOM killer chose this process, or just before it another in the container.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oom_victim: Option<Tid>,
 }
 
 /// A port was opened.

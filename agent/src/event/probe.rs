@@ -70,6 +70,9 @@ pub struct Hop {
 pub struct Exec {
     /// Numbers the command lines of one capture; 0 if it is not known.
     pub command: u32,
+    /// To compare with a pod spec's.
+    #[serde(default)]
+    pub digest: Option<u16>,
     /// 128 plus the signal, if one ended it.
     pub exit_code: Option<u32>,
     /// Of the process and all that it started.

@@ -51,8 +51,11 @@ pub mod kind {
     /// It made a sibling to go on in its place, as runc does.
     pub const HAND_OVER: u32 = 31;
     pub const EXEC: u32 = 32;
-    pub const KILL: u32 = 33;
-    pub const EXIT: u32 = 34;
+    /// A signal from outside that may be meant to stop it.
+    pub const SIGNAL: u32 = 33;
+    /// The OOM killer's victim is exiting. Its exit follows, if that is of note.
+    pub const OOM: u32 = 34;
+    pub const EXIT: u32 = 35;
 
     pub const SYNC: u32 = 40;
 }
@@ -136,6 +139,9 @@ shared! {
         pub task_exit_code: u32,
         pub task_memory: u32,
         pub task_handlers: u32,
+        pub task_signals: u32,
+        pub signals_live: u32,
+        pub signals_oom: u32,
         pub handlers_sigurg: u32,
         pub memory_args_start: u32,
         pub memory_args_end: u32,
@@ -266,9 +272,11 @@ shared! {
         pub kind: u32,
         pub process: u32,
         pub at: u64,
+        /// 0 if the process is not being followed.
         pub entry: u64,
         pub cgroup: u64,
-        /// The wait status of an exit; for a kill, 1 if it came from outside the target.
+        pub started: u64,
+        /// An exit's wait status, a signal's number, or the process that hands over.
         pub detail: u32,
         /// How much of the arguments that follow is filled.
         pub copied: u32,

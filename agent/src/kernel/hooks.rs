@@ -144,7 +144,7 @@ fn needs(layout: &Layout) -> Vec<Need> {
             ])],
         ),
         need(
-            "execs",
+            "processes",
             vec![tracepoints(&[
                 ("process_exited", "sched_process_exit"),
                 ("process_signalled", "signal_generate"),

@@ -68,6 +68,9 @@ pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
         task_started: at("task_struct.start_time")?,
         task_exit_code: at("task_struct.exit_code")?,
         task_memory: at("task_struct.mm")?,
+        task_signals: at("task_struct.signal")?,
+        signals_live: at("signal_struct.live")?,
+        signals_oom: at("signal_struct.oom_mm")?,
         task_handlers: at("task_struct.sighand")?,
         handlers_sigurg: at(&format!(
             "sighand_struct.action[{}].sa.sa_handler",

@@ -14,9 +14,8 @@ pub enum Record {
     Sched(SchedRecord),
     /// The bytes are the head of a write or read, and otherwise empty.
     Socket(SocketRecord, Bytes),
-    Process(ProcessRecord),
-    /// With the program's file and the head of its arguments.
-    Exec(ProcessRecord, Bytes, Bytes),
+    /// For an execve, with the program's file and the head of its arguments.
+    Process(ProcessRecord, Bytes, Bytes),
     /// Everything that happened before this time has been read.
     Sync(Time),
 }
@@ -47,9 +46,11 @@ impl Record {
                     .unwrap_or(0);
                 let arguments =
                     rest.slice_ref(rest.get(FILE_BYTES..)?.get(..process.copied as usize)?);
-                Some(Self::Exec(process, rest.slice(..file_len), arguments))
+                Some(Self::Process(process, rest.slice(..file_len), arguments))
             }
-            kind::ENTER..=kind::EXIT => leading(bytes).map(Self::Process),
+            kind::ENTER..=kind::EXIT => {
+                Some(Self::Process(leading(bytes)?, Bytes::new(), Bytes::new()))
+            }
             kind::SYNC => leading(bytes).map(|sync: SyncRecord| Self::Sync(Time(sync.at))),
             _ => None,
         }

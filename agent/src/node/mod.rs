@@ -20,7 +20,7 @@ use self::{
     index::Index,
     network::{Network, Owner},
     target::Target,
-    tree::{Start, Tree, Watched},
+    tree::{Tree, Watched},
 };
 use crate::{
     event::{Counters, Event, Overflows, Role},
@@ -201,25 +201,20 @@ impl Surroundings for Node {
             .is_some()
     }
 
-    fn claim_start(&mut self, cgroup: CgroupId, at: Time) -> bool {
-        let Some(unit) = self.tree.unit_mut(cgroup) else {
-            return false;
-        };
-        let is_first = unit.start == Start::NotYet;
-        if is_first {
-            unit.start = Start::At(at);
-        }
-        is_first
+    fn is_first_process(&mut self, cgroup: CgroupId, started: Time) -> bool {
+        self.tree.claim_start(cgroup, started)
+    }
+
+    fn container(&self, cgroup: CgroupId) -> Option<(CgroupId, bool)> {
+        let unit = self.tree.unit(cgroup)?;
+        Some((unit.cgroup.id, self.tree.is_empty(unit)))
     }
 
     fn note_listener(&mut self, netns: u32, address: SocketAddr, cgroup: CgroupId) -> Option<Time> {
         self.network
             .note_listener(netns, address, cgroup, self.home(cgroup)?);
         self.settling.insert(cgroup, 0);
-        match self.tree.unit_mut(cgroup)?.start {
-            Start::At(at) => Some(at),
-            Start::NotYet | Start::Earlier => None,
-        }
+        self.tree.unit(cgroup)?.cgroup.started
     }
 
     fn waiting(&self, destination: &Destination) -> Option<u32> {

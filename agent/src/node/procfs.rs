@@ -1,4 +1,4 @@
-//! Reads a process's network namespace through /proc.
+//! Reads a process, and its network namespace, through /proc.
 
 use std::{
     collections::HashSet,
@@ -8,6 +8,15 @@ use std::{
     os::unix::fs::MetadataExt,
 };
 
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::{
+    kernel::now,
+    units::{MS, SECOND, Time},
+};
+
+/// USER_HZ is 100 on every architecture that BPF runs on.
+pub const CLOCK_TICK_NS: u64 = 10 * MS;
 /// Lines of a table, and descriptors of a process, that are looked at.
 const MAX_ITEMS: usize = 16_384;
 const LISTEN_STATE: &str = "0A";
@@ -27,6 +36,25 @@ pub fn netns(pid: u32) -> Option<u32> {
 pub fn name(pid: u32) -> Option<String> {
     let comm = fs::read(format!("/proc/{pid}/comm")).ok()?;
     Some(String::from_utf8_lossy(&comm).trim_end().into())
+}
+
+/// Rounded down to a clock tick.
+pub fn started(pid: u32) -> Option<Time> {
+    const START_TIME_AFTER_NAME: usize = 19;
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    let ticks: u64 = stat
+        .rsplit_once(") ")?
+        .1
+        .split(' ')
+        .nth(START_TIME_AFTER_NAME)?
+        .parse()
+        .ok()?;
+    // It is counted from boot, which includes time suspended.
+    let boot = clock_gettime(ClockId::Boottime);
+    let age_ns =
+        (boot.tv_sec as u64 * SECOND + boot.tv_nsec as u64).saturating_sub(ticks * CLOCK_TICK_NS);
+    Some(now().minus(age_ns))
 }
 
 pub fn addresses(pid: u32) -> HashSet<IpAddr> {

@@ -24,17 +24,7 @@ const PATIENCE_NS: u64 = 600 * SECOND;
 /// Processes looked at in each cgroup.
 const MAX_PROCESSES: usize = 32;
 
-/// When a container's first process came.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Start {
-    NotYet,
-    At(Time),
-    /// Before tracing.
-    Earlier,
-}
-
 pub struct Watched {
-    pub start: Start,
     pub cgroup: Cgroup,
     pub home: CgroupId,
     pub found: Time,
@@ -77,9 +67,58 @@ impl Tree {
         self.scopes.iter().map(|(id, _)| *id).collect()
     }
 
-    pub fn unit_mut(&mut self, cgroup: CgroupId) -> Option<&mut Watched> {
-        let unit = self.watched.get(&cgroup)?.cgroup.unit;
-        self.watched.get_mut(&unit)
+    /// The container, or whatever else, that `cgroup` is reported under.
+    pub fn unit(&self, cgroup: CgroupId) -> Option<&Watched> {
+        self.watched.get(&self.watched.get(&cgroup)?.cgroup.unit)
+    }
+
+    pub fn is_empty(&self, unit: &Watched) -> bool {
+        let is_same = self.hierarchy.id(&unit.path) == Some(unit.cgroup.id);
+        !is_same
+            || self
+                .hierarchy
+                .walk(&unit.path)
+                .iter()
+                .all(|(_, path)| self.hierarchy.processes(path).is_empty())
+    }
+
+    fn set_start(&mut self, cgroup: CgroupId, started: Time) {
+        let unit = self.unit(cgroup).map(|unit| unit.cgroup.id);
+        if let Some(unit) = unit.and_then(|id| self.watched.get_mut(&id))
+            && unit.cgroup.started.is_none()
+        {
+            unit.cgroup.started = Some(started);
+            self.events
+                .push(Event::Cgroup(Box::new(unit.cgroup.clone())));
+        }
+    }
+
+    /// Takes the oldest process now in `cgroup` for the first, or `now` if their age is hidden.
+    fn find_start(&mut self, cgroup: CgroupId, now: Time) {
+        let wanted = self
+            .unit(cgroup)
+            .is_some_and(|unit| unit.cgroup.started.is_none());
+        if let Some(watched) = self.watched.get(&cgroup).filter(|_| wanted) {
+            let processes = self
+                .hierarchy
+                .processes(&watched.path)
+                .into_iter()
+                .take(MAX_PROCESSES);
+            if let Some(oldest) = processes
+                .map(|pid| procfs::started(pid).unwrap_or(now))
+                .min()
+            {
+                self.set_start(cgroup, oldest);
+            }
+        }
+    }
+
+    /// Whether nothing in the container is older than a process that `started` then.
+    pub fn claim_start(&mut self, cgroup: CgroupId, started: Time) -> bool {
+        self.find_start(cgroup, started);
+        self.set_start(cgroup, started);
+        let first = self.unit(cgroup).and_then(|unit| unit.cgroup.started);
+        first.is_some_and(|first| started <= first.plus(procfs::CLOCK_TICK_NS))
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
@@ -123,14 +162,11 @@ impl Tree {
                 .is_none_or(|gone| now.since(gone) < PATIENCE_NS)
         });
         let changed = self.list_processes();
-        if !std::mem::replace(&mut self.scanned, true) {
-            for occupied in &changed {
-                if let Some(unit) = self.unit_mut(*occupied) {
-                    unit.start = Start::Earlier;
-                }
-            }
-        }
+        self.scanned = true;
         self.describe(now);
+        for cgroup in &changed {
+            self.find_start(*cgroup, now);
+        }
         changed
     }
 
@@ -184,7 +220,6 @@ impl Tree {
         };
         let home = pod.or(container).unwrap_or(scope);
         let watched = Watched {
-            start: Start::NotYet,
             cgroup,
             home,
             found: now,

@@ -8,10 +8,11 @@ use std::{
 use super::{
     Horizon, Surroundings,
     connection::{Origin, Touch},
+    exits::{SIGKILL, exit_code},
     path::{History, Leg},
 };
 use crate::{
-    event::{Anchor, Ending, Exec, Kind, Probe},
+    event::{Anchor, Ending, Exec, Kind, Probe, command_digest},
     kernel::abi::{MAX_FOLLOWED, ProcessRecord, kind},
     units::{CgroupId, SECOND, Tid, Time},
 };
@@ -21,14 +22,27 @@ const MAX_AGE_NS: u64 = 31 * SECOND;
 /// Further command lines are all given the number 0.
 const MAX_COMMANDS: usize = 4096;
 
+/// The first that a process ran.
+struct Command {
+    at: Time,
+    number: u32,
+    digest: u16,
+    program: String,
+}
+
+/// Whether a record was about an exec.
+pub enum Taken {
+    Yes,
+    No,
+    NoRoom,
+}
+
 struct Entry {
     start: Time,
     cgroup: CgroupId,
     first_process: Tid,
     process: Tid,
-    checked: bool,
-    /// (time, command, program) of its first execve.
-    executed: Option<(Time, u32, String)>,
+    executed: Option<Command>,
     killed: Option<Time>,
     /// With the wait status.
     exited: Option<(Time, u32)>,
@@ -41,62 +55,66 @@ pub struct Execs {
 }
 
 impl Execs {
-    /// False if there is no room.
-    pub fn push(&mut self, record: &ProcessRecord) -> bool {
-        let (at, process) = (Time(record.at), Tid(record.process));
-        if record.kind == kind::ENTER {
-            let has_room = self.entries.len() < MAX_FOLLOWED as usize;
-            if has_room {
-                let cgroup = CgroupId(record.cgroup);
-                let entry = Entry {
-                    start: at,
-                    cgroup,
-                    first_process: process,
-                    process,
-                    checked: false,
-                    executed: None,
-                    killed: None,
-                    exited: None,
-                };
-                self.entries.insert(record.entry, entry);
-            }
-            return has_room;
-        }
-        if let Some(entry) = self.entries.get_mut(&record.entry) {
-            match record.kind {
-                // What ran so far was the runtime.
-                kind::HAND_OVER => (entry.process, entry.executed) = (process, None),
-                kind::KILL if record.detail != 0 && entry.exited.is_none() => {
-                    entry.killed = entry.killed.or(Some(at))
-                }
-                kind::EXIT => entry.exited = Some((at, record.detail)),
-                _ => {}
-            }
-        }
-        true
-    }
-
-    pub fn executed(&mut self, record: &ProcessRecord, file: &[u8], arguments: &[u8]) {
-        let Some(entry) = self
-            .entries
-            .get_mut(&record.entry)
-            .filter(|entry| entry.executed.is_none())
-        else {
-            return;
-        };
-        let mut hasher = DefaultHasher::new();
-        (file, arguments).hash(&mut hasher);
-        let next = self.commands.len() + 1;
-        let command = match self.commands.get(&hasher.finish()) {
-            Some(known) => *known,
-            None if next > MAX_COMMANDS => 0,
-            None => *self.commands.entry(hasher.finish()).or_insert(next as u32),
-        };
-        entry.executed = Some((
+    pub fn push(
+        &mut self,
+        record: &ProcessRecord,
+        file: &[u8],
+        arguments: &[u8],
+        node: &mut dyn Surroundings,
+    ) -> Taken {
+        let (at, process, cgroup) = (
             Time(record.at),
-            command,
-            String::from_utf8_lossy(file).into(),
-        ));
+            Tid(record.process),
+            CgroupId(record.cgroup),
+        );
+        if record.kind == kind::ENTER {
+            // A container's own first process comes in the same way.
+            if node.is_first_process(cgroup, Time(record.started)) {
+                return Taken::No;
+            }
+            if self.entries.len() >= MAX_FOLLOWED as usize {
+                return Taken::NoRoom;
+            }
+            let entry = Entry {
+                start: at,
+                cgroup,
+                first_process: process,
+                process,
+                executed: None,
+                killed: None,
+                exited: None,
+            };
+            self.entries.insert(record.entry, entry);
+        }
+        let Some(entry) = self.entries.get_mut(&record.entry) else {
+            return Taken::No;
+        };
+        match record.kind {
+            kind::HAND_OVER => {
+                // What ran so far was the runtime, whose exit is of no note either.
+                (entry.process, entry.executed) = (process, None);
+                return Taken::No;
+            }
+            kind::EXEC if entry.executed.is_none() => {
+                let (number, digest) = (
+                    number(&mut self.commands, file, arguments),
+                    digest(file, arguments),
+                );
+                entry.executed = Some(Command {
+                    at,
+                    number,
+                    digest,
+                    program: String::from_utf8_lossy(file).into(),
+                });
+            }
+            kind::SIGNAL if record.detail == SIGKILL && entry.exited.is_none() => {
+                entry.killed = entry.killed.or(Some(at))
+            }
+            kind::OOM => entry.killed = None,
+            kind::EXIT => entry.exited = Some((at, record.detail)),
+            _ => {}
+        }
+        Taken::Yes
     }
 
     pub fn follows(&self, id: u64) -> bool {
@@ -105,25 +123,6 @@ impl Execs {
 
     pub fn oldest(&self) -> Option<Time> {
         self.entries.values().map(|entry| entry.start).min()
-    }
-
-    pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
-        self.entries.values().map(|entry| entry.cgroup)
-    }
-
-    /// A container's own first process comes in the same way.
-    pub fn leave_out_starts(&mut self, node: &mut dyn Surroundings) {
-        let mut new: Vec<(Time, u64, CgroupId)> = Vec::new();
-        for (id, entry) in self.entries.iter_mut().filter(|(_, entry)| !entry.checked) {
-            entry.checked = true;
-            new.push((entry.start, *id, entry.cgroup));
-        }
-        new.sort_unstable();
-        for (at, id, cgroup) in new {
-            if node.claim_start(cgroup, at) {
-                self.entries.remove(&id);
-            }
-        }
     }
 
     pub fn settle(
@@ -152,6 +151,32 @@ impl Execs {
     }
 }
 
+fn number(commands: &mut HashMap<u64, u32>, file: &[u8], arguments: &[u8]) -> u32 {
+    let mut hasher = DefaultHasher::new();
+    (file, arguments).hash(&mut hasher);
+    let next = commands.len() + 1;
+    match commands.get(&hasher.finish()) {
+        Some(known) => *known,
+        None if next > MAX_COMMANDS => 0,
+        None => *commands.entry(hasher.finish()).or_insert(next as u32),
+    }
+}
+
+/// For a script, the kernel has put its interpreter, and perhaps an option, in front.
+fn digest(file: &[u8], arguments: &[u8]) -> u16 {
+    let words: Vec<&[u8]> = arguments
+        .strip_suffix(&[0])
+        .unwrap_or(arguments)
+        .split(|byte| *byte == 0)
+        .collect();
+    let own_name = words
+        .iter()
+        .take(3)
+        .position(|word| *word == file)
+        .unwrap_or(0);
+    command_digest(file, words.into_iter().skip(own_name + 1))
+}
+
 impl Entry {
     fn conclude(self, now: Time, history: &History, node: &mut dyn Surroundings) -> Probe {
         let (ending, anchor, end) = match (self.killed, self.exited) {
@@ -159,15 +184,15 @@ impl Entry {
             (None, Some((at, _))) => (Ending::Answered, Anchor::Reply, at),
             (None, None) => (Ending::Open, Anchor::Reader, now),
         };
-        let exit_code = self.exited.map(|(_, status)| match status & 0x7f {
-            0 => status >> 8 & 0xff,
-            signal => 128 + signal,
-        });
-        let (executed, command, program) = self
+        let exit_code = self.exited.map(|(_, status)| exit_code(status));
+        let (executed, digest) = self
             .executed
-            .map_or((None, 0, None), |(at, command, file)| {
-                (Some(at), command, Some(file))
-            });
+            .as_ref()
+            .map(|command| (command.at, command.digest))
+            .unzip();
+        let (command, program) = self
+            .executed
+            .map_or((0, None), |command| (command.number, Some(command.program)));
         let cpu_ns = history
             .threads
             .cpu_of_family(self.first_process, self.start.to(end));
@@ -181,6 +206,7 @@ impl Entry {
             end_ns: end.since(self.start),
             exec: Some(Exec {
                 command,
+                digest,
                 exit_code: exit_code.filter(|_| ending == Ending::Answered),
                 cpu_ns,
             }),

@@ -2,6 +2,7 @@
 
 mod connection;
 mod execs;
+mod exits;
 mod grpc;
 mod http;
 mod path;
@@ -15,9 +16,12 @@ mod windows;
 
 use std::net::SocketAddr;
 
+use bytes::Bytes;
+
 use self::{
     connection::address_of,
-    execs::Execs,
+    execs::{Execs, Taken},
+    exits::Exits,
     path::{Answer, History},
     probes::Probes,
     threads::Threads,
@@ -26,7 +30,7 @@ use self::{
 use crate::{
     event::{Event, Ignored, Listen, Overflows},
     kernel::{
-        abi::{SocketRecord, flag, kind},
+        abi::{ProcessRecord, SocketRecord, flag, kind},
         record::Record,
     },
     spans::SpanSet,
@@ -49,8 +53,10 @@ pub trait Surroundings {
     /// Of any cgroup on the node.
     fn path(&mut self, cgroup: CgroupId) -> Option<String>;
     fn is_in_a_pod(&mut self, cgroup: CgroupId) -> bool;
-    /// Whether a process that entered at `at` is its container's first, and so no exec.
-    fn claim_start(&mut self, cgroup: CgroupId, at: Time) -> bool;
+    /// Whether a process of this age is its container's first, and so no exec.
+    fn is_first_process(&mut self, cgroup: CgroupId, started: Time) -> bool;
+    /// The container that `cgroup` is part of, and whether no process is left in it.
+    fn container(&self, cgroup: CgroupId) -> Option<(CgroupId, bool)>;
     /// Returns when the listener's container started, if that was seen.
     fn note_listener(&mut self, netns: u32, address: SocketAddr, cgroup: CgroupId) -> Option<Time>;
     /// The traced cgroup that should have answered.
@@ -64,7 +70,8 @@ pub trait Surroundings {
 
 /// A record may be stamped a moment before it takes its place in the ring.
 const DISORDER_NS: u64 = 20 * MS;
-/// Ports opened between two ticks.
+/// These two are for what comes between two ticks.
+const MAX_PROCESS_RECORDS: usize = 16_384;
 const MAX_LISTENERS: usize = 1024;
 /// Long waits on other connections kept as evidence.
 const MAX_ANSWERS: usize = 16_384;
@@ -87,6 +94,9 @@ pub struct Reducer {
     threads: Threads,
     probes: Probes,
     execs: Execs,
+    exits: Exits,
+    /// Held until the node can be asked about their cgroups.
+    processes: Vec<(ProcessRecord, Bytes, Bytes)>,
     listeners: Vec<SocketRecord>,
     answers: Vec<Answer>,
     lossy: SpanSet,
@@ -105,6 +115,8 @@ impl Reducer {
             threads: Threads::default(),
             probes: Probes::new(probe_paths),
             execs: Execs::default(),
+            exits: Exits::default(),
+            processes: Vec::new(),
             listeners: Vec::new(),
             answers: Vec::new(),
             lossy: SpanSet::default(),
@@ -120,10 +132,10 @@ impl Reducer {
             Record::Window(window) => self.windows.push(&window),
             Record::Sched(step) => kept = self.threads.push(&step),
             Record::Sync(at) => self.synced = at,
-            Record::Process(process) if Time(process.at) < self.start => {}
-            Record::Process(process) => kept = self.execs.push(&process),
-            Record::Exec(process, file, arguments) => {
-                self.execs.executed(&process, &file, &arguments)
+            Record::Process(..) if self.processes.len() >= MAX_PROCESS_RECORDS => kept = false,
+            Record::Process(process, ..) if Time(process.at) < self.start => {}
+            Record::Process(process, file, arguments) => {
+                self.processes.push((process, file, arguments))
             }
             Record::Socket(socket, head) => match socket.kind {
                 kind::LISTEN if self.listeners.len() < MAX_LISTENERS => self.listeners.push(socket),
@@ -154,7 +166,11 @@ impl Reducer {
         self.windows
             .cgroups()
             .chain(self.probes.cgroups())
-            .chain(self.execs.cgroups())
+            .chain(
+                self.processes
+                    .iter()
+                    .map(|(process, ..)| CgroupId(process.cgroup)),
+            )
             .chain(listeners)
     }
 
@@ -197,7 +213,14 @@ impl Reducer {
         let mut events = self.windows.take_closed(end);
         let open = self.windows.open_until(now);
 
-        self.execs.leave_out_starts(node);
+        for (record, file, arguments) in self.processes.drain(..) {
+            match self.execs.push(&record, &file, &arguments, node) {
+                Taken::Yes => {}
+                Taken::No => events.extend(self.exits.push(&record)),
+                Taken::NoRoom => self.dropped += 1,
+            }
+        }
+        events.extend(self.exits.settle(now, node));
         for socket in self.listeners.drain(..) {
             let (cgroup, address) = (CgroupId(socket.cgroup), address_of(&socket));
             let started = node

@@ -30,7 +30,10 @@ impl Surroundings for OnePod {
     fn path(&mut self, cgroup: CgroupId) -> Option<String> {
         Some(format!("/{}", cgroup.0))
     }
-    fn claim_start(&mut self, _: CgroupId, _: Time) -> bool {
+    fn container(&self, cgroup: CgroupId) -> Option<(CgroupId, bool)> {
+        Some((cgroup, true))
+    }
+    fn is_first_process(&mut self, _: CgroupId, _: Time) -> bool {
         false
     }
     fn waiting(&self, _: &Destination) -> Option<u32> {

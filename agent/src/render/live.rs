@@ -1,8 +1,10 @@
 //! What is shown while tracing.
 
+use textwrap::core::display_width;
+
 use super::{
     table::{cause, result},
-    words::{clip, count, duration, time_of_day},
+    words::{WIDTH, clip, count, duration, printable, time_of_day},
 };
 use crate::{
     analysis::{Failure, Progress},
@@ -10,21 +12,23 @@ use crate::{
 };
 
 pub fn failure(Failure { container, probe }: &Failure) -> String {
+    let streak = probe
+        .streak()
+        .map_or(String::new(), |streak| format!(", {streak}"));
+    let (title, cause) = (clip(&probe.title(), 26), cause(probe, " (suspected)"));
+    let rest = format!("{title}  {}: {cause}{streak}", result(probe));
     // The end of a name tells replicas and containers apart.
-    let skipped = container.chars().count().saturating_sub(27);
-    let container = if skipped > 1 {
-        format!("…{}", container.chars().skip(skipped).collect::<String>())
-    } else {
-        container.clone()
+    let room = (WIDTH - "00:00:00.000    ".len()).saturating_sub(display_width(&rest));
+    let name = printable(container);
+    let mut ends = name.char_indices().map(|(at, _)| &name[at..]);
+    let name = match ends
+        .find(|end| display_width(end) < room)
+        .unwrap_or_default()
+    {
+        end if end.len() < name.len() => format!("…{end}"),
+        whole => whole.into(),
     };
-    format!(
-        "{}  {}  {}  {}: {}",
-        time_of_day(&probe.start),
-        clip(&container, 28),
-        clip(&probe.endpoint(), 20),
-        result(probe),
-        cause(probe, " (suspected)"),
-    )
+    format!("{}  {name}  {rest}", time_of_day(&probe.start))
 }
 
 pub fn status(progress: &Progress, width: usize) -> String {

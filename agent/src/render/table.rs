@@ -74,7 +74,7 @@ pub fn rows(failed: &[&ProbeReport], total: u64) -> String {
         });
         row(
             time_of_day(&probe.start),
-            &probe.endpoint(),
+            &probe.title(),
             &result(probe),
             parts,
             &cause(probe, "?"),
@@ -97,7 +97,7 @@ pub fn explanations(failed: &[&ProbeReport]) -> String {
         BTreeMap::new();
     for probe in failed {
         groups
-            .entry((probe.cause, probe.certainty, probe.endpoint()))
+            .entry((probe.cause, probe.certainty, probe.title()))
             .or_default()
             .push(probe);
     }
@@ -143,7 +143,7 @@ pub fn near_misses(probes: &[&ProbeReport]) -> String {
     let text = format!(
         "{} used over half of the time allowed. The nearest miss was {}: {} of {timeout}, {} of it throttled.",
         count(probes.len() as u64, "passing probe"),
-        worst.endpoint(),
+        worst.title(),
         duration(worst.duration_ns),
         duration(worst.time.split.throttled_ns),
     );

@@ -7,8 +7,10 @@ use super::{
     words::{STRONG, count, duration, paint, percent, time_of_day, wrap},
 };
 use crate::{
-    analysis::report::{Cause, CgroupReport, HistogramReport, Level, LimitReport, Report},
-    event::{HookSet, Limit},
+    analysis::report::{
+        Cause, Certainty, CgroupReport, HistogramReport, Level, LimitReport, Reason, Report,
+    },
+    event::{HookSet, Limit, SpecSource},
     units::SECOND,
 };
 
@@ -21,8 +23,24 @@ const MAY_FAIL_PROBES: u128 = 25;
 pub fn text(report: &Report) -> String {
     let mut out = strong(&report.summary.answer);
     let mut cgroups: Vec<&CgroupReport> = report.cgroups.iter().collect();
-    cgroups.sort_by_key(|cgroup| Reverse((cgroup.summary.failed, cgroup.stalled_ns)));
-    for cgroup in cgroups.iter().take(MAX_CONTAINERS) {
+    let has_ended = |cgroup: &CgroupReport| {
+        report
+            .restarts
+            .iter()
+            .any(|restart| restart.unit == cgroup.id)
+    };
+    cgroups.sort_by_cached_key(|cgroup| {
+        Reverse((cgroup.summary.failed, has_ended(cgroup), cgroup.stalled_ns))
+    });
+    // The most harmed come first, but a container's restarts read best in order.
+    let mut shown: Vec<&CgroupReport> = cgroups.iter().copied().take(MAX_CONTAINERS).collect();
+    let rank = |cgroup: &CgroupReport| {
+        cgroups
+            .iter()
+            .position(|other| other.label() == cgroup.label())
+    };
+    shown.sort_by_cached_key(|cgroup| (rank(cgroup), cgroup.started.clone()));
+    for cgroup in shown {
         out += &format!("\n{}", container(report, cgroup));
     }
     if cgroups.len() > MAX_CONTAINERS {
@@ -132,7 +150,9 @@ fn container(report: &Report, cgroup: &CgroupReport) -> String {
 
     strong(&title)
         + &probes(report, cgroup)
+        + &restart(report, cgroup)
         + &throttling(report, cgroup)
+        + &specs(cgroup)
         + &execs(report, cgroup)
         + &histograms(cgroup)
 }
@@ -165,6 +185,86 @@ fn probes(report: &Report, cgroup: &CgroupReport) -> String {
         table::explanations(&failed),
         table::near_misses(&near)
     )
+}
+
+fn restart(report: &Report, cgroup: &CgroupReport) -> String {
+    let Some(restart) = report
+        .restarts
+        .iter()
+        .find(|restart| restart.unit == cgroup.id)
+    else {
+        return String::new();
+    };
+    let verb = if restart.restarted {
+        "Restarted"
+    } else {
+        "Ended"
+    };
+    let suspected =
+        if restart.certainty == Certainty::Suspected && restart.reason != Reason::Unknown {
+            "suspected "
+        } else {
+            ""
+        };
+    let mut out = wrap(
+        "  ",
+        &format!(
+            "{verb}: {suspected}{}. {}",
+            restart.reason.phrase(),
+            restart.evidence
+        ),
+    );
+    for moment in &restart.timeline {
+        out += &wrap(
+            &format!("    {}  ", time_of_day(&moment.time)),
+            &moment.text,
+        );
+    }
+    if restart.looping {
+        out += "    The next container was killed by its probes too: this is a loop.\n";
+    }
+    out + "\n"
+}
+
+fn specs(cgroup: &CgroupReport) -> String {
+    let lines = cgroup
+        .probe_specs
+        .iter()
+        .take(MAX_LIMITS)
+        .filter_map(|spec| {
+            let facts = [
+                spec.period_ns.map(|ns| format!("every {}", duration(ns))),
+                spec.timeout_ns
+                    .map(|ns| format!("timeout {}", duration(ns))),
+                spec.failure_threshold
+                    .map(|threshold| format!("threshold {threshold}")),
+            ];
+            let facts: Vec<String> = facts.into_iter().flatten().collect();
+            let source = match spec.source {
+                SpecSource::File => "--pod-spec",
+                SpecSource::Api => "API server",
+                SpecSource::Manifest => "static manifest",
+                SpecSource::Inferred => "inferred",
+            };
+            let role = spec
+                .role
+                .map_or(String::new(), |role| format!("{} ", role.name()));
+            (!facts.is_empty()).then(|| {
+                wrap(
+                    "  ",
+                    &format!(
+                        "Probe {role}{}: {} ({source}).",
+                        spec.probe,
+                        facts.join(", ")
+                    ),
+                )
+            })
+        });
+    let unready = cgroup
+        .unready_ns
+        .filter(|ns| *ns > 0)
+        .map(|ns| format!("  Unready for {}.\n", duration(ns)));
+    lines.chain(unready).collect()
 }
 
 fn execs(report: &Report, cgroup: &CgroupReport) -> String {

@@ -1,4 +1,4 @@
-//! Follows each process that comes into a traced cgroup from outside, as an exec probe does.
+//! Processes that come into a traced cgroup from outside: a container's own, and exec probes.
 
 use aya_ebpf::{
     helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_user},
@@ -14,7 +14,9 @@ use crate::{
     structs::Task,
 };
 
-const SIGKILL: u32 = 9;
+/// HUP, INT, QUIT, KILL, USR1, USR2, TERM, WINCH, PWR and RTMIN+3: images choose among these.
+const STOP_SIGNALS: u64 =
+    1 << 1 | 1 << 2 | 1 << 3 | 1 << 9 | 1 << 10 | 1 << 12 | 1 << 15 | 1 << 28 | 1 << 30 | 1 << 37;
 
 #[inline(always)]
 fn task(ctx: &BtfTracePointContext, argument: usize) -> Task<true> {
@@ -29,6 +31,7 @@ fn record(kind: u32, entry: u64, task: Task<true>, detail: u32) -> ProcessRecord
         at: now(),
         entry,
         cgroup: task.group().id(),
+        started: Task(task.0.untyped()).process_started(),
         detail,
         copied: 0,
     }
@@ -39,6 +42,14 @@ fn entry_of(task: Task<true>) -> Option<u64> {
     gate::is_open()
         .then(|| gate::followed(task.process().into()))?
         .map(|state| state.id)
+}
+
+/// Whether its parent is the runtime, not another process of the pod.
+#[inline(always)]
+fn is_from_outside(task: Task<true>) -> bool {
+    !Task(task.0.follow(layout!(task_parent)))
+        .group()
+        .is_traced()
 }
 
 #[inline(always)]
@@ -77,10 +88,18 @@ pub fn process_forked(ctx: BtfTracePointContext) -> i32 {
     }
     // CLONE_PARENT.
     let is_sibling = Task(child.0.follow(layout!(task_parent))).process() != parent.process();
-    if is_sibling && let Some(state) = gate::followed(parent.process().into()).map(|state| *state) {
-        gate::follow(child.process().into(), &state);
-        gate::forget(parent.process().into());
-        send(&record(kind::HAND_OVER, state.id, child, 0));
+    if is_sibling && is_from_outside(child) {
+        let state = gate::followed(parent.process().into()).map(|state| *state);
+        if let Some(state) = &state {
+            gate::follow(child.process().into(), state);
+            gate::forget(parent.process().into());
+        }
+        send(&record(
+            kind::HAND_OVER,
+            state.map_or(0, |state| state.id),
+            child,
+            parent.process(),
+        ));
     }
     0
 }
@@ -121,28 +140,44 @@ pub fn process_executed(ctx: BtfTracePointContext) -> i32 {
 
 #[btf_tracepoint]
 pub fn process_signalled(ctx: BtfTracePointContext) -> i32 {
-    let task = task(&ctx, 2);
-    if ctx.arg::<u32>(0) == SIGKILL
-        && let Some(id) = entry_of(task)
+    let (signal, task): (u32, _) = (ctx.arg(0), task(&ctx, 2));
+    if signal < 64
+        && STOP_SIGNALS >> signal & 1 != 0
+        && task.group().is_traced()
+        && !Task::current().group().is_traced()
+        && is_from_outside(task)
     {
-        let from_outside = !Task::current().group().is_traced();
-        send(&record(kind::KILL, id, task, from_outside.into()));
+        send(&record(
+            kind::SIGNAL,
+            entry_of(task).unwrap_or(0),
+            task,
+            signal,
+        ));
     }
     0
 }
 
+/// Fires for each thread; the process ends with the last.
 #[btf_tracepoint]
 pub fn process_exited(ctx: BtfTracePointContext) -> i32 {
     let task = task(&ctx, 0);
-    if task.tid() == task.process()
-        && let Some(id) = entry_of(task)
-    {
-        send(&record(
-            kind::EXIT,
-            id,
-            task,
-            task.0.read(layout!(task_exit_code)),
-        ));
+    let signals = task.0.follow(layout!(task_signals));
+    if signals.read::<u32>(layout!(signals_live)) != 0 || !task.group().is_traced() {
+        return 0;
+    }
+    let entry = entry_of(task);
+    let mut exit = record(
+        kind::OOM,
+        entry.unwrap_or(0),
+        task,
+        task.0.read(layout!(task_exit_code)),
+    );
+    if !signals.follow(layout!(signals_oom)).is_null() {
+        send(&exit);
+    }
+    if entry.is_some() || is_from_outside(task) {
+        exit.kind = kind::EXIT;
+        send(&exit);
         gate::forget(task.process().into());
     }
     0

@@ -1,0 +1,328 @@
+//! Puts the report together, once every event is in.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Analysis, answer, evidence,
+    ledger::Account,
+    notes,
+    report::{
+        Cause, CgroupReport, PortOpened, ProbeReport, REPORT_FORMAT, Report, Restart, Summary,
+        Tally,
+    },
+    restarts::Ending,
+    streaks,
+    unit::Unit,
+};
+use crate::{
+    capture::Flaws,
+    event::{Cgroup, Header, Role},
+    units::{CgroupId, SECOND, Time},
+};
+
+/// How long before an exit a lost record could have been its signal.
+const STOPPING_NS: u64 = 35 * SECOND;
+
+impl Analysis {
+    /// Containers are reported; a level above them only for what they do not cover.
+    fn is_reported(&self, account: &Account) -> bool {
+        let cgroup = &account.cgroup;
+        let Some(unit) = self
+            .units
+            .get(&cgroup.id)
+            .filter(|_| cgroup.role != Role::Ancestor)
+        else {
+            return false;
+        };
+        if unit.tally.probes > 0 {
+            // A probe that is the pod's, of no known container, may be the target's.
+            return cgroup.selected || cgroup.role == Role::Pod || unit.implicated;
+        }
+        match cgroup.role {
+            _ if !cgroup.selected => false,
+            Role::Ancestor | Role::Infrastructure => false,
+            // Beside named containers, one that has no logs is the sandbox.
+            Role::Container => {
+                let is_named = |other: &Cgroup| other.selected && other.names.container.is_some();
+                is_named(cgroup)
+                    || !self.siblings(cgroup).any(is_named)
+                    || self.ledger.has_own_limit(account)
+            }
+            Role::Pod | Role::Plain => {
+                let is_covered =
+                    |below: &&Account| matches!(below.cgroup.role, Role::Container | Role::Pod);
+                !self.ledger.below(account).iter().any(is_covered)
+                    || self.ledger.has_limit_inside(account)
+            }
+        }
+    }
+
+    fn pod_of(&self, container: &Cgroup) -> Option<&Account> {
+        self.ledger
+            .get(container.parent?)
+            .filter(|parent| parent.cgroup.role == Role::Pod)
+    }
+
+    /// Everything in the container's pod, itself included.
+    fn siblings(&self, container: &Cgroup) -> impl Iterator<Item = &Cgroup> {
+        self.pod_of(container)
+            .into_iter()
+            .flat_map(|pod| self.ledger.below(pod))
+            .map(|account| &account.cgroup)
+    }
+
+    fn cgroup_report(
+        &self,
+        account: &Account,
+        unit: &Unit,
+        probes: &[&ProbeReport],
+    ) -> CgroupReport {
+        let cgroup = &account.cgroup;
+        let end = unit
+            .exit
+            .map(|exit| exit.at)
+            .or(unit.life.1)
+            .unwrap_or(self.last_tick);
+        let life = cgroup
+            .started
+            .unwrap_or(unit.life.0)
+            .max(self.header.at)
+            .to(end);
+        let all_listed = probes.len() as u64 == unit.tally.probes;
+        CgroupReport {
+            stalled_ns: unit.stalled.total_ns(),
+            probe_histogram: unit.latencies.report(),
+            summary: unit.tally.clone(),
+            exec_cpu_ns: unit.exec_cpu_ns,
+            ports_opened: unit.ports.clone(),
+            comparisons: unit.phases.comparisons(),
+            started: cgroup.started.map(|started| self.clock.wall(started)),
+            unready_ns: streaks::unready_ns(probes, life, cgroup.new).filter(|_| all_listed),
+            probe_specs: self.specs.report(&cgroup.names, probes),
+            ..self.ledger.report(account, self.last_tick)
+        }
+    }
+
+    /// Adds what only later events could tell.
+    fn complete(&self, probe: &mut ProbeReport) {
+        if probe.kind_inferred {
+            probe.kind = self.endpoints.kind(probe.address).unwrap_or(probe.kind);
+        }
+        if let (Some(Cause::NotListening), Some(text), Some(unit)) = (
+            probe.cause,
+            &mut probe.evidence,
+            self.units.get(&probe.unit),
+        ) {
+            let port = probe
+                .hops
+                .last()
+                .map_or(probe.address, |hop| hop.address)
+                .map(|address| address.port());
+            let later = |opened: &&PortOpened| Some(opened.port) == port && opened.at > probe.at;
+            // If it is known only as the pod's, any container may be the one to open it.
+            let below = self
+                .ledger
+                .get(probe.unit)
+                .map(|account| self.ledger.below(account))
+                .unwrap_or_default();
+            let others = below
+                .into_iter()
+                .map(|account| account.cgroup.id)
+                .chain(probe.hops.iter().map(|hop| hop.unit));
+            let opened = [unit]
+                .into_iter()
+                .chain(others.filter_map(|id| self.units.get(&id)))
+                .flat_map(|unit| &unit.ports)
+                .find(later);
+            let traced_ns = unit.life.1.unwrap_or(self.last_tick).since(unit.life.0);
+            *text += &evidence::of_port(opened, unit.stalled.total_ns(), traced_ns);
+        }
+    }
+
+    /// The first container of the same name to start after this one.
+    fn successor(&self, container: &Cgroup) -> Option<(Time, CgroupId)> {
+        let namesakes = self.siblings(container).filter(|other| {
+            other.role == Role::Container
+                && other.names.container.is_some()
+                && other.names.container == container.names.container
+        });
+        namesakes
+            .filter(|other| other.started > container.started)
+            .filter_map(|other| Some((other.started?, other.id)))
+            .min()
+    }
+
+    fn restart(&self, cgroup: &Cgroup) -> Option<Restart> {
+        let unit = self
+            .units
+            .get(&cgroup.id)
+            .filter(|_| cgroup.role == Role::Container)?;
+        let next = self.successor(cgroup);
+        let has_ended = |other: &Cgroup| {
+            self.units
+                .get(&other.id)
+                .is_some_and(|unit| unit.exit.is_some() || unit.life.1.is_some())
+        };
+        let mut sandboxes = self.siblings(cgroup).filter(|other| {
+            other.role == Role::Infrastructure && other.names.container_id.is_some()
+        });
+        let pod_stopped = self
+            .pod_of(cgroup)
+            .is_some_and(|pod| has_ended(&pod.cgroup))
+            || sandboxes.any(has_ended);
+        let names = &cgroup.names;
+        let testimony = self.testimony.iter().filter(|(_, said)| {
+            (names.namespace.as_ref(), names.pod.as_ref())
+                == (Some(&said.namespace), Some(&said.pod))
+                && (said.container.is_none() || said.container == names.container)
+        });
+        // What was said of an earlier container of its name is not about it.
+        let testimony = testimony.filter(|(at, _)| {
+            cgroup
+                .started
+                .is_none_or(|started| at.plus(SECOND) >= started)
+        });
+        let ending = Ending {
+            cgroup,
+            unit,
+            next: next.and_then(|(start, id)| Some((start, self.units.get(&id)?))),
+            pod_stopped: pod_stopped && next.is_none(),
+            testimony: testimony.map(|(at, said)| (*at, &said.says)).collect(),
+            lossy: unit.exit.is_some_and(|exit| {
+                self.lossy
+                    .overlap_ns(exit.at.minus(STOPPING_NS).to(exit.at))
+                    > 0
+            }),
+            clock: &self.clock,
+        };
+        ending.explain()
+    }
+
+    fn restarts(&self, reported: &[&Account]) -> Vec<Restart> {
+        let mut restarts: BTreeMap<CgroupId, Restart> = reported
+            .iter()
+            .filter_map(|account| Some((account.cgroup.id, self.restart(&account.cgroup)?)))
+            .collect();
+        for account in reported {
+            let is_a_probes = |id| {
+                restarts
+                    .get(&id)
+                    .is_some_and(|restart| restart.reason.is_a_probes())
+            };
+            let looping = is_a_probes(account.cgroup.id)
+                && self
+                    .successor(&account.cgroup)
+                    .is_some_and(|(_, next)| is_a_probes(next));
+            restarts
+                .entry(account.cgroup.id)
+                .and_modify(|restart| restart.looping = looping);
+        }
+        let mut restarts: Vec<Restart> = restarts.into_values().collect();
+        restarts.sort_by_key(|restart| restart.at);
+        restarts
+    }
+
+    /// The listed probes of the containers that are reported, in order.
+    fn take_probes(&mut self, is_reported: impl Fn(CgroupId) -> bool) -> Vec<ProbeReport> {
+        let all_listed = self.failed.len() + self.others.len() < super::MAX_LISTED;
+        let mut probes = std::mem::take(&mut self.failed);
+        probes.append(&mut self.others);
+        probes.sort_by_key(|probe| probe.at);
+        // A timeout is decided late, so the numbers given as they came may be out of turn.
+        let mut by_container: BTreeMap<CgroupId, Vec<&mut ProbeReport>> = BTreeMap::new();
+        for probe in probes.iter_mut().filter(|_| all_listed) {
+            by_container
+                .entry(probe.hops.last().map_or(probe.unit, |hop| hop.unit))
+                .or_default()
+                .push(probe);
+        }
+        by_container
+            .values_mut()
+            .for_each(|probes| streaks::number(probes));
+        probes.retain(|probe| is_reported(probe.unit));
+        probes.iter_mut().for_each(|probe| self.complete(probe));
+        probes
+    }
+
+    pub fn finish(mut self, flaws: &Flaws) -> Report {
+        let ids: Vec<CgroupId> = self
+            .ledger
+            .all()
+            .filter(|account| self.is_reported(account))
+            .map(|account| account.cgroup.id)
+            .collect();
+        let is_reported = |unit| ids.binary_search(&unit).is_ok();
+        let probes = self.take_probes(is_reported);
+        let rest = self.execs.take_rest();
+        self.list_other_execs(rest);
+        self.other_execs.retain(|run| is_reported(run.unit));
+        self.other_execs.sort_by(|a, b| a.start.cmp(&b.start));
+
+        let reported: Vec<&Account> = ids.iter().filter_map(|id| self.ledger.get(*id)).collect();
+        let mut by_unit: BTreeMap<CgroupId, Vec<&ProbeReport>> = BTreeMap::new();
+        probes
+            .iter()
+            .for_each(|probe| by_unit.entry(probe.unit).or_default().push(probe));
+        let describe = |account: &&Account| {
+            let id = account.cgroup.id;
+            Some(self.cgroup_report(
+                account,
+                self.units.get(&id)?,
+                by_unit.get(&id).map_or(&[], Vec::as_slice),
+            ))
+        };
+        let cgroups: Vec<CgroupReport> = reported.iter().filter_map(describe).collect();
+        let restarts = self.restarts(&reported);
+        let mut tally = Tally::default();
+        cgroups
+            .iter()
+            .for_each(|cgroup| tally.merge(&cgroup.summary));
+        self.gaps.spec_unused = self
+            .specs
+            .file_fits_none(cgroups.iter().map(|cgroup| &cgroup.names));
+        let is_stopping = |id: &&CgroupId| self.units.get(id).is_some_and(Unit::is_stopping);
+        self.gaps.stopping = cgroups
+            .iter()
+            .filter(|cgroup| is_stopping(&&cgroup.id))
+            .map(CgroupReport::label)
+            .take(8)
+            .collect();
+
+        let Header {
+            wall,
+            at,
+            kernel,
+            cgroup_mode,
+            hooks,
+            hooked,
+            targets,
+            probe_paths,
+            ..
+        } = self.header;
+        let mut report = Report {
+            format: REPORT_FORMAT,
+            probes_omitted: tally.probes.saturating_sub(probes.len() as u64),
+            summary: Summary {
+                answer: answer::answer(&tally, &cgroups, &restarts),
+                tally,
+            },
+            targets,
+            probe_paths,
+            start: wall,
+            duration_ns: self.last_tick.since(at),
+            cut: !self.ended,
+            kernel,
+            cgroup_mode,
+            hooks,
+            hooked,
+            lost_events: self.lost,
+            notes: Vec::new(),
+            restarts,
+            cgroups,
+            probes,
+            other_execs: self.other_execs,
+        };
+        report.notes = notes::notes(&report, &self.gaps, flaws);
+        report
+    }
+}
