@@ -36,9 +36,11 @@ static mut CURSOR: [u64; 2] = [0; 2];
 const STEPS_PER_RUN: u32 = 16;
 
 /// Seeds this CPU's queues, a few groups at a time. Its argument is 0 for the first run, and it
-/// returns 1 while there is more to do.
-#[raw_tracepoint]
-pub fn seed(ctx: RawTracePointContext) -> i32 {
+/// returns 1 while there is more to do, which aya's attribute would throw away.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub fn seed(arguments: *mut core::ffi::c_void) -> u32 {
+    let ctx = RawTracePointContext::new(arguments);
     let rq = Task::current().queue().0.follow(layout!(queue_rq));
     let root_queue = Queue(Ptr::new(
         rq.address().wrapping_add(layout!(rq_queue).into()),

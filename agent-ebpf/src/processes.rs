@@ -11,7 +11,7 @@ use crate::{
     gate,
     memory::{Ptr, layout},
     output::{QUIETLY, RECORDS, count_loss, now, send},
-    structs::Task,
+    structs::{Group, Task},
 };
 
 /// HUP, INT, QUIT, KILL, USR1, USR2, TERM, WINCH, PWR and RTMIN+3: images choose among these.
@@ -53,10 +53,13 @@ fn is_from_outside(task: Task<true>) -> bool {
 }
 
 #[inline(always)]
-fn enter(task: Task<true>) {
+fn enter(task: Task<true>, cgroup: u64) {
     let state = gate::fresh(0);
     if entry_of(task).is_none() && gate::follow(task.process().into(), &state) {
-        send(&record(kind::ENTER, state.id, task, 0));
+        send(&ProcessRecord {
+            cgroup,
+            ..record(kind::ENTER, state.id, task, 0)
+        });
     }
 }
 
@@ -64,13 +67,13 @@ fn enter(task: Task<true>) {
 #[btf_tracepoint]
 pub fn process_moved(ctx: BtfTracePointContext) -> i32 {
     let (moved, mover) = (task(&ctx, 2), Task::current());
-    let is_cpu_cgroup = moved.group().0.untyped().read::<u64>(layout!(group_cgroup))
-        == Ptr::<true>::new(ctx.arg(0)).untyped().address();
-    if is_cpu_cgroup
-        && moved.group().is_traced()
+    // A task that moves itself may not show its new group yet, so the destination is asked.
+    let group = Group(Ptr::<false>::new(ctx.arg(0)).follow(layout!(cgroup_group)));
+    if !group.0.is_null()
+        && group.is_traced()
         && (mover.process() == moved.process() || !mover.group().is_traced())
     {
-        enter(moved);
+        enter(moved, group.id());
     }
     0
 }
@@ -83,7 +86,7 @@ pub fn process_forked(ctx: BtfTracePointContext) -> i32 {
     }
     // CLONE_INTO_CGROUP, which runc uses from 1.4.
     if !parent.group().is_traced() {
-        enter(child);
+        enter(child, child.group().id());
         return 0;
     }
     // CLONE_PARENT.

@@ -43,7 +43,8 @@ fn neighbour(task: Task<true>) -> u64 {
     if task.tid() == 0 {
         0
     } else {
-        task.group().id()
+        // An autogroup has no cgroup, and lies in the root, whose id is 1.
+        task.group().id().max(1)
     }
 }
 

@@ -22,6 +22,9 @@ use crate::{
 static HANDSHAKES: LruHashMap<[u32; 2], Followed> =
     LruHashMap::with_max_entries(MAX_FOLLOWED / 4, 0);
 
+const EARLIEST_TIMEOUT_NS: u64 = 900_000_000;
+/// Makes a key that is neither a process id nor a kernel address.
+const AFTERMATH: u64 = 1 << 62;
 const AF_INET6: u16 = 10;
 const IPPROTO_TCP: u16 = 6;
 /// As [`Followed::client`]: the connection is known only from the server's end.
@@ -175,6 +178,14 @@ fn change(sock: Sock<true>, new: u32) {
     }
     send(&change);
     if new != tcp::ESTABLISHED && new != tcp::CLOSE_WAIT {
+        // After a timeout the handler may go on with its socket closed. The socket's address will
+        // be reused, so the gate is held under another key until the agent has seen enough.
+        if server
+            && change.at.wrapping_sub(state.since) > EARLIEST_TIMEOUT_NS
+            && change.flags & flag::TRACED != 0
+        {
+            gate::follow(AFTERMATH | state.id, &state);
+        }
         gate::forget(address);
     }
 }

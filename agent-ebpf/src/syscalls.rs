@@ -148,6 +148,8 @@ fn note_call(ctx: &BtfTracePointContext, with_writes: bool) {
         stream_turn(turn::EPOLL);
     } else if is_one_of!(number, poll_calls: 0 1 2 3) {
         stream_turn(turn::POLL);
+    } else if is_one_of!(number, accept_calls: 0 1) {
+        stream_turn(turn::ACCEPT);
     } else if is_one_of!(number, sleep_calls: 0 1) {
         class = call::SLEEP;
     } else if is_one_of!(number, lock_calls: 0 1 2 3) {

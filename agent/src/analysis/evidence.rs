@@ -132,9 +132,9 @@ fn full_queue(probe: &Probe, report: &ProbeReport) -> String {
         ),
         _ => String::new(),
     };
-    let throttled = match report.overlap_ns > report.duration_ns / 2 {
+    let throttled = match report.throttling_contributed {
         true => {
-            " The container was throttled for most of that time, which likely kept the queue from draining."
+            " The thread that accepts was throttled for most of that time, so throttling filled it."
         }
         false => "",
     };
@@ -183,7 +183,7 @@ fn largest_part(probe: &Probe, verdict: &Verdict, setting: &Setting) -> String {
 fn blocked(probe: &Probe, time: &Split) -> String {
     let blocked = duration(time.blocked_ns);
     if probe.route.anchor == Anchor::Nobody {
-        return format!("No thread took the request up, and all of them slept for {blocked}.");
+        return format!("No thread accepted or read the request: the server slept for {blocked}.");
     }
     let mut waits = BTreeMap::new();
     for &Segment {
@@ -253,18 +253,13 @@ fn unplaced(probe: &Probe, time: &Split) -> String {
 
 /// For a refused probe, once it is known whether its port was opened later.
 pub fn of_port(opened: Option<&PortOpened>, stalled_ns: u64, traced_ns: u64) -> String {
-    let throttled = |stalled_ns: u64, of_ns: u64, meaning: &str| match stalled_ns {
-        0 => String::new(),
-        ns if ns > of_ns / 2 => format!(
+    let throttled = |stalled_ns: u64, of_ns: u64, meaning: &str| match stalled_ns > of_ns / 2 {
+        true => format!(
             " The container was throttled for {} of the {} traced, {meaning}.",
-            duration(ns),
+            duration(stalled_ns),
             duration(of_ns)
         ),
-        ns => format!(
-            " The container was throttled for only {} of the {} traced.",
-            duration(ns),
-            duration(of_ns)
-        ),
+        false => String::new(),
     };
     match opened {
         Some(opened) => format!(
@@ -272,9 +267,9 @@ pub fn of_port(opened: Option<&PortOpened>, stalled_ns: u64, traced_ns: u64) -> 
             opened.port,
             duration(opened.after_start_ns),
             throttled(
-                opened.stalled_ns,
-                opened.traced_ns,
-                "so throttling delayed that"
+                stalled_ns,
+                traced_ns,
+                "which is likely to have delayed that"
             ),
         ),
         None => format!(

@@ -17,7 +17,7 @@ const LOCAL_FAILURE_NS: u64 = 10 * MS;
 /// An exec killed sooner than this was not killed for its timeout.
 const EARLIEST_KILL_NS: u64 = 500 * MS;
 /// A SYN unanswered for this long has missed any usual timeout.
-const SURELY_LATE_NS: u64 = 10 * SECOND;
+const SURELY_LATE_NS: u64 = 5 * SECOND;
 /// Beyond this, nothing more is learnt about new ports and paths.
 const MAX_ENDPOINTS: usize = 4096;
 
@@ -36,6 +36,10 @@ pub struct Decision {
 struct Timing {
     deadline_ns: Option<u64>,
     slowest_answer_ns: u64,
+    /// Its prober closes a socket that is still connecting, as a TCP probe does and an HTTP one not.
+    abandons_dials: bool,
+    /// A dial to it has surely outlived its probe.
+    stalls: bool,
 }
 
 /// (address, path, command, other client).
@@ -107,6 +111,10 @@ impl Endpoints {
         // Also without the path, for a later probe that never gets to send one.
         for path in [probe.path.clone(), None] {
             let timing = self.timings.entry(key(probe, path)).or_default();
+            timing.abandons_dials |= probe.ending == Ending::GaveUp && probe.connected_ns.is_none();
+            timing.stalls |= decision.outcome == Outcome::Timeout
+                && decision.doubt.is_none()
+                && probe.request_ns.is_none();
             match probe.ending {
                 Ending::GaveUp if !probe.lossy => timing.deadline_ns = decision.deadline_ns,
                 Ending::Answered => {
@@ -177,9 +185,17 @@ fn decide(probe: &Probe, timing: Timing) -> Decision {
     let still_connecting = probe.request_ns.is_none()
         && probe.ending != Ending::GaveUp
         && probe.connected_ns.unwrap_or(probe.end_ns) > deadline_ns;
-    if still_connecting {
-        let sure = timing.deadline_ns.is_some() || probe.end_ns >= SURELY_LATE_NS;
-        return missed((!sure).then_some(Doubt::AssumedDeadline));
+    let got_through = timing.abandons_dials && probe.ending == Ending::Connected;
+    if still_connecting && !got_through {
+        let late_by_ns = probe.end_ns.saturating_sub(deadline_ns);
+        let doubt = match timing.deadline_ns {
+            _ if late_by_ns < CLOSE_JITTER_NS && probe.ending == Ending::Connected => {
+                Some(Doubt::CloseCall)
+            }
+            None if !timing.stalls && probe.end_ns < SURELY_LATE_NS => Some(Doubt::AssumedDeadline),
+            _ => None,
+        };
+        return missed(doubt);
     }
     // A reply can slip in between the prober's timer and its close.
     let just_late = timing.deadline_ns.is_some()

@@ -5,7 +5,7 @@ use super::{
     evidence::{Setting, evidence},
     ledger::Ledger,
     outcome::Decision,
-    report::{Certainty, Doubt, HopReport, Outcome, ProbeReport, TimeReport, label},
+    report::{Cause, Certainty, Doubt, HopReport, Outcome, ProbeReport, TimeReport, label},
     verdict,
 };
 use crate::{
@@ -94,6 +94,10 @@ impl<'a> Describer<'a> {
             },
             doubts,
             evidence: None,
+            throttling_contributed: verdict.as_ref().is_some_and(|verdict| {
+                verdict.cause == Cause::Backlog
+                    && verdict.time.throttled_ns > verdict.time.total_ns() / 2
+            }),
             near_miss: decision.near_miss,
             other_client: probe.other_client,
             redirects: probe.redirects,

@@ -376,6 +376,8 @@ pub struct ProbeReport {
     pub certainty: Certainty,
     pub doubts: Vec<Doubt>,
     pub evidence: Option<String>,
+    /// For `backlog` and `not_listening`: the server was throttled for most of the time before.
+    pub throttling_contributed: bool,
     pub near_miss: bool,
     /// Chosen by `--probe-path`, and not kubelet's.
     pub other_client: bool,

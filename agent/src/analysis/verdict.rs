@@ -154,7 +154,9 @@ impl Case<'_> {
         {
             // On a busy thread this is all that shows of the handler's own wait.
             self.verdict(Cause::Blocked, Rule::UpstreamTooSlow)
-        } else if unthrottled_ns < deadline_ns && (whole || time.throttled_ns > total_ns / 2) {
+        } else if unthrottled_ns < deadline_ns
+            && (whole || route.anchor == Anchor::Resumed || time.throttled_ns > total_ns / 2)
+        {
             self.verdict(Cause::Throttling, Rule::InTimeUnthrottled { whole })
         } else if self.is_behind_earlier_work() {
             self.verdict(Cause::Throttling, Rule::BehindEarlierWork)
@@ -171,9 +173,12 @@ impl Case<'_> {
         };
         let near = earliest_ns.saturating_sub(margin_ns)..deadline_ns.saturating_add(margin_ns);
         // With no throttling, the thread that ended it accounts for all the time there was.
-        let enough = whole
-            || (matches!(route.anchor, Anchor::Close | Anchor::Reply)
-                && self.overlap_ns.max(time.throttled_ns) <= margin_ns);
+        let unthrottled = matches!(route.anchor, Anchor::Close | Anchor::Reply)
+            && self.overlap_ns.max(time.throttled_ns) <= margin_ns;
+        // Nor does it matter what would have followed a wait that is too long by itself.
+        let waited_it_out = matches!(route.anchor, Anchor::Reply | Anchor::Resumed)
+            && time.blocked_ns > deadline_ns.saturating_add(margin_ns);
+        let enough = whole || unthrottled || waited_it_out;
         let hidden = self.may_rest_on_other_work(verdict.cause);
         verdict
             .doubt(Doubt::SharedThread, hidden)

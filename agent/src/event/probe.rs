@@ -171,9 +171,12 @@ pub enum Anchor {
     Reply,
     /// The thread that ended it short of a reply, or was killed.
     Close,
+    /// The same thread, when the one sleep that the close had broken into came to its end.
+    Resumed,
     /// The thread that had the request when watching ended.
     Reader,
-    /// No thread took the request up; only the time when all of them slept is placed.
+    /// No thread took it up. The path is that of the thread that takes up others, if one was seen;
+    /// otherwise only the time when all of them slept is placed.
     Nobody,
     /// It never reached the pod's threads.
     #[default]

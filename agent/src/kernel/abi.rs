@@ -84,6 +84,7 @@ pub mod turn {
     pub const POLL: u32 = 1;
     /// A read from another TCP connection.
     pub const OTHER_READ: u32 = 2;
+    pub const ACCEPT: u32 = 3;
 }
 
 /// [`SchedRecord::other_tid`] of a switch-out: the kind of system call that the thread is in.
@@ -153,6 +154,7 @@ shared! {
         pub group_siblings: u32,
         pub group_queues: u32,
         pub cgroup_node: u32,
+        pub cgroup_group: u32,
         pub node_id: u32,
 
         pub queue_group: u32,
@@ -208,6 +210,7 @@ shared! {
         pub hz: u32,
         pub epoll_calls: [u32; 4],
         pub poll_calls: [u32; 4],
+        pub accept_calls: [u32; 2],
         pub futex_call: u32,
         pub lock_calls: [u32; 4],
         pub sleep_calls: [u32; 2],

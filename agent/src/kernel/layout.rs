@@ -86,6 +86,7 @@ pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
         group_siblings: at("task_group.siblings")?,
         group_queues: at("task_group.cfs_rq")?,
         cgroup_node: at("cgroup.kn")?,
+        cgroup_group: at(&format!("cgroup.subsys[{}]", value("cpu_cgrp_id")?))?,
         node_id: at("kernfs_node.id")?,
 
         queue_group: at("cfs_rq.tg")?,
@@ -145,6 +146,7 @@ pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
         ]
         .map(|call| call as u32),
         poll_calls: [poll, libc::SYS_ppoll, select, libc::SYS_pselect6].map(|call| call as u32),
+        accept_calls: [libc::SYS_accept, libc::SYS_accept4].map(|call| call as u32),
         futex_call: libc::SYS_futex as u32,
         lock_calls: [
             libc::SYS_flock,

@@ -18,6 +18,8 @@ use crate::{
 
 /// How long a late reply is waited for, after the prober has given up.
 const WATCH_NS: u64 = 10 * SECOND;
+/// How long a handler is watched after its server has closed the socket unanswered.
+pub const AFTERMATH_NS: u64 = 1500 * MS;
 /// How long a prober that neither gets a reply nor gives up is followed.
 const MAX_AGE_NS: u64 = 120 * SECOND;
 /// The same if no request has been seen.
@@ -342,10 +344,13 @@ impl Connection {
             close.at
         } else {
             let late_reply = self.reply().late(close.at).map(|write| write.by.at);
-            let server_closed = self
-                .server
-                .closed
-                .map(|(server, _)| server.at.max(close.at));
+            let server_closed = self.server.closed.map(|(server, _)| {
+                let gave_up_first = !quick && close.at <= server.at;
+                server
+                    .at
+                    .max(close.at)
+                    .plus(if gave_up_first { AFTERMATH_NS } else { 0 })
+            });
             late_reply
                 .or(server_closed)
                 .unwrap_or(close.at.plus(WATCH_NS))
@@ -391,17 +396,16 @@ impl Connection {
             };
             return (ending, last.map_or(read, |write| write.by.at), last);
         }
-        if error != 0 || self.prober.peer_closed.is_some() {
+        let is_unread =
+            |write: &&Write| !reply.is_opaque() && last_read.is_none_or(|read| read < write.by.at);
+        let unread = reply.writes.last().filter(is_unread);
+        if error != 0 || (self.prober.peer_closed.is_some() && unread.is_none()) {
             return (
                 Ending::Dropped,
                 self.prober.peer_closed.unwrap_or(close.at),
                 None,
             );
         }
-        let unread = reply
-            .writes
-            .last()
-            .filter(|write| !reply.is_opaque() && last_read.is_none_or(|read| read < write.by.at));
         (Ending::GaveUp, close.at, reply.late(close.at).or(unread))
     }
 
@@ -443,6 +447,12 @@ impl Connection {
             at,
             least_work: None,
         };
+        if ending != Ending::Refused
+            && self.stalled_in_handshake(now)
+            && self.server.reads.is_empty()
+        {
+            return nowhere(Anchor::Nobody, end);
+        }
         if self.server.established.is_none()
             || self.prober.writes.is_empty()
             || ending == Ending::Answered
@@ -468,14 +478,19 @@ impl Connection {
     }
 
     /// Until the request is sent, the pod is not what the prober waits for.
-    pub fn leg(&self, origin: &Origin) -> Leg {
+    pub fn leg(&self, origin: &Origin, now: Time) -> Leg {
         let sent = self
             .prober
             .writes
             .first()
             .map_or(origin.at, |write| write.by.at);
         Leg {
-            from: sent.min(origin.at),
+            from: if origin.anchor == Anchor::Nobody && self.server.established.is_none() {
+                self.start
+            } else {
+                sent.min(origin.at)
+            },
+            watched_until: now.min(origin.at.plus(AFTERMATH_NS)),
             origin: *origin,
             reader: self
                 .server

@@ -38,6 +38,8 @@ pub struct Leg {
     pub origin: Origin,
     pub reader: Option<Touch>,
     pub given_up: Option<Time>,
+    /// How far past its end the threads are known, if its server closed after a timeout.
+    pub watched_until: Time,
 }
 
 /// A traced process waited this long for a peer.
@@ -112,6 +114,10 @@ impl History<'_> {
 
     /// Fills in the probe's route. The legs are in order; what lies between them is unknown.
     pub fn trace(&self, probe: &mut Probe, legs: &[Leg], node: &mut dyn Surroundings) {
+        let legs: Vec<Leg> = legs
+            .iter()
+            .map(|leg| self.resumed(leg).unwrap_or(*leg))
+            .collect();
         let end = legs
             .iter()
             .fold(probe.start, |end, leg| end.max(leg.origin.at));
@@ -132,7 +138,7 @@ impl History<'_> {
             ..Route::default()
         };
         let mut reached = probe.start;
-        for leg in legs {
+        for leg in &legs {
             let span = leg.from.max(reached).to(leg.origin.at);
             walk.add(Piece::new(reached.to(span.start), State::Unknown, None));
             let anchor = walk.leg(leg, span);
@@ -175,6 +181,50 @@ impl History<'_> {
         probe.route = route;
     }
 
+    /// An event loop closes the socket when the prober does, and never replies. If it slept from the
+    /// read until then, and sleeps on afterwards, the end of that sleep is the end of the handler's wait.
+    fn resumed(&self, leg: &Leg) -> Option<Leg> {
+        let (reader, given_up, closer) = (leg.reader?, leg.given_up?, leg.origin.thread?);
+        if leg.origin.anchor != Anchor::Close {
+            return None;
+        }
+        let long_sleeps = |span| {
+            let history = self
+                .threads
+                .history(closer, reader.at.to(leg.watched_until))
+                .into_iter();
+            history.filter_map(move |(stretch, doing)| match doing {
+                Activity::Asleep(sleep)
+                    if stretch
+                        .within(span)
+                        .is_some_and(|part| part.len_ns() > ECHO_NS) =>
+                {
+                    Some((stretch, sleep))
+                }
+                _ => None,
+            })
+        };
+        let [(_, broken)] = long_sleeps(reader.at.to(given_up)).collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let (rest, sleep) = long_sleeps(leg.origin.at.to(leg.watched_until)).next()?;
+        let answered = self.answers.iter().any(|answer| {
+            answer.process == reader.process
+                && answer.wait.start < given_up
+                && rest.end.0.abs_diff(answer.wait.end.0) < ECHO_NS
+        });
+        let came_to_an_end =
+            rest.end < leg.watched_until && (sleep.wait == Some(Wait::Timer) || answered);
+        (came_to_an_end && sleep.waker.is_none() && broken.waker.is_none()).then_some(Leg {
+            origin: Origin {
+                anchor: Anchor::Resumed,
+                at: rest.end,
+                ..leg.origin
+            },
+            ..*leg
+        })
+    }
+
     /// Looks for reasons not to take a leg at face value.
     fn examine(&self, leg: &Leg, pieces: &[Piece], whole: Span, route: &mut Route) {
         let unthrottled_ns = |from: Time, to| split_within(pieces, from.to(to)).unthrottled_ns();
@@ -185,11 +235,13 @@ impl History<'_> {
         {
             route.anchor = Anchor::Close;
         }
+        // A handler that sleeps on after the close was not cut short by it.
         route.interrupted |= leg.given_up.is_some_and(|close| {
             let echo = close..close.plus(ECHO_NS).min(leg.origin.at);
             pieces
                 .iter()
                 .any(|piece| piece.wait == Some(Wait::Socket) && echo.contains(&piece.span.end))
+                && split_within(pieces, echo.end.to(leg.origin.at)).blocked_ns < ECHO_NS
         });
         let Some(reader) = leg.reader else { return };
         let handling = reader.at.max(leg.from).to(leg.origin.at);
@@ -285,17 +337,31 @@ impl Walk<'_> {
         let Origin { anchor, thread, .. } = leg.origin;
         let worker = leg
             .reader
-            .filter(|_| anchor != Anchor::Reply)
+            .filter(|_| !matches!(anchor, Anchor::Reply | Anchor::Resumed))
             .and_then(|reader| self.handed_to(&reader, leg));
         match (worker.or(thread), anchor) {
             (Some(thread), _) => self.follow(thread, span),
-            (None, Anchor::Nobody) => self.place_idle_time(span),
+            (None, Anchor::Nobody) => match self.listening_thread(span) {
+                Some(thread) => self.follow(thread, span),
+                None => self.place_idle_time(span),
+            },
             (None, _) => self.add(Piece::new(span, State::Unknown, None)),
         }
         anchor
     }
 
-    /// With no reply to walk back from: the idle or new thread that the reader passed the work to.
+    /// The thread that takes up the pod's other connections, and so would have taken up this one.
+    fn listening_thread(&self, span: Span) -> Option<Tid> {
+        let threads = self.history.threads;
+        let members = threads.all().filter(|(_, cgroup)| (self.same_pod)(*cgroup));
+        let calls = members.map(|(tid, _)| (threads.socket_calls(tid, span), tid));
+        calls
+            .filter(|((accepts, _), _)| *accepts > 0)
+            .max()
+            .map(|(_, tid)| tid)
+    }
+
+    /// With no reply to walk back from: the thread that still has the work, if it is not the closer.
     fn handed_to(&self, reader: &Touch, leg: &Leg) -> Option<Tid> {
         let threads = self.history.threads;
         let until = self.whole.start.to(leg.given_up.unwrap_or(leg.origin.at));
@@ -323,7 +389,27 @@ impl Walk<'_> {
             };
             (holder, since) = (next, at);
         }
-        (holder != reader.tid).then_some(holder)
+        if last_state(holder, until).is_awake() {
+            return Some(holder);
+        }
+        // A goroutine moves between threads with no wake-up to show for it.
+        let running_ns = |tid| -> u64 {
+            let running = threads
+                .history(tid, until)
+                .into_iter()
+                .filter(|(_, doing)| *doing == Activity::Running);
+            running.map(|(span, _)| span.len_ns()).sum()
+        };
+        let awake = threads
+            .of_process(reader.process)
+            .filter(|tid| reader.schedules_itself && last_state(*tid, until).is_awake());
+        let busiest = awake
+            .map(|tid| (running_ns(tid), tid))
+            .max()
+            .filter(|(ns, _)| *ns > FORMALITY_NS);
+        busiest
+            .map(|(_, tid)| tid)
+            .or((holder != reader.tid && !reader.schedules_itself).then_some(holder))
     }
 
     /// Places `waited` on `last`, and each of its sleeps on the thread of the pod that ended it.
@@ -345,13 +431,12 @@ impl Walk<'_> {
                     Activity::Unborn { parent } => (*parent, false),
                     _ => (None, false),
                 };
-                // A waker runs at the end of its visit, so each visit ends sooner than the last.
+                // Each visit must end sooner than the last, or two threads could hand it back for ever.
                 match waker.filter(|waker| *waker != tid && self.in_pod(*waker)) {
                     Some(waker) if stretch.end < span.end || is_first => {
                         visits.push((waker, part, behind_lock || on_lock))
                     }
-                    Some(_) => self.add(Piece::new(part, State::Unknown, Some(tid))),
-                    None => self.place(
+                    _ => self.place(
                         Piece {
                             behind_lock,
                             ..Piece::new(part, State::Unknown, Some(tid))

@@ -212,7 +212,17 @@ impl Probes {
                 ..found
             });
         }
-        let first = connection.leg(&origin);
+        // With no full queue to explain, a SYN that nobody heard has nothing to do with any thread.
+        let unheard = to.server.is_none() && probe.overflows.is_none_or(|found| found.rise == 0);
+        let origin = if unheard && origin.thread.is_none() {
+            Origin {
+                anchor: Anchor::None,
+                ..origin
+            }
+        } else {
+            origin
+        };
+        let first = connection.leg(&origin, now);
         let legs = hop
             .and_then(|hop| second_hop(&mut probe, &first, hop, now, node))
             .unwrap_or(vec![first]);
@@ -249,13 +259,12 @@ fn second_hop(
 ) -> Option<Vec<Leg>> {
     let (inner, origin) = hop.conclude(now, &[])?;
     let app = hop.served_by().or_else(|| node.owner(&hop.destination));
-    let refused_locally =
-        inner.ending == Ending::Refused && hop.destination.address.ip().is_loopback();
-    if app.map_or(!refused_locally, |app| {
-        node.home(app) != node.home(probe.cgroup)
-    }) {
-        return None;
-    }
+    // A port of the pod's own address that nothing has opened is known only as the pod's.
+    let refused_locally = inner.ending == Ending::Refused && node.might_own(&hop.destination);
+    let home = node.home(probe.cgroup);
+    let app = app
+        .or(home.filter(|_| refused_locally))
+        .filter(|app| node.home(*app) == home)?;
     let start_ns = hop.start.since(probe.start);
     probe.hop = Some(Hop {
         sidecar: probe.cgroup,
@@ -266,12 +275,9 @@ fn second_hop(
         ending: inner.ending,
         end_ns: start_ns + inner.end_ns,
     });
-    // With no owner but the pod, it stays the sidecar's.
-    probe.cgroup = app
-        .filter(|app| node.home(*app) != Some(*app))
-        .unwrap_or(probe.cgroup);
+    probe.cgroup = app;
 
-    let second = hop.leg(&origin);
+    let second = hop.leg(&origin, now);
     let dial = Origin {
         anchor: Anchor::Reply,
         thread: hop.sender(),

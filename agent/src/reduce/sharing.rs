@@ -97,7 +97,7 @@ impl Scene<'_> {
         let turns: Vec<Turn> = running
             .iter()
             .flat_map(|span| self.turns(tid, *span))
-            .filter(|turn| turn.how != turn::OTHER_READ)
+            .filter(|turn| matches!(turn.how, turn::EPOLL | turn::POLL))
             .collect();
         let uses_epoll = self
             .turns(tid, self.whole)

@@ -5,9 +5,11 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use crate::{
     event::Wait,
     kernel::abi::{SchedRecord, SocketRecord, call, flag, kind, left, turn, woken},
-    units::{CgroupId, Cpu, Span, Tid, Time},
+    units::{CgroupId, Cpu, MS, Span, Tid, Time},
 };
 
+/// A timed wait on a lock that is shorter than this is a retry, not a sleep.
+const RETRY_NS: u64 = 8 * MS;
 /// 128 MiB. Steps beyond it count as lost.
 const MAX_STEPS: usize = 4_000_000;
 
@@ -200,6 +202,20 @@ impl Threads {
         })
     }
 
+    /// How often it accepted, read or waited for sockets.
+    pub fn socket_calls(&self, tid: Tid, span: Span) -> (usize, usize) {
+        let turns = || {
+            self.steps(tid, span)
+                .filter(|step| step.is(kind::LOOP_TURN))
+        };
+        (
+            turns()
+                .filter(|step| u32::from(step.detail) == turn::ACCEPT)
+                .count(),
+            turns().count(),
+        )
+    }
+
     /// (time, waker, thread) of each thread that did nothing in `span` until a traced one woke it.
     pub fn first_wakings(&self, span: Span) -> Vec<(Time, Tid, Tid)> {
         let firsts = self
@@ -276,7 +292,29 @@ impl Threads {
         }
         history.push((from.to(span.end), doing));
         history.retain(|(stretch, _)| stretch.len_ns() > 0);
+        join_retries(&mut history);
         history
+    }
+}
+
+/// Python waits for its interpreter lock in spells of 5 ms, each ended by a timer and only the
+/// last by the holder. Such a run is one wait for that thread.
+fn join_retries(history: &mut [(Span, Activity)]) {
+    let mut holder = None;
+    for (span, doing) in history.iter_mut().rev() {
+        match doing {
+            Activity::Asleep(sleep) if sleep.on_lock && sleep.waker.is_some() => {
+                holder = sleep.waker
+            }
+            Activity::Asleep(sleep)
+                if sleep.on_lock && sleep.wait == Some(Wait::Timer) && span.len_ns() < RETRY_NS =>
+            {
+                sleep.waker = holder;
+            }
+            Activity::Running if span.len_ns() < MS => {}
+            Activity::Runnable { .. } => {}
+            _ => holder = None,
+        }
     }
 }
 
