@@ -85,7 +85,8 @@ impl Tree {
     fn set_start(&mut self, cgroup: CgroupId, started: Time) {
         let unit = self.unit(cgroup).map(|unit| unit.cgroup.id);
         if let Some(unit) = unit.and_then(|id| self.watched.get_mut(&id))
-            && unit.cgroup.started.is_none()
+            // /proc rounds a start down, so a later word within one tick is the same start, exactly.
+            && unit.cgroup.started.is_none_or(|known| (known..=known.plus(procfs::CLOCK_TICK_NS)).contains(&started))
         {
             unit.cgroup.started = Some(started);
             self.events
