@@ -5,8 +5,8 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, process, thread};
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
@@ -15,6 +15,8 @@ use rustix::time::{ClockId, clock_gettime};
 const PORT: u16 = 8080;
 /// The trouble lasts while this file exists.
 const TROUBLE_FILE: &str = "/control/trouble";
+const STALL_FILE: &str = "/control/stall";
+const POLL: Duration = Duration::from_millis(250);
 /// Well inside kubelet's timeout of 1 s.
 const PROMPT: Duration = Duration::from_millis(700);
 
@@ -31,6 +33,12 @@ struct Cli {
 enum Mode {
     /// Answer HTTP requests, each on a thread of its own
     Serve(Server),
+    /// Pass as an exec probe, but too late while /control/stall exists
+    Check,
+    /// Wait for trouble, then exit with code 3
+    Crash,
+    /// Wait for trouble, then take memory without end
+    Leak,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -49,6 +57,22 @@ struct Server {
 fn main() -> Result<()> {
     match Cli::parse().mode {
         Some(Mode::Serve(server)) => server.run(),
+        Some(Mode::Check) => {
+            if Path::new(STALL_FILE).exists() {
+                thread::sleep(Duration::from_secs(10));
+            }
+            Ok(())
+        }
+        Some(Mode::Crash) => {
+            await_trouble();
+            process::exit(3)
+        }
+        Some(Mode::Leak) => {
+            await_trouble();
+            loop {
+                black_box(vec![1_u8; 1 << 20].leak());
+            }
+        }
         None => loop {
             thread::park();
         },
@@ -100,6 +124,14 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<thread::Thr
     Ok(handle.thread().clone())
 }
 
+/// Removes the file, so that the next container has no trouble.
+fn await_trouble() {
+    println!("waiting");
+    while fs::remove_file(TROUBLE_FILE).is_err() {
+        thread::sleep(POLL);
+    }
+}
+
 fn follow_trouble_file(burners: &[thread::Thread]) {
     loop {
         let trouble = Path::new(TROUBLE_FILE).exists();
@@ -107,7 +139,7 @@ fn follow_trouble_file(burners: &[thread::Thread]) {
         if trouble {
             burners.iter().for_each(thread::Thread::unpark);
         }
-        thread::sleep(Duration::from_millis(250));
+        thread::sleep(POLL);
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
+
+use super::time;
 
 #[derive(Deserialize)]
 pub struct Report {
@@ -10,6 +12,17 @@ pub struct Report {
     pub cgroups: Vec<Cgroup>,
     pub probes: Vec<Probe>,
     pub notes: Vec<Note>,
+    pub restarts: Vec<Restart>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Restart {
+    pub pod: Option<String>,
+    pub exit_code: Option<u32>,
+    pub reason: String,
+    pub certainty: String,
+    pub cause: Option<String>,
+    pub restarted: bool,
 }
 
 #[derive(Deserialize)]
@@ -28,9 +41,10 @@ pub struct Cgroup {
 
 #[derive(Debug, Deserialize)]
 pub struct Probe {
-    #[serde(deserialize_with = "rfc3339")]
+    #[serde(with = "time")]
     pub start: SystemTime,
     pub cgroup: Option<String>,
+    pub kind: String,
     pub path: Option<String>,
     pub duration_ns: u64,
     pub overlap_ns: u64,
@@ -40,10 +54,17 @@ pub struct Probe {
 
 impl Report {
     pub fn probes_of(&self, pod: &str) -> Vec<&Probe> {
-        let cgroups = self
-            .cgroups
-            .iter()
-            .filter(|cgroup| cgroup.pod.as_deref() == Some(pod));
+        self.probes_where(|cgroup| cgroup.pod.as_deref() == Some(pod))
+    }
+
+    pub fn probes_of_container(&self, pod: &str, container: &str) -> Vec<&Probe> {
+        self.probes_where(|cgroup| {
+            cgroup.pod.as_deref() == Some(pod) && cgroup.container.as_deref() == Some(container)
+        })
+    }
+
+    fn probes_where(&self, wanted: impl Fn(&Cgroup) -> bool) -> Vec<&Probe> {
+        let cgroups = self.cgroups.iter().filter(|cgroup| wanted(cgroup));
         let paths: Vec<_> = cgroups.map(|cgroup| Some(&cgroup.path)).collect();
         let probes = self.probes.iter();
         probes
@@ -67,8 +88,4 @@ impl Probe {
         let cause = self.cause.as_deref().unwrap_or("none");
         format!("the probe of {start} ({outcome} after {ms} ms, cause {cause})")
     }
-}
-
-fn rfc3339<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SystemTime, D::Error> {
-    humantime::parse_rfc3339(&String::deserialize(deserializer)?).map_err(de::Error::custom)
 }

@@ -50,6 +50,11 @@ impl Guest {
         Ok(Self { dir, image, _lock })
     }
 
+    /// Lays the files below `from` over the guest's `folder`, which is named from its root.
+    pub fn overlay(&self, from: &Path, folder: &str) -> Result<()> {
+        files::copy_tree(from, &self.dir.join("in").join(folder))
+    }
+
     /// Puts a program on the guest's PATH.
     pub fn install(&self, name: &str, program: &Path) -> Result<()> {
         files::copy(program, &self.dir.join("in/usr/local/bin").join(name))

@@ -10,4 +10,4 @@ containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 makeIPTablesUtilChains: false
 imageGCHighThresholdPercent: 100
 evictionHard: { memory.available: 20Mi }
-logging: { format: json, verbosity: 2 }
+logging: { format: json, verbosity: 3 }

@@ -1,4 +1,4 @@
-# Brings up a one-node cluster with no API server.
+# Brings up a node, and has what every job on one needs.
 
 NODE_IP=10.77.0.1
 
@@ -6,9 +6,22 @@ say() {
     echo "[${SECONDS} s] $*"
 }
 
+now() {
+    date --utc +%FT%T.%NZ
+}
+
+gone() {
+    ! kill -0 "$1"
+}
+
+# tracing PID LOG: whether a tracer is live. One that has ended never will be.
+tracing() {
+    grep -Eq '(^| stderr F )Tracing ' "$2" || gone "$1"
+}
+
 # await WHAT COMMAND...: waits until COMMAND succeeds.
 await() {
-    local what=$1 deadline=$((SECONDS + 180))
+    local what=$1 deadline=$((SECONDS + 300))
     shift
     until "$@" >/dev/null 2>&1; do
         if ((SECONDS > deadline)); then
@@ -45,7 +58,7 @@ EOF
         ctr --namespace=k8s.io images import - >/dev/null
 }
 
-start_node() {
+start_runtime() {
     modprobe --all overlay bridge veth dummy
     ip link add eth0 type dummy
     ip address add "$NODE_IP/24" dev eth0
@@ -56,11 +69,14 @@ start_node() {
     service containerd containerd
     await "containerd is up" test -S /run/containerd/containerd.sock
     import_image pod
-    import_image throttletrace
-    service kubelet kubelet --config=/etc/kubernetes/kubelet.yaml --node-ip="$NODE_IP"
+}
+
+# start_kubelet FLAG...
+start_kubelet() {
+    service kubelet kubelet --config=/etc/kubernetes/kubelet.yaml --node-ip="$NODE_IP" "$@"
 }
 
 # logged POD RESTARTS PATTERN: whether that instance of POD's container has logged PATTERN.
 logged() {
-    grep -q "$3" /var/log/pods/*_"$1"-node1_*/*/"$2.log"
+    grep -q "$3" /var/log/pods/*_"$1"*_*/*/"$2.log"
 }

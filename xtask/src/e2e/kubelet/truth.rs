@@ -5,13 +5,14 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
+use crate::e2e::{time, wording};
 use crate::files;
 
 pub struct Truth {
-    /// Every failure in the log, also from before and after the trace.
-    pub failures: Vec<Failure>,
+    /// Every attempt in the log, also from before and after the trace.
+    pub attempts: Vec<Attempt>,
     /// When every tracer was certainly live.
     pub traced: RangeInclusive<SystemTime>,
     /// The names in `/var/log/containers`: `POD_NAMESPACE_CONTAINER-ID.log`.
@@ -19,32 +20,30 @@ pub struct Truth {
 }
 
 #[derive(Debug, PartialEq, Serialize)]
-pub struct Failure {
+pub struct Attempt {
     /// When kubelet logged it, which is just after the result.
-    #[serde(serialize_with = "rfc3339")]
+    #[serde(with = "time")]
     pub time: SystemTime,
     pub pod: String,
     pub container: String,
-    pub output: String,
+    /// Why it failed, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
 }
 
 impl Truth {
     /// Reads what the job left in `out`.
     pub fn read(out: &Path) -> Result<Self> {
-        let time = |name: &str| {
-            humantime::parse_rfc3339(files::read_text(&out.join(name))?.trim())
-                .with_context(|| format!("the guest's {name} holds no time"))
-        };
         Ok(Self {
-            failures: failures(&files::read_text(&out.join("kubelet.log"))?)?,
-            traced: time("from.txt")?..=time("until.txt")?,
+            attempts: attempts(&files::read_text(&out.join("kubelet.log"))?)?,
+            traced: time::read(&out.join("from.txt"))?..=time::read(&out.join("until.txt"))?,
             log_names: files::read_text(&out.join("containers.txt"))?,
         })
     }
 
-    pub fn traced_failures(&self) -> impl Iterator<Item = &Failure> {
-        let failures = self.failures.iter();
-        failures.filter(|failure| self.traced.contains(&failure.time))
+    pub fn traced_attempts(&self) -> impl Iterator<Item = &Attempt> {
+        let attempts = self.attempts.iter();
+        attempts.filter(|attempt| self.traced.contains(&attempt.time))
     }
 
     /// The id of each instance of a container.
@@ -57,27 +56,15 @@ impl Truth {
     }
 }
 
-impl Failure {
+impl Attempt {
     /// The report's word for what kubelet describes.
     pub fn outcome(&self) -> &'static str {
-        const WORDINGS: [(&str, &str); 7] = [
-            ("deadline exceeded", "timeout"),
-            ("Client.Timeout", "timeout"),
-            ("i/o timeout", "timeout"),
-            ("connection refused", "refused"),
-            ("connection reset", "reset"),
-            (": EOF", "reset"),
-            ("statuscode", "bad_status"),
-        ];
-        let known = WORDINGS
-            .iter()
-            .find(|(wording, _)| self.output.contains(wording));
-        known.map_or("unknown", |(_, outcome)| outcome)
+        self.output.as_deref().map_or("ok", wording::outcome)
     }
 }
 
-/// The failed probes in a log written with `format: json` at verbosity 2.
-fn failures(log: &str) -> Result<Vec<Failure>> {
+/// The results of probes in a log written with `format: json` at verbosity 3.
+fn attempts(log: &str) -> Result<Vec<Attempt>> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Line {
@@ -85,7 +72,7 @@ fn failures(log: &str) -> Result<Vec<Failure>> {
         ts: f64,
         pod: Pod,
         container_name: String,
-        output: String,
+        output: Option<String>,
     }
     #[derive(Deserialize)]
     struct Pod {
@@ -94,7 +81,7 @@ fn failures(log: &str) -> Result<Vec<Failure>> {
 
     let parse = |text: &str| {
         let line: Line = serde_json::from_str(text)?;
-        anyhow::Ok(Failure {
+        anyhow::Ok(Attempt {
             time: SystemTime::UNIX_EPOCH + Duration::try_from_secs_f64(line.ts / 1e3)?,
             pod: line.pod.name,
             container: line.container_name,
@@ -102,13 +89,11 @@ fn failures(log: &str) -> Result<Vec<Failure>> {
         })
     };
     log.lines()
-        .filter(|text| text.contains(r#""msg":"Probe failed""#))
+        .filter(|text| {
+            text.contains(r#""msg":"Probe failed""#) || text.contains(r#""msg":"Probe succeeded""#)
+        })
         .map(|text| parse(text).with_context(|| format!("cannot understand kubelet's line {text}")))
         .collect()
-}
-
-fn rfc3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&humantime::format_rfc3339_millis(*time))
 }
 
 #[cfg(test)]
@@ -121,18 +106,18 @@ mod tests {
 {"ts":1000.0,"msg":"SyncLoop (probe)","pod":{"name":"a","namespace":"shop"}}
 {"ts":2500.0,"msg":"Probe failed","pod":{"name":"a","namespace":"shop"},"containerName":"api","output":"Get: context deadline exceeded"}
 "#;
-        let expected = Failure {
+        let expected = Attempt {
             time: SystemTime::UNIX_EPOCH + Duration::from_millis(2500),
             pod: "a".into(),
             container: "api".into(),
-            output: "Get: context deadline exceeded".into(),
+            output: Some("Get: context deadline exceeded".into()),
         };
         assert_eq!(expected.outcome(), "timeout");
-        assert_eq!(failures(log).unwrap(), [expected]);
+        assert_eq!(attempts(log).unwrap(), [expected]);
     }
 
     #[test]
     fn a_failure_in_another_shape_is_an_error_and_not_a_pass() {
-        assert!(failures(r#"{"ts":1.0,"msg":"Probe failed"}"#).is_err());
+        assert!(attempts(r#"{"ts":1.0,"msg":"Probe failed"}"#).is_err());
     }
 }

@@ -3,27 +3,28 @@
 use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::kubelet::{Failure, Truth};
-use super::pods::{NAMESPACE, PODS, Pod};
-use super::report::{Probe, Report};
+use super::pods::{NAMESPACE, PODS, Pod, TARGETS};
+use super::truth::{Attempt, Truth};
+use crate::e2e::Checks;
+use crate::e2e::report::{Probe, Report};
 
 /// How far kubelet's line may be from the result on the socket. Probes are 4 s apart.
 const TOLERANCE: Duration = Duration::from_secs(1);
 
-/// Every check's title and result.
-pub fn all(report: &Report, truth: &Truth) -> Vec<(String, Result<()>)> {
+pub fn all(report: &Report, truth: &Truth) -> Checks {
     let mut checks = vec![
         ("nothing is lost or left over".into(), complete(report)),
         ("totals are the kernel's".into(), totals_agree(report)),
+        ("the restart is explained".into(), restart(report)),
     ];
     for pod in &PODS {
         let probes = report.probes_of(pod.name);
         let logged = truth
-            .failures
+            .attempts
             .iter()
-            .filter(|failure| failure.pod == pod.name);
+            .filter(|attempt| attempt.pod == pod.name && attempt.output.is_some());
         let logged: Vec<_> = logged.collect();
         let results = [
             ("names and instances", instances(pod, report, truth)),
@@ -44,10 +45,7 @@ fn complete(report: &Report) -> Result<()> {
         "{} events were lost",
         report.lost_events
     );
-    let placed: usize = PODS
-        .iter()
-        .map(|pod| report.probes_of(pod.name).len())
-        .sum();
+    let placed: usize = TARGETS.iter().map(|pod| report.probes_of(pod).len()).sum();
     let all = report.probes.len();
     ensure!(
         placed == all,
@@ -64,6 +62,26 @@ fn totals_agree(report: &Report) -> Result<()> {
         .filter(|note| note.code == "counter_disagrees");
     let texts: Vec<_> = notes.map(|note| note.text.as_str()).collect();
     ensure!(texts.is_empty(), "{}", texts.join(" "));
+    Ok(())
+}
+
+/// The role comes from the static pod's manifest, so the reason is certain.
+fn restart(report: &Report) -> Result<()> {
+    let [restart] = &report.restarts[..] else {
+        bail!(
+            "one container ended, but the report has {:#?}",
+            report.restarts
+        );
+    };
+    let pod = PODS.iter().find(|pod| pod.restarts);
+    ensure!(
+        restart.pod.as_deref() == pod.map(|pod| pod.name)
+            && (restart.reason.as_str(), restart.certainty.as_str()) == ("liveness", "measured")
+            && restart.cause.as_deref() == Some("throttling")
+            && restart.exit_code == Some(137)
+            && restart.restarted,
+        "{restart:#?}"
+    );
     Ok(())
 }
 
@@ -104,7 +122,7 @@ fn instances(pod: &Pod, report: &Report, truth: &Truth) -> Result<()> {
 /// Pairs failures one to one. kubelet's may go unpaired only outside `traced`.
 fn same_failures(
     probes: &[&Probe],
-    logged: &[&Failure],
+    logged: &[&Attempt],
     traced: &RangeInclusive<SystemTime>,
 ) -> Result<()> {
     let mut unpaired = logged.to_vec();
@@ -117,7 +135,7 @@ fn same_failures(
         let failure = unpaired.remove(index);
         ensure!(
             failure.outcome() == probe.outcome,
-            "of {} kubelet says: {}",
+            "of {} kubelet says {:?}",
             probe.describe(),
             failure.output
         );
@@ -186,17 +204,18 @@ mod tests {
         let probe = |end: &u64| Probe {
             start: at(end - 1),
             cgroup: None,
+            kind: "http".into(),
             path: None,
             duration_ns: 1_000_000_000,
             overlap_ns: 0,
             outcome: "timeout".into(),
             cause: None,
         };
-        let failure = |time: &u64| Failure {
+        let failure = |time: &u64| Attempt {
             time: at(*time),
             pod: "pod".into(),
             container: "app".into(),
-            output: output.into(),
+            output: Some(output.into()),
         };
         let probes: Vec<_> = seen.iter().map(probe).collect();
         let failures: Vec<_> = logged.iter().map(failure).collect();
