@@ -60,7 +60,7 @@ impl Saved {
         let stem = dir.join(&self.record.name);
         let file = File::create(stem.with_extension("jsonl.gz"))?;
         let mut packed = GzEncoder::new(file, Compression::best());
-        packed.write_all(capture)?;
+        packed.write_all(without_local_names(str::from_utf8(capture)?).as_bytes())?;
         packed.finish()?;
         let json = serde_json::to_string_pretty(self)? + "\n";
         Ok(fs::write(stem.with_extension("json"), json)?)
@@ -81,4 +81,22 @@ impl Saved {
             product::replay(capture.path())?.arg("--json"),
         )?)
     }
+}
+
+/// Saved captures are published, so they keep no folder or build name of the machine.
+fn without_local_names(capture: &str) -> String {
+    let capture = shorten(capture, "program", |path| path.rsplit('/').next());
+    shorten(&capture, "kernel", |release| release.split('-').next())
+}
+
+/// Replaces each text value of the field `key` by a part of it.
+fn shorten(json: &str, key: &str, part: fn(&str) -> Option<&str>) -> String {
+    let opening = format!("\"{key}\":\"");
+    let mut pieces = json.split(&opening);
+    let mut result = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let (value, rest) = piece.split_at(piece.find('"').unwrap_or(0));
+        result.extend([&opening, part(value).unwrap_or(value), rest]);
+    }
+    result
 }
