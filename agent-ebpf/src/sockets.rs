@@ -147,6 +147,7 @@ fn listen(sock: Sock<true>) {
     let mut listen = record(kind::LISTEN, 0, true);
     if listen.flags & flag::TRACED != 0 {
         listen.since = Task::current().process_started();
+        listen.len = Task::current().cpu_time();
         sock.locate(&mut listen, true);
         send(&listen);
     }

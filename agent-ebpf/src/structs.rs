@@ -39,6 +39,13 @@ impl Task<false> {
             .read(layout!(task_started))
     }
 
+    /// Of this thread or the main one, whichever has had more.
+    #[inline(always)]
+    pub fn cpu_time(self) -> u64 {
+        let of = |task: Ptr<false>| task.read::<u64>(layout!(task_cpu_time));
+        of(self.0).max(of(self.0.follow(layout!(task_leader))))
+    }
+
     #[inline(always)]
     pub fn handles_sigurg(self) -> bool {
         const SIG_IGN: u64 = 1;

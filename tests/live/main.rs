@@ -34,6 +34,7 @@ mod pod_network;
 mod preflight;
 mod probes;
 mod protocols;
+mod restarts;
 mod sidecar;
 mod subject;
 mod targets;
@@ -68,6 +69,7 @@ fn main() -> ExitCode {
         counting::tests(),
         comparisons::tests(),
         lost_records::tests(),
+        restarts::tests(),
         targets::tests(),
         output::tests(),
         capture::tests(),

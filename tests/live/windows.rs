@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Trial> {
     cases
         .map(|(index, case)| crate::test(module_path!(), case.name, move || check_case(index)))
         .chain(tests![
+            earlier_throttling_is_not_counted_among_many_cgroups,
             stalled_time_never_exceeds_throttled_time,
             windows_longer_than_a_period,
             started_and_stopped_in_mid_throttle,
@@ -381,6 +382,30 @@ fn started_and_stopped_in_mid_throttle() -> Result<()> {
         ensure!(plausible.contains(&cgroup.throttled_ns), "{cgroup:#?}");
     }
     Ok(())
+}
+
+/// The baseline of each queue is taken in a walk of the whole tree, a few cgroups at a time.
+fn earlier_throttling_is_not_counted_among_many_cgroups() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let cgroups = (0..200).map(|number| sandbox.child(&format!("idle-{number}")));
+    let cgroup = &cgroups.collect::<Result<Vec<_>>>()?[100];
+    let _burner = Burner::start(cgroup, Load::Busy { threads: 2 })?;
+    let throttle = || {
+        cgroup.set_limit(Limit::ms(5, 100))?;
+        sleep_ms(500);
+        cgroup.lift_limit()?;
+        sleep_ms(50);
+        cgroup.throttled_ns(&[cgroup])
+    };
+    let earlier_ns = throttle()?;
+    let tracer = Running::tracing(product::trace([cgroup.path()])?.arg("--json"))?;
+    let kernel_ns = throttle()? - earlier_ns;
+    ensure!(earlier_ns > 0 && kernel_ns > 0, "it was never throttled");
+    agree(
+        "throttled_ns",
+        tracer.report()?.cgroup(&cgroup.path())?.throttled_ns,
+        kernel_ns,
+    )
 }
 
 fn agree(field: &str, reported_ns: u64, kernel_ns: u64) -> Result<()> {

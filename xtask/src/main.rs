@@ -10,6 +10,7 @@ mod e2e;
 mod files;
 mod guest;
 mod root;
+mod scorecard;
 mod test;
 mod toolchain;
 mod vm;
@@ -43,6 +44,13 @@ enum Task {
     Dist,
     /// Run every lint and test, on this machine and in guests
     Test,
+    /// Score the verdicts against scenarios whose truth is measured
+    #[command(disable_help_flag = true)]
+    Scorecard {
+        /// Names of scenarios, and the flags that --help lists
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
     /// Run the live tests in one guest
     Vm(vm::Options),
     /// Trace pods under a real kubelet in a guest, and compare with what kubelet logged
@@ -60,6 +68,7 @@ fn run(task: Task) -> Result<ExitCode> {
             println!("{}", dist::build(&workspace)?.display());
             return Ok(ExitCode::SUCCESS);
         }
+        Task::Scorecard { args } => return scorecard::run(&workspace, &args),
         Task::Test => test::run(&workspace, &mut tally)?,
         Task::Vm(options) => vm::run(&workspace, &options, &mut tally)?,
         Task::E2e(options) => e2e::run(&workspace, &options, &mut tally)?,

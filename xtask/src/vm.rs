@@ -24,6 +24,9 @@ pub struct Options {
     /// The hook set to trace with
     #[arg(long, value_enum, default_value_t = Hooks::Auto)]
     pub hooks: Hooks,
+    /// Leave out the tests whose names contain this
+    #[arg(long)]
+    pub skip: Vec<String>,
     /// Run only the tests whose names contain this
     pub filter: Option<String>,
 }
@@ -66,6 +69,7 @@ impl Options {
         variables.extend([
             ("THROTTLETRACE_GUEST", "1".into()),
             ("CGROUP", self.cgroup.to_string()),
+            ("SKIP", self.skip.join(" ")),
             ("FILTER", self.filter.clone().unwrap_or_default()),
         ]);
         guest.set_env(&variables)?;

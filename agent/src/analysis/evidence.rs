@@ -253,28 +253,32 @@ fn unplaced(probe: &Probe, time: &Split) -> String {
 
 /// For a refused probe, once it is known whether its port was opened later.
 pub fn of_port(opened: Option<&PortOpened>, stalled_ns: u64, traced_ns: u64) -> String {
-    let throttled = |stalled_ns: u64, of_ns: u64, meaning: &str| match stalled_ns > of_ns / 2 {
-        true => format!(
-            " The container was throttled for {} of the {} traced, {meaning}.",
+    let throttled = |stalled_ns, of_ns| {
+        format!(
+            " The container was throttled for {} of the {} traced",
             duration(stalled_ns),
             duration(of_ns)
-        ),
-        false => String::new(),
+        )
     };
-    match opened {
-        Some(opened) => format!(
-            " Port {} opened {} after the start.{}",
-            opened.port,
-            duration(opened.after_start_ns),
-            throttled(
-                stalled_ns,
-                traced_ns,
-                "which is likely to have delayed that"
-            ),
-        ),
-        None => format!(
+    let Some(opened) = opened else {
+        let maybe = (stalled_ns > traced_ns / 2)
+            .then(|| throttled(stalled_ns, traced_ns) + ", which may be what slows its start.");
+        return format!(
             " The port was not opened later.{}",
-            throttled(stalled_ns, traced_ns, "which may be what slows its start")
-        ),
-    }
+            maybe.unwrap_or_default()
+        );
+    };
+    let cpu = duration(opened.cpu_ns);
+    let why = match opened.was_delayed_by_throttling() {
+        true => {
+            throttled(opened.stalled_ns, opened.traced_ns)
+                + &format!(" while the server worked ({cpu} of CPU), which delayed that.")
+        }
+        false => format!(" The thread that opened it had used {cpu} of CPU."),
+    };
+    format!(
+        " Port {} opened {} after the start.{why}",
+        opened.port,
+        duration(opened.after_start_ns)
+    )
 }

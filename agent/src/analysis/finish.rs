@@ -135,12 +135,9 @@ impl Analysis {
                 .flat_map(|unit| &unit.ports)
                 .find(later);
             let traced_ns = unit.life.1.unwrap_or(self.last_tick).since(unit.life.0);
-            let (stalled_ns, traced_ns) = opened
-                .map_or((unit.stalled.total_ns(), traced_ns), |opened| {
-                    (opened.stalled_ns, opened.traced_ns)
-                });
-            *text += &evidence::of_port(opened, stalled_ns, traced_ns);
-            probe.throttling_contributed = stalled_ns > traced_ns / 2;
+            *text += &evidence::of_port(opened, unit.stalled.total_ns(), traced_ns);
+            probe.throttling_contributed =
+                opened.is_some_and(PortOpened::was_delayed_by_throttling);
         }
     }
 

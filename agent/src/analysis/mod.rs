@@ -142,25 +142,22 @@ impl Analysis {
         unit
     }
 
-    fn listen(
-        &mut self,
-        &Listen {
-            at,
-            cgroup,
-            port,
-            started,
-        }: &Listen,
-    ) {
-        let (time, traced) = (self.clock.wall(at), started.max(self.header.at).to(at));
-        if let Some(unit) = self.unit(cgroup).filter(|_| port != 0) {
+    fn listen(&mut self, listen: &Listen) {
+        let (at, port, cpu_ns) = (listen.at, listen.port, listen.cpu_ns);
+        let (time, traced) = (
+            self.clock.wall(at),
+            listen.started.max(self.header.at).to(at),
+        );
+        if let Some(unit) = self.unit(listen.cgroup).filter(|_| port != 0) {
             let (traced_ns, stalled_ns) = (traced.len_ns(), unit.stalled.overlap_ns(traced));
             unit.open_port(PortOpened {
                 at,
                 port,
                 time,
-                after_start_ns: at.since(started),
+                after_start_ns: at.since(listen.started),
                 traced_ns,
                 stalled_ns,
+                cpu_ns,
             });
         }
     }

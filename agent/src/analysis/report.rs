@@ -164,6 +164,16 @@ pub struct PortOpened {
     /// How much of that was traced, and how much of the traced part was stalled.
     pub traced_ns: u64,
     pub stalled_ns: u64,
+    /// What the thread that opened it had used by then.
+    pub cpu_ns: u64,
+}
+
+impl PortOpened {
+    /// A server that slept through its start-up was not held up, however throttled its neighbours.
+    pub fn was_delayed_by_throttling(&self) -> bool {
+        self.stalled_ns > self.traced_ns / 2
+            && self.cpu_ns > self.after_start_ns.saturating_sub(self.stalled_ns) / 10
+    }
 }
 
 /// One endpoint's probes under two limits.

@@ -171,6 +171,9 @@ pub struct Listen {
     pub port: u16,
     /// When its container started, or failing that its process.
     pub started: Time,
+    /// What the thread that opened it had used by then.
+    #[serde(default)]
+    pub cpu_ns: u64,
 }
 
 /// A time for which the kernel held one cgroup back on one CPU.

@@ -137,6 +137,7 @@ shared! {
         pub task_parent: u32,
         pub task_leader: u32,
         pub task_started: u32,
+        pub task_cpu_time: u32,
         pub task_exit_code: u32,
         pub task_memory: u32,
         pub task_handlers: u32,
@@ -266,6 +267,7 @@ shared! {
         pub port: u32,
         /// How much of the head that follows is filled.
         pub copied: u32,
+        /// For a listen, the CPU time that its thread, or if more its main thread, has had.
         pub len: u64,
         /// When an upstream was asked, or a listener's process started.
         pub since: u64,

@@ -66,6 +66,7 @@ pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
         task_parent: at("task_struct.real_parent")?,
         task_leader: at("task_struct.group_leader")?,
         task_started: at("task_struct.start_time")?,
+        task_cpu_time: at("task_struct.se.sum_exec_runtime")?,
         task_exit_code: at("task_struct.exit_code")?,
         task_memory: at("task_struct.mm")?,
         task_signals: at("task_struct.signal")?,

@@ -231,6 +231,7 @@ impl Reducer {
                 cgroup,
                 port: address.port(),
                 started,
+                cpu_ns: socket.len,
             }));
         }
         let history = History {

@@ -22,15 +22,17 @@ pub fn report(results: &[Finished]) -> bool {
                     )
                 }
             }
-            Ok(Measurement::Invalid(why)) => (&mut skipped, format!("skipped, invalid: {why}")),
+            Ok(Measurement::Invalid(why)) => (&mut skipped, format!("ignored, invalid: {why}")),
             Err(error) if error.is::<Unsupported>() => {
-                (&mut skipped, format!("skipped: {error:#}"))
+                (&mut skipped, format!("ignored, {error:#}"))
             }
             Err(error) => (&mut failed, format!("FAILED: {error:#}")),
         };
         *tally += 1;
-        println!("{name} ... {text}");
+        println!("test {name} ... {text}");
     }
-    println!("{passed} passed, {failed} failed, {skipped} skipped");
+    // As libtest prints it, so that `cargo xtask test` can add it up.
+    let result = if failed == 0 { "ok" } else { "FAILED" };
+    println!("test result: {result}. {passed} passed; {failed} failed; {skipped} ignored");
     failed == 0
 }

@@ -17,27 +17,47 @@ use crate::guest::{self, Kernel};
 use crate::toolchain::{self, Toolchain};
 use crate::vm::{self, Cgroup};
 use crate::workspace::{self, PRODUCT, Workspace};
-use crate::{bpf, root};
+use crate::{bpf, root, scorecard};
 
 const TESTS_PACKAGE: &str = "throttletrace-tests";
 
 /// For one suite on this machine, its build included. It is there to end a hang.
 const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
 
-const GUESTS: [vm::Options; 2] = [
-    vm::Options {
+/// Emulation is slow, so each guest leaves out the files that its hooks and cgroup mode cannot affect.
+fn guests() -> [vm::Options; 2] {
+    let guest = |cgroup, hooks, skip: &[&str]| vm::Options {
         kernel: Kernel::V6_12,
-        cgroup: Cgroup::V1,
-        hooks: Hooks::Functions,
+        cgroup,
+        hooks,
+        skip: skip.iter().map(|file| format!("{file}::")).collect(),
         filter: None,
-    },
-    vm::Options {
-        kernel: Kernel::V6_12,
-        cgroup: Cgroup::V2,
-        hooks: Hooks::Tracepoints,
-        filter: None,
-    },
-];
+    };
+    let neither = [
+        "output",
+        "capture",
+        "demo",
+        "counting",
+        "comparisons",
+        "lost_records",
+    ];
+    [
+        guest(
+            Cgroup::V1,
+            Hooks::Functions,
+            &[&neither[..], &["targets", "execs", "restarts", "evidence"]].concat(),
+        ),
+        guest(
+            Cgroup::V2,
+            Hooks::Tracepoints,
+            &[
+                &neither[..],
+                &["sidecar", "pod_network", "evidence", "http"],
+            ]
+            .concat(),
+        ),
+    ]
+}
 
 pub fn run(workspace: &Workspace, tally: &mut Tally) -> Result<()> {
     let toolchain = Toolchain::detect()?;
@@ -50,7 +70,7 @@ pub fn run(workspace: &Workspace, tally: &mut Tally) -> Result<()> {
             scope.spawn(|| drop(toolchain::bpf_linker()));
         }
         if no_guests.is_none() {
-            scope.spawn(|| GUESTS.iter().for_each(|guest| drop(guest.image())));
+            scope.spawn(|| guests().iter().for_each(|guest| drop(guest.image())));
         }
         lint(workspace, &toolchain, tally);
         test_sources(workspace, &toolchain, tally);
@@ -116,13 +136,31 @@ fn test_binary(workspace: &Workspace, live: &Live, no_guests: Option<&str>, tall
             .watch(TIME_LIMIT)
     });
 
-    let title = "live tests on this machine";
-    match root::why_unavailable() {
-        Some(reason) => tally.lack(title, &reason),
-        None => tally.suite(title, || live.run_here()),
+    tally.suite("replays of the scorecard", || {
+        workspace
+            .cargo("test")
+            .args(["--no-fail-fast", "--package", scorecard::PACKAGE])
+            .env("THROTTLETRACE_BIN", &live.product)
+            .watch(TIME_LIMIT)
+    });
+
+    let (here, scenarios) = (
+        "live tests on this machine",
+        "live scenarios of the scorecard",
+    );
+    if let Some(reason) = root::why_unavailable() {
+        tally.lack(here, &reason);
+        tally.lack(scenarios, &reason);
+    } else {
+        tally.suite(here, || live.run_here());
+        tally.suite(scenarios, || {
+            scorecard::command(workspace, &live.product)?
+                .arg("--ci")
+                .watch(TIME_LIMIT)
+        });
     }
 
-    for guest in &GUESTS {
+    for guest in &guests() {
         match no_guests {
             Some(reason) => tally.lack(&guest.title(), reason),
             None => tally.suite(&guest.title(), || guest.boot(workspace, live)),
