@@ -181,10 +181,7 @@ fn change(sock: Sock<true>, new: u32) {
     if new != tcp::ESTABLISHED && new != tcp::CLOSE_WAIT {
         // After a timeout the handler may go on with its socket closed. The socket's address will
         // be reused, so the gate is held under another key until the agent has seen enough.
-        if server
-            && change.at.wrapping_sub(state.since) > EARLIEST_TIMEOUT_NS
-            && change.flags & flag::TRACED != 0
-        {
+        if server && state.reads != 0 && change.at.wrapping_sub(state.since) > EARLIEST_TIMEOUT_NS {
             gate::follow(AFTERMATH | state.id, &state);
         }
         gate::forget(address);

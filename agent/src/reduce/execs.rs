@@ -14,7 +14,7 @@ use super::{
 use crate::{
     event::{Anchor, Ending, Exec, Kind, Probe, command_digest},
     kernel::abi::{MAX_FOLLOWED, ProcessRecord, kind},
-    units::{CgroupId, MS, SECOND, Tid, Time},
+    units::{CgroupId, SECOND, Tid, Time},
 };
 
 /// One that lasts longer is no probe, and must not hold the gate open.
@@ -233,8 +233,7 @@ impl Entry {
                 from: self.start,
                 origin,
                 reader: Some(reader),
-                // The signal wakes its target a moment before it is reported.
-                given_up: self.killed.map(|at| at.minus(5 * MS)),
+                given_up: self.killed,
                 watched_until: end,
             }],
             node,

@@ -4,6 +4,7 @@ mod connection;
 mod execs;
 mod exits;
 mod grpc;
+mod handler;
 mod http;
 mod path;
 mod probes;
@@ -12,6 +13,7 @@ mod reply;
 mod sharing;
 mod threads;
 mod unowned;
+mod walk;
 mod windows;
 
 use std::net::SocketAddr;

@@ -1,16 +1,13 @@
-//! Walks back from a probe's reply through the threads that it waited for.
+//! A probe's path: its legs joined, summed, and given their evidence.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap},
-    net::SocketAddr,
-};
+use std::{cmp::Reverse, collections::BTreeMap, net::SocketAddr};
 
 use super::{
     Surroundings,
     connection::{Origin, Touch},
-    sharing,
-    threads::{Activity, Threads},
+    handler, sharing,
+    threads::Threads,
+    walk::Walk,
     windows::Windows,
 };
 use crate::{
@@ -21,13 +18,12 @@ use crate::{
 
 const MAX_SEGMENTS: usize = 64;
 const MAX_NAMED: usize = 3;
-const MAX_HAND_OFFS: usize = 8;
 /// A path shorter than this is kept only as its totals.
 const DETAIL_FROM_NS: u64 = 100 * MS;
 /// A wake-up this soon after a packet is taken to come from it.
-const ECHO_NS: u64 = 20 * MS;
+pub const ECHO_NS: u64 = 20 * MS;
 /// Less than this, outside throttling, is a formality and no handler's work.
-const FORMALITY_NS: u64 = 20 * MS;
+pub const FORMALITY_NS: u64 = 20 * MS;
 /// Work that may lie between a handler's own wait and each end of the handling.
 const AROUND_A_WAIT_NS: u64 = 100 * MS;
 
@@ -56,13 +52,13 @@ pub struct Piece {
     pub span: Span,
     pub state: State,
     pub thread: Option<Tid>,
-    wait: Option<Wait>,
-    rival: CgroupId,
-    behind_lock: bool,
+    pub wait: Option<Wait>,
+    pub rival: CgroupId,
+    pub behind_lock: bool,
 }
 
 impl Piece {
-    fn new(span: Span, state: State, thread: Option<Tid>) -> Self {
+    pub fn new(span: Span, state: State, thread: Option<Tid>) -> Self {
         Self {
             span,
             state,
@@ -116,7 +112,7 @@ impl History<'_> {
     pub fn trace(&self, probe: &mut Probe, legs: &[Leg], node: &mut dyn Surroundings) {
         let legs: Vec<Leg> = legs
             .iter()
-            .map(|leg| self.resumed(leg).unwrap_or(*leg))
+            .map(|leg| handler::resumed(self, leg).unwrap_or(*leg))
             .collect();
         let end = legs
             .iter()
@@ -179,50 +175,6 @@ impl History<'_> {
                 .collect();
         }
         probe.route = route;
-    }
-
-    /// An event loop closes the socket when the prober does, and never replies. If it slept from the
-    /// read until then, and sleeps on afterwards, the end of that sleep is the end of the handler's wait.
-    fn resumed(&self, leg: &Leg) -> Option<Leg> {
-        let (reader, given_up, closer) = (leg.reader?, leg.given_up?, leg.origin.thread?);
-        if leg.origin.anchor != Anchor::Close {
-            return None;
-        }
-        let long_sleeps = |span| {
-            let history = self
-                .threads
-                .history(closer, reader.at.to(leg.watched_until))
-                .into_iter();
-            history.filter_map(move |(stretch, doing)| match doing {
-                Activity::Asleep(sleep)
-                    if stretch
-                        .within(span)
-                        .is_some_and(|part| part.len_ns() > ECHO_NS) =>
-                {
-                    Some((stretch, sleep))
-                }
-                _ => None,
-            })
-        };
-        let [(_, broken)] = long_sleeps(reader.at.to(given_up)).collect::<Vec<_>>()[..] else {
-            return None;
-        };
-        let (rest, sleep) = long_sleeps(leg.origin.at.to(leg.watched_until)).next()?;
-        let answered = self.answers.iter().any(|answer| {
-            answer.process == reader.process
-                && answer.wait.start < given_up
-                && rest.end.0.abs_diff(answer.wait.end.0) < ECHO_NS
-        });
-        let came_to_an_end =
-            rest.end < leg.watched_until && (sleep.wait == Some(Wait::Timer) || answered);
-        (came_to_an_end && sleep.waker.is_none() && broken.waker.is_none()).then_some(Leg {
-            origin: Origin {
-                anchor: Anchor::Resumed,
-                at: rest.end,
-                ..leg.origin
-            },
-            ..*leg
-        })
     }
 
     /// Looks for reasons not to take a leg at face value.
@@ -311,196 +263,5 @@ impl History<'_> {
             }
         }
         longest(segments)
-    }
-}
-
-struct Walk<'a> {
-    history: &'a History<'a>,
-    same_pod: &'a dyn Fn(CgroupId) -> bool,
-    whole: Span,
-    pieces: Vec<Piece>,
-}
-
-impl Walk<'_> {
-    fn add(&mut self, piece: Piece) {
-        if piece.span.len_ns() > 0 {
-            self.pieces.push(piece);
-        }
-    }
-
-    fn in_pod(&self, tid: Tid) -> bool {
-        self.history.threads.cgroup(tid).is_some_and(self.same_pod)
-    }
-
-    /// Places all of `span`, and says from where.
-    fn leg(&mut self, leg: &Leg, span: Span) -> Anchor {
-        let Origin { anchor, thread, .. } = leg.origin;
-        let worker = leg
-            .reader
-            .filter(|_| !matches!(anchor, Anchor::Reply | Anchor::Resumed))
-            .and_then(|reader| self.handed_to(&reader, leg));
-        match (worker.or(thread), anchor) {
-            (Some(thread), _) => self.follow(thread, span),
-            (None, Anchor::Nobody) => match self.listening_thread(span) {
-                Some(thread) => self.follow(thread, span),
-                None => self.place_idle_time(span),
-            },
-            (None, _) => self.add(Piece::new(span, State::Unknown, None)),
-        }
-        anchor
-    }
-
-    /// The thread that takes up the pod's other connections, and so would have taken up this one.
-    fn listening_thread(&self, span: Span) -> Option<Tid> {
-        let threads = self.history.threads;
-        let members = threads.all().filter(|(_, cgroup)| (self.same_pod)(*cgroup));
-        let calls = members.map(|(tid, _)| (threads.socket_calls(tid, span), tid));
-        calls
-            .filter(|((accepts, _), _)| *accepts > 0)
-            .max()
-            .map(|(_, tid)| tid)
-    }
-
-    /// With no reply to walk back from: the thread that still has the work, if it is not the closer.
-    fn handed_to(&self, reader: &Touch, leg: &Leg) -> Option<Tid> {
-        let threads = self.history.threads;
-        let until = self.whole.start.to(leg.given_up.unwrap_or(leg.origin.at));
-        let last_state = |tid, span| {
-            threads
-                .history(tid, span)
-                .last()
-                .map_or(Activity::Unknown, |(_, doing)| *doing)
-        };
-        let wakings = threads.first_wakings(until);
-        let (mut holder, mut since) = (reader.tid, reader.at);
-        for _ in 0..MAX_HAND_OFFS {
-            if last_state(holder, until).is_awake() {
-                break;
-            }
-            let woken = wakings
-                .iter()
-                .filter(|(at, waker, tid)| *waker == holder && *at >= since && self.in_pod(*tid));
-            let alive = woken
-                .map(|(at, _, tid)| (last_state(*tid, until), *at, *tid))
-                .filter(|(state, ..)| *state != Activity::Dead);
-            let Some((_, at, next)) = alive.max_by_key(|(state, at, _)| (state.is_awake(), *at))
-            else {
-                break;
-            };
-            (holder, since) = (next, at);
-        }
-        if last_state(holder, until).is_awake() {
-            return Some(holder);
-        }
-        // A goroutine moves between threads with no wake-up to show for it.
-        let running_ns = |tid| -> u64 {
-            let running = threads
-                .history(tid, until)
-                .into_iter()
-                .filter(|(_, doing)| *doing == Activity::Running);
-            running.map(|(span, _)| span.len_ns()).sum()
-        };
-        let awake = threads
-            .of_process(reader.process)
-            .filter(|tid| reader.schedules_itself && last_state(*tid, until).is_awake());
-        let busiest = awake
-            .map(|tid| (running_ns(tid), tid))
-            .max()
-            .filter(|(ns, _)| *ns > FORMALITY_NS);
-        busiest
-            .map(|(_, tid)| tid)
-            .or((holder != reader.tid && !reader.schedules_itself).then_some(holder))
-    }
-
-    /// Places `waited` on `last`, and each of its sleeps on the thread of the pod that ended it.
-    fn follow(&mut self, last: Tid, waited: Span) {
-        let mut histories: HashMap<Tid, Vec<(Span, Activity)>> = HashMap::new();
-        let mut visits = vec![(last, waited, false)];
-        let mut is_first = true;
-        while let Some((tid, span, behind_lock)) = visits.pop() {
-            let history = histories
-                .entry(tid)
-                .or_insert_with(|| self.history.threads.history(tid, self.whole));
-            let first = history.partition_point(|(stretch, _)| stretch.end <= span.start);
-            for (stretch, activity) in history.iter().skip(first) {
-                let Some(part) = stretch.within(span) else {
-                    break;
-                };
-                let (waker, on_lock) = match activity {
-                    Activity::Asleep(sleep) => (sleep.waker, sleep.on_lock),
-                    Activity::Unborn { parent } => (*parent, false),
-                    _ => (None, false),
-                };
-                // Each visit must end sooner than the last, or two threads could hand it back for ever.
-                match waker.filter(|waker| *waker != tid && self.in_pod(*waker)) {
-                    Some(waker) if stretch.end < span.end || is_first => {
-                        visits.push((waker, part, behind_lock || on_lock))
-                    }
-                    _ => self.place(
-                        Piece {
-                            behind_lock,
-                            ..Piece::new(part, State::Unknown, Some(tid))
-                        },
-                        *activity,
-                    ),
-                }
-            }
-            is_first = false;
-        }
-    }
-
-    fn place(&mut self, piece: Piece, activity: Activity) {
-        match activity {
-            Activity::Running => self.add(Piece {
-                state: State::Running,
-                ..piece
-            }),
-            Activity::Runnable { cgroup, cpu, rival } => {
-                for (span, held) in self.history.windows.split(cgroup, cpu, piece.span) {
-                    self.add(Piece {
-                        span,
-                        state: if held {
-                            State::Throttled
-                        } else {
-                            State::Queued
-                        },
-                        rival,
-                        ..piece
-                    });
-                }
-            }
-            Activity::Asleep(sleep) => self.add(Piece {
-                state: State::Blocked,
-                wait: sleep.wait,
-                ..piece
-            }),
-            Activity::Unborn { .. } | Activity::Dead | Activity::Unknown => self.add(piece),
-        }
-    }
-
-    /// With no thread to follow, only time in which the whole pod slept can be placed.
-    fn place_idle_time(&mut self, waited: Span) {
-        let threads = self.history.threads;
-        let members = threads.all().filter(|(_, cgroup)| (self.same_pod)(*cgroup));
-        let stretches = members.flat_map(|(tid, _)| threads.history(tid, self.whole));
-        let mut awake: Vec<Span> = stretches
-            .filter(|(_, doing)| doing.is_awake())
-            .map(|(span, _)| span)
-            .collect();
-        awake.sort_by_key(|stretch| stretch.start);
-        let mut busy = SpanSet::default();
-        awake.into_iter().for_each(|stretch| busy.add(stretch));
-        for (part, is_busy) in busy.split(waited) {
-            let slept = !is_busy && busy.remembers(part.start);
-            self.add(Piece::new(
-                part,
-                if slept {
-                    State::Blocked
-                } else {
-                    State::Unknown
-                },
-                None,
-            ));
-        }
     }
 }

@@ -46,7 +46,10 @@ pub fn may_hide_a_wait(
     };
     if reader.schedules_itself {
         let had_other_work = |tid| scene.was_busy(tid) || scene.read_something_else(tid);
-        return threads.of_process(reader.process).any(had_other_work) || !scene.is_unbroken();
+        return threads
+            .of_process(reader.process, whole)
+            .any(had_other_work)
+            || !scene.is_unbroken();
     }
     let on_path: BTreeSet<Tid> = scene
         .handling_pieces()

@@ -159,17 +159,23 @@ impl Threads {
         self.threads.get(&tid).map(|thread| thread.cgroup)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (Tid, CgroupId)> {
-        self.threads
+    /// The threads that did something in `span`. Of any other, nothing is known.
+    pub fn active(&self, span: Span) -> impl Iterator<Item = (Tid, CgroupId)> {
+        let active = self
+            .threads
             .iter()
-            .map(|(tid, thread)| (*tid, thread.cgroup))
+            .filter(move |(tid, _)| self.steps(**tid, span).next().is_some());
+        active.map(|(tid, thread)| (*tid, thread.cgroup))
     }
 
-    pub fn of_process(&self, process: Tid) -> impl Iterator<Item = Tid> {
-        self.threads
-            .iter()
-            .filter(move |(_, thread)| thread.process == process)
-            .map(|(tid, _)| *tid)
+    /// Those of them in one process.
+    pub fn of_process(&self, process: Tid, span: Span) -> impl Iterator<Item = Tid> {
+        let is_its = move |tid: &Tid| {
+            self.threads
+                .get(tid)
+                .is_some_and(|thread| thread.process == process)
+        };
+        self.active(span).map(|(tid, _)| tid).filter(is_its)
     }
 
     fn steps(&self, tid: Tid, span: Span) -> impl Iterator<Item = &Step> {
@@ -233,7 +239,7 @@ impl Threads {
 
     /// The CPU time of a process and all that it started within `span`.
     pub fn cpu_of_family(&self, process: Tid, span: Span) -> u64 {
-        let mut family: HashSet<Tid> = self.of_process(process).chain([process]).collect();
+        let mut family: HashSet<Tid> = self.of_process(process, span).chain([process]).collect();
         for (_, parent, child) in self.first_wakings(span) {
             if family.contains(&parent)
                 && self
@@ -251,7 +257,8 @@ impl Threads {
             .sum()
     }
 
-    /// All of `span`, in order. The gate must have been open throughout it.
+    /// All of `span`, in order. The gate must have been open throughout it, and a thread with no
+    /// step in it must be known to have run.
     pub fn history(&self, tid: Tid, span: Span) -> Vec<(Span, Activity)> {
         let steps: Vec<&Step> = self
             .steps(tid, span)
