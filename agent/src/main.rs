@@ -3,6 +3,7 @@
 mod analysis;
 mod capture;
 mod cli;
+mod cluster;
 mod event;
 mod render;
 mod spans;

@@ -1,9 +1,7 @@
 //! The event stream as a file of JSON Lines.
 
 mod read;
-#[cfg(target_os = "linux")]
 mod write;
 
-pub use self::read::{Flaws, read};
-#[cfg(target_os = "linux")]
+pub use self::read::{Flaws, MAX_LINE_BYTES, read};
 pub use self::write::Writer;

@@ -24,7 +24,7 @@ pub struct Skipped {
 }
 
 impl Skipped {
-    fn add(&mut self, line: u64) {
+    pub fn add(&mut self, line: u64) {
         if self.count == 0 {
             self.first_line = line;
         }

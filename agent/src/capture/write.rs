@@ -1,9 +1,10 @@
 //! Writes a capture as it goes, so that whatever ends the process leaves a file that opens.
 
+#[cfg(unix)]
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::{
-    fs::{self, File, OpenOptions, Permissions},
+    fs::{self, File, OpenOptions},
     io::{self, ErrorKind, Write},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::Path,
 };
 
@@ -31,7 +32,9 @@ fn is_stream(path: &Path) -> bool {
 
 fn open(path: &Path, force: bool) -> io::Result<File> {
     let mut options = OpenOptions::new();
-    options.write(true).mode(0o600);
+    options.write(true);
+    #[cfg(unix)]
+    options.mode(0o600);
     if is_stream(path) {
         return options.open(path);
     }
@@ -41,7 +44,8 @@ fn open(path: &Path, force: bool) -> io::Result<File> {
         .truncate(true)
         .open(path)?;
     // An overwritten file keeps its mode. Some file systems have none to set.
-    let _ = file.set_permissions(Permissions::from_mode(0o600));
+    #[cfg(unix)]
+    let _ = file.set_permissions(fs::Permissions::from_mode(0o600));
     Ok(file)
 }
 

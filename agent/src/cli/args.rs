@@ -7,6 +7,8 @@ use std::{
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, error::ErrorKind};
 
+use crate::event::Spec;
+
 const AFTER_HELP: &str = "\
 Examples:
   sudo throttletrace --cgroup shop/api-7d9c-x2k --duration 60s
@@ -47,12 +49,7 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Print the report of a capture; needs no root
-    Report {
-        /// A file written by --capture, or - for standard input
-        file: PathBuf,
-        #[command(flatten)]
-        output: Output,
-    },
+    Report(Replay),
     /// Test what tracing needs, and give the remedy for each lack
     Check {
         #[command(flatten)]
@@ -68,16 +65,56 @@ pub enum Command {
     },
     #[command(hide = true)]
     DemoServer,
+    /// The workload of deploy/examples
+    #[command(hide = true)]
+    ExampleServer,
+}
+
+#[derive(Args)]
+pub struct Replay {
+    /// A file written by --capture, or - for standard input
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub specs: Specs,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Specs {
+    /// Read probe settings from a pod or workload manifest, YAML or JSON; - is standard input
+    #[arg(long = "pod-spec", value_name = "FILE")]
+    pub files: Vec<PathBuf>,
 }
 
 #[derive(Args)]
 pub struct Tracing {
     #[command(flatten)]
-    pub output: Output,
+    pub results: Results,
+
+    #[command(flatten)]
+    pub specs: Specs,
+
+    /// Ask this API server for specs, events and reasons [default: the pod's service account, if any]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The traced pod's spec record. Only the capture is written, as the plugin does the rest
+    #[arg(long, hide = true, value_parser = parse_spec, requires = "capture")]
+    pub for_plugin: Option<Box<Spec>>,
 
     /// Also count any client's requests for this path as probes, such as a load balancer's
     #[arg(long = "probe-path", value_name = "PATH", value_parser = parse_path)]
     pub probe_paths: Vec<String>,
+
+    #[command(flatten)]
+    pub node: Node,
+}
+
+#[derive(Args)]
+pub struct Results {
+    #[command(flatten)]
+    pub output: Output,
 
     /// Also write the events to FILE as they come, for `report`; - is standard output
     #[arg(long, value_name = "FILE")]
@@ -86,12 +123,18 @@ pub struct Tracing {
     /// Let --capture overwrite a file
     #[arg(long, requires = "capture")]
     pub force: bool,
-
-    #[command(flatten)]
-    pub node: Node,
 }
 
-impl Tracing {
+impl Results {
+    pub fn exit_on_conflict<C: CommandFactory>(&self) {
+        if self.captures_to_stdout() && self.output.json {
+            let message = "--json and `--capture -` both need standard output; pipe the capture to `report - --json`";
+            C::command()
+                .error(ErrorKind::ArgumentConflict, message)
+                .exit();
+        }
+    }
+
     pub fn captures_to_stdout(&self) -> bool {
         self.capture
             .as_deref()
@@ -136,7 +179,7 @@ pub enum FailOn {
     Failure,
 }
 
-fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
     let seconds = text
         .parse()
@@ -146,6 +189,10 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
         Some(duration) if !duration.is_zero() && duration <= YEAR => Ok(duration),
         _ => Err("give a time above zero and up to a year, such as 30s, 5m or 1h30m".into()),
     }
+}
+
+fn parse_spec(text: &str) -> Result<Box<Spec>, serde_json::Error> {
+    serde_json::from_str(text)
 }
 
 fn parse_path(text: &str) -> Result<String, String> {
@@ -175,12 +222,7 @@ impl Arguments {
             Some(Command::Demo { tracing }) => tracing,
             _ => &arguments.tracing,
         };
-        if tracing.captures_to_stdout() && tracing.output.json {
-            let message = "--json and `--capture -` both need standard output; pipe the capture to `report - --json`";
-            Self::command()
-                .error(ErrorKind::ArgumentConflict, message)
-                .exit();
-        }
+        tracing.results.exit_on_conflict::<Self>();
         arguments
     }
 }

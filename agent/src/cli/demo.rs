@@ -2,13 +2,7 @@
 
 use anyhow::Result;
 
-use super::{
-    Exit,
-    args::Tracing,
-    console,
-    stop::Stop,
-    trace::{block_on, trace},
-};
+use super::{Exit, args::Tracing, block_on, console, stop::Stop, trace::trace};
 use crate::{
     demo::{self, Incident},
     kernel::preflight,

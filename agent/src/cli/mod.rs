@@ -3,14 +3,18 @@
 mod args;
 mod console;
 mod output;
+mod plugin;
+mod plugin_args;
 mod report;
+mod sink;
+mod stop;
 
 #[cfg(target_os = "linux")]
 mod check;
 #[cfg(target_os = "linux")]
 mod demo;
 #[cfg(target_os = "linux")]
-mod stop;
+mod sources;
 #[cfg(target_os = "linux")]
 mod trace;
 
@@ -18,7 +22,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use self::args::{Arguments, Command};
+use self::{
+    args::{Arguments, Command},
+    plugin_args::{PluginArguments, PluginCommand},
+};
 
 /// clap itself exits with 2 for a usage error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,18 +36,39 @@ enum Exit {
 }
 
 pub fn run() -> ExitCode {
-    let arguments = Arguments::read();
-    console::start_logging(arguments.verbose);
-    let exit = dispatch(arguments).unwrap_or_else(|error| {
+    let outcome = match PluginArguments::read() {
+        Some(arguments) => dispatch_plugin(&arguments),
+        None => dispatch(Arguments::read()),
+    };
+    let exit = outcome.unwrap_or_else(|error| {
         console::error(&error);
         Exit::Error
     });
     ExitCode::from(exit as u8)
 }
 
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(work);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+fn dispatch_plugin(arguments: &PluginArguments) -> Result<Exit> {
+    console::start_logging(arguments.verbose);
+    match &arguments.command {
+        Some(PluginCommand::Report(flags)) => report::run(flags),
+        None => plugin::run(arguments),
+    }
+}
+
 fn dispatch(arguments: Arguments) -> Result<Exit> {
+    console::start_logging(arguments.verbose);
     match arguments.command {
-        Some(Command::Report { file, output }) => report::run(&file, &output),
+        Some(Command::Report(flags)) => report::run(&flags),
         #[cfg(target_os = "linux")]
         None => trace::run(&arguments.targets, arguments.duration, &arguments.tracing),
         #[cfg(target_os = "linux")]
@@ -49,6 +77,8 @@ fn dispatch(arguments: Arguments) -> Result<Exit> {
         Some(Command::Demo { tracing }) => demo::run(&tracing),
         #[cfg(target_os = "linux")]
         Some(Command::DemoServer) => crate::demo::serve().map(|()| Exit::Done),
+        #[cfg(target_os = "linux")]
+        Some(Command::ExampleServer) => crate::demo::serve_example().map(|()| Exit::Done),
         #[cfg(not(target_os = "linux"))]
         _ => anyhow::bail!(
             "tracing needs Linux\nTrace on the node with --capture, and open that here with `report`."

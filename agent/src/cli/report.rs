@@ -6,10 +6,10 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 
-use super::{Exit, args::Output, console, output};
-use crate::{analysis::Analysis, capture, render::count};
+use super::{Exit, args::Replay, console, output};
+use crate::{analysis::Analysis, capture, cluster::spec, render::count};
 
 fn open(file: &Path) -> Result<Box<dyn Read>> {
     if file == Path::new("-") {
@@ -24,10 +24,28 @@ fn open(file: &Path) -> Result<Box<dyn Read>> {
     Ok(Box::new(opened))
 }
 
-pub fn run(file: &Path, flags: &Output) -> Result<Exit> {
+pub fn run(
+    Replay {
+        file,
+        specs,
+        output: flags,
+    }: &Replay,
+) -> Result<Exit> {
+    let stdin = Path::new("-");
+    ensure!(
+        file != stdin || specs.files.iter().all(|spec| spec != stdin),
+        "the capture and --pod-spec cannot both come from standard input\nSave one of them to a file."
+    );
+    let mut specs = spec::events(&specs.files)?;
     let mut analysis = Analysis::default();
+    // The first event is the header.
+    let push = |event| {
+        for event in [event].into_iter().chain(specs.drain(..)) {
+            analysis.push(event);
+        }
+    };
     let flaws = open(file)
-        .and_then(|input| capture::read(input, |event| drop(analysis.push(event))))
+        .and_then(|input| capture::read(input, push))
         .with_context(|| format!("cannot read {}", file.display()))?;
     if flaws.foreign.count > 0 {
         let (lines, first) = (count(flaws.foreign.count, "line"), flaws.foreign.first_line);

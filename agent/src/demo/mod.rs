@@ -15,7 +15,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use self::cgroup::DemoCgroup;
-pub use self::server::serve;
+pub use self::server::{serve, serve_example};
 use crate::node::hierarchy::Hierarchy;
 
 pub const STORY: &str = "A server with two busy threads gets a CPU limit of 100m. /healthz needs 60 ms of CPU. \

@@ -39,6 +39,29 @@ fn answer(mut connection: TcpStream) -> io::Result<()> {
     connection.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\nConnection: close\r\n\r\nok\n")
 }
 
+fn accept(listener: &TcpListener) {
+    for connection in listener.incoming().flatten() {
+        // A handler that cannot start shows up as a reset probe.
+        let _ = thread::Builder::new()
+            .name("handler".into())
+            .spawn(|| answer(connection));
+    }
+}
+
+/// The pod of deploy/examples: it warms up on several threads, as a JIT does, and is then idle.
+pub fn serve_example() -> Result<()> {
+    const THREADS: usize = 4;
+    const WARM_UP_EACH: Duration = Duration::from_millis(2500);
+    let listener = TcpListener::bind("[::]:8080").or_else(|_| TcpListener::bind("0.0.0.0:8080"))?;
+    for _ in 0..THREADS {
+        thread::Builder::new()
+            .name("warm-up".into())
+            .spawn(|| work(WARM_UP_EACH))?;
+    }
+    accept(&listener);
+    Ok(())
+}
+
 /// Starts at a line on standard input and ends when that closes, so it cannot outlive the demo.
 pub fn serve() -> Result<()> {
     let mut input = io::stdin().lock();
@@ -54,14 +77,7 @@ pub fn serve() -> Result<()> {
     }
     thread::Builder::new()
         .name("accept".into())
-        .spawn(move || {
-            for connection in listener.incoming().flatten() {
-                // A handler that cannot start shows up as a reset probe.
-                let _ = thread::Builder::new()
-                    .name("handler".into())
-                    .spawn(|| answer(connection));
-            }
-        })?;
+        .spawn(move || accept(&listener))?;
     io::copy(&mut input, &mut io::sink())?;
     Ok(())
 }

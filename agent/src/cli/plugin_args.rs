@@ -1,0 +1,125 @@
+//! The flags of the kubectl plugin.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use clap::{Parser, Subcommand};
+
+use super::args::{Hooks, Replay, Results, parse_duration};
+
+const NAME: &str = "kubectl-throttletrace";
+
+/// A release names its own registry.
+const IMAGE: &str = match option_env!("THROTTLETRACE_IMAGE") {
+    Some(image) => image,
+    None => concat!("throttletrace:", env!("CARGO_PKG_VERSION")),
+};
+
+const AFTER_HELP: &str = "\
+Examples:
+  kubectl throttletrace api-7d9c-x2k -n shop
+  kubectl throttletrace api-7d9c-x2k -n shop -c app --duration 2m --capture incident.jsonl
+  kubectl throttletrace report incident.jsonl
+
+Exit status: 0 done, 1 error, 2 usage, 3 --fail-on matched.";
+
+/// Shows why a pod's probes fail. Traces it from a debug pod on its node, and deletes that after.
+#[derive(Parser)]
+#[command(name = NAME, bin_name = "kubectl throttletrace")]
+#[command(version, after_help = AFTER_HELP, max_term_width = 100)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    arg_required_else_help = true,
+    disable_help_subcommand = true
+)]
+pub struct PluginArguments {
+    #[command(subcommand)]
+    pub command: Option<PluginCommand>,
+
+    /// The pod to trace: NAME, pod/NAME or NAMESPACE/NAME
+    #[arg(required = true)]
+    pod: Option<String>,
+
+    /// The pod's namespace [default: the context's]
+    #[arg(short, long)]
+    namespace: Option<String>,
+
+    /// Report only on this container
+    #[arg(short, long)]
+    pub container: Option<String>,
+
+    /// Stop after this long, such as 30s or 5m, unless Ctrl-C comes first
+    #[arg(long, value_parser = parse_duration, default_value = "1h")]
+    pub duration: Duration,
+
+    #[command(flatten)]
+    pub results: Results,
+
+    /// The debug pod's image
+    #[arg(long, default_value = IMAGE)]
+    pub image: String,
+
+    /// Where the debug pod runs; its Pod Security level must be privileged
+    #[arg(long, value_name = "NAMESPACE", default_value = "throttletrace")]
+    pub debug_namespace: String,
+
+    /// Run the debug pod privileged, for a node on which its four capabilities are not enough
+    #[arg(long)]
+    pub privileged: bool,
+
+    /// Which kernel hooks to use; auto takes the best that loads, hook by hook
+    #[arg(long, default_value = "auto")]
+    pub hooks: Hooks,
+
+    /// The kubeconfig to use [default: kubectl's]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context to use [default: its current one]
+    #[arg(long)]
+    pub context: Option<String>,
+
+    /// Show diagnostics
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+}
+
+#[derive(Subcommand)]
+pub enum PluginCommand {
+    /// Print the report of a capture
+    Report(Replay),
+}
+
+impl PluginArguments {
+    /// `None` unless the program was started by the plugin's name. Exits with 2 on a usage error.
+    pub fn read() -> Option<Self> {
+        let program = env::args_os().next()?;
+        (Path::new(&program).file_stem()? == NAME).then(|| {
+            let arguments = Self::parse();
+            arguments.results.exit_on_conflict::<Self>();
+            arguments
+        })
+    }
+
+    pub fn namespace_and_pod(&self, default_namespace: &str) -> Result<(String, String)> {
+        let given = self.pod.as_deref().unwrap_or_default();
+        let flag = self.namespace.as_deref();
+        let (namespace, pod) = match given.split('/').collect::<Vec<_>>()[..] {
+            [pod] | ["pod" | "pods" | "po", pod] => (flag.unwrap_or(default_namespace), pod),
+            [namespace, pod] if flag.is_none_or(|flag| flag == namespace) => (namespace, pod),
+            _ => ("", ""),
+        };
+        if namespace.is_empty() || pod.is_empty() {
+            bail!(
+                "'{given}' does not name one pod in one namespace\n\
+                 Write POD -n NAMESPACE. For a workload, pick one of its pods from `kubectl get pods`."
+            );
+        }
+        Ok((namespace.into(), pod.into()))
+    }
+}

@@ -1,0 +1,113 @@
+//! Where the events go: the capture, the analysis and the terminal.
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+
+use anyhow::Result;
+
+use super::{Exit, args::Results, console, output};
+use crate::{
+    analysis::Analysis,
+    capture::{Flaws, Writer},
+    event::Event,
+    render::{self, WIDTH},
+};
+
+impl Results {
+    /// Fails early for a capture that would be refused.
+    pub fn check(&self) -> Result<()> {
+        self.capture
+            .as_ref()
+            .map_or(Ok(()), |path| Writer::check(path, self.force))
+    }
+}
+
+pub struct Sink<'a> {
+    flags: &'a Results,
+    capture: Option<Writer>,
+    analysis: Analysis,
+    shows_status: bool,
+    capture_failed: bool,
+    only_captures: bool,
+    pub reader_left: bool,
+}
+
+impl<'a> Sink<'a> {
+    /// `only_captures` is for the plugin's pod: in its log, a message could land inside a long record.
+    pub fn new(flags: &'a Results, only_captures: bool) -> Result<Self> {
+        let capture = flags
+            .capture
+            .as_ref()
+            .map(|path| Writer::create(path, flags.force))
+            .transpose()?;
+        // On one terminal, a status line would break into the capture's lines.
+        let shares_terminal = flags.captures_to_stdout() && io::stdout().is_terminal();
+        let shows_status = io::stderr().is_terminal() && !shares_terminal;
+        Ok(Self {
+            flags,
+            capture,
+            analysis: Analysis::default(),
+            shows_status,
+            capture_failed: false,
+            only_captures,
+            reader_left: false,
+        })
+    }
+
+    /// Uses no escape codes, so that it suits any terminal.
+    fn set_status(&self, line: impl FnOnce(usize) -> String) {
+        if self.shows_status {
+            let size = terminal_size::terminal_size_of(io::stderr());
+            let width = size.map_or(80, |(columns, _)| WIDTH.min(columns.0.into())) - 1;
+            let _ = io::stderr().write_all(format!("\r{:width$}\r", line(width)).as_bytes());
+        }
+    }
+
+    pub fn say(&self, text: &str) {
+        self.set_status(|_| String::new());
+        console::say(text);
+    }
+
+    pub fn take(&mut self, events: Vec<Event>) {
+        if let Some(Err(error)) = self.capture.as_mut().map(|capture| capture.write(&events)) {
+            self.capture = None;
+            self.reader_left = error
+                .downcast_ref()
+                .is_some_and(|error: &io::Error| error.kind() == ErrorKind::BrokenPipe);
+            self.capture_failed = !self.reader_left;
+            if self.capture_failed {
+                self.say(&format!("error: {error:#}"));
+                self.say("Tracing goes on, and what was written still opens. Free some space, or use another disk.");
+            }
+        }
+        if self.only_captures {
+            return;
+        }
+        for event in events {
+            for failure in self.analysis.push(event) {
+                self.say(&render::failure(&failure));
+            }
+        }
+        self.set_status(|width| render::status(&self.analysis.progress(), width));
+    }
+
+    /// Prints the report, of as much as there is even if tracing failed.
+    pub fn finish(mut self, last: Result<Vec<Event>>, flaws: &Flaws) -> Result<Exit> {
+        let ended = last.map(|events| self.take(events));
+        if self.only_captures {
+            return ended.map(|()| Exit::Done);
+        }
+        self.say("");
+        let report = self.analysis.finish(flaws);
+        let exit = output::report(&report, &self.flags.output, self.flags.captures_to_stdout())?;
+        if self.capture_failed {
+            console::say("error: the capture is incomplete; the report above is whole");
+        }
+        ended.map(|()| {
+            if self.capture_failed {
+                Exit::Error
+            } else {
+                exit
+            }
+        })
+    }
+}

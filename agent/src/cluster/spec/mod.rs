@@ -1,0 +1,112 @@
+//! Reads probe specs from the files that people have at hand.
+
+mod pod;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde_json::Value;
+
+pub use self::pod::reduce;
+use super::{items, text};
+use crate::event::{Event, Spec, SpecSource};
+
+const MAX_FILE_MIB: u64 = 8;
+const MAX_SPECS: usize = 1024;
+const GET_ONE: &str = "Give it a manifest, such as the output of `kubectl get pod POD -o yaml`.";
+
+/// The events for each `--pod-spec`.
+pub fn events(files: &[PathBuf]) -> Result<Vec<Event>> {
+    let mut events = Vec::new();
+    for file in files {
+        let specs = read(file, SpecSource::File)
+            .with_context(|| format!("cannot use --pod-spec {}", file.display()))?;
+        events.extend(specs.into_iter().map(|spec| Event::Spec(Box::new(spec))));
+    }
+    Ok(events)
+}
+
+/// `-` is standard input.
+pub fn read(file: &Path, source: SpecSource) -> Result<Vec<Spec>> {
+    if file == Path::new("-") {
+        return parse(io::stdin(), source);
+    }
+    let opened = File::open(file).map_err(|error| anyhow!("{error}\n{GET_ONE}"))?;
+    parse(opened, source)
+}
+
+fn parse(input: impl Read, source: SpecSource) -> Result<Vec<Spec>> {
+    let mut bytes = Vec::new();
+    DecodeReaderBytesBuilder::new()
+        .strip_bom(true)
+        .build(input)
+        .take((MAX_FILE_MIB << 20) + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| anyhow!("{error}\n{GET_ONE}"))?;
+    ensure!(
+        bytes.len() as u64 <= MAX_FILE_MIB << 20,
+        "it is larger than {MAX_FILE_MIB} MiB\n{GET_ONE}"
+    );
+    ensure!(
+        !bytes.contains(&0),
+        "it is not UTF-8 text, nor UTF-16 with a byte order mark\nSave it as UTF-8."
+    );
+
+    let (mut specs, mut others) = (Vec::new(), BTreeSet::new());
+    // A comment in a legacy encoding does no harm.
+    let documents = documents(&String::from_utf8_lossy(&bytes))?;
+    let mut pending: Vec<&Value> = documents.iter().rev().collect();
+    while let Some(object) = pending.pop() {
+        if let Some(spec) = reduce(object, source)? {
+            specs.push(spec);
+        } else if object.is_array() {
+            pending.extend(items(object).iter().rev());
+        } else if object["items"].is_array() {
+            pending.push(&object["items"]);
+        } else {
+            others.extend(Some(text(&object["kind"])).filter(|kind| !kind.is_empty()));
+        }
+    }
+    ensure!(
+        specs.len() <= MAX_SPECS,
+        "it holds more than {MAX_SPECS} pods and workloads\n{GET_ONE}"
+    );
+    if specs.is_empty() {
+        let kinds = Vec::from_iter(others.into_iter().take(8)).join(", ");
+        let only = if kinds.is_empty() { "" } else { ", only " };
+        bail!("it holds no pod or workload with containers{only}{kinds}\n{GET_ONE}");
+    }
+    Ok(specs)
+}
+
+fn documents(input: &str) -> Result<Vec<Value>> {
+    // jq prints several values with nothing between them, which is not YAML.
+    let json = serde_json::Deserializer::from_str(input).into_iter();
+    if let Ok(values) = json.collect() {
+        return Ok(values);
+    }
+    let options = serde_saphyr::options! {
+        // As kubectl does.
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+        // A command may well be `yes`.
+        strict_booleans: true,
+        // The lines around a mistake may hold a secret.
+        with_snippet: false,
+    };
+    serde_saphyr::from_multiple_with_options(input, options).map_err(|error| {
+        let next = if input.contains("{{") {
+            "If it is a template, render it first, as `helm template` does."
+        } else {
+            GET_ONE
+        };
+        anyhow!("it is not valid YAML or JSON: {error}\n{next}")
+    })
+}
