@@ -1,8 +1,10 @@
 //! `kubectl throttletrace POD`
 
+use std::time::Duration;
+
 use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Exit, block_on, console, plugin_args::PluginArguments, sink::Sink, stop::Stop};
 use crate::{
@@ -15,6 +17,8 @@ use crate::{
     render::{printable, wrap},
 };
 
+/// Testimony is saved even while the log is silent.
+const FEED_CHECK: Duration = Duration::from_millis(500);
 const TOO_SOON: &str = "stopped before tracing began, so there is no report";
 
 pub fn run(flags: &PluginArguments) -> Result<Exit> {
@@ -97,6 +101,7 @@ async fn trace(
             Some(()) = async { sleep_until(give_up?).await; Some(()) } => {
                 break Err(anyhow!("the debug pod did not stop in time, so the capture ends early"));
             }
+            () = sleep(FEED_CHECK) => {}
             next = log.next() => match next {
                 Ok(Some(next)) => events = next,
                 Ok(None) => break Err(pod.why_cut(&log).await),

@@ -102,11 +102,20 @@ fn documents(input: &str) -> Result<Vec<Value>> {
         with_snippet: false,
     };
     serde_saphyr::from_multiple_with_options(input, options).map_err(|error| {
-        let next = if input.contains("{{") {
-            "If it is a template, render it first, as `helm template` does."
-        } else {
-            GET_ONE
-        };
+        let hints = [
+            (
+                "{{",
+                "If it is a template, render it first, as `helm template` does.",
+            ),
+            ("```", "Remove the ``` lines around it."),
+            (
+                "\u{a0}",
+                "It has no-break spaces, as text from a web page may: make them plain spaces.",
+            ),
+            ("\n\t", "Indent it with spaces, not tabs."),
+        ];
+        let hint = hints.into_iter().find(|(mark, _)| input.contains(mark));
+        let next = hint.map_or(GET_ONE, |(_, hint)| hint);
         anyhow!("it is not valid YAML or JSON: {error}\n{next}")
     })
 }
