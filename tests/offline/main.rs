@@ -5,6 +5,9 @@ mod cut;
 mod encodings;
 mod format_1;
 mod kubelet;
+mod mock_api;
+mod plugin;
+mod pod_spec;
 mod terminal;
 mod usage;
 

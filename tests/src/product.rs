@@ -45,6 +45,9 @@ pub fn piped(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(program.as_ref());
     command
         .env("NO_COLOR", "1")
+        // If the tests themselves run in a cluster, its API server is not theirs to ask.
+        .env_remove("KUBERNETES_SERVICE_HOST")
+        .env_remove("KUBECONFIG")
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());

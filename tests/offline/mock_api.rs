@@ -1,0 +1,154 @@
+//! An API server on loopback that knows the pod shop/api and runs one debug pod.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use throttletrace_tests::clock::wait_until;
+
+use crate::SAMPLE;
+
+pub type Reply = (u16, Value);
+
+pub fn refusal(code: u16, message: &str) -> Reply {
+    (
+        code,
+        json!({ "kind": "Status", "status": "Failure", "code": code, "message": message }),
+    )
+}
+
+pub fn debug_pod_in(state: Value) -> Reply {
+    (
+        200,
+        json!({ "status": { "containerStatuses": [{ "state": state }] } }),
+    )
+}
+
+/// What it answers, and what it was asked.
+pub struct Cluster {
+    /// Answers for the pod that the sample capture traces too.
+    pub subject: Reply,
+    pub events: Reply,
+    pub creation: Reply,
+    pub debug_pod: Reply,
+    pub log: String,
+    /// The end of the log, which comes only once the pod is deleted.
+    pub log_after_deletion: Option<String>,
+    pub created: Option<Value>,
+    pub deleted: Vec<String>,
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        let container = json!({
+            "name": "app",
+            "env": [{ "name": "KEY", "value": "hunter2" }],
+            "livenessProbe": { "httpGet": { "port": 8080, "path": "/a$$b?key=hunter2" } },
+            "readinessProbe": { "exec": { "command": ["check", "--password=hunter2"] } },
+        });
+        let pod = json!({
+            "metadata": { "name": "api", "namespace": "shop", "uid": traced_uid() },
+            "spec": { "nodeName": "node1", "containers": [container] },
+        });
+        Self {
+            subject: (200, pod),
+            events: (200, json!({ "items": [] })),
+            creation: (201, json!({})),
+            debug_pod: debug_pod_in(json!({ "running": {} })),
+            log: SAMPLE.into(),
+            log_after_deletion: None,
+            created: None,
+            deleted: Vec::new(),
+        }
+    }
+}
+
+pub fn records(capture: &str) -> impl Iterator<Item = Value> {
+    capture.lines().flat_map(serde_json::from_str)
+}
+
+pub fn traced_uid() -> Value {
+    let traced = records(SAMPLE).find(|record| record["selected"] == true);
+    traced.unwrap_or_default()["pod_uid"].clone()
+}
+
+#[derive(Clone)]
+pub struct Server {
+    pub address: SocketAddr,
+    cluster: Arc<Mutex<Cluster>>,
+}
+
+impl Server {
+    pub fn start(cluster: Cluster) -> Result<Self> {
+        const MAX_REQUESTS: usize = 200;
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let server = Self {
+            address: listener.local_addr()?,
+            cluster: Arc::new(Mutex::new(cluster)),
+        };
+        let shared = server.clone();
+        thread::spawn(move || {
+            for connection in listener.incoming().flatten().take(MAX_REQUESTS) {
+                let server = shared.clone();
+                thread::spawn(move || server.answer(&connection));
+            }
+        });
+        Ok(server)
+    }
+
+    pub fn cluster(&self) -> MutexGuard<'_, Cluster> {
+        self.cluster.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn answer(&self, mut connection: &TcpStream) -> Result<()> {
+        let mut input = BufReader::new(connection);
+        let lines = input.by_ref().lines().map_while(Result::ok);
+        let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+        let length = head
+            .iter()
+            .find_map(|line| line.strip_prefix("content-length: "));
+        let mut body = vec![0; length.unwrap_or("0").parse()?];
+        input.read_exact(&mut body)?;
+        let request = head.first().map_or("", String::as_str);
+        let words = Vec::from_iter(
+            request
+                .split([' ', '?'])
+                .take(2)
+                .flat_map(|word| word.trim_start_matches("/api/v1/namespaces/").split('/')),
+        );
+
+        let mut cluster = self.cluster();
+        let (code, reply) = match words[..] {
+            ["GET", "shop", "pods", _] => cluster.subject.clone(),
+            ["GET", "shop", "events"] => cluster.events.clone(),
+            ["POST", "throttletrace", "pods"] => {
+                cluster.created = Some(serde_json::from_slice(&body)?);
+                cluster.creation.clone()
+            }
+            ["GET", "throttletrace", "pods", _] => cluster.debug_pod.clone(),
+            ["DELETE", "throttletrace", "pods", name] => {
+                cluster.deleted.push(name.into());
+                (200, json!({}))
+            }
+            ["GET", "throttletrace", "pods", _, "log"] => {
+                let (log, rest) = (cluster.log.clone(), cluster.log_after_deletion.clone());
+                drop(cluster);
+                write!(
+                    connection,
+                    "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{log}"
+                )?;
+                if let Some(rest) = rest {
+                    wait_until("it is deleted", || Ok(!self.cluster().deleted.is_empty()))?;
+                    connection.write_all(rest.as_bytes())?;
+                }
+                return Ok(());
+            }
+            _ => refusal(404, "not found"),
+        };
+        let reply = format!("HTTP/1.1 {code} Mock\r\nConnection: close\r\n\r\n{reply}");
+        Ok(connection.write_all(reply.as_bytes())?)
+    }
+}
