@@ -38,7 +38,7 @@ pub fn static_executable(build: &mut Command, name: &str) -> Result<PathBuf> {
 }
 
 /// Whether a little-endian ELF64 file names a dynamic loader. `None` for any other file.
-fn has_interpreter(elf: &[u8]) -> Option<bool> {
+pub fn has_interpreter(elf: &[u8]) -> Option<bool> {
     const PT_INTERP: u32 = 3;
 
     elf.strip_prefix(b"\x7fELF\x02\x01")?;

@@ -9,6 +9,7 @@ mod dist;
 mod e2e;
 mod files;
 mod guest;
+mod image;
 mod root;
 mod scorecard;
 mod test;
@@ -42,6 +43,8 @@ enum Task {
     },
     /// Build a static binary as target/dist/throttletrace
     Dist,
+    /// Write the container image as an OCI archive, target/dist/throttletrace.oci.tar
+    Image(image::Options),
     /// Run every lint and test, on this machine and in guests
     Test,
     /// Score the verdicts against scenarios whose truth is measured
@@ -69,6 +72,10 @@ fn run(task: Task) -> Result<ExitCode> {
             return Ok(ExitCode::SUCCESS);
         }
         Task::Scorecard { args } => return scorecard::run(&workspace, &args),
+        Task::Image(options) => {
+            println!("{}", image::build(&workspace, &options)?.display());
+            return Ok(ExitCode::SUCCESS);
+        }
         Task::Test => test::run(&workspace, &mut tally)?,
         Task::Vm(options) => vm::run(&workspace, &options, &mut tally)?,
         Task::E2e(options) => e2e::run(&workspace, &options, &mut tally)?,
