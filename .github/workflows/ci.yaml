@@ -15,6 +15,8 @@ defaults:
     shell: bash
 
 env:
+  # A repository variable: the image's full name with no tag, in GitHub's own container registry.
+  IMAGE_REPOSITORY: ${{ vars.IMAGE_REPOSITORY }}
   RUSTUP_TOOLCHAIN: 1.95.0
 
 jobs:
@@ -59,9 +61,7 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - name: Name the plugin's default image
         if: github.ref_type == 'tag'
-        run: |
-          repository=$(tr '[:upper:]' '[:lower:]' <<<"$GITHUB_REPOSITORY")
-          echo "THROTTLETRACE_IMAGE=ghcr.io/$repository:${GITHUB_REF_NAME#v}" >>"$GITHUB_ENV"
+        run: echo "THROTTLETRACE_IMAGE=${IMAGE_REPOSITORY:?}:${GITHUB_REF_NAME#v}" >>"$GITHUB_ENV"
       - if: runner.os == 'Linux'
         run: cargo xtask dist
       - if: runner.os == 'macOS'
@@ -102,7 +102,7 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - name: Make the image, the manifests and the checksums
         run: |
-          image="ghcr.io/${GITHUB_REPOSITORY,,}:${TAG#v}"
+          image="${IMAGE_REPOSITORY:?}:${TAG#v}"
           echo "IMAGE=$image" >>"$GITHUB_ENV"
           for arch in amd64 arm64; do
             mkdir "$arch"
@@ -115,7 +115,7 @@ jobs:
           cargo xtask image --name "$image" --binary amd64/throttletrace --binary arm64/throttletrace
           cp target/dist/throttletrace.oci.tar deploy/*.yaml release/
           for example in deploy/examples/*.yaml; do
-            sed "s|image: throttletrace:.*|image: $image|" "$example" >"release/${example##*/}"
+            sed "s|image: localhost/throttletrace:.*|image: $image|" "$example" >"release/${example##*/}"
           done
           for platform in {linux,darwin}-{amd64,arm64}; do
             sum=$(sha256sum "release/throttletrace-$platform.tar.gz")
@@ -127,6 +127,6 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          skopeo login --username "$GITHUB_ACTOR" --password-stdin ghcr.io <<<"$GH_TOKEN"
+          skopeo login --username "$GITHUB_ACTOR" --password-stdin "${IMAGE%%/*}" <<<"$GH_TOKEN"
           skopeo copy --all oci-archive:release/throttletrace.oci.tar "docker://$IMAGE"
           gh release create "$TAG" --verify-tag --generate-notes release/* SHA256SUMS

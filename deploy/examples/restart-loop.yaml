@@ -11,7 +11,7 @@ spec:
   terminationGracePeriodSeconds: 2
   containers:
     - name: app
-      image: throttletrace:0.1.0
+      image: localhost/throttletrace:0.1.0
       command: [throttletrace, example-server]
       ports:
         - { name: http, containerPort: 8080 }

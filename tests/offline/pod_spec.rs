@@ -26,7 +26,10 @@ fn the_examples_are_accepted_and_name_this_version() -> Result<()> {
         include_str!("../../deploy/examples/fixed.yaml"),
     ] {
         with_spec(example)?.exits(0)?;
-        ensure!(example.contains(concat!("image: throttletrace:", env!("CARGO_PKG_VERSION"))));
+        ensure!(example.contains(concat!(
+            "image: localhost/throttletrace:",
+            env!("CARGO_PKG_VERSION")
+        )));
     }
     Ok(())
 }

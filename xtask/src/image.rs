@@ -24,7 +24,7 @@ pub struct Options {
     #[arg(long = "binary", value_name = "FILE")]
     pub binaries: Vec<PathBuf>,
 
-    /// The image's name [default: $THROTTLETRACE_IMAGE, else throttletrace:VERSION]
+    /// The image's name [default: $THROTTLETRACE_IMAGE, else localhost/throttletrace:VERSION]
     #[arg(long)]
     pub name: Option<String>,
 }
@@ -45,25 +45,27 @@ pub fn build(workspace: &Workspace, options: &Options) -> Result<PathBuf> {
         .name
         .clone()
         .or_else(|| env::var("THROTTLETRACE_IMAGE").ok());
-    let name = name.unwrap_or_else(|| format!("{PRODUCT}:{}", env!("CARGO_PKG_VERSION")));
+    let name = name.unwrap_or_else(|| format!("localhost/{PRODUCT}:{}", env!("CARGO_PKG_VERSION")));
     let path = workspace.target.join(format!("dist/{PRODUCT}.oci.tar"));
     files::write(&path, layout.archive(&manifests, &name)?)?;
     Ok(path)
 }
 
-/// A name as a runtime spells it when kubelet asks for it, and its tag. `ctr` imports names as
-/// they are.
-fn qualified(name: &str) -> (String, &str) {
+/// The whole name and its tag. `ctr` imports a name as it is, while kubelet completes a short
+/// one, so the two would not meet.
+fn qualified(name: &str) -> Result<(String, &str)> {
     let (repository, tag) = name
         .rsplit_once(':')
         .filter(|(_, tag)| !tag.contains('/'))
         .unwrap_or((name, "latest"));
-    let implied = match repository.split_once('/') {
-        None => "docker.io/library/",
-        Some((host, _)) if host.contains(['.', ':']) || host == "localhost" => "",
-        Some(_) => "docker.io/",
-    };
-    (format!("{implied}{repository}:{tag}"), tag)
+    let is_host = |host: &str| host.contains(['.', ':']) || host == "localhost";
+    anyhow::ensure!(
+        repository
+            .split_once('/')
+            .is_some_and(|(host, _)| is_host(host)),
+        "the image name {name} has no registry; write it in full, such as localhost/{name}"
+    );
+    Ok((format!("{repository}:{tag}"), tag))
 }
 
 fn architecture(elf: &[u8]) -> Option<&'static str> {
@@ -138,7 +140,7 @@ impl Layout {
         let index = |manifests: &[Value]| {
             json!({ "schemaVersion": 2, "mediaType": INDEX, "manifests": manifests }).to_string()
         };
-        let (name, tag) = qualified(name);
+        let (name, tag) = qualified(name)?;
         let mut image = self.blob(INDEX, index(manifests));
         image["annotations"] = json!({
             "io.containerd.image.name": name,
@@ -163,11 +165,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn names_are_spelt_as_a_runtime_looks_them_up() {
-        assert_eq!(qualified("tool:1").0, "docker.io/library/tool:1");
-        assert_eq!(qualified("team/tool").0, "docker.io/team/tool:latest");
+    fn a_name_must_be_whole() {
+        assert!(qualified("team/tool:1").is_err());
         assert_eq!(
-            qualified("localhost:5000/tool").0,
+            qualified("localhost:5000/tool").unwrap().0,
             "localhost:5000/tool:latest"
         );
     }

@@ -16,7 +16,7 @@ const NAME: &str = "kubectl-throttletrace";
 /// A release names its own registry.
 const IMAGE: &str = match option_env!("THROTTLETRACE_IMAGE") {
     Some(image) => image,
-    None => concat!("throttletrace:", env!("CARGO_PKG_VERSION")),
+    None => concat!("localhost/throttletrace:", env!("CARGO_PKG_VERSION")),
 };
 
 const AFTER_HELP: &str = "\
