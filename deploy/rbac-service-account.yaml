@@ -1,4 +1,4 @@
-# Optional: lets a tracing pod of your own read specs, events and termination reasons.
+# Optional: lets `kubectl debug`, or a tracing pod of your own, read specs, events and exit reasons.
 # The plugin does not need it, as it asks with its user's credentials.
 apiVersion: v1
 kind: ServiceAccount
@@ -29,4 +29,8 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: throttletrace
+    namespace: throttletrace
+  # The pod of `kubectl debug node` runs as this one.
+  - kind: ServiceAccount
+    name: default
     namespace: throttletrace

@@ -212,7 +212,7 @@ impl Story {
     }
 }
 
-fn wall(at: Time) -> String {
+pub fn wall(at: Time) -> String {
     let since_epoch = std::time::Duration::from_nanos(1_800_000_000 * SECOND + at.0);
     humantime::format_rfc3339_micros(std::time::UNIX_EPOCH + since_epoch).to_string()
 }

@@ -1,80 +1,81 @@
-//! A capture from under a real kubelet, against that kubelet's own log of failed probes.
+//! A capture from under a real kubelet, against that kubelet's own log of probes.
 //!
-//! `cargo xtask e2e` records both files.
+//! `cargo xtask e2e --keep` records both files.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::json;
 use throttletrace_tests::ensure_eq;
-use throttletrace_tests::product;
-use throttletrace_tests::report::{Cause, Outcome, Probe, Report};
+use throttletrace_tests::report::{Cause, Outcome, Report};
 
-use crate::capture_path;
-
-/// How far kubelet's line may be from the result on the socket. A pod's probes are 4 s apart.
-const TOLERANCE: SignedDuration = SignedDuration::from_secs(1);
+use crate::truth;
 
 #[derive(Debug, Deserialize)]
-struct Failure {
+struct Attempt {
+    /// When kubelet logged the result.
     time: Timestamp,
     pod: String,
     container: String,
-    output: String,
+    /// Why it failed, if it did.
+    output: Option<String>,
 }
 
 fn report() -> Result<Report> {
-    let mut command = product::replay(capture_path("kubelet-6.12.jsonl.gz"))?;
-    product::run(command.arg("--json"))?.report()
+    truth::replay("kubelet")
 }
 
-fn outcome_in(output: &str) -> Option<Outcome> {
-    let wordings = [
-        ("deadline exceeded", Outcome::Timeout),
-        ("Client.Timeout", Outcome::Timeout),
-        ("i/o timeout", Outcome::Timeout),
-        ("connection refused", Outcome::Refused),
-        ("connection reset", Outcome::Reset),
-        (": EOF", Outcome::Reset),
-        ("statuscode", Outcome::BadStatus),
-    ];
-    let known = wordings
-        .iter()
-        .find(|(wording, _)| output.contains(wording));
-    known.map(|(_, outcome)| *outcome)
-}
-
-fn ended(probe: &Probe) -> Timestamp {
-    probe.start + std::time::Duration::from_nanos(probe.duration_ns)
+/// kubelet logs each result before it begins the next attempt. So the probes that begin between a
+/// container's first and last line are exactly those logged after the first.
+#[test]
+fn every_kind_of_probe_has_the_attempts_and_results_that_kubelet_logged() -> Result<()> {
+    let mut series: BTreeMap<_, Vec<Attempt>> = BTreeMap::new();
+    for attempt in truth::read::<Vec<Attempt>>("kubelet", "attempts")? {
+        let name = (attempt.pod.clone(), attempt.container.clone());
+        series.entry(name).or_default().push(attempt);
+    }
+    let report = report()?;
+    let mut timed_out = BTreeSet::new();
+    for ((pod, container), logged) in &series {
+        let (first, rest) = logged.split_first().context("no attempt")?;
+        let last = rest.last().context("only one attempt")?;
+        let theirs = rest.iter().map(|attempt| match &attempt.output {
+            Some(output) => truth::outcome_in(output),
+            None => Outcome::Ok,
+        });
+        let mut probes = truth::probes_of(&report, pod, container);
+        probes.retain(|probe| (first.time..last.time).contains(&probe.start));
+        let ours = probes.iter().map(|probe| match probe.outcome {
+            Outcome::Answered => Outcome::Ok,
+            other => other,
+        });
+        ensure_eq!(
+            Vec::from_iter(ours),
+            Vec::from_iter(theirs),
+            "{pod}/{container}"
+        );
+        probes.retain(|probe| probe.outcome == Outcome::Timeout);
+        timed_out.extend(probes.iter().map(|probe| probe.kind.as_str()));
+    }
+    ensure_eq!(
+        Vec::from_iter(timed_out),
+        ["exec", "grpc", "http", "https", "tcp"]
+    );
+    Ok(())
 }
 
 #[test]
-fn the_failed_probes_are_those_that_kubelet_logged() -> Result<()> {
-    let logged: Vec<Failure> =
-        serde_json::from_str(include_str!("../captures/kubelet-6.12.failures.json"))?;
-    ensure!(logged.len() >= 6, "too few failures to judge");
+fn the_one_restart_is_a_liveness_kill_that_throttling_caused() -> Result<()> {
     let report = report()?;
-    let failed = |probe: &&Probe| probe.outcome != Outcome::Unknown && probe.cause.is_some();
-    let mut unpaired = Vec::from_iter(report.probes.iter().filter(failed));
-    for failure in &logged {
-        let is_same = |probe: &&Probe| {
-            ended(probe).duration_since(failure.time).abs() <= TOLERANCE
-                && report.cgroup(&probe.cgroup).is_ok_and(|cgroup| {
-                    cgroup.pod.as_ref() == Some(&failure.pod)
-                        && cgroup.container.as_ref() == Some(&failure.container)
-                })
-        };
-        let index = unpaired.iter().position(is_same);
-        let probe = unpaired.remove(index.with_context(|| format!("missed {failure:?}"))?);
-        ensure_eq!(
-            Some(probe.outcome),
-            outcome_in(&failure.output),
-            "{failure:?}"
-        );
-    }
-    // The list stops just before tracing does.
-    let last = logged.iter().map(|failure| failure.time).max();
-    unpaired.retain(|probe| Some(ended(probe)) <= last);
-    ensure!(unpaired.is_empty(), "kubelet did not fail {unpaired:#?}");
+    let found = truth::restarts(&report)
+        .iter()
+        .map(|restart| json!(["pod", "reason", "certainty", "cause"].map(|field| &restart[field])));
+    ensure_eq!(
+        Vec::from_iter(found),
+        [json!(["busy-node1", "liveness", "measured", "throttling"])]
+    );
     Ok(())
 }
 

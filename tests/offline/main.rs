@@ -1,6 +1,7 @@
 //! Tests of `report` and the command line. They need no root, and trace nothing.
 
 mod bad_input;
+mod cluster;
 mod cut;
 mod encodings;
 mod format_1;
@@ -9,6 +10,7 @@ mod mock_api;
 mod plugin;
 mod pod_spec;
 mod terminal;
+mod truth;
 mod usage;
 
 use std::fs;

@@ -56,7 +56,7 @@ enum Task {
     },
     /// Run the live tests in one guest
     Vm(vm::Options),
-    /// Trace pods under a real kubelet in a guest, and compare with what kubelet logged
+    /// Trace pods under real Kubernetes in guests, and compare with what Kubernetes says
     E2e(e2e::Options),
 }
 

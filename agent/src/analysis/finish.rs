@@ -22,6 +22,8 @@ use crate::{
 
 /// How long before an exit a lost record could have been its signal.
 const STOPPING_NS: u64 = 35 * SECOND;
+/// From the end of a stopped pod's last container to that of its sandbox or cgroup.
+const TEARDOWN_NS: u64 = 15 * SECOND;
 
 impl Analysis {
     /// Containers are reported; a level above them only for what they do not cover.
@@ -154,24 +156,35 @@ impl Analysis {
             .min()
     }
 
+    /// Not so for a container that was killed, and whose pod was deleted during its back-off.
+    fn ended_with_its_pod(&self, container: &Cgroup) -> bool {
+        let end_of = |cgroup: &Cgroup| {
+            let unit = self.units.get(&cgroup.id)?;
+            unit.exit.map(|exit| exit.at).or(unit.life.1)
+        };
+        let sandboxes = self.siblings(container).filter(|other| {
+            other.role == Role::Infrastructure && other.names.container_id.is_some()
+        });
+        let pod = self.pod_of(container).map(|pod| &pod.cgroup);
+        let pods_end = sandboxes.chain(pod).filter_map(end_of).min();
+        let Some((own_end, pods_end)) = end_of(container).zip(pods_end) else {
+            return false;
+        };
+        // The sandbox waits for the slowest container, but all are told to stop at about one time.
+        let near = own_end.minus(STOPPING_NS)..own_end.plus(TEARDOWN_NS);
+        let mut signals = (self.siblings(container))
+            .filter(|other| other.names.container != container.names.container)
+            .filter_map(|other| self.units.get(&other.id))
+            .flat_map(|unit| &unit.signals);
+        pods_end < near.end || signals.any(|signal| near.contains(&signal.at))
+    }
+
     fn restart(&self, cgroup: &Cgroup) -> Option<Restart> {
         let unit = self
             .units
             .get(&cgroup.id)
             .filter(|_| cgroup.role == Role::Container)?;
         let next = self.successor(cgroup);
-        let has_ended = |other: &Cgroup| {
-            self.units
-                .get(&other.id)
-                .is_some_and(|unit| unit.exit.is_some() || unit.life.1.is_some())
-        };
-        let mut sandboxes = self.siblings(cgroup).filter(|other| {
-            other.role == Role::Infrastructure && other.names.container_id.is_some()
-        });
-        let pod_stopped = self
-            .pod_of(cgroup)
-            .is_some_and(|pod| has_ended(&pod.cgroup))
-            || sandboxes.any(has_ended);
         let names = &cgroup.names;
         let testimony = self.testimony.iter().filter(|(_, said)| {
             (names.namespace.as_ref(), names.pod.as_ref())
@@ -188,7 +201,7 @@ impl Analysis {
             cgroup,
             unit,
             next: next.and_then(|(start, id)| Some((start, self.units.get(&id)?))),
-            pod_stopped: pod_stopped && next.is_none(),
+            pod_stopped: next.is_none() && self.ended_with_its_pod(cgroup),
             testimony: testimony.map(|(at, said)| (*at, &said.says)).collect(),
             lossy: unit.exit.is_some_and(|exit| {
                 self.lossy

@@ -135,7 +135,9 @@ impl Feed {
 fn unavailable(pod: &PodName, fault: &Fault) -> Event {
     let why = match fault.code() {
         Some(401) => "it rejected the credentials; renew them, or give --pod-spec".into(),
-        Some(403) => "forbidden; allow get on pods and list on events, or give --pod-spec".into(),
+        Some(403) => "forbidden; allow get on pods and list on events, \
+                      as deploy/rbac-service-account.yaml does, or give --pod-spec"
+            .into(),
         Some(code) => format!("it answered with status {code}; give --pod-spec"),
         None => "it could not be reached; check the connection, or give --pod-spec".into(),
     };

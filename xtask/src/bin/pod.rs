@@ -16,6 +16,7 @@ const PORT: u16 = 8080;
 /// The trouble lasts while this file exists.
 const TROUBLE_FILE: &str = "/control/trouble";
 const STALL_FILE: &str = "/control/stall";
+const QUIT_FILE: &str = "/control/quit";
 const POLL: Duration = Duration::from_millis(250);
 /// Well inside kubelet's timeout of 1 s.
 const PROMPT: Duration = Duration::from_millis(700);
@@ -39,6 +40,8 @@ enum Mode {
     Crash,
     /// Wait for trouble, then take memory without end
     Leak,
+    /// As a preStop hook, make the server exit by itself
+    Quit,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -72,6 +75,12 @@ fn main() -> Result<()> {
             loop {
                 black_box(vec![1_u8; 1 << 20].leak());
             }
+        }
+        Some(Mode::Quit) => {
+            fs::write(QUIT_FILE, "")?;
+            // The runtime sends no signal while the hook runs.
+            thread::sleep(Duration::from_secs(10));
+            Ok(())
         }
         None => loop {
             thread::park();
@@ -134,6 +143,10 @@ fn await_trouble() {
 
 fn follow_trouble_file(burners: &[thread::Thread]) {
     loop {
+        if fs::remove_file(QUIT_FILE).is_ok() {
+            let _ = fs::remove_file(TROUBLE_FILE);
+            process::exit(0);
+        }
         let trouble = Path::new(TROUBLE_FILE).exists();
         IN_TROUBLE.store(trouble, Ordering::Relaxed);
         if trouble {

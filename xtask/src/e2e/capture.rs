@@ -51,7 +51,7 @@ fn same_on_replay(product: &Path, dir: &Path) -> Result<()> {
 /// Saves the capture in `dir` as `tests/captures/NAME-KERNEL.jsonl.gz`, for the offline tests.
 pub fn keep(workspace: &Workspace, name: &str, dir: &Path) -> Result<()> {
     Command::new("gzip")
-        .args(["--best", "--no-name", "--keep"])
+        .args(["--best", "--no-name", "--keep", "--force"])
         .arg(dir.join("capture.jsonl"))
         .run()?;
     let compressed = files::read(&dir.join("capture.jsonl.gz"))?;

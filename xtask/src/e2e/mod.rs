@@ -1,6 +1,8 @@
 //! Traces pods under real Kubernetes in a guest, and compares with what Kubernetes says.
 
 mod capture;
+mod cluster;
+mod failures;
 mod kubelet;
 mod node;
 mod report;
@@ -21,12 +23,21 @@ type Checks = Vec<(String, Result<()>)>;
 enum Job {
     /// Static pods under kubelet alone
     Kubelet,
+    /// The plugin, `kubectl debug`, the manifests and each way to end, with an API server
+    Cluster,
 }
 
 #[derive(Args)]
 pub struct Options {
     /// The one job to run [default: all]
+    #[arg(long)]
     job: Option<Job>,
+    /// A stage of the job `cluster` to run; repeatable [default: all]
+    #[arg(long = "stage")]
+    stages: Vec<cluster::Stage>,
+    /// Boot no guest, and check the output of the last run again
+    #[arg(long)]
+    recheck: bool,
     /// If all is well, save the captures and the truth in tests/captures
     #[arg(long)]
     keep: bool,
@@ -39,7 +50,8 @@ pub fn run(workspace: &Workspace, options: &Options, tally: &mut Tally) -> Resul
     let jobs = Job::value_variants().iter();
     for job in jobs.filter(|job| options.job.is_none_or(|chosen| chosen == **job)) {
         match job {
-            Job::Kubelet => kubelet::run(workspace, options.keep, tally)?,
+            Job::Kubelet => kubelet::run(workspace, options, tally)?,
+            Job::Cluster => cluster::run(workspace, options, tally)?,
         }
     }
     Ok(())

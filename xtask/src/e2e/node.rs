@@ -22,7 +22,7 @@ const PACKAGES: [&str; 9] = [
     "runc",
     "systemd",
 ];
-const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
+const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 pub fn prepare(workspace: &Workspace, job: &str, product: &Path) -> Result<Guest> {
     let mut build = workspace.cargo("build");
@@ -34,6 +34,11 @@ pub fn prepare(workspace: &Workspace, job: &str, product: &Path) -> Result<Guest
     guest.install("pod", &pod)?;
     guest.install("throttletrace", product)?;
     Ok(guest)
+}
+
+/// Where the `/out` of the job's last run is.
+pub fn out(workspace: &Workspace, job: &str) -> PathBuf {
+    Guest::dir(workspace, &format!("e2e-{job}")).join("out")
 }
 
 /// A program from the package `kubernetes-PART`.

@@ -2,12 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::time;
 
 #[derive(Deserialize)]
 pub struct Report {
+    pub summary: Summary,
     pub lost_events: u64,
     pub cgroups: Vec<Cgroup>,
     pub probes: Vec<Probe>,
@@ -15,12 +17,21 @@ pub struct Report {
     pub restarts: Vec<Restart>,
 }
 
+#[derive(Deserialize)]
+pub struct Summary {
+    pub answer: String,
+}
+
 #[derive(Debug, Deserialize)]
 pub struct Restart {
+    #[serde(with = "time")]
+    pub time: SystemTime,
+    pub cgroup: String,
     pub pod: Option<String>,
     pub exit_code: Option<u32>,
     pub reason: String,
     pub certainty: String,
+    pub evidence: String,
     pub cause: Option<String>,
     pub restarted: bool,
 }
@@ -53,6 +64,16 @@ pub struct Probe {
 }
 
 impl Report {
+    pub fn has_no_note(&self, codes: &[&str]) -> Result<()> {
+        let notes = self
+            .notes
+            .iter()
+            .filter(|note| codes.contains(&note.code.as_str()));
+        let texts = Vec::from_iter(notes.map(|note| note.text.as_str()));
+        ensure!(texts.is_empty(), "{}", texts.join(" "));
+        Ok(())
+    }
+
     pub fn probes_of(&self, pod: &str) -> Vec<&Probe> {
         self.probes_where(|cgroup| cgroup.pod.as_deref() == Some(pod))
     }

@@ -38,9 +38,13 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// Stages `job` in `target/guest/NAME`, where the logs of the run stay.
+    /// Where the guest `name` is staged, and where the logs of its run stay.
+    pub fn dir(workspace: &Workspace, name: &str) -> PathBuf {
+        workspace.target.join("guest").join(name)
+    }
+
     pub fn new(workspace: &Workspace, name: &str, image: Image, job: &str) -> Result<Self> {
-        let dir = workspace.target.join("guest").join(name);
+        let dir = Self::dir(workspace, name);
         let _lock = files::lock(&dir.with_added_extension("lock"))?;
         files::fresh_dir(&dir)?;
         for layer in ["common", job] {
@@ -57,7 +61,12 @@ impl Guest {
 
     /// Puts a program on the guest's PATH.
     pub fn install(&self, name: &str, program: &Path) -> Result<()> {
-        files::copy(program, &self.dir.join("in/usr/local/bin").join(name))
+        self.add(program, &format!("usr/local/bin/{name}"))
+    }
+
+    /// Copies a file to `path`, which is named from the guest's root.
+    pub fn add(&self, file: &Path, path: &str) -> Result<()> {
+        files::copy(file, &self.dir.join("in").join(path))
     }
 
     /// Sets the job's environment.

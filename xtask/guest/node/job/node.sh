@@ -21,11 +21,12 @@ tracing() {
 
 # await WHAT COMMAND...: waits until COMMAND succeeds.
 await() {
-    local what=$1 deadline=$((SECONDS + 300))
+    local what=$1 deadline=$((SECONDS + 200))
     shift
     until "$@" >/dev/null 2>&1; do
         if ((SECONDS > deadline)); then
             say "gave up waiting until $what"
+            "$@" || true
             exit 1
         fi
         sleep 1
@@ -38,7 +39,8 @@ service() {
     local name=$1
     shift
     systemd-run --quiet --unit="e2e-$name" --property=DefaultDependencies=no \
-        --property=Delegate=yes --property="StandardOutput=append:/out/$name.log" "$@"
+        --property=Delegate=yes --property=Restart=on-failure \
+        --property="StandardOutput=append:/out/$name.log" "$@"
 }
 
 # import_image NAME: makes e2e.invalid/NAME:1, which holds only the program NAME.
@@ -69,6 +71,9 @@ start_runtime() {
     service containerd containerd
     await "containerd is up" test -S /run/containerd/containerd.sock
     import_image pod
+    # A real sandbox's process has this name.
+    cp /usr/local/bin/{pod,pause}
+    import_image pause
 }
 
 # start_kubelet FLAG...

@@ -1,17 +1,11 @@
 //! Compares one report with the truth.
 
-use std::ops::RangeInclusive;
-use std::time::{Duration, SystemTime};
-
 use anyhow::{Context, Result, bail, ensure};
 
 use super::pods::{NAMESPACE, PODS, Pod, TARGETS};
-use super::truth::{Attempt, Truth};
-use crate::e2e::Checks;
+use super::truth::Truth;
 use crate::e2e::report::{Probe, Report};
-
-/// How far kubelet's line may be from the result on the socket. Probes are 4 s apart.
-const TOLERANCE: Duration = Duration::from_secs(1);
+use crate::e2e::{Checks, failures};
 
 pub fn all(report: &Report, truth: &Truth) -> Checks {
     let mut checks = vec![
@@ -25,12 +19,12 @@ pub fn all(report: &Report, truth: &Truth) -> Checks {
             .attempts
             .iter()
             .filter(|attempt| attempt.pod == pod.name && attempt.output.is_some());
-        let logged: Vec<_> = logged.collect();
+        let logged = logged.map(|attempt| (attempt.time, attempt.outcome()));
         let results = [
             ("names and instances", instances(pod, report, truth)),
             (
                 "failures are kubelet's",
-                same_failures(&probes, &logged, &truth.traced),
+                failures::pair_off(&probes, logged, &truth.traced),
             ),
             ("causes", causes(pod, &probes)),
         ];
@@ -56,13 +50,7 @@ fn complete(report: &Report) -> Result<()> {
 
 /// These pods were throttled before the trace began, and none of that may be counted.
 fn totals_agree(report: &Report) -> Result<()> {
-    let notes = report
-        .notes
-        .iter()
-        .filter(|note| note.code == "counter_disagrees");
-    let texts: Vec<_> = notes.map(|note| note.text.as_str()).collect();
-    ensure!(texts.is_empty(), "{}", texts.join(" "));
-    Ok(())
+    report.has_no_note(&["counter_disagrees"])
 }
 
 /// The role comes from the static pod's manifest, so the reason is certain.
@@ -119,40 +107,6 @@ fn instances(pod: &Pod, report: &Report, truth: &Truth) -> Result<()> {
     Ok(())
 }
 
-/// Pairs failures one to one. kubelet's may go unpaired only outside `traced`.
-fn same_failures(
-    probes: &[&Probe],
-    logged: &[&Attempt],
-    traced: &RangeInclusive<SystemTime>,
-) -> Result<()> {
-    let mut unpaired = logged.to_vec();
-    for probe in probes.iter().filter(|probe| probe.failed()) {
-        let near = probe.end() - TOLERANCE..=probe.end() + TOLERANCE;
-        let index = unpaired
-            .iter()
-            .position(|failure| near.contains(&failure.time));
-        let index = index.with_context(|| format!("kubelet did not fail {}", probe.describe()))?;
-        let failure = unpaired.remove(index);
-        ensure!(
-            failure.outcome() == probe.outcome,
-            "of {} kubelet says {:?}",
-            probe.describe(),
-            failure.output
-        );
-    }
-    let missed: Vec<_> = unpaired
-        .iter()
-        .filter(|failure| traced.contains(&failure.time))
-        .map(|failure| humantime::format_rfc3339_millis(failure.time).to_string())
-        .collect();
-    ensure!(
-        missed.is_empty(),
-        "the report lacks the failures of {}",
-        missed.join(", ")
-    );
-    Ok(())
-}
-
 fn causes(pod: &Pod, probes: &[&Probe]) -> Result<()> {
     let timeouts: Vec<_> = probes
         .iter()
@@ -189,57 +143,4 @@ fn causes(pod: &Pod, probes: &[&Probe]) -> Result<()> {
         );
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn at(seconds: u64) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
-    }
-
-    /// Compares timeouts that ended at `seen` with those logged at `logged`, traced from 10 to 50.
-    fn compare(seen: &[u64], logged: &[u64], output: &str) -> Result<()> {
-        let probe = |end: &u64| Probe {
-            start: at(end - 1),
-            cgroup: None,
-            kind: "http".into(),
-            path: None,
-            duration_ns: 1_000_000_000,
-            overlap_ns: 0,
-            outcome: "timeout".into(),
-            cause: None,
-        };
-        let failure = |time: &u64| Attempt {
-            time: at(*time),
-            pod: "pod".into(),
-            container: "app".into(),
-            output: Some(output.into()),
-        };
-        let probes: Vec<_> = seen.iter().map(probe).collect();
-        let failures: Vec<_> = logged.iter().map(failure).collect();
-        same_failures(
-            &Vec::from_iter(&probes),
-            &Vec::from_iter(&failures),
-            &(at(10)..=at(50)),
-        )
-    }
-
-    #[test]
-    fn failures_outside_the_trace_may_be_seen_or_not() {
-        compare(&[9, 20, 24], &[5, 9, 20, 24, 52], "i/o timeout").unwrap();
-    }
-
-    #[test]
-    fn a_missed_invented_doubled_or_shifted_failure_is_caught() {
-        for seen in [&[20][..], &[20, 24, 28], &[20, 24, 24], &[20, 26]] {
-            assert!(compare(seen, &[20, 24], "i/o timeout").is_err(), "{seen:?}");
-        }
-    }
-
-    #[test]
-    fn another_outcome_is_caught() {
-        assert!(compare(&[20], &[20], "connection refused").is_err());
-    }
 }

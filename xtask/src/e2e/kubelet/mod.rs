@@ -5,14 +5,14 @@ mod counts;
 mod pods;
 mod truth;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
 
 use self::pods::TARGETS;
 use self::truth::Truth;
-use super::{capture, node};
+use super::{Options, capture, node};
 use crate::command::CommandExt;
 use crate::test::Tally;
 use crate::workspace::Workspace;
@@ -24,14 +24,13 @@ const GO_VERSION: &str = "1.26.3";
 /// The folders of `/out` that hold a run each, and where that run was.
 const RUNS: [(&str, &str); 2] = [("node", "on the node"), ("pod", "in a debug pod")];
 
-pub fn run(workspace: &Workspace, keep: bool, tally: &mut Tally) -> Result<()> {
+pub fn run(workspace: &Workspace, options: &Options, tally: &mut Tally) -> Result<()> {
     let product = dist::build(workspace)?;
-    let guest = node::prepare(workspace, NAME, &product)?;
-    guest.install("protocols", &build_protocols(workspace)?)?;
-    guest.set_env(&[("TARGETS", TARGETS.join(" "))])?;
-    let out = guest.out();
+    let out = node::out(workspace, NAME);
     let truth = tally.step("an incident under kubelet", || {
-        node::run(&guest)?;
+        if !options.recheck {
+            boot(workspace, &product)?;
+        }
         Truth::read(&out)
     });
     let Some(truth) = truth else { return Ok(()) };
@@ -46,12 +45,19 @@ pub fn run(workspace: &Workspace, keep: bool, tally: &mut Tally) -> Result<()> {
             tally.check(&format!("{place}: {title}"), result);
         }
     }
-    if keep && !tally.has_failures() {
+    if options.keep && !tally.has_failures() {
         capture::keep(workspace, NAME, &out.join("node"))?;
         let attempts = Vec::from_iter(truth.traced_attempts());
         capture::keep_truth(workspace, NAME, "attempts", &attempts)?;
     }
     Ok(())
+}
+
+fn boot(workspace: &Workspace, product: &Path) -> Result<()> {
+    let guest = node::prepare(workspace, NAME, product)?;
+    guest.install("protocols", &build_protocols(workspace)?)?;
+    guest.set_env(&[("TARGETS", TARGETS.join(" "))])?;
+    node::run(&guest)
 }
 
 fn build_protocols(workspace: &Workspace) -> Result<PathBuf> {

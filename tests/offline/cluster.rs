@@ -1,0 +1,137 @@
+//! Captures from a real cluster, against that cluster's own events and pod statuses.
+//!
+//! `cargo xtask e2e --keep` records them.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use throttletrace_tests::ensure_eq;
+use throttletrace_tests::report::{Probe, Report};
+
+use crate::truth;
+
+/// How far an event's time may be from the result on the socket. Probes are 5 s apart.
+const TOLERANCE: SignedDuration = SignedDuration::from_millis(1500);
+
+#[derive(Deserialize)]
+struct Truth {
+    /// When every tracer was live.
+    from: Timestamp,
+    failures: Vec<Failure>,
+    ends: Vec<End>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Failure {
+    time: Timestamp,
+    message: String,
+}
+
+#[derive(Debug, Deserialize)]
+struct End {
+    started: Timestamp,
+    pod: String,
+    container_id: String,
+    exit_code: u32,
+    reason: String,
+}
+
+impl End {
+    fn within<'a>(&self, report: &'a Report) -> Result<&'a Value> {
+        let is_it = |restart: &&Value| restart["cgroup"].to_string().contains(&self.container_id);
+        let restart = truth::restarts(report).iter().find(is_it);
+        let restart = restart.with_context(|| format!("the report lacks {self:?}"))?;
+        ensure_eq!(restart["exit_code"], self.exit_code, "{self:?}");
+        Ok(restart)
+    }
+}
+
+fn ended(probe: &Probe) -> Timestamp {
+    probe.start + Duration::from_nanos(probe.duration_ns)
+}
+
+#[test]
+fn the_examples_failed_probes_are_the_clusters_events() -> Result<()> {
+    let Truth { failures, .. } = truth::read("cluster-example", "truth")?;
+    let [first, _, .., last] = &failures[..] else {
+        anyhow::bail!("too few failures to judge");
+    };
+    for tracer in ["plugin", "debug"] {
+        let report = truth::replay(&format!("cluster-example-{tracer}"))?;
+        let mut probes = truth::probes_of(&report, "restart-loop", "app");
+        let span = first.time - TOLERANCE..last.time + TOLERANCE;
+        probes.retain(|probe| probe.cause.is_some() && span.contains(&ended(probe)));
+        ensure_eq!(probes.len(), failures.len(), "failures by {tracer}");
+        for (probe, failure) in probes.iter().zip(&failures) {
+            ensure!(
+                ended(probe).duration_since(failure.time).abs() <= TOLERANCE
+                    && probe.outcome == truth::outcome_in(&failure.message),
+                "{tracer}: {probe:#?} is not {failure:#?}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_examples_kill_is_put_down_to_throttling() -> Result<()> {
+    let Truth { from, mut ends, .. } = truth::read("cluster-example", "truth")?;
+    ends.retain(|end| end.started > from);
+    ensure!(!ends.is_empty(), "no whole life was traced");
+    for tracer in ["plugin", "debug"] {
+        let report = truth::replay(&format!("cluster-example-{tracer}"))?;
+        for end in &ends {
+            let restart = end.within(&report)?;
+            ensure_eq!(
+                json!(["reason", "certainty", "cause", "restarted"].map(|field| &restart[field])),
+                json!([end.reason, "measured", "throttling", true]),
+                "{tracer}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn with_the_api_server_each_end_has_the_clusters_reason() -> Result<()> {
+    let Truth { ends, .. } = truth::read("cluster-endings", "truth")?;
+    let reasons = BTreeSet::from_iter(ends.iter().map(|end| end.reason.as_str()));
+    ensure_eq!(
+        Vec::from_iter(reasons),
+        ["evicted", "exited", "liveness", "oom", "startup", "stopped"]
+    );
+    let report = truth::replay("cluster-endings-api")?;
+    ensure_eq!(truth::restarts(&report).len(), ends.len(), "ends");
+    for end in &ends {
+        let restart = end.within(&report)?;
+        ensure!(
+            restart["reason"] == end.reason && restart["certainty"] == "measured",
+            "{restart:#} is not {end:?}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn without_it_an_eviction_is_a_stop_and_a_liveness_kill_is_suspected() -> Result<()> {
+    let Truth { ends, .. } = truth::read("cluster-endings", "truth")?;
+    let report = truth::replay("cluster-endings-node")?;
+    ensure_eq!(truth::restarts(&report).len(), ends.len(), "ends");
+    for end in &ends {
+        let expected = match end.reason.as_str() {
+            // That pod's readiness probe was failing, and its role is not known.
+            "evicted" if end.pod == "evicted" => ["stopped", "suspected"],
+            "evicted" => ["stopped", "measured"],
+            "liveness" | "startup" => ["liveness", "suspected"],
+            other => [other, "measured"],
+        };
+        let restart = end.within(&report)?;
+        let found = [&restart["reason"], &restart["certainty"]];
+        ensure_eq!(found, expected, "{restart:#}");
+    }
+    Ok(())
+}

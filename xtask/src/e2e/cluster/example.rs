@@ -1,0 +1,102 @@
+//! The plugin and `kubectl debug` each explain the example's restart loop.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::Evidence;
+use super::output::says;
+use super::traced::{self, Traced};
+use crate::e2e::report::Report;
+use crate::e2e::{Checks, capture};
+use crate::files;
+
+const POD: &str = "restart-loop";
+
+pub fn check(evidence: &Evidence) -> Result<Checks> {
+    let traced = Traced::read(evidence)?;
+    let mut checks = Checks::new();
+    for folder in ["plugin", "debug"] {
+        let results = capture::check(evidence.product, &evidence.dir.join(folder), |report| {
+            let paired = traced.same_failures(evidence, report, POD);
+            let count = paired
+                .as_ref()
+                .map_or(String::new(), |it| format!(" ({it})"));
+            let mut results = vec![
+                (format!("failures are the events'{count}"), paired.map(drop)),
+                ("the kill is explained".into(), kills(&traced, report)),
+                (
+                    "no end is invented".into(),
+                    traced::nothing_invented(evidence, report),
+                ),
+                ("it lacked no privilege".into(), lacked_nothing(report)),
+            ];
+            if folder == "debug" {
+                results.push((
+                    "the terminal shows the answer".into(),
+                    shown(evidence, report),
+                ));
+            }
+            results
+        });
+        let results = results.into_iter();
+        checks.extend(results.map(|(title, result)| (format!("{folder}: {title}"), result)));
+    }
+    let title = "the plugin's pod is deleted after Ctrl-C";
+    checks.push((title.into(), pod_is_deleted(evidence)));
+    Ok(checks)
+}
+
+/// Judges the containers whose probes were all traced.
+fn kills(traced: &Traced, report: &Report) -> Result<()> {
+    let mut ends = Vec::from_iter(traced.ends.iter().filter(|end| end.pod == POD));
+    ensure!(
+        ends.iter().all(|end| end.reason == "liveness"),
+        "the example does not loop: {ends:#?}"
+    );
+    ends.retain(|end| end.started > traced.from);
+    ensure!(!ends.is_empty(), "no whole life was traced");
+    for end in ends {
+        let restart = traced::restart_for(end, report)?;
+        ensure!(
+            (restart.reason.as_str(), restart.certainty.as_str()) == ("liveness", "measured")
+                && restart.cause.as_deref() == Some("throttling")
+                && restart.restarted,
+            "{restart:#?}"
+        );
+    }
+    Ok(())
+}
+
+fn lacked_nothing(report: &Report) -> Result<()> {
+    report.has_no_note(&[
+        "api_unavailable",
+        "unowned_probes",
+        "cut",
+        "damaged_records",
+    ])?;
+    let mut restarts = report.restarts.iter();
+    let heard = restarts.find(|restart| restart.evidence.contains("kubelet's event"));
+    heard.map(drop).context("no kill rests on kubelet's event")
+}
+
+fn shown(evidence: &Evidence, report: &Report) -> Result<()> {
+    let terminal = files::read_text(&evidence.dir.join("debug/terminal.txt"))?;
+    says(&terminal, &[&report.summary.answer, "liveness"])
+}
+
+/// Also checks that the pod had only the capabilities of docs/cluster.md.
+pub fn pod_is_deleted(evidence: &Evidence) -> Result<()> {
+    let said = files::read_text(&evidence.dir.join("plugin/stderr.txt"))?;
+    let mut words = said.split_whitespace();
+    let name = words.find_map(|word| word.strip_prefix("throttletrace/"));
+    let last = evidence.truth.latest(name.context("it named no pod")?)?;
+    let granted = &last["object"]["spec"]["containers"][0]["securityContext"];
+    let documented = ["BPF", "PERFMON", "SYS_PTRACE", "DAC_READ_SEARCH"];
+    ensure!(
+        granted["privileged"] != true
+            && granted["capabilities"] == json!({ "add": documented, "drop": ["ALL"] }),
+        "it ran with {granted:#}"
+    );
+    ensure!(last["type"] == "DELETED", "it is still there");
+    Ok(())
+}

@@ -1,0 +1,65 @@
+//! The mended example is mended, and each refusal gives the next step.
+
+use anyhow::{Result, ensure};
+
+use super::Evidence;
+use super::output::{Recorded, says};
+use crate::e2e::report::Report;
+use crate::e2e::{Checks, capture};
+
+const POD: &str = "fixed";
+
+pub fn check(evidence: &Evidence) -> Checks {
+    let mut checks = capture::check(evidence.product, &evidence.dir.join("plugin"), |report| {
+        vec![("the plugin finds nothing wrong".into(), is_calm(report))]
+    });
+    checks.extend([
+        ("it never restarts".into(), never_restarts(evidence)),
+        (
+            "the plugin's pod is deleted when time is up".into(),
+            super::example::pod_is_deleted(evidence),
+        ),
+        (
+            "Pod Security's refusal gives the next step".into(),
+            pod_security(evidence),
+        ),
+        (
+            "a profile with no privileges names the flag".into(),
+            profile(evidence),
+        ),
+    ]);
+    checks
+}
+
+pub fn is_calm(report: &Report) -> Result<()> {
+    let probes = report.probes_of(POD);
+    ensure!(probes.len() >= 2, "it saw only {} probes", probes.len());
+    for probe in probes {
+        ensure!(!probe.failed(), "{} failed", probe.describe());
+    }
+    ensure!(report.restarts.is_empty(), "{:#?}", report.restarts);
+    Ok(())
+}
+
+/// It is left running through the later stages.
+fn never_restarts(evidence: &Evidence) -> Result<()> {
+    let status = &evidence.truth.latest(POD)?["object"]["status"]["containerStatuses"][0];
+    ensure!(
+        status["ready"] == true && status["restartCount"] == 0,
+        "{status:#}"
+    );
+    Ok(())
+}
+
+fn pod_security(evidence: &Evidence) -> Result<()> {
+    let run = Recorded::read(&evidence.dir.join("pod-security"))?;
+    ensure!(run.status == 1, "it exited with {}", run.status);
+    let next_steps = ["deploy/namespace.yaml", "--debug-namespace"];
+    says(&run.stderr, &["Pod Security in namespace baseline"])?;
+    says(&run.stderr, &next_steps)
+}
+
+fn profile(evidence: &Evidence) -> Result<()> {
+    let run = Recorded::read(&evidence.dir.join("profile"))?;
+    says(&run.stdout, &["lacks CAP_BPF", "--profile=sysadmin"])
+}
