@@ -62,7 +62,15 @@ pub struct Session {
 }
 
 fn wall(at: Time) -> String {
-    let then = SystemTime::now() - Duration::from_nanos(kernel::now().since(at));
+    // Being preempted between two readings would shift the result, so the tightest of three counts.
+    let read = || {
+        let (before, wall) = (kernel::now(), SystemTime::now());
+        (
+            kernel::now().since(before),
+            wall - Duration::from_nanos(before.since(at)),
+        )
+    };
+    let (_, then) = read().min(read()).min(read());
     humantime::format_rfc3339_micros(then.max(SystemTime::UNIX_EPOCH)).to_string()
 }
 
@@ -181,6 +189,7 @@ impl Session {
                 self.tracer.forget_cgroup(*cgroup);
             }
         }
+        events.extend(self.node.spending(&reduced));
         events.extend(reduced);
         events.push(self.tick_event(at, counters));
         Ok(events)

@@ -48,7 +48,7 @@ impl Time {
 }
 
 /// From `start` up to, but not including, `end`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     pub start: Time,
     pub end: Time,

@@ -18,6 +18,7 @@ macro_rules! tests {
     };
 }
 
+mod advice;
 mod capture;
 mod causes;
 mod comparisons;
@@ -68,6 +69,7 @@ fn main() -> ExitCode {
         evidence::tests(),
         counting::tests(),
         comparisons::tests(),
+        advice::tests(),
         lost_records::tests(),
         restarts::tests(),
         targets::tests(),

@@ -389,8 +389,9 @@ fn earlier_throttling_is_not_counted_among_many_cgroups() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let cgroups = (0..200).map(|number| sandbox.child(&format!("idle-{number}")));
     let cgroup = &cgroups.collect::<Result<Vec<_>>>()?[100];
-    let _burner = Burner::start(cgroup, Load::Busy { threads: 2 })?;
     let throttle = || {
+        // Left running with no limit, it would starve the tracer's start in a guest.
+        let _burner = Burner::start(cgroup, Load::Busy { threads: 2 })?;
         cgroup.set_limit(Limit::ms(5, 100))?;
         sleep_ms(500);
         cgroup.lift_limit()?;

@@ -1,5 +1,6 @@
 //! Tests of `report` and the command line. They need no root, and trace nothing.
 
+mod advice;
 mod bad_input;
 mod cluster;
 mod cut;
@@ -7,6 +8,7 @@ mod encodings;
 mod format_1;
 mod kubelet;
 mod mock_api;
+mod page_file;
 mod plugin;
 mod pod_spec;
 mod terminal;

@@ -3,6 +3,7 @@
 
 pub mod cgroup;
 pub mod clock;
+pub mod markdown;
 pub mod netns;
 pub mod node;
 pub mod product;

@@ -10,6 +10,15 @@ use crate::{cache, files};
 
 /// Unpacks one package, without its dependencies, and returns its prefix.
 pub fn package(name: &str, version: &str) -> Result<PathBuf> {
+    install(name, version, &["--no-deps"])
+}
+
+/// The same, with its dependencies.
+pub fn environment(name: &str, version: &str) -> Result<PathBuf> {
+    install(name, version, &[])
+}
+
+fn install(name: &str, version: &str, flags: &[&str]) -> Result<PathBuf> {
     let entry = cache::entry(&format!("{name}-{version}"), |dir| {
         ensure!(
             command::find("micromamba").is_some(),
@@ -17,7 +26,8 @@ pub fn package(name: &str, version: &str) -> Result<PathBuf> {
         );
         let downloads = dir.join("downloads");
         Command::new("micromamba")
-            .args(["create", "--quiet", "--yes", "--no-deps"])
+            .args(["create", "--quiet", "--yes"])
+            .args(flags)
             .args(["--override-channels", "--channel", "conda-forge"])
             .arg("--root-prefix")
             .arg(&downloads)

@@ -10,6 +10,7 @@ mod e2e;
 mod files;
 mod guest;
 mod image;
+mod page;
 mod root;
 mod scorecard;
 mod test;
@@ -47,6 +48,8 @@ enum Task {
     Image(image::Options),
     /// Run every lint and test, on this machine and in guests
     Test,
+    /// Check the page of --html in headless Chromium
+    Page,
     /// Score the verdicts against scenarios whose truth is measured
     #[command(disable_help_flag = true)]
     Scorecard {
@@ -77,6 +80,7 @@ fn run(task: Task) -> Result<ExitCode> {
             return Ok(ExitCode::SUCCESS);
         }
         Task::Test => test::run(&workspace, &mut tally)?,
+        Task::Page => page::run(&workspace, &mut tally)?,
         Task::Vm(options) => vm::run(&workspace, &options, &mut tally)?,
         Task::E2e(options) => e2e::run(&workspace, &options, &mut tally)?,
     }

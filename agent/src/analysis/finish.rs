@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Analysis, answer, evidence,
+    Analysis,
+    advice::{self, Setup},
+    answer, evidence,
     ledger::Account,
     notes,
     report::{
@@ -11,7 +13,7 @@ use super::{
         Tally,
     },
     restarts::Ending,
-    streaks,
+    spending, streaks,
     unit::Unit,
 };
 use crate::{
@@ -91,7 +93,17 @@ impl Analysis {
             .max(self.header.at)
             .to(end);
         let all_listed = probes.len() as u64 == unit.tally.probes;
+        let throttling = self.ledger.report(account, self.last_tick);
         CgroupReport {
+            quota_spent_after_ns: spending::spent_after_ns(&throttling, unit.stalled.total_ns()),
+            spenders: unit.spending.report(),
+            setup: Setup {
+                started: cgroup.started,
+                life,
+                cpus: self.header.cpus,
+                spec: (self.specs.of_container(&cgroup.names)).map(|(_, spec)| spec.clone()),
+                owner: (self.specs.of_pod(&cgroup.names)).and_then(|spec| spec.owner.clone()),
+            },
             stalled_ns: unit.stalled.total_ns(),
             probe_histogram: unit.latencies.report(),
             summary: unit.tally.clone(),
@@ -101,7 +113,7 @@ impl Analysis {
             started: cgroup.started.map(|started| self.clock.wall(started)),
             unready_ns: streaks::unready_ns(probes, life, cgroup.new).filter(|_| all_listed),
             probe_specs: self.specs.report(&cgroup.names, probes),
-            ..self.ledger.report(account, self.last_tick)
+            ..throttling
         }
     }
 
@@ -267,6 +279,7 @@ impl Analysis {
             .map(|account| account.cgroup.id)
             .collect();
         let is_reported = |unit| ids.binary_search(&unit).is_ok();
+        let timeline = (self.recorder.take()).map(|recorder| recorder.finish(&self, &ids));
         let probes = self.take_probes(is_reported);
         let rest = self.execs.take_rest();
         self.list_other_execs(rest);
@@ -316,6 +329,8 @@ impl Analysis {
         } = self.header;
         let mut report = Report {
             format: REPORT_FORMAT,
+            paths: self.paths,
+            timeline,
             probes_omitted: tally.probes.saturating_sub(probes.len() as u64),
             summary: Summary {
                 answer: answer::answer(&tally, &cgroups, &restarts),
@@ -336,7 +351,9 @@ impl Analysis {
             cgroups,
             probes,
             other_execs: self.other_execs,
+            ..Report::default()
         };
+        advice::add_to(&mut report);
         report.notes = notes::notes(&report, &self.gaps, flaws);
         report
     }

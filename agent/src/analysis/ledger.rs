@@ -212,6 +212,29 @@ impl Ledger {
         Some((&level.cgroup, level.limit_at(span.start).or(level.limit)?))
     }
 
+    /// The limit that governed `cgroup` within `span`, with its level.
+    ///
+    /// kubelet gives a pod the sum of its containers' limits, so that one follows the container's.
+    pub fn limit_to_raise(&self, cgroup: CgroupId, span: Span) -> Option<(CgroupId, Limit)> {
+        let millicores = |account: &Account| Some(account.limit_at(span.start)?.millicores());
+        let levels = self.chain(self.get(cgroup)?);
+        let lowest = levels
+            .filter_map(|level| Some((level.cgroup.id, level.limit_at(span.start)?)))
+            .min_by(|a, b| a.1.millicores().total_cmp(&b.1.millicores()));
+        let is_a_sum = |pod: &Cgroup, limit: Limit| {
+            let containers = self.children(pod.id).filter_map(|container| {
+                Some((&container.cgroup.names.container, millicores(container)?))
+            });
+            let sum: f64 = containers.collect::<BTreeMap<_, _>>().values().sum();
+            sum <= limit.millicores() * 1.02
+        };
+        match self.tightest_within(cgroup, span) {
+            Some((level, limit)) if !is_a_sum(level, limit) => Some((level.id, limit)),
+            Some((level, limit)) => lowest.or(Some((level.id, limit))),
+            None => lowest,
+        }
+    }
+
     /// The limit over `cgroup` throughout `span`; `None` if it changed about then.
     pub fn limit_throughout(&self, cgroup: CgroupId, span: Span) -> Option<Option<Limit>> {
         let levels: Vec<&Account> = self.chain(self.get(cgroup)?).collect();
@@ -321,6 +344,7 @@ impl Ledger {
         levels
             .filter_map(|(account, level)| {
                 Some(LimitReport {
+                    id: account.cgroup.id,
                     path: account.cgroup.path.clone(),
                     level,
                     limit: account.limit?,

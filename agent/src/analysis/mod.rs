@@ -1,10 +1,13 @@
 //! From events to a report. Pure: live tracing and `report FILE` run this same code.
 
+pub mod advice;
 mod answer;
 mod clock;
+pub mod compare;
 mod evidence;
 mod finish;
 mod histogram;
+pub mod kept_paths;
 mod ledger;
 mod notes;
 mod outcome;
@@ -14,7 +17,9 @@ pub mod report;
 mod restarts;
 mod series;
 mod specs;
+mod spending;
 mod streaks;
+pub mod timeline;
 mod unit;
 mod verdict;
 
@@ -22,6 +27,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use self::{
     clock::Clock,
+    kept_paths::KeptPaths,
     ledger::Ledger,
     notes::Gaps,
     outcome::Endpoints,
@@ -29,6 +35,7 @@ use self::{
     report::{OtherExec, PortOpened, ProbeReport, Tally},
     series::Series,
     specs::Specs,
+    timeline::Recorder,
     unit::Unit,
 };
 use crate::{
@@ -80,14 +87,28 @@ pub struct Analysis {
     execs: Series<Judged>,
     other_execs: Vec<OtherExec>,
     gaps: Gaps,
+    paths: KeptPaths,
+    recorder: Option<Recorder>,
 }
 
 impl Analysis {
+    /// Also gathers what the page draws.
+    pub fn with_timeline() -> Self {
+        Self {
+            paths: KeptPaths::for_the_page(),
+            recorder: Some(Recorder::with_room(timeline::MAX_POINTS)),
+            ..Self::default()
+        }
+    }
+
     /// Returns the failures that this event decides.
     pub fn push(&mut self, event: Event) -> Vec<Failure> {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.push(&self.ledger, self.last_tick, &event);
+        }
         match event {
             Event::Header(header) => {
-                self.clock.set(header.at, header.wall.clone());
+                self.clock.set(header.at, &header.wall);
                 self.last_tick = header.at;
                 self.header = *header;
             }
@@ -109,6 +130,10 @@ impl Analysis {
                 .into_iter()
                 .for_each(|unit| unit.exit = unit.exit.or(Some(exit))),
             Event::Window(window) => self.window(&window),
+            Event::Spending(spending) => self
+                .unit(spending.cgroup)
+                .into_iter()
+                .for_each(|unit| unit.spending.add(&spending)),
             Event::Probe(probe) => return self.probe(*probe),
             Event::Spec(spec) => self.specs.add(*spec),
             Event::Testimony(testimony) => self.testimony(*testimony),
@@ -195,7 +220,7 @@ impl Analysis {
             self.lossy.add(self.last_tick.to(tick.at));
         }
         (self.last_tick, self.lost, self.gaps.ignored) = (tick.at, tick.lost, tick.ignored);
-        self.clock.set(tick.at, tick.wall);
+        self.clock.set(tick.at, &tick.wall);
     }
 
     /// Whether the container's startup probe has yet to pass at `time`, if that can be known.
@@ -283,6 +308,7 @@ impl Analysis {
             (report.kind, report.kind_inferred) = (only.kind, false);
         }
         report.candidates = candidates;
+        self.paths.keep(&report, &probe, decision.timed_from_read);
         let read_late = probe
             .taken_ns
             .is_some_and(|ns| ns.saturating_sub(probe.end_ns) > LATE_READ_NS);

@@ -1,6 +1,7 @@
 //! Turns one probe event into its line of the report.
 
 use super::{
+    advice::Recorded,
     clock::Clock,
     evidence::{Setting, evidence},
     ledger::Ledger,
@@ -105,6 +106,10 @@ impl<'a> Describer<'a> {
             cpu_ns: probe.exec.map(|exec| exec.cpu_ns),
             throttled_by: limit.map(|(level, _)| level.path.clone()),
             hops: self.hops(probe),
+            recorded: Recorded {
+                limit: self.ledger.limit_to_raise(holder, watched),
+                ..Recorded::of(probe, decision, &subject.path)
+            },
         };
         if let Some(verdict) = verdict {
             let holder = self.unit(holder);

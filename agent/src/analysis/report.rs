@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, net::SocketAddr};
 
 use serde::Serialize;
 
+use super::advice::{Advice, Experiment, Recorded, Setup, WhatIf};
+use super::{kept_paths::KeptPaths, timeline::Timeline};
 use crate::{
     event::{HookSet, Kind, Limit, Names, ProbeRole, ProbeSpec, SpecSource, Split},
     units::{CgroupId, Time},
@@ -14,6 +16,11 @@ pub const REPORT_FORMAT: u32 = 1;
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     pub format: u32,
+    #[serde(skip)]
+    pub paths: KeptPaths,
+    /// Only for the page.
+    #[serde(skip)]
+    pub timeline: Option<Timeline>,
     pub summary: Summary,
     pub targets: Vec<String>,
     pub probe_paths: Vec<String>,
@@ -27,6 +34,12 @@ pub struct Report {
     pub hooked: Vec<String>,
     pub lost_events: u64,
     pub notes: Vec<Note>,
+    /// For each container, the cheapest first.
+    pub advice: Vec<Advice>,
+    /// What would settle the verdicts that are only suspected.
+    pub experiments: Vec<Experiment>,
+    pub no_advice_because: Option<String>,
+    pub what_if: Vec<WhatIf>,
     /// Each time that a container ended, whether or not another took its place.
     pub restarts: Vec<Restart>,
     pub cgroups: Vec<CgroupReport>,
@@ -152,6 +165,35 @@ pub struct CgroupReport {
     /// By its readiness probes; `None` if those are not known.
     pub unready_ns: Option<u64>,
     pub probe_specs: Vec<ProbeSpecReport>,
+    /// How far into a throttled period its quota ran out, on average.
+    pub quota_spent_after_ns: Option<u64>,
+    /// Of the seconds in which it was throttled, the most first.
+    pub spenders: Vec<SpenderReport>,
+    #[serde(skip)]
+    pub setup: Setup,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SpenderReport {
+    /// Both are `None` for the use that no sampled thread accounts for.
+    pub process: Option<String>,
+    pub thread: Option<String>,
+    pub threads: u32,
+    pub processes: u32,
+    pub cpu_ns: u64,
+    /// `gc` or `jit`, going by the name.
+    pub work: Option<&'static str>,
+    pub runtime: Option<Runtime>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Runtime {
+    Go,
+    Jvm,
+    Dotnet,
+    Node,
+    Tokio,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -323,6 +365,8 @@ pub enum Level {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct LimitReport {
+    #[serde(skip)]
+    pub id: CgroupId,
     pub path: String,
     pub level: Level,
     /// The last that was set.
@@ -399,6 +443,8 @@ pub struct ProbeReport {
     pub throttled_by: Option<String>,
     /// Through a sidecar: the sidecar's connection, then the application's. Otherwise empty.
     pub hops: Vec<HopReport>,
+    #[serde(skip)]
+    pub recorded: Recorded,
 }
 
 impl ProbeReport {

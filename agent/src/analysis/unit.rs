@@ -6,6 +6,7 @@ use super::{
     histogram::Histogram,
     phases::Phases,
     report::{Outcome, PortOpened, ProbeReport, Tally},
+    spending::Totals,
     streaks,
 };
 use crate::{
@@ -31,6 +32,7 @@ pub struct Unit {
     pub exec_cpu_ns: u64,
     pub ports: Vec<PortOpened>,
     pub phases: Phases,
+    pub spending: Totals,
     /// It held up a probe of a selected container.
     pub implicated: bool,
     /// In order of start.

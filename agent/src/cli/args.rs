@@ -5,9 +5,9 @@ use std::{
     time::Duration,
 };
 
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, error::ErrorKind};
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum, error::ErrorKind};
 
-use crate::event::Spec;
+use crate::{analysis::advice::Question, event::Spec};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -50,6 +50,8 @@ pub struct Arguments {
 pub enum Command {
     /// Print the report of a capture; needs no root
     Report(Replay),
+    /// Show whether a fix worked, from a capture before it and one after
+    Compare(super::compare::Flags),
     /// Test what tracing needs, and give the remedy for each lack
     Check {
         #[command(flatten)]
@@ -117,12 +119,8 @@ pub struct Results {
     pub output: Output,
 
     /// Also write the events to FILE as they come, for `report`; - is standard output
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", group = "written")]
     pub capture: Option<PathBuf>,
-
-    /// Let --capture overwrite a file
-    #[arg(long, requires = "capture")]
-    pub force: bool,
 }
 
 impl Results {
@@ -143,10 +141,27 @@ impl Results {
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("written").multiple(true))]
 pub struct Output {
     /// Print the report as one JSON document
     #[arg(long)]
     pub json: bool,
+
+    /// Predict the probes under other settings, such as cpu=800m,timeout=3s; may be repeated
+    #[arg(long, value_name = "SETTINGS", value_parser = super::what_if::parse)]
+    pub what_if: Vec<Question>,
+
+    /// Write the advice to FILE as a patch for `kubectl patch --patch-file`
+    #[arg(long, value_name = "FILE", group = "written")]
+    pub patch: Option<PathBuf>,
+
+    /// Also write the report to FILE as one page with a timeline, which works offline
+    #[arg(long, value_name = "FILE", group = "written")]
+    pub html: Option<PathBuf>,
+
+    /// Overwrite the files that are to be written, if they exist
+    #[arg(long, requires = "written")]
+    pub force: bool,
 
     /// Exit with status 3 if a probe failed in this way
     #[arg(long, value_name = "WHAT")]

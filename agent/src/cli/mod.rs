@@ -1,13 +1,16 @@
 //! The command line. Each command has a file, which only wires other modules together.
 
 mod args;
+mod compare;
 mod console;
+mod files;
 mod output;
 mod plugin;
 mod plugin_args;
 mod report;
 mod sink;
 mod stop;
+mod what_if;
 
 #[cfg(target_os = "linux")]
 mod check;
@@ -61,6 +64,7 @@ fn dispatch_plugin(arguments: &PluginArguments) -> Result<Exit> {
     console::start_logging(arguments.verbose);
     match &arguments.command {
         Some(PluginCommand::Report(flags)) => report::run(flags),
+        Some(PluginCommand::Compare(flags)) => compare::run(flags),
         None => plugin::run(arguments),
     }
 }
@@ -69,6 +73,7 @@ fn dispatch(arguments: Arguments) -> Result<Exit> {
     console::start_logging(arguments.verbose);
     match arguments.command {
         Some(Command::Report(flags)) => report::run(&flags),
+        Some(Command::Compare(flags)) => compare::run(&flags),
         #[cfg(target_os = "linux")]
         None => trace::run(&arguments.targets, arguments.duration, &arguments.tracing),
         #[cfg(target_os = "linux")]

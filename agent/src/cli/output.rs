@@ -1,14 +1,69 @@
 //! Prints a report as the flags ask, and gives the exit status.
 
-use std::io::{ErrorKind, Write};
+use std::{
+    io::{ErrorKind, Write},
+    path::Path,
+};
 
 use anyhow::{Context, Result};
 
 use super::{
     Exit,
     args::{FailOn, Output},
+    console,
+    files::OutFile,
 };
-use crate::{analysis::report::Report, render};
+use crate::{
+    analysis::{Analysis, advice, report::Report},
+    render,
+};
+
+/// Makes the text of the file at a path, and remarks on it.
+type Render = fn(&Report, &Path) -> Result<(String, Vec<String>)>;
+
+fn page(report: &Report, _: &Path) -> Result<(String, Vec<String>)> {
+    Ok((render::html(report)?, Vec::new()))
+}
+
+fn patch(report: &Report, path: &Path) -> Result<(String, Vec<String>)> {
+    let patch = render::patch(report, &path.to_string_lossy());
+    Ok((patch.json, patch.remarks))
+}
+
+impl Output {
+    /// The files that are to be written beside the report.
+    fn files(&self) -> Vec<(OutFile<'_>, Render)> {
+        let all: [(_, _, Render); _] = [
+            ("--html", &self.html, page),
+            ("--patch", &self.patch, patch),
+        ];
+        let wanted = all.into_iter().filter_map(|(flag, path, render)| {
+            let (path, force) = (path.as_deref()?, self.force);
+            Some((OutFile { flag, path, force }, render))
+        });
+        wanted.collect()
+    }
+
+    /// Fails early for a file that would be refused, so that no trace is lost to a bad path.
+    pub fn check(&self, capture: Option<&Path>) -> Result<()> {
+        let mut taken = Vec::from_iter(capture.map(|path| (path, "the capture".to_owned())));
+        for (file, _) in self.files() {
+            for (path, what) in &taken {
+                file.check_is_not(path, what)?;
+            }
+            file.check()?;
+            taken.push((file.path, format!("the file of {}", file.flag)));
+        }
+        Ok(())
+    }
+
+    pub fn analysis(&self) -> Analysis {
+        match self.html {
+            Some(_) => Analysis::with_timeline(),
+            None => Analysis::default(),
+        }
+    }
+}
 
 /// A reader that has had enough, such as `head`, is no error.
 pub fn print(mut out: impl Write, text: &str) -> Result<()> {
@@ -18,25 +73,59 @@ pub fn print(mut out: impl Write, text: &str) -> Result<()> {
     }
 }
 
-pub fn report(report: &Report, flags: &Output, to_stderr: bool) -> Result<Exit> {
+fn print_report(report: &Report, flags: &Output, to_stderr: bool) -> Result<()> {
     if flags.json {
         print(
             std::io::stdout(),
             &(serde_json::to_string_pretty(report)? + "\n"),
-        )?;
+        )
     } else if to_stderr {
-        print(anstream::stderr(), &render::text(report))?;
+        print(anstream::stderr(), &render::text(report))
     } else {
-        print(anstream::stdout(), &render::text(report))?;
+        print(anstream::stdout(), &render::text(report))
     }
-    let matches = match flags.fail_on {
+}
+
+/// Returns whether all were written. One that fails does not stop the others.
+fn write_files(report: &Report, flags: &Output) -> bool {
+    let mut all_written = true;
+    for (file, render) in flags.files() {
+        let made = render(report, file.path);
+        match made.and_then(|(text, remarks)| file.write(&text).map(|()| remarks)) {
+            Ok(remarks) => {
+                let wrote = format!("Wrote {}.", file.path.display());
+                for line in [wrote].iter().chain(&remarks) {
+                    console::say(&render::printable(line));
+                }
+            }
+            Err(error) => {
+                console::error(&error);
+                all_written = false;
+            }
+        }
+    }
+    all_written
+}
+
+pub fn report(mut report: Report, flags: &Output, to_stderr: bool) -> Result<Exit> {
+    advice::ask(&mut report, &flags.what_if);
+    let printed = print_report(&report, flags, to_stderr);
+    let all_written = write_files(&report, flags);
+    printed?;
+    Ok(match all_written {
+        true => exit(&report, flags.fail_on),
+        false => Exit::Error,
+    })
+}
+
+pub fn exit(report: &Report, fail_on: Option<FailOn>) -> Exit {
+    let matches = match fail_on {
         Some(FailOn::Throttling) => report.summary.tally.throttled(),
         Some(FailOn::Failure) => report.summary.tally.failed,
         None => 0,
     };
-    Ok(if matches > 0 {
-        Exit::Matched
-    } else {
-        Exit::Done
-    })
+    match matches {
+        0 => Exit::Done,
+        _ => Exit::Matched,
+    }
 }

@@ -93,6 +93,8 @@ pub struct PluginArguments {
 pub enum PluginCommand {
     /// Print the report of a capture
     Report(Replay),
+    /// Show whether a fix worked, from a capture before it and one after
+    Compare(super::compare::Flags),
 }
 
 impl PluginArguments {

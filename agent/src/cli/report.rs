@@ -8,8 +8,17 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::{Exit, args::Replay, console, output};
-use crate::{analysis::Analysis, capture, cluster::spec, render::count};
+use super::{
+    Exit,
+    args::{Replay, Specs},
+    console, output,
+};
+use crate::{
+    analysis::{Analysis, report::Report},
+    capture,
+    cluster::spec,
+    render::count,
+};
 
 fn open(file: &Path) -> Result<Box<dyn Read>> {
     if file == Path::new("-") {
@@ -24,20 +33,13 @@ fn open(file: &Path) -> Result<Box<dyn Read>> {
     Ok(Box::new(opened))
 }
 
-pub fn run(
-    Replay {
-        file,
-        specs,
-        output: flags,
-    }: &Replay,
-) -> Result<Exit> {
+pub fn analyse(file: &Path, specs: &Specs, mut analysis: Analysis) -> Result<Report> {
     let stdin = Path::new("-");
     ensure!(
         file != stdin || specs.files.iter().all(|spec| spec != stdin),
         "the capture and --pod-spec cannot both come from standard input\nSave one of them to a file."
     );
     let mut specs = spec::events(&specs.files)?;
-    let mut analysis = Analysis::default();
     // The first event is the header.
     let push = |event| {
         for event in [event].into_iter().chain(specs.drain(..)) {
@@ -53,7 +55,13 @@ pub fn run(
             "Skipped {lines} of other text, the first at line {first}."
         ));
     }
-    let report = analysis.finish(&flaws);
+    Ok(analysis.finish(&flaws))
+}
+
+pub fn run(replay: &Replay) -> Result<Exit> {
+    let flags = &replay.output;
+    flags.check(Some(&replay.file))?;
+    let report = analyse(&replay.file, &replay.specs, flags.analysis())?;
     // Whoever pipes the JSON on should still learn that the file was not sound.
     if flags.json {
         report
@@ -62,5 +70,5 @@ pub fn run(
             .filter(|note| note.about_capture)
             .for_each(|note| console::say(&note.text));
     }
-    output::report(&report, flags, false)
+    output::report(report, flags, false)
 }

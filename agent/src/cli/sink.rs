@@ -13,11 +13,12 @@ use crate::{
 };
 
 impl Results {
-    /// Fails early for a capture that would be refused.
+    /// Fails early for a file that would be refused.
     pub fn check(&self) -> Result<()> {
+        self.output.check(self.capture.as_deref())?;
         self.capture
             .as_ref()
-            .map_or(Ok(()), |path| Writer::check(path, self.force))
+            .map_or(Ok(()), |path| Writer::check(path, self.output.force))
     }
 }
 
@@ -37,7 +38,7 @@ impl<'a> Sink<'a> {
         let capture = flags
             .capture
             .as_ref()
-            .map(|path| Writer::create(path, flags.force))
+            .map(|path| Writer::create(path, flags.output.force))
             .transpose()?;
         // On one terminal, a status line would break into the capture's lines.
         let shares_terminal = flags.captures_to_stdout() && io::stdout().is_terminal();
@@ -45,7 +46,7 @@ impl<'a> Sink<'a> {
         Ok(Self {
             flags,
             capture,
-            analysis: Analysis::default(),
+            analysis: flags.output.analysis(),
             shows_status,
             capture_failed: false,
             only_captures,
@@ -98,7 +99,7 @@ impl<'a> Sink<'a> {
         }
         self.say("");
         let report = self.analysis.finish(flaws);
-        let exit = output::report(&report, &self.flags.output, self.flags.captures_to_stdout())?;
+        let exit = output::report(report, &self.flags.output, self.flags.captures_to_stdout())?;
         if self.capture_failed {
             console::say("error: the capture is incomplete; the report above is whole");
         }

@@ -8,7 +8,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use super::{
     Exit,
     args::{Hooks, Node, Tracing},
-    block_on, console,
+    block_on,
     sink::Sink,
     sources::Sources,
     stop::Stop,
@@ -78,7 +78,7 @@ pub async fn trace(
         events = sources.first() => sink.take(events),
         () = keep_draining => {}
     }
-    console::say(render::wrap("", &announcement).trim_end());
+    sink.say(render::wrap("", &announcement).trim_end());
 
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

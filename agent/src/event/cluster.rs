@@ -13,6 +13,15 @@ pub struct Spec {
     /// The pod's name; for a workload or a static pod, the part before its suffix.
     pub name: Option<String>,
     pub containers: Vec<ContainerSpec>,
+    /// What a patch must change: the workload that makes the pod, or else the `Pod` itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    pub kind: String,
+    pub name: String,
 }
 
 /// The most trusted first.
@@ -31,6 +40,9 @@ pub enum SpecSource {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ContainerSpec {
     pub name: String,
+    /// Listed among the init containers.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub sidecar: bool,
     pub cpu_request_millicores: Option<u64>,
     pub cpu_limit_millicores: Option<u64>,
     pub probes: Vec<ProbeSpec>,

@@ -27,6 +27,7 @@ pub enum Event {
     Signal(Signal),
     Exit(Exit),
     Window(Window),
+    Spending(Spending),
     /// Comes after every window that it overlaps.
     Probe(Box<Probe>),
     /// Applies to the probes that follow it.
@@ -195,6 +196,30 @@ impl Window {
     pub fn span(&self) -> Span {
         Span::new(self.start, self.len_ns)
     }
+}
+
+/// Who used a throttled container's CPU in the second before `at`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spending {
+    pub at: Time,
+    pub cgroup: CgroupId,
+    /// In all, so with threads that came and went between two samples.
+    pub usage_ns: u64,
+    pub spenders: Vec<Spender>,
+}
+
+/// The threads of one name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spender {
+    pub process: String,
+    pub thread: String,
+    /// How many were busy, and in how many processes.
+    pub threads: u32,
+    pub processes: u32,
+    pub cpu_ns: u64,
+    /// Run by Go's runtime.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub go: bool,
 }
 
 /// Sent every 100 ms. All its counts are running totals.

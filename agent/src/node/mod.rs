@@ -7,6 +7,7 @@ mod names;
 mod network;
 mod procfs;
 pub mod target;
+mod threads;
 mod tree;
 
 use std::{
@@ -63,6 +64,7 @@ pub struct Node {
     /// Scans since each cgroup's processes last changed.
     settling: HashMap<CgroupId, u32>,
     index: Index,
+    sampler: threads::Sampler,
 }
 
 impl Node {
@@ -73,6 +75,7 @@ impl Node {
             scanned: Time(0),
             settling: HashMap::new(),
             index: Index::default(),
+            sampler: threads::Sampler::default(),
         };
         node.refresh(true);
         node
@@ -143,6 +146,11 @@ impl Node {
 
     pub fn take_events(&mut self) -> Vec<Event> {
         self.tree.take_events()
+    }
+
+    /// Who is using the CPU of the containers that have windows among `events`.
+    pub fn spending(&mut self, events: &[Event]) -> Vec<Event> {
+        self.sampler.sample(&self.tree, events, now())
     }
 
     pub fn counters(&mut self) -> Vec<Counters> {

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 
 use super::{
-    table,
+    advice, strip, table,
     words::{STRONG, count, duration, paint, percent, time_of_day, wrap},
 };
 use crate::{
     analysis::report::{
-        Cause, Certainty, CgroupReport, HistogramReport, Level, LimitReport, Reason, Report,
+        Certainty, CgroupReport, HistogramReport, Level, LimitReport, Reason, Report,
     },
     event::{HookSet, Limit, SpecSource},
     units::SECOND,
@@ -50,28 +50,9 @@ pub fn text(report: &Report) -> String {
         );
     }
 
+    out += &strip::worst_probe(report);
     out += "\n";
-    let tally = &report.summary.tally;
-    if tally.timeouts_caused > tally.timeouts_caused_suspected {
-        out += &wrap(
-            "",
-            "To fix the throttled probes: raise or remove limits.cpu, or raise timeoutSeconds.",
-        );
-    }
-    if tally.causes.contains_key(&Cause::Contention) {
-        out += &wrap(
-            "",
-            "Against contention: raise requests.cpu, which is the pod's weight when CPUs are short.",
-        );
-    }
-    if tally.timeouts_caused_suspected > 0
-        || (tally.timeouts_in_doubt > 0 && tally.timeouts_coincided > 0)
-    {
-        out += &wrap(
-            "",
-            "To settle what is not certain: raise or remove limits.cpu, and see if those probes still fail.",
-        );
-    }
+    out += &advice::advice(report);
     for note in &report.notes {
         out += &wrap("Note: ", &note.text);
     }
@@ -91,7 +72,7 @@ pub fn text(report: &Report) -> String {
     )
 }
 
-fn strong(text: &str) -> String {
+pub fn strong(text: &str) -> String {
     wrap("", text)
         .lines()
         .map(|line| paint(STRONG, line) + "\n")
@@ -339,6 +320,7 @@ fn throttling(report: &Report, cgroup: &CgroupReport) -> String {
                 percent(throttled, all)
             ),
         );
+        out.extend(advice::spending(cgroup).map(|line| wrap("  ", &line)));
         let precisely = |ns: u64| {
             if ns < SECOND {
                 duration(ns)

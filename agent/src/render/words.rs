@@ -47,7 +47,7 @@ pub fn count(number: u64, noun: &str) -> String {
 pub fn printable(text: &str) -> String {
     let is_active = |c: char| {
         c.is_control()
-            || matches!(c, '\u{200e}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            || matches!(c, '\u{61c}' | '\u{200e}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
     text.chars()
         .map(|c| {
@@ -58,6 +58,15 @@ pub fn printable(text: &str) -> String {
             }
         })
         .collect()
+}
+
+/// Quoted where a shell would otherwise read more into it.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+    match !text.is_empty() && text.chars().all(is_plain) {
+        true => text.into(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
 }
 
 /// Cuts `text` to `width` columns.

@@ -13,4 +13,5 @@ pub mod score;
 pub mod stage;
 pub mod table;
 pub mod toolchain;
+pub mod trial;
 pub mod verdicts;

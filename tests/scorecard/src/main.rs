@@ -1,8 +1,7 @@
 //! The command line of the scorecard.
 
-use std::fs;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -15,9 +14,9 @@ use throttletrace_scorecard::record::{Saved, captures_dir};
 use throttletrace_scorecard::scenario::Scenario;
 use throttletrace_scorecard::schedule::{self, Finished};
 use throttletrace_scorecard::score::Scored;
-use throttletrace_scorecard::toolchain::{Toolchain, output};
-use throttletrace_scorecard::{ci, rust_server, scenarios, stage, table};
-use throttletrace_tests::{product, workload};
+use throttletrace_scorecard::toolchain::Toolchain;
+use throttletrace_scorecard::{ci, rust_server, scenarios, stage, table, trial};
+use throttletrace_tests::{markdown, product, workload};
 
 /// Scores throttletrace's verdicts against scenarios whose truth is measured. Needs root.
 #[derive(Parser)]
@@ -38,9 +37,13 @@ struct Arguments {
     #[arg(long, value_name = "DIR", require_equals = true)]
     save: Option<Option<PathBuf>>,
 
-    /// Write the results to docs/scorecard.md
+    /// Write the results to docs/scorecard.md and docs/advice.md
     #[arg(long, conflicts_with = "filters")]
     write_docs: bool,
+
+    /// Score the verdicts, but do not apply the advice
+    #[arg(long, conflicts_with_all = ["save", "write_docs"])]
+    verdicts_only: bool,
 
     /// How many scenarios may run at once
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
@@ -79,6 +82,10 @@ fn choose(arguments: &Arguments) -> Result<Vec<Scenario>> {
         (named || arguments.filters.is_empty()) && (one.in_ci || !arguments.ci)
     });
     ensure!(!chosen.is_empty(), "no scenario matches; see --list");
+    for one in &mut chosen {
+        one.applies_advice = scenarios::ADVICE_TRIALS.contains(&one.name)
+            && !(arguments.ci || arguments.verdicts_only);
+    }
     Ok(chosen)
 }
 
@@ -104,22 +111,32 @@ fn run(arguments: &Arguments) -> Result<bool> {
     publish(arguments, results, &setting(&tools, start.elapsed())?)
 }
 
-/// Returns whether every scenario ran and no verdict misled.
+/// Returns whether every scenario ran, no verdict misled and all advice held.
 fn publish(arguments: &Arguments, results: Vec<Finished>, setting: &str) -> Result<bool> {
     let dir = arguments
         .save
         .clone()
         .map(|dir| dir.unwrap_or_else(captures_dir));
     let all_ran = results.iter().all(|(_, result)| result.is_ok());
-    let (mut all, mut unscored) = (Vec::new(), Vec::new());
+    let (mut all, mut unscored, mut trials) = (Vec::new(), Vec::new(), Vec::new());
     for (name, result) in results {
         match result {
-            Ok(Measurement::Valid { scored, capture }) => {
+            Ok(Measurement::Valid {
+                scored,
+                capture,
+                trial,
+            }) => {
                 if let Some(dir) = &dir {
                     let (record, score) = (scored.record.clone(), scored.score);
-                    Saved { record, score }.write(dir, &capture)?;
+                    Saved {
+                        record,
+                        score,
+                        trial,
+                    }
+                    .write(dir, &capture)?;
                 }
                 all.push(*scored);
+                trials.extend(trial.map(|trial| (name, trial)));
             }
             Ok(Measurement::Invalid(why)) => unscored.push((name, format!("invalid: {why}"))),
             Err(error) => unscored.push((name, format!("could not run: {error:#}"))),
@@ -127,25 +144,23 @@ fn publish(arguments: &Arguments, results: Vec<Finished>, setting: &str) -> Resu
     }
     let text = format!("{setting}\n\n{}", table::render(&all, &unscored));
     print!("{text}");
-    if arguments.write_docs {
-        table::write_docs(&text)?;
+    if !trials.is_empty() {
+        print!("\n### Advice, applied\n\n{}", trial::render(&trials));
     }
-    Ok(all_ran && !all.iter().any(Scored::misleads))
+    if arguments.write_docs {
+        markdown::write_docs("scorecard.md", "scorecard", &text)?;
+        markdown::write_docs("advice.md", "scorecard", &trial::render(&trials))?;
+    }
+    let advice_holds = trials.iter().all(|(_, trial)| trial.holds());
+    Ok(all_ran && advice_holds && !all.iter().any(Scored::misleads))
 }
 
 /// The machine and tools that the figures are from.
 fn setting(tools: &Toolchain, took: Duration) -> Result<String> {
-    let cpuinfo = fs::read_to_string("/proc/cpuinfo")?;
-    let model = cpuinfo
-        .lines()
-        .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
-    let release = output(Command::new("uname").arg("-r"))?;
     Ok(format!(
-        "Measured in {} s on {} CPUs ({}), Linux {}, with `--hooks {}`.\nTools: {}.",
+        "Measured in {} s on {}, with `--hooks {}`.\nTools: {}.",
         took.as_secs(),
-        workload::cpus()?.len(),
-        model.map_or(std::env::consts::ARCH, |(_, model)| model),
-        release.split('-').next().unwrap_or_default(),
+        markdown::machine()?,
         product::hooks(),
         tools.versions.join(", "),
     ))

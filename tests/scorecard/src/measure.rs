@@ -11,12 +11,14 @@ use crate::scenario::{Scenario, Truth};
 use crate::score::Scored;
 use crate::stage::Stage;
 use crate::toolchain::Toolchain;
+use crate::trial::{Advised, Trial};
 use crate::verdicts;
 
 pub enum Measurement {
     Valid {
         scored: Box<Scored>,
         capture: Vec<u8>,
+        trial: Option<Trial>,
     },
     /// The scenario did not behave as built, so it has no truth to score against.
     Invalid(String),
@@ -42,7 +44,8 @@ fn try_once(scenario: &Scenario, tools: &Toolchain) -> Result<Measurement> {
     let limited = stage.probe()?;
     let throttled_percent = stage.throttled_percent()?;
     stage.wait_for_late_replies()?;
-    let verdicts = verdicts::parse(&tracer.signal(Signal::TERM)?)?;
+    let finished = tracer.signal(Signal::TERM)?;
+    let verdicts = verdicts::parse(&finished)?;
     drop(stage);
 
     let unlimited = Stage::unlimited(scenario, tools)?.probe()?;
@@ -60,6 +63,9 @@ fn try_once(scenario: &Scenario, tools: &Toolchain) -> Result<Measurement> {
     Ok(Measurement::Valid {
         scored: Box::new(Scored::new(record, &verdicts)),
         capture: fs::read(capture)?,
+        trial: (scenario.applies_advice)
+            .then(|| Trial::run(scenario, tools, Advised::parse(&finished)?))
+            .transpose()?,
     })
 }
 

@@ -10,12 +10,12 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
-use throttletrace_tests::product;
+use throttletrace_tests::product::{self, Finished};
 use throttletrace_tests::report::Outcome;
 
 use crate::scenario::{Group, Truth};
 use crate::score::Score;
-use crate::verdicts::{self, Verdict};
+use crate::trial::Trial;
 
 /// The prober's own record of one probe.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
@@ -48,6 +48,8 @@ pub struct Saved {
     #[serde(flatten)]
     pub record: Record,
     pub score: Score,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Trial>,
 }
 
 pub fn captures_dir() -> PathBuf {
@@ -73,13 +75,11 @@ impl Saved {
     }
 
     /// What the product says of the capture now.
-    pub fn replay(&self, dir: &Path) -> Result<Vec<Verdict>> {
+    pub fn replay(&self, dir: &Path) -> Result<Finished> {
         let packed = File::open(dir.join(&self.record.name).with_extension("jsonl.gz"))?;
         let mut capture = NamedTempFile::new()?;
         io::copy(&mut GzDecoder::new(packed), &mut capture)?;
-        verdicts::parse(&product::run(
-            product::replay(capture.path())?.arg("--json"),
-        )?)
+        product::run(product::replay(capture.path())?.arg("--json"))
     }
 }
 

@@ -135,12 +135,15 @@ pub struct Scenario {
     pub host_network: bool,
     pub drop_packets: bool,
     pub prober_flags: &'static [&'static str],
+    /// In place of the prober's own.
+    pub timeout_s: Option<u64>,
     pub probes: u32,
     /// Long enough for one probe's leftover work to end before the next.
     pub period_ms: u64,
     /// It needs a whole CPU, so no other scenario runs meanwhile.
     pub alone: bool,
     pub in_ci: bool,
+    pub applies_advice: bool,
 }
 
 impl Scenario {
@@ -166,10 +169,12 @@ impl Scenario {
             host_network: false,
             drop_packets: false,
             prober_flags: &[],
+            timeout_s: None,
             probes: 3,
             period_ms: 3000,
             alone: false,
             in_ci: false,
+            applies_advice: false,
         }
     }
 

@@ -1,16 +1,10 @@
-//! The results as Markdown, aligned so that it reads well in a terminal too.
+//! The results as Markdown.
 
-use std::fs;
-use std::path::Path;
-
-use anyhow::{Context, Result};
+use throttletrace_tests::markdown::table;
 
 use crate::scenario::{Group, Truth};
 use crate::score::{ALERT_PERCENT, Score, Scored};
 use crate::verdicts::Cause;
-
-const START: &str = "<!-- scorecard: start -->\n";
-const END: &str = "<!-- scorecard: end -->";
 
 /// `unscored` has the name of each scenario that could not be scored, and the reason.
 pub fn render(scored: &[Scored], unscored: &[(&str, String)]) -> String {
@@ -38,20 +32,6 @@ pub fn render(scored: &[Scored], unscored: &[(&str, String)]) -> String {
         sections.push(format!("### Not scored\n\n{}", String::from_iter(lines)));
     }
     sections.join("\n")
-}
-
-/// Replaces what is between the markers in docs/scorecard.md.
-pub fn write_docs(results: &str) -> Result<()> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/scorecard.md");
-    let page = fs::read_to_string(&path).context("cannot read docs/scorecard.md")?;
-    let (before, rest) = page
-        .split_once(START)
-        .context("the page has no start marker")?;
-    let (_, after) = rest.split_once(END).context("the page has no end marker")?;
-    Ok(fs::write(
-        path,
-        [before, START, results, END, after].concat(),
-    )?)
 }
 
 fn total(scored: &[Scored], groups: &[Group]) -> Score {
@@ -207,19 +187,4 @@ fn scenarios(scored: &[Scored]) -> String {
         "Overlap",
     ];
     format!("{legend}\n\n{}", table(head, &Vec::from_iter(rows)))
-}
-
-fn table<const N: usize>(head: [&str; N], rows: &[[String; N]]) -> String {
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        let cells = rows.iter().map(|row| row[column].len());
-        cells.fold(head[column].len(), usize::max)
-    });
-    let top = [
-        head.map(String::from),
-        widths.map(|width| "-".repeat(width)),
-    ];
-    String::from_iter(top.iter().chain(rows).map(|row| {
-        let cells = row.iter().zip(widths);
-        String::from_iter(cells.map(|(cell, width)| format!("| {cell:width$} "))) + "|\n"
-    }))
 }

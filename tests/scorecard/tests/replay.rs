@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 use throttletrace_scorecard::measure::surprise;
 use throttletrace_scorecard::record::{Saved, captures_dir};
-use throttletrace_scorecard::scenario::Scenario;
-use throttletrace_scorecard::scenarios;
+use throttletrace_scorecard::scenario::{Group, Scenario, Truth};
 use throttletrace_scorecard::score::Scored;
+use throttletrace_scorecard::trial::Advised;
+use throttletrace_scorecard::{scenarios, verdicts};
 
 fn check_each(check: impl Fn(&Scenario, Saved) -> Result<()>) {
     let faults = String::from_iter(scenarios::all().iter().filter_map(|scenario| {
@@ -19,7 +20,7 @@ fn check_each(check: impl Fn(&Scenario, Saved) -> Result<()>) {
 fn rescore(saved: &Saved) -> Result<Scored> {
     Ok(Scored::new(
         saved.record.clone(),
-        &saved.replay(&captures_dir())?,
+        &verdicts::parse(&saved.replay(&captures_dir())?)?,
     ))
 }
 
@@ -59,6 +60,21 @@ fn no_scenario_scores_worse_than_recorded() {
             !score.is_worse_than(&then),
             "{score:?}, was {then:?}: {shortfalls:#?}"
         );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_limit_is_advised_only_where_it_helps_and_then_within_twice_the_smallest() {
+    check_each(|scenario, saved| {
+        let advised = Advised::parse(&saved.replay(&captures_dir())?)?.millicores;
+        let helps = matches!(scenario.truth, Truth::Limit(_));
+        let excused = scenario.group() == Group::WallClockSpin;
+        ensure!(helps || excused || advised.is_none(), "{advised:?}");
+        if let Some(smallest) = saved.trial.and_then(|trial| trial.smallest_millicores) {
+            let fits = advised.is_some_and(|advised| (smallest..=2 * smallest).contains(&advised));
+            ensure!(fits, "{advised:?}, and the smallest is {smallest}");
+        }
         Ok(())
     });
 }

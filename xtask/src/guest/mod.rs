@@ -3,7 +3,7 @@
 //! A job is a folder of `xtask/guest`, laid over the guest's root along with `common`. Its
 //! `/job/main` runs as root, and whatever it leaves in `/out` comes back.
 
-mod apt;
+pub mod apt;
 mod image;
 mod tools;
 

@@ -17,7 +17,7 @@ use crate::guest::{self, Kernel};
 use crate::toolchain::{self, Toolchain};
 use crate::vm::{self, Cgroup};
 use crate::workspace::{self, PRODUCT, Workspace};
-use crate::{bpf, root, scorecard};
+use crate::{bpf, page, root, scorecard};
 
 const TESTS_PACKAGE: &str = "throttletrace-tests";
 
@@ -72,6 +72,7 @@ pub fn run(workspace: &Workspace, tally: &mut Tally) -> Result<()> {
         if no_guests.is_none() {
             scope.spawn(|| guests().iter().for_each(|guest| drop(guest.image())));
         }
+        scope.spawn(page::set_up);
         lint(workspace, &toolchain, tally);
         test_sources(workspace, &toolchain, tally);
         tally.step("static build", || Live::build(workspace))
@@ -143,6 +144,8 @@ fn test_binary(workspace: &Workspace, live: &Live, no_guests: Option<&str>, tall
             .env("THROTTLETRACE_BIN", &live.product)
             .watch(TIME_LIMIT)
     });
+
+    page::test(workspace, &live.product, tally);
 
     let (here, scenarios) = (
         "live tests on this machine",

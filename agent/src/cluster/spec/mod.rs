@@ -15,7 +15,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
 
-pub use self::pod::reduce;
+pub use self::pod::{millicores, reduce};
 use super::{items, text};
 use crate::event::{Event, Spec, SpecSource};
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     cluster::{items, text},
-    event::{ContainerSpec, Kind, ProbeRole, ProbeSpec, Spec, SpecSource, command_digest},
+    event::{ContainerSpec, Kind, Owner, ProbeRole, ProbeSpec, Spec, SpecSource, command_digest},
 };
 
 // These keep a spec within one line of a capture.
@@ -49,17 +49,43 @@ pub fn reduce(object: &Value, source: SpecSource) -> Result<Option<Spec>> {
         all.len() <= MAX_CONTAINERS,
         "{label} has more than {MAX_CONTAINERS} containers\nLeave out those that have no probes."
     );
-    let containers = all.into_iter().map(|given| {
+    let containers = all.into_iter().enumerate().map(|(index, given)| {
         let name = word(&given["name"])
             .with_context(|| format!("a container of {label} has no name\nGive it one."))?;
-        container(given, &name).with_context(|| format!("{label}, container {name}"))
+        let sidecar = index >= items(&pod["containers"]).len();
+        container(given, &name, sidecar).with_context(|| format!("{label}, container {name}"))
     });
     Ok(Some(Spec {
         source,
         namespace: word(&metadata["namespace"]),
         containers: containers.collect::<Result<_>>()?,
+        owner: owner(object, name.as_deref()),
         name,
     }))
+}
+
+fn owner(object: &Value, name: Option<&str>) -> Option<Owner> {
+    let metadata = &object["metadata"];
+    let mut owners = items(&metadata["ownerReferences"]).iter();
+    // A static pod's mirror names its node.
+    let controller = owners.find(|owner| owner["controller"] == true && owner["kind"] != "Node");
+    let (kind, name) = match controller {
+        Some(owner) if object["spec"]["containers"].is_array() => {
+            (word(&owner["kind"])?, word(&owner["name"])?)
+        }
+        _ if object["spec"]["containers"].is_array() => ("Pod".into(), name?.into()),
+        _ => (word(&object["kind"])?, name?.into()),
+    };
+    // A Deployment names each of its ReplicaSets after the template's hash.
+    let hash = word(&metadata["labels"]["pod-template-hash"]).filter(|_| kind == "ReplicaSet");
+    let deployment = hash.and_then(|hash| name.strip_suffix(&format!("-{hash}")).map(String::from));
+    Some(match deployment {
+        Some(name) => Owner {
+            kind: "Deployment".into(),
+            name,
+        },
+        None => Owner { kind, name },
+    })
 }
 
 /// A scalar as it was written, since YAML makes a number of an unquoted `8080`.
@@ -76,7 +102,7 @@ fn shown(value: &Value) -> String {
     word(value).unwrap_or_else(|| "empty or not a plain value".into())
 }
 
-fn container(given: &Value, name: &str) -> Result<ContainerSpec> {
+fn container(given: &Value, name: &str, sidecar: bool) -> Result<ContainerSpec> {
     let cpu = |which: &str| match &given["resources"][which]["cpu"] {
         Value::Null => Ok(None),
         value => match word(value).and_then(|quantity| millicores(&quantity)) {
@@ -94,6 +120,7 @@ fn container(given: &Value, name: &str) -> Result<ContainerSpec> {
         .map(|(key, role)| probe(&given[key], role, given).context(key));
     Ok(ContainerSpec {
         name: name.into(),
+        sidecar,
         // The API server fills it in so.
         cpu_request_millicores: cpu("requests")?.or(limit),
         cpu_limit_millicores: limit,
@@ -102,7 +129,7 @@ fn container(given: &Value, name: &str) -> Result<ContainerSpec> {
 }
 
 /// Rounded up, as Kubernetes does.
-pub(super) fn millicores(quantity: &str) -> Option<u64> {
+pub fn millicores(quantity: &str) -> Option<u64> {
     let (number, scale) = [('n', 1e-6), ('u', 1e-3), ('m', 1.0), ('k', 1e6)]
         .into_iter()
         .find_map(|(suffix, scale)| Some((quantity.strip_suffix(suffix)?, scale)))

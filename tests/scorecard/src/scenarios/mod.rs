@@ -9,6 +9,26 @@ mod waits;
 use crate::scenario::{Background, Dependency, Scenario, Server, Truth};
 use crate::verdicts::Cause;
 
+/// Those whose advice is applied. In each, the limit to raise is the scenario's `millicores`.
+pub const ADVICE_TRIALS: [&str; 16] = [
+    "rust-threads-cpu",
+    "rust-pod-limit",
+    "rust-tipped-over",
+    "rust-3s-own-agent",
+    "python-threads-cpu",
+    "java-pool-cpu",
+    "go-idle-cpu",
+    "node-idle-20m",
+    "rust-lock-holder-cpu",
+    "java-lock-holder-cpu",
+    "python-gil-cpu",
+    "rust-pool-backed-up",
+    "python-single-backed-up",
+    "asyncio-loop-held",
+    "https-python-cpu",
+    "redirect-python-cpu",
+];
+
 pub fn all() -> Vec<Scenario> {
     [
         handlers::all(),

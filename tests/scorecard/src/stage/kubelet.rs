@@ -49,6 +49,8 @@ impl Kubelet {
         let mut argv = tools.go_prober.clone();
         argv.extend([kind.into(), format!("-address={address}").into()]);
         argv.extend(scenario.prober_flags.iter().map(Into::into));
+        let timeout = |seconds| format!("-timeout={seconds}s").into();
+        argv.extend(scenario.timeout_s.map(timeout));
         let process = Process::start(cgroup, &argv, &[])?;
         process.line()?;
         Ok(Self::Go(process))

@@ -14,7 +14,11 @@ pub fn check(evidence: &Evidence) -> Checks {
         vec![("the plugin finds nothing wrong".into(), is_calm(report))]
     });
     checks.extend([
-        ("it never restarts".into(), never_restarts(evidence)),
+        // It is left running through the later stages.
+        (
+            "it never restarts".into(),
+            evidence.truth.never_restarted(POD),
+        ),
         (
             "the plugin's pod is deleted when time is up".into(),
             super::example::pod_is_deleted(evidence),
@@ -38,16 +42,6 @@ pub fn is_calm(report: &Report) -> Result<()> {
         ensure!(!probe.failed(), "{} failed", probe.describe());
     }
     ensure!(report.restarts.is_empty(), "{:#?}", report.restarts);
-    Ok(())
-}
-
-/// It is left running through the later stages.
-fn never_restarts(evidence: &Evidence) -> Result<()> {
-    let status = &evidence.truth.latest(POD)?["object"]["status"]["containerStatuses"][0];
-    ensure!(
-        status["ready"] == true && status["restartCount"] == 0,
-        "{status:#}"
-    );
     Ok(())
 }
 

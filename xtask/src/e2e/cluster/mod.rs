@@ -8,6 +8,7 @@ mod fixed;
 mod manifests;
 mod outage;
 mod output;
+mod patched;
 mod traced;
 mod truth;
 
@@ -30,6 +31,8 @@ pub enum Stage {
     Manifests,
     Fixed,
     Example,
+    /// Needs `example`
+    Patched,
     Endings,
     Outage,
 }
@@ -49,6 +52,7 @@ impl Stage {
             Self::Manifests => "manifests",
             Self::Fixed => "fixed",
             Self::Example => "example",
+            Self::Patched => "patched",
             Self::Endings => "endings",
             Self::Outage => "outage",
         }
@@ -64,6 +68,7 @@ impl Stage {
             Self::Manifests => manifests::check(evidence),
             Self::Fixed => Ok(fixed::check(evidence)),
             Self::Example => example::check(evidence),
+            Self::Patched => Ok(patched::check(evidence)),
             Self::Endings => endings::check(evidence),
             Self::Outage => Ok(outage::check(evidence)),
         }
@@ -72,7 +77,7 @@ impl Stage {
     /// The folders whose captures the offline tests replay.
     fn kept(self) -> &'static [&'static str] {
         match self {
-            Self::Manifests | Self::Fixed | Self::Outage => &[],
+            Self::Manifests | Self::Fixed | Self::Patched | Self::Outage => &[],
             Self::Example => &["plugin", "debug"],
             Self::Endings => &["api", "node"],
         }

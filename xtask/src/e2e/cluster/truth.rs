@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -94,6 +94,15 @@ impl Truth {
             ends,
             changes,
         })
+    }
+
+    pub fn never_restarted(&self, pod: &str) -> Result<()> {
+        let status = &self.latest(pod)?["object"]["status"]["containerStatuses"][0];
+        ensure!(
+            status["ready"] == true && status["restartCount"] == 0,
+            "{status:#}"
+        );
+        Ok(())
     }
 
     /// The last change to the pod `name`.

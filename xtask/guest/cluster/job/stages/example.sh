@@ -4,7 +4,7 @@ install
 kubectl apply -f /job/deploy/examples/restart-loop.yaml
 await "restart-loop has a sandbox" compgen -G '/var/log/pods/default_restart-loop_*/app'
 
-start_tracer plugin "${PLUGIN[@]}" restart-loop
+start_tracer plugin "${PLUGIN[@]}" restart-loop --patch patch.json --html page.html
 plugin=$!
 mkdir debug
 mkfifo /run/keys

@@ -1,0 +1,53 @@
+//! `throttletrace compare BEFORE AFTER`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::{
+    Exit,
+    args::{FailOn, Specs},
+    output, report,
+};
+use crate::{
+    analysis::{Analysis, compare::compare},
+    render,
+};
+
+#[derive(Args)]
+pub struct Flags {
+    /// A capture from before the change, or - for standard input
+    before: PathBuf,
+    /// A capture from after it
+    after: PathBuf,
+
+    /// Print the comparison as one JSON document
+    #[arg(long)]
+    json: bool,
+
+    /// Exit with status 3 if a probe in AFTER failed in this way
+    #[arg(long, value_name = "WHAT")]
+    fail_on: Option<FailOn>,
+}
+
+pub fn run(flags: &Flags) -> Result<Exit> {
+    ensure!(
+        flags.before != Path::new("-") || flags.after != flags.before,
+        "BEFORE and AFTER cannot both come from standard input\nSave one of them to a file."
+    );
+    let no_specs = Specs { files: Vec::new() };
+    let before = report::analyse(&flags.before, &no_specs, Analysis::default())?;
+    let after = report::analyse(&flags.after, &no_specs, Analysis::default())?;
+    let mut comparison = compare(&before, &after);
+    if after.start < before.start {
+        let note = "AFTER was captured earlier than BEFORE. Are they the wrong way round?";
+        comparison.notes.insert(0, note.into());
+    }
+    let text = match flags.json {
+        true => serde_json::to_string_pretty(&comparison)? + "\n",
+        false => render::comparison(&comparison),
+    };
+    output::print(anstream::stdout(), &text)?;
+    Ok(output::exit(&after, flags.fail_on))
+}

@@ -1,0 +1,165 @@
+//! Samples which threads of a throttled container use its CPU.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fs,
+    path::Path,
+};
+
+use super::{procfs, tree::Tree};
+use crate::{
+    event::{Event, Spender, Spending},
+    units::{CgroupId, SECOND, Time},
+};
+
+/// Threads read in one container, and in one round. The rest is reported as unseen.
+const MAX_THREADS: usize = 512;
+const MAX_PER_ROUND: usize = 2048;
+const MAX_SPENDERS: usize = 8;
+
+struct Sample {
+    usage_ns: u64,
+    /// By (process, thread).
+    cpu_ns: HashMap<(u32, u32), u64>,
+}
+
+#[derive(Default)]
+pub struct Sampler {
+    last_round: Time,
+    throttled: BTreeSet<CgroupId>,
+    samples: HashMap<CgroupId, Sample>,
+}
+
+impl Sampler {
+    /// Once a second, says who used the CPU of each container that had a window among `events`.
+    pub fn sample(&mut self, tree: &Tree, events: &[Event], now: Time) -> Vec<Event> {
+        self.throttled
+            .extend(events.iter().filter_map(|event| match event {
+                Event::Window(window) => Some(tree.unit(window.cgroup)?.cgroup.id),
+                _ => None,
+            }));
+        if self.throttled.is_empty() && self.samples.is_empty()
+            || now.since(self.last_round) < SECOND
+        {
+            return Vec::new();
+        }
+        self.last_round = now;
+        let (mut earlier, mut room) = (std::mem::take(&mut self.samples), MAX_PER_ROUND);
+        let mut found = Vec::new();
+        for unit in std::mem::take(&mut self.throttled) {
+            let Some(sample) = read(tree, unit, room.min(MAX_THREADS)) else {
+                continue;
+            };
+            room -= sample.cpu_ns.len();
+            found.extend(earlier.remove(&unit).map(|before| {
+                Event::Spending(Spending {
+                    at: now,
+                    cgroup: unit,
+                    usage_ns: sample.usage_ns.saturating_sub(before.usage_ns),
+                    spenders: spenders(&before, &sample),
+                })
+            }));
+            self.samples.insert(unit, sample);
+        }
+        found
+    }
+}
+
+fn read(tree: &Tree, unit: CgroupId, room: usize) -> Option<Sample> {
+    let path = Path::new(&tree.watched.get(&unit).filter(|_| room > 0)?.cgroup.path);
+    let members = tree.watched.values();
+    let members = members.filter(|member| member.cgroup.unit == unit && member.gone.is_none());
+    let threads = members
+        .flat_map(|member| &member.processes)
+        .flat_map(|&pid| threads(pid).map(move |tid| (pid, tid)));
+    Some(Sample {
+        usage_ns: tree.hierarchy.counters(unit, path)?.usage_ns?,
+        cpu_ns: threads
+            .take(room)
+            .filter_map(|(pid, tid)| Some(((pid, tid), cpu_ns(pid, tid)?)))
+            .collect(),
+    })
+}
+
+fn threads(pid: u32) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter();
+    entries
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+fn cpu_ns(pid: u32, tid: u32) -> Option<u64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
+    text.split(' ').next()?.parse().ok()
+}
+
+/// Go's runtime catches nearly every signal, and SIGURG, which almost nothing else does.
+fn is_go(pid: u32) -> bool {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let caught = String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigCgt:")?.trim(), 16).ok());
+    caught.is_some_and(|set| set & 1 << (libc::SIGURG - 1) != 0 && set.count_ones() > 48)
+}
+
+/// The threads of a pool differ only by a number at the end.
+fn pool_name(name: &str) -> &str {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    match stem.strip_suffix(['#', '-', '_', ' ', '/', ':']) {
+        Some(pool) if !pool.is_empty() && stem != name => pool,
+        _ => name,
+    }
+}
+
+fn spenders(before: &Sample, after: &Sample) -> Vec<Spender> {
+    // A thread that is new to a full sample may only have been left out of the last.
+    let was_whole = before.cpu_ns.len() < MAX_THREADS;
+    let used = after.cpu_ns.iter().filter_map(|(key, ns)| {
+        let earlier_ns = before.cpu_ns.get(key).or(was_whole.then_some(&0))?;
+        Some((*key, ns.checked_sub(*earlier_ns).filter(|ns| *ns > 0)?))
+    });
+    let used: BTreeMap<(u32, u32), u64> = used.collect();
+    // Housekeeping threads wake too, and must not pass for workers.
+    let busy_ns = used.values().max().map_or(0, |most_ns| most_ns / 8);
+    let mut processes = HashMap::new();
+    let mut pools: BTreeMap<(String, String), (Spender, BTreeSet<u32>)> = BTreeMap::new();
+    for ((pid, tid), ns) in used {
+        let about = || Some((procfs::name(pid)?, is_go(pid)));
+        let (Some((process, go)), Some(name)) = (
+            processes.entry(pid).or_insert_with(about).clone(),
+            procfs::name(tid),
+        ) else {
+            continue;
+        };
+        let thread = pool_name(&name).to_owned();
+        let (spender, pids) = pools.entry((process.clone(), thread.clone())).or_default();
+        pids.extend((ns >= busy_ns).then_some(pid));
+        *spender = Spender {
+            process,
+            thread,
+            threads: spender.threads + u32::from(ns >= busy_ns),
+            processes: pids.len() as u32,
+            cpu_ns: spender.cpu_ns + ns,
+            go,
+        };
+    }
+    let mut spenders: Vec<Spender> = pools.into_values().map(|(spender, _)| spender).collect();
+    spenders.sort_by_key(|spender| Reverse(spender.cpu_ns));
+    spenders.truncate(MAX_SPENDERS);
+    spenders
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pools_threads_share_a_name() {
+        let names = ["GC Thread#12", "pool-1-thread-3", "python3", "7", "-7"];
+        assert_eq!(
+            names.map(pool_name),
+            ["GC Thread", "pool-1-thread", "python3", "7", "-7"]
+        );
+    }
+}

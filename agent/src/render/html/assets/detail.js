@@ -1,0 +1,105 @@
+// The selected probe: its verdict, and its path with a row for each state.
+
+/** @type {State[]} */
+const STATES = ['throttled', 'queued', 'running', 'blocked', 'unknown'];
+
+/**
+ * @param {Probe} probe
+ * @returns {HTMLElement | null}
+ */
+function verdictOf({ cause, certainty }) {
+  if (cause === null) return null;
+  if (cause === 'unknown') return element('span', 'badge unknown', 'cause unknown');
+  return element('span', `badge ${certainty}`, certainty === 'measured' ? `${cause}, measured` : `suspected ${cause}?`);
+}
+
+/**
+ * What is read aloud when the selection changes.
+ * @param {Probe} probe
+ * @returns {HTMLElement}
+ */
+function headlineOf(probe) {
+  const status = probe.status !== null && probe.outcome !== 'timeout' ? ` (${probe.status})` : '';
+  const result = `${probe.outcome.replace('_', ' ')}${status} after ${duration(probe.duration)}`;
+  const streak = probe.streak === null ? '' : `, ${probe.streak}`;
+  const when = ` at ${probe.start.slice(11, 23)}: ${result}${streak} `;
+  return element('p', 'headline', element('strong', '', probe.title), when, verdictOf(probe));
+}
+
+/**
+ * @param {Probe} probe
+ * @returns {HTMLElement}
+ */
+function pathOf(probe) {
+  const deadline = probe.deadline === null ? null : probe.timerStart + probe.deadline;
+  // A probe that ended well before its deadline would be squeezed into a corner.
+  const marked = deadline !== null && deadline <= 2 * probe.total ? deadline : null;
+  const whole = Math.max(probe.total, marked ?? 0, 1);
+  /** @type {(className: string, at: number, length: number | null) => HTMLElement} */
+  const placed = (className, at, length) => {
+    const made = element('span', className);
+    made.style.left = `${(100 * at) / whole}%`;
+    if (length !== null) made.style.width = `${(100 * length) / whole}%`;
+    return made;
+  };
+  const rows = STATES.filter((state) => state !== 'unknown' || probe.time.unknown > 0).map((state) => {
+    const own = probe.segments.filter((segment) => segment[2] === state);
+    const total = probe.time[state] ? [[0, probe.time[state]]] : [];
+    const bars = (probe.segments.length ? own : total).map(([at, length]) => placed(`stretch ${state}`, at, length));
+    const track = element('div', 'track', ...bars, marked === null ? null : placed('deadline', marked, null));
+    return element('tr', '', rowHeading(state), element('td', 'number', duration(probe.time[state])), element('td', '', track));
+  });
+  const caption = element('caption', 'muted', captionOf(probe, marked !== null));
+  return element('table', 'path', caption, element('tbody', '', ...rows));
+}
+
+/**
+ * @param {Probe} probe
+ * @param {boolean} marksDeadline
+ * @returns {string}
+ */
+function captionOf(probe, marksDeadline) {
+  const kept = probe.segments.reduce((sum, [, length]) => sum + length, 0);
+  const sentences = [`Its path of ${duration(probe.total)}${probe.segments.length ? ', from left to right' : ''}.`];
+  if (!probe.segments.length) sentences.push('Only the totals were kept, not their order.');
+  else if (kept < 0.98 * probe.total) sentences.push('Short stretches are counted but not drawn.');
+  if (probe.deadline !== null) {
+    const deadline = `${probe.deadlineAssumed ? 'assumed ' : ''}deadline`;
+    sentences.push(`The ${marksDeadline ? `line is its ${deadline},` : `${deadline} was`} ${duration(probe.deadline)}.`);
+  }
+  sentences.push(`Some CPU was throttled for ${duration(probe.overlap)} before its result.`);
+  return sentences.join(' ');
+}
+
+/**
+ * The same path as text.
+ * @param {Segment[]} segments
+ * @returns {HTMLElement | null}
+ */
+function stretchesOf(segments) {
+  if (!segments.length) return null;
+  /** @type {(tag: 'th' | 'td', cells: string[]) => HTMLElement} */
+  const row = (tag, cells) => element('tr', '', ...cells.map((cell) => element(tag, '', cell)));
+  const rows = segments.map(([at, length, state, thread, wait, peer, behindLock]) => {
+    const waited = [wait, peer && `to ${peer}`, behindLock && '(this thread held it up)'].filter(Boolean).join(' ');
+    return row('td', [duration(at), duration(length), state, String(thread ?? ''), waited]);
+  });
+  const table = element('table', 'plain', row('th', ['after', 'for', 'state', 'thread', 'waiting for']), ...rows);
+  return element('details', '', element('summary', '', 'Each stretch'), table);
+}
+
+/**
+ * @param {Probe} probe
+ * @returns {HTMLElement}
+ */
+function detailOf(probe) {
+  const doubts = `Not certain, because ${probe.doubts.join(', and ')}.`;
+  return element(
+    'div',
+    '',
+    probe.evidence === null ? null : element('p', '', probe.evidence),
+    probe.doubts.length ? element('p', 'doubt', doubts) : null,
+    probe.total > 0 ? pathOf(probe) : null,
+    stretchesOf(probe.segments),
+  );
+}

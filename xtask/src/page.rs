@@ -1,0 +1,125 @@
+//! Checks the page of `--html`: its script with TypeScript, and the whole in headless Chromium.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::command::{self, CommandExt};
+use crate::guest::apt::{self, Apt};
+use crate::test::Tally;
+use crate::workspace::{self, PRODUCT, Workspace};
+use crate::{cache, conda, files};
+
+const PACKAGES: [&str; 2] = ["chromium-headless-shell", "fonts-dejavu-core"];
+const TYPESCRIPT: &str = "5.9.3";
+const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
+
+/// Chromium finds its files by /proc/self/exe, so it cannot go through Debian's loader as QEMU
+/// does. It uses this machine's loader, which needs this machine's C library.
+const C_LIBRARY: [&str; 8] = [
+    "libc.so.6",
+    "libdl.so.2",
+    "libm.so.6",
+    "libmvec.so.1",
+    "libpthread.so.0",
+    "libresolv.so.2",
+    "librt.so.1",
+    "libutil.so.1",
+];
+
+const LAUNCHER: &str = r#"root=$(dirname "$0")
+export LD_LIBRARY_PATH="$root/usr/lib/x86_64-linux-gnu:$root/usr/lib/x86_64-linux-gnu/pulseaudio"
+export FONTCONFIG_FILE="$root/fonts.conf"
+exec "$root/usr/lib/chromium/chromium-headless-shell" "$@"
+"#;
+
+const FONTS: &str = r#"<fontconfig>
+  <dir prefix="relative">usr/share/fonts</dir>
+  <cachedir prefix="xdg">fontconfig</cachedir>
+  <alias><family>monospace</family><prefer><family>DejaVu Sans Mono</family></prefer></alias>
+  <alias><family>sans-serif</family><prefer><family>DejaVu Sans</family></prefer></alias>
+  <alias><family>system-ui</family><prefer><family>DejaVu Sans</family></prefer></alias>
+</fontconfig>
+"#;
+
+fn why_no_browser() -> Option<String> {
+    if (env::consts::OS, env::consts::ARCH) != ("linux", "x86_64") {
+        return Some("Chromium is unpacked for x86-64 Linux".into());
+    }
+    apt::why_unavailable().map(|why| format!("Chromium comes from Debian as guests do: {why}"))
+}
+
+fn why_no_checker() -> Option<&'static str> {
+    let missing = command::find("micromamba").is_none();
+    missing.then_some("TypeScript comes from conda-forge; install micromamba and put it on PATH")
+}
+
+/// A shell script that starts it.
+fn browser() -> Result<PathBuf> {
+    let name = cache::name_for("browser", (apt::RELEASE, PACKAGES, LAUNCHER, FONTS));
+    let root = cache::entry(&name, |dir| {
+        let apt = Apt::new(&dir.join("apt"))?;
+        apt.unpack(apt::RELEASE, &PACKAGES, dir)?;
+        for library in C_LIBRARY {
+            let path = dir.join("usr/lib/x86_64-linux-gnu").join(library);
+            std::fs::remove_file(&path)
+                .with_context(|| format!("cannot remove {}", path.display()))?;
+        }
+        files::write(&dir.join("fonts.conf"), FONTS)?;
+        files::write(&dir.join("chromium.sh"), LAUNCHER)?;
+        apt.clean_up()
+    })?;
+    Ok(root.join("chromium.sh"))
+}
+
+fn checker() -> Result<Command> {
+    let bin = conda::environment("typescript", TYPESCRIPT)?.join("bin");
+    let mut command = Command::new(bin.join("node"));
+    command.arg(bin.join("tsc"));
+    Ok(command)
+}
+
+/// Fetches the tools. Errors are left for the step that needs the tool to report.
+pub fn set_up() {
+    if why_no_browser().is_none() {
+        drop(browser());
+    }
+    if why_no_checker().is_none() {
+        drop(checker());
+    }
+}
+
+pub fn test(workspace: &Workspace, product: &Path, tally: &mut Tally) {
+    let title = "types of the page's script";
+    match why_no_checker() {
+        Some(reason) => tally.lack(title, reason),
+        None => drop(tally.step(title, || {
+            let assets = workspace.root.join("agent/src/render/html/assets");
+            checker()?.arg("--project").arg(assets).run()
+        })),
+    }
+    let title = "the page in Chromium";
+    match why_no_browser() {
+        Some(reason) => tally.lack(title, &reason),
+        None => tally.suite(title, || {
+            workspace
+                .cargo("test")
+                .args(["--package", "throttletrace-tests", "--test", "page"])
+                .args(["--", "--include-ignored", "--show-output"])
+                .env("THROTTLETRACE_BIN", product)
+                .env("THROTTLETRACE_BROWSER", browser()?)
+                .watch(TIME_LIMIT)
+        }),
+    }
+}
+
+/// Only these checks, on a debug build.
+pub fn run(workspace: &Workspace, tally: &mut Tally) -> Result<()> {
+    let mut build = workspace.cargo("build");
+    let product = workspace::executable(build.args(["--package", PRODUCT]), PRODUCT)?;
+    test(workspace, &product, tally);
+    Ok(())
+}
