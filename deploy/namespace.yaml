@@ -1,4 +1,4 @@
-# Where debug pods run. Whoever may create pods here can become root on any node.
+# Where debug pods and the recorder run. Whoever may create pods here can become root on any node.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -14,6 +14,6 @@ metadata:
     pod-security.kubernetes.io/audit-version: v1.34
   annotations:
     throttletrace/pod-security-reason: >-
-      Short-lived debug pods load eBPF programs that only watch. They need hostPID, read-only hostPath
+      Debug pods and the recorder load eBPF programs that only watch. They need hostPID, hostPath
       mounts and capabilities that the baseline level forbids.
     throttletrace/pod-security-review-by: "2027-06-30"

@@ -8,7 +8,11 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [create, get, delete]
+    verbs: [create, get, list, delete]
+  # For `incidents`, which reads the recorders' folders.
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [create, get]
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]

@@ -20,6 +20,8 @@ mod lack;
 #[cfg(target_os = "linux")]
 mod node;
 #[cfg(target_os = "linux")]
+mod recorder;
+#[cfg(target_os = "linux")]
 mod reduce;
 #[cfg(target_os = "linux")]
 mod session;

@@ -1,5 +1,8 @@
 //! One run of tracing: joins the kernel's records and the node's facts into the event stream.
 
+mod monitor;
+mod rounds;
+
 use std::{
     collections::HashSet,
     os::fd::OwnedFd,
@@ -10,6 +13,10 @@ use std::{
 use anyhow::{Result, bail};
 use tokio::io::unix::AsyncFd;
 
+pub use self::{
+    monitor::{Informants, Monitor, Update},
+    rounds::Rounds,
+};
 use crate::{
     event::{Counters, Event, FORMAT, Header, Tick},
     kernel::{self, Choice, Hooked, Tracer, preflight},
@@ -35,15 +42,19 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// With no targets, every pod on the node.
     pub fn new(given: &[String], host_root: &Path) -> Result<Self> {
         preflight::privileges()?;
         preflight::lockdown(host_root)?;
         let hierarchy = Hierarchy::find(host_root)?;
         let resolver = Resolver::new(&hierarchy, host_root);
-        let targets = given
-            .iter()
-            .map(|target| resolver.resolve(target))
-            .collect::<Result<_>>()?;
+        let targets = match given {
+            [] => vec![resolver.all_pods()?],
+            _ => given
+                .iter()
+                .map(|target| resolver.resolve(target))
+                .collect::<Result<_>>()?,
+        };
         Ok(Self {
             hierarchy,
             host_root: host_root.into(),
@@ -111,6 +122,7 @@ impl Session {
             hooked: hooked.collect(),
             targets,
             probe_paths: probe_paths.to_vec(),
+            incident: None,
         };
         let mut events = vec![Event::Header(Box::new(header))];
         events.extend(node.take_events());
@@ -140,12 +152,17 @@ impl Session {
     pub fn tick(&mut self) -> Result<Vec<Event>> {
         let (at, counters) = (kernel::now(), self.node.counters());
         let events = self.collect(at, counters, None)?;
+        self.sweep()?;
+        Ok(events)
+    }
+
+    fn sweep(&mut self) -> Result<()> {
         self.ticks += 1;
         if self.ticks.is_multiple_of(SWEEP_EVERY) {
             self.tracer
                 .forget(|id, start| self.reducer.is_over(id, start))?;
         }
-        Ok(events)
+        Ok(())
     }
 
     pub fn finish(mut self) -> Result<Vec<Event>> {
@@ -163,11 +180,26 @@ impl Session {
         counters: Vec<Counters>,
         end: Option<Time>,
     ) -> Result<Vec<Event>> {
+        self.catch_up()?;
+        let has_strangers = self.meet_strangers();
+        if end.is_none() {
+            self.node.refresh(has_strangers);
+        }
+        let mut events = self.settle(end);
+        events.push(self.tick_event(at, counters));
+        Ok(events)
+    }
+
+    fn catch_up(&mut self) -> Result<()> {
         self.drain();
         self.tracer.sync(self.reducer.open_windows())?;
         self.drain();
         self.reducer.note_losses(kernel::now(), self.tracer.lost());
+        Ok(())
+    }
 
+    /// Whether the kernel has spoken of a cgroup that no scan has been made for.
+    fn meet_strangers(&mut self) -> bool {
         if self.strangers.len() >= MAX_STRANGERS {
             self.strangers.clear();
         }
@@ -177,10 +209,10 @@ impl Session {
                 .cgroups()
                 .filter(|cgroup| !self.node.knows(*cgroup)),
         );
-        if end.is_none() {
-            self.node.refresh(self.strangers.len() > known);
-        }
+        self.strangers.len() > known
+    }
 
+    fn settle(&mut self, end: Option<Time>) -> Vec<Event> {
         let reduced = self.reducer.settle(&mut self.node, end);
         let mut events = self.node.take_events();
         for event in &events {
@@ -191,8 +223,7 @@ impl Session {
         }
         events.extend(self.node.spending(&reduced));
         events.extend(reduced);
-        events.push(self.tick_event(at, counters));
-        Ok(events)
+        events
     }
 
     fn tick_event(&self, at: Time, counters: Vec<Counters>) -> Event {

@@ -3,9 +3,8 @@
 use std::fs;
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
-use rustix::process::{Pid, kill_process};
 use tempfile::TempDir;
 use throttletrace_tests::cgroup::Sandbox;
 use throttletrace_tests::clock::{sleep_ms, wait_until};
@@ -28,7 +27,7 @@ pub fn tests() -> Vec<Trial> {
 }
 
 /// Each round trip makes about four records, so these fill 8 MiB with room to spare.
-const FLOOD: &str = "/switches/60000";
+pub const FLOOD: &str = "/switches/60000";
 
 static RUN: LazyLock<Result<Report>> = LazyLock::new(|| {
     let (sandbox, dir) = (Sandbox::new()?, TempDir::new()?);
@@ -41,13 +40,12 @@ static RUN: LazyLock<Result<Report>> = LazyLock::new(|| {
     let capture = dir.path().join("capture.jsonl");
     let mut command = product::trace([subject.cgroup.path()])?;
     let tracer = Running::tracing(command.arg("--json").arg("--capture").arg(&capture))?;
-    let pid = Pid::from_raw(tracer.pid().try_into()?).context("no process")?;
 
-    kill_process(pid, Signal::STOP)?;
+    tracer.send(Signal::STOP)?;
     subject.expect(Client::Kubelet, FLOOD, Outcome::Timeout)?;
     let lines = || anyhow::Ok(fs::read_to_string(&capture)?.lines().count());
     let before = lines()?;
-    kill_process(pid, Signal::CONT)?;
+    tracer.send(Signal::CONT)?;
     wait_until("the tracer has caught up", || Ok(lines()? >= before + 5))?;
     sleep_ms(300);
     subject.expect(Client::Kubelet, SLEEPING, Outcome::Timeout)?;

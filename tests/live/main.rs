@@ -9,6 +9,7 @@
 //! | `THROTTLETRACE_BIN` | the binary to test |
 //! | `THROTTLETRACE_HOOKS` | the value for `--hooks` |
 //! | `THROTTLETRACE_GUEST` | the machine is emulated, so promises about speed do not hold |
+//! | `THROTTLETRACE_PROMETHEUS` | a folder with `prometheus` and `promtool` |
 //! | `CI` | without root or cgroups, fail instead of ignoring the tests |
 
 /// Names each test function after its module and itself.
@@ -26,6 +27,7 @@ mod counting;
 mod demo;
 mod evidence;
 mod execs;
+mod flight;
 mod http;
 mod known_answers;
 mod lost_records;
@@ -34,11 +36,14 @@ mod output;
 mod pod_network;
 mod preflight;
 mod probes;
+mod prometheus;
 mod protocols;
+mod recorder;
 mod restarts;
 mod sidecar;
 mod subject;
 mod targets;
+mod top;
 mod windows;
 
 use std::process::ExitCode;
@@ -76,6 +81,9 @@ fn main() -> ExitCode {
         output::tests(),
         capture::tests(),
         demo::tests(),
+        top::tests(),
+        recorder::tests(),
+        prometheus::tests(),
     ];
     libtest_mimic::run(&arguments, tests.into_iter().flatten().collect()).exit_code()
 }

@@ -95,7 +95,7 @@ const CASES: &[Case] = &[
 ];
 
 /// A container's main process, which ignores SIGTERM.
-fn start_main(cgroup: &Cgroup, script: &str) -> Result<Child> {
+pub fn start_main(cgroup: &Cgroup, script: &str) -> Result<Child> {
     let script = format!("trap '' TERM; echo; read go; {script}");
     let mut command = product::piped("/bin/sh");
     let mut main = command

@@ -4,6 +4,7 @@
 pub mod cgroup;
 pub mod clock;
 pub mod markdown;
+pub mod metrics;
 pub mod netns;
 pub mod node;
 pub mod product;

@@ -123,8 +123,22 @@ impl Running {
         .with_context(|| format!("stderr:\n{}", self.stderr.text()))
     }
 
+    /// What it has printed so far.
+    pub fn stdout(&self) -> String {
+        self.stdout.text()
+    }
+
+    pub fn stderr(&self) -> String {
+        self.stderr.text()
+    }
+
+    pub fn send(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    /// Sends a signal that ends it.
     pub fn signal(self, signal: Signal) -> Result<Finished> {
-        kill_process(Pid::from_child(&self.child), signal)?;
+        self.send(signal)?;
         self.wait()
     }
 

@@ -2,6 +2,7 @@
 
 mod bpf;
 mod cache;
+mod chart;
 mod command;
 mod conda;
 mod demo;
@@ -46,6 +47,8 @@ enum Task {
     Dist,
     /// Write the container image as an OCI archive, target/dist/throttletrace.oci.tar
     Image(image::Options),
+    /// Render the plain manifests in deploy/ from the Helm chart, and check it
+    Chart,
     /// Run every lint and test, on this machine and in guests
     Test,
     /// Check the page of --html in headless Chromium
@@ -78,6 +81,10 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Image(options) => {
             println!("{}", image::build(&workspace, &options)?.display());
             return Ok(ExitCode::SUCCESS);
+        }
+        Task::Chart => {
+            chart::update(&workspace)?;
+            chart::test(&workspace, &mut tally);
         }
         Task::Test => test::run(&workspace, &mut tally)?,
         Task::Page => page::run(&workspace, &mut tally)?,

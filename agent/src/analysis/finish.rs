@@ -191,7 +191,7 @@ impl Analysis {
         pods_end < near.end || signals.any(|signal| near.contains(&signal.at))
     }
 
-    fn restart(&self, cgroup: &Cgroup) -> Option<Restart> {
+    pub(super) fn restart(&self, cgroup: &Cgroup) -> Option<Restart> {
         let unit = self
             .units
             .get(&cgroup.id)

@@ -116,6 +116,18 @@ impl Ledger {
         }
     }
 
+    /// Drops an account and all below it.
+    #[cfg(target_os = "linux")]
+    pub fn forget(&mut self, id: CgroupId) {
+        let parent = self.accounts.remove(&id).and_then(|old| old.cgroup.parent);
+        if let Some(siblings) = parent.and_then(|parent| self.children.get_mut(&parent)) {
+            siblings.retain(|sibling| *sibling != id);
+        }
+        for child in self.children.remove(&id).unwrap_or_default() {
+            self.forget(child);
+        }
+    }
+
     pub fn set_limit(
         &mut self,
         LimitChange {
@@ -274,7 +286,7 @@ impl Ledger {
 
     /// The cgroups whose windows make up a unit's total. A cgroup's own windows cover its
     /// children's unless one of those has a limit too; adding both would count twice.
-    fn counted<'a>(&'a self, unit: &'a Account) -> Vec<&'a Account> {
+    pub fn counted<'a>(&'a self, unit: &'a Account) -> Vec<&'a Account> {
         let (mut counted, mut open) = (Vec::new(), vec![unit]);
         while let Some(account) = open.pop() {
             let split = self.has_limit_inside(account);

@@ -2,13 +2,19 @@
 
 pub mod advice;
 mod answer;
+#[cfg(target_os = "linux")]
+pub mod board;
 mod clock;
 pub mod compare;
 mod evidence;
 mod finish;
+#[cfg(target_os = "linux")]
+pub mod fleet;
 mod histogram;
 pub mod kept_paths;
 mod ledger;
+#[cfg(target_os = "linux")]
+pub mod metrics;
 mod notes;
 mod outcome;
 mod phases;
@@ -22,6 +28,8 @@ mod streaks;
 pub mod timeline;
 mod unit;
 mod verdict;
+#[cfg(target_os = "linux")]
+pub mod watch;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -89,6 +97,8 @@ pub struct Analysis {
     gaps: Gaps,
     paths: KeptPaths,
     recorder: Option<Recorder>,
+    /// If set, no report will be made: probes are only handed on here, and no totals are kept.
+    outbox: Option<Vec<ProbeReport>>,
 }
 
 impl Analysis {
@@ -193,7 +203,7 @@ impl Analysis {
             return;
         };
         unit.stalled.add(traced);
-        if !window.open {
+        if !window.open && self.outbox.is_none() {
             self.ledger.add_window(window);
             self.gaps.unplaced_windows += u64::from(window.unplaced);
         }
@@ -308,7 +318,9 @@ impl Analysis {
             (report.kind, report.kind_inferred) = (only.kind, false);
         }
         report.candidates = candidates;
-        self.paths.keep(&report, &probe, decision.timed_from_read);
+        if self.outbox.is_none() {
+            self.paths.keep(&report, &probe, decision.timed_from_read);
+        }
         let read_late = probe
             .taken_ns
             .is_some_and(|ns| ns.saturating_sub(probe.end_ns) > LATE_READ_NS);
@@ -357,6 +369,10 @@ impl Analysis {
         };
         let unit = self.units.get_mut(&probe.unit)?;
         unit.implicated |= is_selected(probed) && probe.outcome.is_failure();
+        if let Some(outbox) = &mut self.outbox {
+            outbox.push(probe);
+            return None;
+        }
         unit.count(&probe, limit);
         let cgroup = &self.ledger.get(probe.unit)?.cgroup;
         let failure =

@@ -318,6 +318,18 @@ pub enum Reason {
 }
 
 impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Liveness => "liveness",
+            Self::Startup => "startup",
+            Self::Oom => "oom",
+            Self::Evicted => "evicted",
+            Self::Exited => "exited",
+            Self::Stopped => "stopped",
+            Self::Unknown => "unknown",
+        }
+    }
+
     pub fn phrase(self) -> &'static str {
         match self {
             Self::Liveness => "liveness kill",
@@ -575,6 +587,15 @@ impl Cause {
 pub enum Certainty {
     Measured,
     Suspected,
+}
+
+impl Certainty {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Measured => "measured",
+            Self::Suspected => "suspected",
+        }
+    }
 }
 
 /// Why a verdict is only suspected.

@@ -14,7 +14,7 @@ const LEAST_GAPS: usize = 2;
 pub struct Specs(Vec<Spec>);
 
 /// How well a spec's name fits a pod's, if at all.
-fn fit(spec: &Spec, names: &Names) -> Option<usize> {
+pub fn fit(spec: &Spec, names: &Names) -> Option<usize> {
     let in_namespace =
         spec.namespace.is_none() || names.namespace.is_none() || spec.namespace == names.namespace;
     match (&spec.name, &names.pod) {

@@ -2,11 +2,12 @@
 
 use std::{
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum, error::ErrorKind};
 
+use super::node_args::{Record, Top, parse_since};
 use crate::{analysis::advice::Question, event::Spec};
 
 const AFTER_HELP: &str = "\
@@ -14,6 +15,7 @@ Examples:
   sudo throttletrace --cgroup shop/api-7d9c-x2k --duration 60s
   sudo throttletrace --cgroup api-7d9c-x2k --capture incident.jsonl
   throttletrace report incident.jsonl --json
+  sudo throttletrace top
 
 Exit status: 0 done, 1 error, 2 usage, 3 --fail-on matched.";
 
@@ -48,7 +50,11 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Print the report of a capture; needs no root
+    /// Rank every container on the node by harm, live
+    Top(Top),
+    /// Run as a flight recorder: save incidents as they happen, and serve metrics
+    Record(Record),
+    /// Print the report of a capture, or list a recorder's folder; needs no root
     Report(Replay),
     /// Show whether a fix worked, from a capture before it and one after
     Compare(super::compare::Flags),
@@ -66,6 +72,8 @@ pub enum Command {
         tracing: Tracing,
     },
     #[command(hide = true)]
+    SendIncident { file: PathBuf },
+    #[command(hide = true)]
     DemoServer,
     /// The workload of deploy/examples
     #[command(hide = true)]
@@ -74,8 +82,14 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Replay {
-    /// A file written by --capture, or - for standard input
+    /// A file written by --capture, - for standard input, or the folder of `record --dir`
     pub file: PathBuf,
+    /// In a folder: only incidents since then, such as 2h or 2026-03-01T10:40:00Z
+    #[arg(long, value_name = "TIME", value_parser = parse_since)]
+    pub since: Option<SystemTime>,
+    /// In a folder: only this pod's or workload's incidents, as NAME or NAMESPACE/NAME
+    #[arg(long)]
+    pub pod: Option<String>,
     #[command(flatten)]
     pub specs: Specs,
     #[command(flatten)]
@@ -210,7 +224,7 @@ fn parse_spec(text: &str) -> Result<Box<Spec>, serde_json::Error> {
     serde_json::from_str(text)
 }
 
-fn parse_path(text: &str) -> Result<String, String> {
+pub fn parse_path(text: &str) -> Result<String, String> {
     if text.starts_with('/') && text.len() < 128 && !text.contains(['?', '#', ' ']) {
         Ok(text.into())
     } else {

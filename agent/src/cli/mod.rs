@@ -4,9 +4,12 @@ mod args;
 mod compare;
 mod console;
 mod files;
+mod incidents;
+mod node_args;
 mod output;
 mod plugin;
 mod plugin_args;
+mod plugin_incidents;
 mod report;
 mod sink;
 mod stop;
@@ -17,7 +20,13 @@ mod check;
 #[cfg(target_os = "linux")]
 mod demo;
 #[cfg(target_os = "linux")]
+mod record;
+#[cfg(target_os = "linux")]
+mod scope;
+#[cfg(target_os = "linux")]
 mod sources;
+#[cfg(target_os = "linux")]
+mod top;
 #[cfg(target_os = "linux")]
 mod trace;
 
@@ -65,6 +74,7 @@ fn dispatch_plugin(arguments: &PluginArguments) -> Result<Exit> {
     match &arguments.command {
         Some(PluginCommand::Report(flags)) => report::run(flags),
         Some(PluginCommand::Compare(flags)) => compare::run(flags),
+        Some(PluginCommand::Incidents(flags)) => plugin_incidents::run(flags),
         None => plugin::run(arguments),
     }
 }
@@ -74,6 +84,11 @@ fn dispatch(arguments: Arguments) -> Result<Exit> {
     match arguments.command {
         Some(Command::Report(flags)) => report::run(&flags),
         Some(Command::Compare(flags)) => compare::run(&flags),
+        Some(Command::SendIncident { file }) => incidents::send(&file),
+        #[cfg(target_os = "linux")]
+        Some(Command::Top(flags)) => top::run(&flags),
+        #[cfg(target_os = "linux")]
+        Some(Command::Record(flags)) => record::run(&flags),
         #[cfg(target_os = "linux")]
         None => trace::run(&arguments.targets, arguments.duration, &arguments.tracing),
         #[cfg(target_os = "linux")]

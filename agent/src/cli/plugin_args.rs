@@ -3,13 +3,14 @@
 use std::{
     env,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::{Result, bail};
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 
 use super::args::{Hooks, Replay, Results, parse_duration};
+use super::node_args::parse_since;
 
 const NAME: &str = "kubectl-throttletrace";
 
@@ -24,6 +25,7 @@ Examples:
   kubectl throttletrace api-7d9c-x2k -n shop
   kubectl throttletrace api-7d9c-x2k -n shop -c app --duration 2m --capture incident.jsonl
   kubectl throttletrace report incident.jsonl
+  kubectl throttletrace incidents api -n shop --fetch .
 
 Exit status: 0 done, 1 error, 2 usage, 3 --fail-on matched.";
 
@@ -95,6 +97,50 @@ pub enum PluginCommand {
     Report(Replay),
     /// Show whether a fix worked, from a capture before it and one after
     Compare(super::compare::Flags),
+    /// List or fetch the incidents that the recorders on the nodes have saved
+    Incidents(Incidents),
+}
+
+#[derive(Args)]
+pub struct Incidents {
+    /// Only this pod's or workload's, as NAME or NAMESPACE/NAME; it need no longer exist
+    pub pod: Option<String>,
+
+    /// Only those of this namespace [default: all]
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+
+    /// Only those since then, such as 2h or 2026-03-01T10:40:00Z
+    #[arg(long, value_name = "TIME", value_parser = parse_since)]
+    pub since: Option<SystemTime>,
+
+    /// Ask only this node's recorder, which is quicker on a large cluster
+    #[arg(long)]
+    pub node: Option<String>,
+
+    /// Copy the listed captures into this folder
+    #[arg(long, value_name = "DIR")]
+    pub fetch: Option<PathBuf>,
+
+    /// Overwrite an earlier copy that differs
+    #[arg(long, requires = "fetch")]
+    pub force: bool,
+
+    /// Print the list as one JSON document
+    #[arg(long)]
+    pub json: bool,
+
+    /// Where the recorder's pods run
+    #[arg(long, value_name = "NAMESPACE", default_value = "throttletrace")]
+    pub recorder_namespace: String,
+
+    /// The kubeconfig to use [default: kubectl's]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context to use [default: its current one]
+    #[arg(long)]
+    pub context: Option<String>,
 }
 
 impl PluginArguments {

@@ -59,6 +59,14 @@ pub fn analyse(file: &Path, specs: &Specs, mut analysis: Analysis) -> Result<Rep
 }
 
 pub fn run(replay: &Replay) -> Result<Exit> {
+    if replay.file.is_dir() {
+        return super::incidents::list(replay);
+    }
+    ensure!(
+        replay.since.is_none() && replay.pod.is_none(),
+        "--since and --pod choose among incidents, and {} is no folder\nGive the folder of `record --dir`, or leave them out.",
+        replay.file.display()
+    );
     let flags = &replay.output;
     flags.check(Some(&replay.file))?;
     let report = analyse(&replay.file, &replay.specs, flags.analysis())?;

@@ -3,12 +3,13 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{MissedTickBehavior, interval};
 
 use super::{
     Exit,
     args::{Hooks, Node, Tracing},
     block_on,
+    scope::time_is_up,
     sink::Sink,
     sources::Sources,
     stop::Stop,
@@ -37,10 +38,7 @@ impl Node {
 }
 
 pub fn run(targets: &[String], duration: Option<Duration>, flags: &Tracing) -> Result<Exit> {
-    let time_is_up = async || match duration {
-        Some(duration) => sleep(duration).await,
-        None => std::future::pending().await,
-    };
+    let time_is_up = async || time_is_up(duration).await;
     block_on(async { trace(targets, flags, Stop::listen()?, time_is_up).await })
 }
 

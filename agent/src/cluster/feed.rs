@@ -132,7 +132,7 @@ impl Feed {
 }
 
 /// The server's own words name users and addresses, which a capture does without.
-fn unavailable(pod: &PodName, fault: &Fault) -> Event {
+pub(super) fn unavailable(pod: &PodName, fault: &Fault) -> Event {
     let why = match fault.code() {
         Some(401) => "it rejected the credentials; renew them, or give --pod-spec".into(),
         Some(403) => "forbidden; allow get on pods and list on events, \

@@ -2,6 +2,8 @@
 
 pub mod api;
 mod feed;
+#[cfg(target_os = "linux")]
+mod inquirer;
 pub mod plugin;
 pub mod spec;
 #[cfg(target_os = "linux")]
@@ -11,8 +13,8 @@ mod witness;
 
 pub use self::feed::Feed;
 #[cfg(target_os = "linux")]
-pub use self::static_pods::StaticPods;
-use crate::event::Event;
+pub use self::{inquirer::Inquirer, static_pods::StaticPods};
+use crate::event::{Cgroup, Event};
 
 /// Traced pods that are looked up. Any more are traced without a spec.
 const MAX_PODS: usize = 64;
@@ -25,6 +27,16 @@ struct PodName {
     uid: Option<String>,
 }
 
+impl PodName {
+    fn of(cgroup: &Cgroup) -> Option<Self> {
+        Some(Self {
+            namespace: cgroup.names.namespace.clone()?,
+            name: cgroup.names.pod.clone()?,
+            uid: cgroup.names.pod_uid.clone(),
+        })
+    }
+}
+
 /// The traced pods, learnt from the stream.
 #[derive(Default)]
 struct Roster(Vec<PodName>);
@@ -35,11 +47,7 @@ impl Roster {
         let Event::Cgroup(cgroup) = event else {
             return None;
         };
-        let pod = PodName {
-            namespace: cgroup.names.namespace.clone()?,
-            name: cgroup.names.pod.clone()?,
-            uid: cgroup.names.pod_uid.clone(),
-        };
+        let pod = PodName::of(cgroup)?;
         let is_new = cgroup.selected && self.0.len() < MAX_PODS && !self.0.contains(&pod);
         is_new.then(|| {
             self.0.push(pod.clone());

@@ -25,9 +25,10 @@ impl StaticPods {
 
     /// The specs of the static pods that `events` are the first to name.
     pub fn specs(&mut self, events: &[Event]) -> Vec<Event> {
-        let new = events.iter().filter_map(|event| self.roster.learn(event));
         // kubelet gives a static pod a hash for a uid, which has no dashes.
-        new.filter(|pod| pod.uid.as_ref().is_some_and(|uid| !uid.contains('-')))
+        let is_static = |event: &&Event| matches!(event, Event::Cgroup(it) if it.names.pod_uid.as_ref().is_some_and(|uid| !uid.contains('-')));
+        (events.iter().filter(is_static))
+            .filter_map(|event| self.roster.learn(event))
             .filter_map(|pod| find(&self.folder, &pod))
             .map(|spec| Event::Spec(Box::new(spec)))
             .collect()

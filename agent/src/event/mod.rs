@@ -63,6 +63,51 @@ pub struct Header {
     pub targets: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub probe_paths: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub incident: Option<Incident>,
+}
+
+/// Why the recorder saved this capture.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Incident {
+    /// The name that it was saved under. A file of any other name is a copy, and is never deleted.
+    pub file: String,
+    /// RFC 3339, of the first trigger.
+    pub time: String,
+    /// The gravest.
+    pub trigger: Trigger,
+    pub namespace: Option<String>,
+    pub pod: Option<String>,
+    /// The pod's cgroup, or the target if it is no pod.
+    pub cgroup: String,
+    /// Its workload had another shortly before, so it is among the first to be deleted.
+    pub repeat: bool,
+    /// What the report said when it was saved, so that a list need read only headers.
+    pub answer: String,
+}
+
+/// The gravest last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trigger {
+    #[default]
+    Signal,
+    ProbeFailures,
+    Restart,
+    /// From a later release.
+    #[serde(other)]
+    Other,
+}
+
+impl Trigger {
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::Signal => "on request",
+            Self::ProbeFailures => "failed probes",
+            Self::Restart => "restart",
+            Self::Other => "other",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

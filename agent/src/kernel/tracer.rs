@@ -92,7 +92,7 @@ impl Tracer {
             .btf(Some(&btf))
             .override_global("LAYOUT", bytes_of(&layout), true)
             .override_global(aya_log::LEVEL, &log_level, true)
-            .map_max_entries("QUEUES", cpus.saturating_mul(256).clamp(4096, 65_536))
+            .map_max_entries("QUEUES", cpus.saturating_mul(1024).clamp(4096, 131_072))
             .load(OBJECT)
             .map_err(|error| cannot_load(&error))?;
         for name in ["control", "seed"] {

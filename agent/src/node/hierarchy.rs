@@ -210,17 +210,21 @@ impl Hierarchy {
         while let Some((_, parent)) = found.get(next).cloned()
             && found.len() < MAX_WALK
         {
-            let entries = fs::read_dir(self.folder(&parent))
-                .into_iter()
-                .flatten()
-                .flatten();
-            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            found.extend(
-                folders.map(|entry| (CgroupId(entry.ino()), parent.join(entry.file_name()))),
-            );
+            found.extend(self.children(&parent));
             next += 1;
         }
         found
+    }
+
+    pub fn children(&self, parent: &Path) -> Vec<(CgroupId, PathBuf)> {
+        let entries = fs::read_dir(self.folder(parent))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        folders
+            .map(|entry| (CgroupId(entry.ino()), parent.join(entry.file_name())))
+            .collect()
     }
 
     /// The processes directly in a cgroup. One that this PID namespace cannot see is 0.

@@ -5,7 +5,10 @@ mod index;
 mod layout;
 mod names;
 mod network;
+mod notices;
 mod procfs;
+mod readings;
+mod sparing;
 pub mod target;
 mod threads;
 mod tree;
@@ -23,6 +26,7 @@ use self::{
     target::Target,
     tree::{Tree, Watched},
 };
+pub use self::{readings::Readings, sparing::Sparing};
 use crate::{
     event::{Counters, Event, Overflows, Role},
     kernel::now,
@@ -108,7 +112,7 @@ impl Node {
                 .extend(self.tree.scan(now).into_iter().map(|cgroup| (cgroup, 0)));
             self.survey(now);
         }
-        self.tree.read_limits(now);
+        self.tree.read_limits(&self.tree.ids(), now);
     }
 
     fn survey(&mut self, now: Time) {
@@ -130,8 +134,12 @@ impl Node {
             *scans += 1;
             RESURVEYS.iter().any(|later| later >= scans)
         });
-        self.network.survey(&processes, now);
+        self.network.survey(&processes, true, now);
         self.network.read_overflows(now);
+        self.forget_networks(now);
+    }
+
+    fn forget_networks(&mut self, now: Time) {
         for (id, watched) in &self.tree.watched {
             // Not at once: its last probes are still to be placed.
             if watched.home == *id
@@ -174,6 +182,13 @@ impl Node {
         (at, changed.into_values().collect())
     }
 
+    fn path_of(&mut self, cgroup: CgroupId) -> Option<&Path> {
+        match self.tree.watched.get(&cgroup) {
+            Some(watched) => Some(&watched.path),
+            None => self.index.path(&self.tree.hierarchy, cgroup),
+        }
+    }
+
     /// The newest container of a pod among those that `fits`.
     fn newest(&self, home: CgroupId, fits: impl Fn(&Watched) -> bool) -> Option<CgroupId> {
         let containers = self.containers(home).filter(|watched| fits(watched));
@@ -198,15 +213,11 @@ impl Surroundings for Node {
     }
 
     fn path(&mut self, cgroup: CgroupId) -> Option<String> {
-        let path = self.index.path(&self.tree.hierarchy, cgroup)?;
-        Some(path.to_string_lossy().into())
+        Some(self.path_of(cgroup)?.to_string_lossy().into())
     }
 
     fn is_in_a_pod(&mut self, cgroup: CgroupId) -> bool {
-        self.index
-            .path(&self.tree.hierarchy, cgroup)
-            .and_then(layout::pod_of)
-            .is_some()
+        self.path_of(cgroup).and_then(layout::pod_of).is_some()
     }
 
     fn is_first_process(&mut self, cgroup: CgroupId, started: Time) -> bool {
@@ -235,10 +246,9 @@ impl Surroundings for Node {
                 let listener = self.tree.watched.get(&cgroup)?;
                 let name = &listener.cgroup.names.container;
                 let restarted = listener.gone.is_some() && name.is_some();
-                let successor = self.newest(listener.home, |other| {
-                    restarted && other.cgroup.names.container == *name
-                });
-                Some(successor.unwrap_or(cgroup))
+                let is_namesake = |other: &Watched| other.cgroup.names.container == *name;
+                let successor = restarted.then(|| self.newest(listener.home, is_namesake));
+                Some(successor.flatten().unwrap_or(cgroup))
             }
             Owner::Home(home) => {
                 let names: HashSet<_> = self

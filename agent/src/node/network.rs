@@ -9,13 +9,15 @@ use super::procfs;
 use crate::{
     event::Overflows,
     reduce::Destination,
-    units::{CgroupId, Span, Time},
+    units::{CgroupId, SECOND, Span, Time},
 };
 
 /// Listeners remembered in each network namespace.
 const MAX_LISTENERS: usize = 256;
 /// Rises of ListenOverflows remembered in each.
 const MAX_RISES: usize = 256;
+/// A rise since a reading this long before a probe may be older than the probe.
+const STALE_NS: u64 = 3 * SECOND;
 
 #[derive(Default)]
 struct Namespace {
@@ -85,8 +87,14 @@ impl Network {
         }
     }
 
-    /// Learns the namespaces, addresses and listeners of these (pid, cgroup, home).
-    pub fn survey(&mut self, processes: &[(u32, CgroupId, CgroupId)], now: Time) {
+    /// Learns the namespaces and addresses of these (pid, cgroup, home). Their listeners cost a walk
+    /// of the kernel's whole table of sockets.
+    pub fn survey(
+        &mut self,
+        processes: &[(u32, CgroupId, CgroupId)],
+        with_listeners: bool,
+        now: Time,
+    ) {
         let mut listening: HashMap<u32, Vec<procfs::Listener>> = HashMap::new();
         for &(pid, cgroup, home) in processes {
             let Some(netns) = procfs::netns(pid) else {
@@ -100,7 +108,10 @@ impl Network {
                 }
                 namespace.addresses.extend(procfs::addresses(pid));
                 namespace.read_overflows(netns, now);
-                procfs::listeners(pid)
+                match with_listeners {
+                    true => procfs::listeners(pid),
+                    false => Vec::new(),
+                }
             });
             if !unclaimed.is_empty() {
                 let held = procfs::socket_inodes(pid);
@@ -110,6 +121,11 @@ impl Network {
                 }
             }
         }
+    }
+
+    pub fn has_listener(&self, cgroup: CgroupId) -> bool {
+        let mut listeners = self.namespaces.values().flat_map(|found| &found.listeners);
+        listeners.any(|(_, owner)| *owner == cgroup)
     }
 
     pub fn read_overflows(&mut self, now: Time) {
@@ -201,7 +217,10 @@ impl Network {
             .rises
             .iter()
             .filter(|(between, _)| between.within(span).is_some());
-        let rise = rises.map(|(_, rise)| rise).sum();
+        let rise = rises.clone().map(|(_, rise)| rise).sum();
+        // Like another server's, an old rise needs the queue itself to bear it out.
+        let is_stale = |(between, _): &(Span, u64)| span.start.since(between.start) > STALE_NS;
+        let shared = shared || (rise > 0 && rises.clone().all(is_stale));
         // With no reading after the SYN was sent, "no rise" would be a guess.
         let (last_read, _) = namespace.overflows?;
         (rise > 0 || last_read > span.start).then_some(Overflows {

@@ -187,6 +187,24 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// The cgroup that kubelet keeps every pod under.
+    pub fn all_pods(&self) -> Result<Target> {
+        let is_kubelets = |path: &&PathBuf| {
+            let name = path.file_name().and_then(|name| name.to_str());
+            // With --cgroup-root, systemd puts the parents' names in front.
+            name.is_some_and(|name| name == "kubepods" || name.ends_with("kubepods.slice"))
+        };
+        // The walk is breadth first, so this is not that of a node that runs in a pod.
+        match self.cgroups.iter().find(is_kubelets) {
+            Some(path) => self.usable(by_path(path.clone())),
+            None => bail!(
+                "there is no kubepods cgroup in {}\n\
+                 Run this on a Kubernetes node, with its /sys/fs/cgroup in view, or name what to trace with --cgroup.",
+                self.hierarchy.mount_point().display()
+            ),
+        }
+    }
+
     fn usable(&self, target: Target) -> Result<Target> {
         let path = target.path.as_ref().unwrap_or(&target.scope);
         let nearest = path

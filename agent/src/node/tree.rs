@@ -30,9 +30,20 @@ pub struct Watched {
     pub found: Time,
     pub gone: Option<Time>,
     pub processes: Vec<u32>,
-    path: PathBuf,
-    limit: Option<Limit>,
+    pub path: PathBuf,
+    pub limit: Option<Limit>,
     counters: Option<Counters>,
+    has_children: bool,
+    described: bool,
+}
+
+impl Watched {
+    pub fn lacks_a_name(&self) -> bool {
+        let names = &self.cgroup.names;
+        self.cgroup.role != Role::Infrastructure
+            && names.pod_uid.is_some()
+            && (names.pod.is_none() || (names.container_id.is_some() && names.container.is_none()))
+    }
 }
 
 pub struct Tree {
@@ -150,21 +161,52 @@ impl Tree {
                 }
             }
         }
-        self.watched.retain(|id, watched| {
-            if watched.gone.is_none() && !present.contains(id) {
-                watched.gone = Some(now);
-                self.events.push(Event::Gone {
-                    at: now,
-                    cgroup: *id,
-                });
-            }
-            watched
-                .gone
-                .is_none_or(|gone| now.since(gone) < PATIENCE_NS)
-        });
-        let changed = self.list_processes();
+        self.forget_gone_before(now.minus(PATIENCE_NS));
+        let all = self.ids();
+        for id in all.iter().filter(|id| !present.contains(id)) {
+            self.depart(*id, now);
+        }
         self.scanned = true;
-        self.describe(now);
+        self.examine(&all, now)
+    }
+
+    /// Parents first.
+    pub fn ids(&self) -> Vec<CgroupId> {
+        self.watched.keys().copied().collect()
+    }
+
+    pub fn forget_gone_before(&mut self, time: Time) {
+        self.watched
+            .retain(|_, watched| watched.gone.is_none_or(|gone| gone >= time));
+    }
+
+    pub fn depart(&mut self, cgroup: CgroupId, at: Time) {
+        if let Some(watched) = self.watched.get_mut(&cgroup)
+            && watched.gone.is_none()
+        {
+            watched.gone = Some(at);
+            self.events.push(Event::Gone { at, cgroup });
+        }
+    }
+
+    /// Starts to watch one cgroup, which is sent when it is examined. False if it is known or unfit.
+    pub fn arrive(&mut self, id: CgroupId, path: PathBuf, now: Time) -> bool {
+        let scope = self.scopes.iter().find(|(_, top)| path.starts_with(top));
+        match scope.cloned() {
+            Some((scope, top))
+                if !self.watched.contains_key(&id) && self.hierarchy.has_controller(&path) =>
+            {
+                self.add(id, path, (scope, &top), now);
+                self.watched.contains_key(&id)
+            }
+            _ => false,
+        }
+    }
+
+    /// Looks at the processes and names of these cgroups. Returns those whose processes changed.
+    pub fn examine(&mut self, ids: &[CgroupId], now: Time) -> Vec<CgroupId> {
+        let changed = self.list_processes(ids);
+        self.describe(ids, now);
         for cgroup in &changed {
             self.find_start(*cgroup, now);
         }
@@ -219,6 +261,9 @@ impl Tree {
             new: self.scanned,
             ..Cgroup::default()
         };
+        if let Some(parent) = cgroup.parent.and_then(|id| self.watched.get_mut(&id)) {
+            parent.has_children = true;
+        }
         let home = pod.or(container).unwrap_or(scope);
         let watched = Watched {
             cgroup,
@@ -229,14 +274,19 @@ impl Tree {
             path,
             limit: None,
             counters: None,
+            has_children: false,
+            described: false,
         };
         self.watched.insert(id, watched);
     }
 
-    fn list_processes(&mut self) -> Vec<CgroupId> {
+    fn list_processes(&mut self, ids: &[CgroupId]) -> Vec<CgroupId> {
         let mut changed = Vec::new();
-        for (id, watched) in &mut self.watched {
-            if watched.gone.is_none() && watched.cgroup.role != Role::Ancestor {
+        for id in ids {
+            if let Some(watched) = self.watched.get_mut(id)
+                && watched.gone.is_none()
+                && watched.cgroup.role != Role::Ancestor
+            {
                 let mut processes = self.hierarchy.processes(&watched.path);
                 processes.sort_unstable();
                 processes.truncate(MAX_PROCESSES);
@@ -250,22 +300,15 @@ impl Tree {
     }
 
     /// Sends each cgroup of which something new is known.
-    fn describe(&mut self, now: Time) {
-        let parents: HashSet<CgroupId> = self
-            .watched
-            .values()
-            .filter_map(|watched| watched.cgroup.parent)
-            .collect();
+    fn describe(&mut self, ids: &[CgroupId], now: Time) {
         let mut directory = None;
-        for watched in self.watched.values_mut() {
-            let (is_new, mut cgroup) = (watched.found == now, watched.cgroup.clone());
-            let names = &cgroup.names;
-            let unnamed = names.pod_uid.is_some()
-                && (names.pod.is_none()
-                    || (names.container_id.is_some() && names.container.is_none()));
-            let wanted = unnamed
-                && cgroup.role != Role::Infrastructure
-                && now.since(watched.found) < PATIENCE_NS;
+        for id in ids {
+            let Some(watched) = self.watched.get_mut(id) else {
+                continue;
+            };
+            let is_new = !std::mem::replace(&mut watched.described, true);
+            let mut cgroup = watched.cgroup.clone();
+            let wanted = watched.lacks_a_name() && now.since(watched.found) < PATIENCE_NS;
             if is_new || wanted {
                 cgroup.names = directory
                     .get_or_insert_with(|| Directory::read(&self.host_root))
@@ -278,7 +321,7 @@ impl Tree {
             {
                 cgroup.role = Role::Infrastructure;
             }
-            cgroup.mixed |= parents.contains(&cgroup.id) && !watched.processes.is_empty();
+            cgroup.mixed |= watched.has_children && !watched.processes.is_empty();
             cgroup.selected |= self
                 .targets
                 .iter()
@@ -298,23 +341,34 @@ impl Tree {
         live.map(|watched| (&self.hierarchy, watched))
     }
 
-    pub fn read_limits(&mut self, at: Time) {
-        let mut changes = Vec::new();
-        for (hierarchy, watched) in self.live() {
-            if let Some(limit) = hierarchy
-                .limit(&watched.path)
-                .filter(|limit| *limit != watched.limit)
+    pub fn read_limits(&mut self, ids: &[CgroupId], at: Time) {
+        let hierarchy = &self.hierarchy;
+        for id in ids {
+            if let Some(watched) = self.watched.get_mut(id)
+                && watched.gone.is_none()
+                && let Some(limit) = hierarchy
+                    .limit(&watched.path)
+                    .filter(|limit| *limit != watched.limit)
                 && hierarchy.id(&watched.path) == Some(watched.cgroup.id)
             {
                 watched.limit = limit;
-                changes.push(Event::Limit(LimitChange {
+                self.events.push(Event::Limit(LimitChange {
                     at,
                     cgroup: watched.cgroup.id,
                     limit,
                 }));
             }
         }
-        self.events.extend(changes);
+    }
+
+    /// One cgroup's counters, changed or not. With `may_reuse`, an earlier reading will do.
+    pub fn counters_of(&mut self, id: CgroupId, may_reuse: bool) -> Option<Counters> {
+        let watched = self.watched.get_mut(&id)?;
+        if !may_reuse || watched.counters.is_none() {
+            let counters = self.hierarchy.counters(id, &watched.path);
+            watched.counters = counters.filter(|_| self.hierarchy.id(&watched.path) == Some(id));
+        }
+        watched.counters
     }
 
     /// The counters that changed, and whether a window has closed since the last reading.

@@ -4,7 +4,7 @@ use textwrap::core::display_width;
 
 use super::{
     table::{cause, result},
-    words::{WIDTH, clip, count, duration, printable, time_of_day},
+    words::{WIDTH, clip, clip_start, count, duration, time_of_day},
 };
 use crate::{
     analysis::{Failure, Progress},
@@ -17,17 +17,8 @@ pub fn failure(Failure { container, probe }: &Failure) -> String {
         .map_or(String::new(), |streak| format!(", {streak}"));
     let (title, cause) = (clip(&probe.title(), 26), cause(probe, " (suspected)"));
     let rest = format!("{title}  {}: {cause}{streak}", result(probe));
-    // The end of a name tells replicas and containers apart.
     let room = (WIDTH - "00:00:00.000    ".len()).saturating_sub(display_width(&rest));
-    let name = printable(container);
-    let mut ends = name.char_indices().map(|(at, _)| &name[at..]);
-    let name = match ends
-        .find(|end| display_width(end) < room)
-        .unwrap_or_default()
-    {
-        end if end.len() < name.len() => format!("…{end}"),
-        whole => whole.into(),
-    };
+    let name = clip_start(container, room);
     format!("{}  {name}  {rest}", time_of_day(&probe.start))
 }
 

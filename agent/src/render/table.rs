@@ -34,6 +34,9 @@ pub fn cause(probe: &ProbeReport, suspected: &str) -> String {
     if probe.near_miss {
         return paint(DOUBTFUL, "near miss");
     }
+    if matches!(probe.outcome, Outcome::Ok | Outcome::Answered) {
+        return format!("passed in {}", duration(probe.duration_ns));
+    }
     match (probe.cause.unwrap_or(Cause::Unknown), probe.certainty) {
         (Cause::Unknown, _) => paint(DOUBTFUL, Cause::Unknown.name()),
         (cause, Certainty::Suspected) => paint(DOUBTFUL, &format!("{}{suspected}", cause.name())),

@@ -81,6 +81,20 @@ pub fn clip(text: &str, width: usize) -> String {
     clipped
 }
 
+/// The same, but keeps the end, which tells replicas and containers apart.
+pub fn clip_start(text: &str, width: usize) -> String {
+    let text = printable(text);
+    if display_width(&text) <= width {
+        return text;
+    }
+    let mut ends = text.char_indices().map(|(at, _)| &text[at..]);
+    format!(
+        "…{}",
+        ends.find(|end| display_width(end) < width)
+            .unwrap_or_default()
+    )
+}
+
 /// `text` as whole lines that fit the page, the first after `lead` and the rest in line with it.
 pub fn wrap(lead: &str, text: &str) -> String {
     let indent = " ".repeat(display_width(lead));

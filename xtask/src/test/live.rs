@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use super::{TESTS_PACKAGE, TIME_LIMIT};
 use crate::command::{CommandExt, Transcript};
 use crate::workspace::Workspace;
-use crate::{dist, root};
+use crate::{chart, dist, root};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Hooks {
@@ -50,6 +50,9 @@ impl Live {
     }
 
     pub fn run_here(&self) -> Result<Transcript> {
-        root::command(&self.tests, &Self::variables(&self.product, Hooks::Auto)).watch(TIME_LIMIT)
+        let mut variables = Self::variables(&self.product, Hooks::Auto);
+        let prometheus = chart::prometheus().map(|bin| bin.display().to_string());
+        variables.extend(prometheus.map(|bin| ("THROTTLETRACE_PROMETHEUS", bin)));
+        root::command(&self.tests, &variables).watch(TIME_LIMIT)
     }
 }

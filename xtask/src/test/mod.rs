@@ -17,7 +17,7 @@ use crate::guest::{self, Kernel};
 use crate::toolchain::{self, Toolchain};
 use crate::vm::{self, Cgroup};
 use crate::workspace::{self, PRODUCT, Workspace};
-use crate::{bpf, page, root, scorecard};
+use crate::{bpf, chart, page, root, scorecard};
 
 const TESTS_PACKAGE: &str = "throttletrace-tests";
 
@@ -40,12 +40,18 @@ fn guests() -> [vm::Options; 2] {
         "counting",
         "comparisons",
         "lost_records",
+        "top",
+        "prometheus",
     ];
     [
         guest(
             Cgroup::V1,
             Hooks::Functions,
-            &[&neither[..], &["targets", "execs", "restarts", "evidence"]].concat(),
+            &[
+                &neither[..],
+                &["targets", "execs", "restarts", "evidence", "recorder"],
+            ]
+            .concat(),
         ),
         guest(
             Cgroup::V2,
@@ -73,7 +79,9 @@ pub fn run(workspace: &Workspace, tally: &mut Tally) -> Result<()> {
             scope.spawn(|| guests().iter().for_each(|guest| drop(guest.image())));
         }
         scope.spawn(page::set_up);
+        scope.spawn(chart::set_up);
         lint(workspace, &toolchain, tally);
+        chart::test(workspace, tally);
         test_sources(workspace, &toolchain, tally);
         tally.step("static build", || Live::build(workspace))
     });

@@ -3,11 +3,14 @@
 mod debug_pod;
 mod log;
 mod manifest;
+mod recorders;
 mod subject;
 
 use anyhow::anyhow;
 
-pub use self::{debug_pod::DebugPod, log::Log, manifest::Settings, subject::Subject};
+pub use self::{
+    debug_pod::DebugPod, log::Log, manifest::Settings, recorders::Recorder, subject::Subject,
+};
 use super::api::Fault;
 
 /// The error for a request that failed for no more particular reason.

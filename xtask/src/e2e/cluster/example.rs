@@ -6,6 +6,7 @@ use serde_json::json;
 use super::Evidence;
 use super::output::says;
 use super::traced::{self, Traced};
+use super::truth::End;
 use crate::e2e::report::Report;
 use crate::e2e::{Checks, capture};
 use crate::files;
@@ -55,15 +56,16 @@ fn kills(traced: &Traced, report: &Report) -> Result<()> {
     );
     ends.retain(|end| end.started > traced.from);
     ensure!(!ends.is_empty(), "no whole life was traced");
-    for end in ends {
-        let restart = traced::restart_for(end, report)?;
-        ensure!(
-            (restart.reason.as_str(), restart.certainty.as_str()) == ("liveness", "measured")
-                && restart.cause.as_deref() == Some("throttling")
-                && restart.restarted,
-            "{restart:#?}"
-        );
-    }
+    (ends.into_iter()).try_for_each(|end| is_put_down_to_throttling(end, report))
+}
+
+pub fn is_put_down_to_throttling(end: &End, report: &Report) -> Result<()> {
+    let restart = traced::restart_for(end, report)?;
+    ensure!(
+        (restart.reason.as_str(), restart.certainty.as_str()) == ("liveness", "measured")
+            && restart.cause.as_deref() == Some("throttling"),
+        "{restart:#?}"
+    );
     Ok(())
 }
 

@@ -7,13 +7,15 @@ use anyhow::{Result, ensure};
 use super::Evidence;
 use super::output::Recorded;
 use crate::e2e::Checks;
-use crate::files;
 use crate::workspace::Workspace;
+use crate::{chart, files};
 
 /// Their paths within `deploy/`.
 pub fn all(workspace: &Workspace) -> Result<Vec<String>> {
     let deploy = workspace.root.join("deploy");
-    let found = below(&deploy, &deploy)?;
+    let mut found = below(&deploy, &deploy)?;
+    // The chart is there as it renders. The guest has no Prometheus Operator to know its kinds.
+    found.retain(|path| !path.starts_with("chart/") && !chart::MONITORING.ends_with(path));
     ensure!(!found.is_empty(), "{} has no manifests", deploy.display());
     Ok(found)
 }

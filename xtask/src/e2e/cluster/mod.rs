@@ -9,6 +9,7 @@ mod manifests;
 mod outage;
 mod output;
 mod patched;
+mod recorder;
 mod traced;
 mod truth;
 
@@ -33,6 +34,7 @@ pub enum Stage {
     Example,
     /// Needs `example`
     Patched,
+    Recorder,
     Endings,
     Outage,
 }
@@ -53,6 +55,7 @@ impl Stage {
             Self::Fixed => "fixed",
             Self::Example => "example",
             Self::Patched => "patched",
+            Self::Recorder => "recorder",
             Self::Endings => "endings",
             Self::Outage => "outage",
         }
@@ -69,6 +72,7 @@ impl Stage {
             Self::Fixed => Ok(fixed::check(evidence)),
             Self::Example => example::check(evidence),
             Self::Patched => Ok(patched::check(evidence)),
+            Self::Recorder => recorder::check(evidence),
             Self::Endings => endings::check(evidence),
             Self::Outage => Ok(outage::check(evidence)),
         }
@@ -77,7 +81,7 @@ impl Stage {
     /// The folders whose captures the offline tests replay.
     fn kept(self) -> &'static [&'static str] {
         match self {
-            Self::Manifests | Self::Fixed | Self::Patched | Self::Outage => &[],
+            Self::Manifests | Self::Fixed | Self::Patched | Self::Recorder | Self::Outage => &[],
             Self::Example => &["plugin", "debug"],
             Self::Endings => &["api", "node"],
         }

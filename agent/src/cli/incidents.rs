@@ -1,0 +1,71 @@
+//! `throttletrace report DIR`, and what it shares with `kubectl throttletrace incidents`.
+
+use std::{fs::File, io, path::Path};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::{Exit, args::Replay, console, output};
+use crate::{
+    capture::{Listing, Saved},
+    render::{self, count, printable},
+};
+
+pub fn list(replay: &Replay) -> Result<Exit> {
+    let (dir, flags) = (&replay.file, &replay.output);
+    ensure!(
+        flags.html.is_none()
+            && flags.patch.is_none()
+            && flags.fail_on.is_none()
+            && flags.what_if.is_empty()
+            && replay.specs.files.is_empty(),
+        "{} is a folder, which can only be listed\nGive `report` one of its files.",
+        dir.display()
+    );
+    let mut listing = Listing::of(dir).map_err(|error| {
+        anyhow!(
+            "cannot read {}: {error}\nThe recorder's folder is private, so use sudo.",
+            dir.display()
+        )
+    })?;
+    let all = listing.incidents.len();
+    listing.keep(replay.since, replay.pod.as_deref());
+    let next = format!(
+        "`throttletrace report {}` explains one.",
+        dir.join("FILE").display()
+    );
+    show(&listing, all, flags.json, &next)
+}
+
+/// `all` is how many there were before the filters, and `next` is what to do with one.
+pub fn show(listing: &Listing, all: usize, as_json: bool, next: &str) -> Result<Exit> {
+    let text = match (listing.incidents.len(), all) {
+        _ if as_json => serde_json::to_string_pretty(listing)? + "\n",
+        (0, 0) => "No saved incident was found.\n".into(),
+        (0, all) => format!("No incident matches, of {all} saved.\n"),
+        (found, _) => {
+            let total = format!("{}. {next}", count(found as u64, "incident"));
+            render::incidents(&listing.incidents) + &render::wrap("", &total)
+        }
+    };
+    output::print(anstream::stdout(), &text)?;
+    for what in &listing.unreadable {
+        console::say(&printable(&format!(
+            "error: the list may be incomplete: {what}"
+        )));
+    }
+    Ok(if listing.unreadable.is_empty() {
+        Exit::Done
+    } else {
+        Exit::Error
+    })
+}
+
+/// For the plugin, as the image has no `cat`.
+pub fn send(file: &Path) -> Result<Exit> {
+    let sent = Saved::read(file).and_then(|saved| match saved {
+        Some(_) => io::copy(&mut File::open(file)?, &mut io::stdout()),
+        None => Err(io::Error::other("it is no incident")),
+    });
+    sent.with_context(|| format!("cannot send {}", file.display()))?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,119 @@
+//! `kubectl throttletrace incidents [POD]`
+
+use std::{ffi::OsString, fs, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::{StreamExt, stream};
+
+use super::{Exit, block_on, console, files::OutFile, incidents, plugin_args::Incidents};
+use crate::{
+    capture::{Listing, Saved},
+    cluster::{
+        api::{self, Api},
+        plugin::{Recorder, failed},
+    },
+    render::printable,
+};
+
+const NODES_AT_ONCE: usize = 8;
+
+impl Incidents {
+    fn kubectl_flags(&self) -> Vec<OsString> {
+        let file = (self.kubeconfig.iter()).map(|file| ["--kubeconfig".into(), file.into()]);
+        let context = (self.context.iter()).map(|name| ["--context".into(), name.into()]);
+        file.chain(context).flatten().collect()
+    }
+
+    /// As `Listing::keep` takes it.
+    fn filter(&self) -> Option<String> {
+        let pod = self
+            .pod
+            .as_deref()
+            .map(|pod| pod.strip_prefix("pod/").unwrap_or(pod));
+        match (&self.namespace, pod) {
+            (Some(namespace), pod) if pod.is_none_or(|pod| !pod.contains('/')) => {
+                Some(format!("{namespace}/{}", pod.unwrap_or_default()))
+            }
+            (_, pod) => pod.map(String::from),
+        }
+    }
+}
+
+pub fn run(flags: &Incidents) -> Result<Exit> {
+    let config = api::kubeconfig(flags.kubeconfig.as_deref(), flags.context.as_deref())?;
+    block_on(async {
+        let api = Api::new(config).map_err(|fault| failed("log in", &fault))?;
+        let mut recorders = Recorder::all(&api, &flags.recorder_namespace).await?;
+        if let Some(node) = &flags.node {
+            recorders.retain(|recorder| recorder.node == *node);
+            ensure!(
+                !recorders.is_empty(),
+                "there is no recorder on node {node}\n`kubectl get nodes` lists the nodes."
+            );
+        }
+        let mut listing = list(&recorders, &flags.kubectl_flags()).await;
+        let all = listing.incidents.len();
+        listing.keep(flags.since, flags.filter().as_deref());
+        let Some(dir) = &flags.fetch else {
+            return incidents::show(&listing, all, flags.json, "--fetch DIR copies them here.");
+        };
+        fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+        let mut has_failed = false;
+        for saved in &listing.incidents {
+            if let Err(error) = fetch(&recorders, saved, dir, flags).await {
+                console::error(&error.context(format!("cannot fetch {}", saved.incident.file)));
+                has_failed = true;
+            }
+        }
+        let next = format!(
+            "`kubectl throttletrace report {}` explains one.",
+            dir.join("FILE").display()
+        );
+        let exit = incidents::show(&listing, all, flags.json, &next)?;
+        Ok(if has_failed { Exit::Error } else { exit })
+    })
+}
+
+/// A node that does not answer is named, and does not hide the others.
+async fn list(recorders: &[Recorder], kubectl_flags: &[OsString]) -> Listing {
+    let mut all = Listing::default();
+    let mut replies = stream::iter(recorders)
+        .map(async |recorder| (&recorder.node, recorder.list(kubectl_flags).await))
+        .buffered(NODES_AT_ONCE);
+    while let Some((node, reply)) = replies.next().await {
+        match reply {
+            Ok(listing) => all.incidents.extend(listing.incidents),
+            Err(error) => all.unreadable.push(format!("node {node}: {error:#}")),
+        }
+    }
+    all.sort();
+    all
+}
+
+async fn fetch(recorders: &[Recorder], saved: &Saved, dir: &Path, flags: &Incidents) -> Result<()> {
+    let name = &saved.incident.file;
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    ensure!(
+        name.chars().all(is_plain) && !name.starts_with('.'),
+        "its name is not a plain one"
+    );
+    let mut on_node = recorders
+        .iter()
+        .filter(|it| Some(&it.node) == saved.node.as_ref());
+    let recorder = on_node.next().context("its node has no recorder")?;
+    let (path, text) = (
+        dir.join(name),
+        recorder.fetch(&flags.kubectl_flags(), name).await?,
+    );
+    if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
+        return Ok(());
+    }
+    let file = OutFile {
+        flag: "--fetch",
+        path: &path,
+        force: flags.force,
+    };
+    file.write(&text)?;
+    console::say(&printable(&format!("Wrote {}.", path.display())));
+    Ok(())
+}

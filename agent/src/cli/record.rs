@@ -1,0 +1,122 @@
+//! `throttletrace record --dir DIR`
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Exit, block_on, console, node_args::Record, scope::time_is_up, stop::Stop};
+use crate::{
+    event::{Event, Says, Tick},
+    recorder::{Bounds, Outcome, Recorder, Saver, Store, server},
+    render::{Exporter, count, printable},
+    session::Update,
+};
+
+pub fn run(flags: &Record) -> Result<Exit> {
+    block_on(record(flags))
+}
+
+async fn record(flags: &Record) -> Result<Exit> {
+    let mut stop = Stop::listen()?;
+    let mut snapshots = signal(SignalKind::user_defined1()).context("cannot listen for signals")?;
+    let plan = flags.scope.plan()?;
+    let bounds = Bounds {
+        bytes: flags.max_size,
+        age: flags.max_age,
+    };
+    let (store, exporter) = (Store::open(&flags.dir, bounds)?, Exporter::new());
+    if let Some(address) = flags.listen {
+        let address = server::start(address, exporter.clone())?;
+        console::say(&format!("Serving http://{address}/metrics"));
+    }
+    let told = exporter.clone();
+    let saver = Saver::start(store, move |outcome| tell(outcome, &told))?;
+    let [before_ns, after_ns] = [flags.before, flags.after].map(|it| it.as_nanos() as u64);
+    let mut recorder = Recorder::new(saver, before_ns, after_ns);
+
+    let more = format!(
+        "Incidents go to {}; SIGUSR1 saves one now.",
+        flags.dir.display()
+    );
+    let (mut monitor, mut updates) = flags.scope.start(plan, &more)?;
+    let mut time_is_up = std::pin::pin!(time_is_up(flags.scope.duration));
+    let mut has_complained = false;
+    let traced = loop {
+        count_in(&exporter, &updates, monitor.now());
+        has_complained = has_complained || complain(&updates);
+        recorder.take(&std::mem::take(&mut updates), &mut monitor)?;
+        if monitor.rounds.is_target_gone() {
+            console::say("The target's cgroup has been removed, so recording ends here.");
+            break Ok(());
+        }
+        tokio::select! {
+            biased;
+            () = stop.requested() => break Ok(()),
+            () = &mut time_is_up => break Ok(()),
+            _ = snapshots.recv() => recorder.snapshot(monitor.now().at),
+            next = monitor.next() => match next {
+                Ok(next) => updates = next,
+                Err(error) => break Err(error),
+            },
+        }
+    };
+    let unsaved = recorder.finish(&mut monitor);
+    traced?;
+    let unsaved = unsaved? as u64;
+    ensure!(
+        unsaved == 0,
+        "{} could not be saved\nFree some space in {}.",
+        count(unsaved, "incident"),
+        flags.dir.display()
+    );
+    Ok(Exit::Done)
+}
+
+fn count_in(exporter: &Exporter, updates: &[Update], tick: &Tick) {
+    let mut metrics = exporter.metrics();
+    for update in updates {
+        metrics.containers.add(update.home, &update.findings);
+        if update.share.is_last {
+            metrics.containers.depart(update.home, tick.at);
+        }
+    }
+    metrics.containers.expire(tick.at);
+    (metrics.lost_events, metrics.updated) = (tick.lost, Instant::now());
+}
+
+/// Returns whether it had cause to.
+fn complain(updates: &[Update]) -> bool {
+    let mut events = updates.iter().flat_map(|update| &update.share.events);
+    let why = events.find_map(|event| match event {
+        Event::Testimony(said) => match &said.says {
+            Says::Unavailable { why } => Some(why),
+            _ => None,
+        },
+        _ => None,
+    });
+    why.inspect(|why| console::say(&format!("Recording goes on without the API server: {why}.")))
+        .is_some()
+}
+
+fn tell(outcome: Outcome, exporter: &Exporter) {
+    match outcome {
+        Outcome::Saved {
+            path,
+            answer,
+            is_new,
+        } => {
+            exporter.metrics().incidents_saved += u64::from(is_new);
+            let verb = if is_new { "Saved" } else { "Updated" };
+            console::say(&printable(&format!("{verb} {}: {answer}", path.display())));
+        }
+        Outcome::Failed(error) => {
+            exporter.metrics().save_errors += 1;
+            let is_retried = error.is::<std::io::Error>();
+            console::error(&error.context("an incident was not saved"));
+            if is_retried {
+                console::say("Recording goes on, and it will be tried again. Free some space.");
+            }
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! `throttletrace top`
+
+use std::{
+    io::{self, ErrorKind, IsTerminal, Write},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use ratatui::{
+    DefaultTerminal,
+    crossterm::event::{self, Event, KeyCode, KeyEventKind, KeyModifiers},
+};
+use serde_json::json;
+
+use super::{Exit, block_on, console, node_args::Top, scope::time_is_up, stop::Stop};
+use crate::{
+    analysis::board::{Board, Row, WINDOW_NS},
+    event::Tick,
+    render::{Screen, WIDTH, board},
+    session::Update,
+};
+
+/// Gives the terminal back, however `top` ends.
+struct Display(DefaultTerminal, Screen);
+
+impl Drop for Display {
+    fn drop(&mut self) {
+        let _ = ratatui::try_restore();
+    }
+}
+
+pub fn run(flags: &Top) -> Result<Exit> {
+    block_on(top(flags)).map(|()| Exit::Done)
+}
+
+async fn top(flags: &Top) -> Result<()> {
+    let mut stop = Stop::listen()?;
+    let (mut monitor, mut updates) = flags.scope.start(flags.scope.plan()?, "Ctrl-C stops.")?;
+    let is_interactive = !flags.json && io::stdout().is_terminal() && io::stdin().is_terminal();
+    let terminal = is_interactive.then(ratatui::try_init).transpose();
+    let terminal =
+        terminal.context("cannot take over the terminal\nPipe the output, or add --json.")?;
+    let mut display = terminal.map(|terminal| Display(terminal, Screen::default()));
+
+    let (mut board, start) = (Board::default(), monitor.now().at);
+    let mut time_is_up = std::pin::pin!(time_is_up(flags.scope.duration));
+    let mut due = Instant::now()
+        + if is_interactive {
+            Duration::ZERO
+        } else {
+            flags.interval
+        };
+    let mut is_last = false;
+    loop {
+        let tick = monitor.now();
+        post(&mut board, &std::mem::take(&mut updates), tick);
+        let is_due = Instant::now() >= due;
+        if is_due {
+            due = Instant::now() + flags.interval;
+            board.age(tick.at);
+        }
+        let elapsed_ns = tick.at.since(start);
+        let goes_on = match &mut display {
+            Some(display) if is_due || event::poll(Duration::ZERO)? => {
+                display.refresh(&board.rows(), elapsed_ns, tick)?
+            }
+            None if is_due || is_last => print(&board.rows(), elapsed_ns, tick, flags.json)?,
+            _ => true,
+        };
+        if is_last || !goes_on {
+            break;
+        }
+        is_last = monitor.rounds.is_target_gone()
+            || tokio::select! {
+                biased;
+                () = stop.requested() => true,
+                () = &mut time_is_up => true,
+                next = monitor.next() => {
+                    updates = next?;
+                    false
+                }
+            };
+        if is_last {
+            updates = monitor.flush();
+        }
+    }
+    drop(display);
+    if monitor.rounds.is_target_gone() {
+        console::say("The target's cgroup has been removed, so tracing ends here.");
+    }
+    Ok(())
+}
+
+fn post(board: &mut Board, updates: &[Update], tick: &Tick) {
+    for update in updates {
+        board.add(update.home, &update.findings, tick.at);
+        if update.share.is_last {
+            board.depart(update.home);
+        }
+    }
+}
+
+impl Display {
+    /// Returns false if the user has quit.
+    fn refresh(&mut self, rows: &[Row<'_>], elapsed_ns: u64, tick: &Tick) -> Result<bool> {
+        let Self(terminal, screen) = self;
+        while event::poll(Duration::ZERO)? {
+            if let Event::Key(key) = event::read()?
+                && key.kind == KeyEventKind::Press
+            {
+                let is_ctrl_c =
+                    key.code == KeyCode::Char('c') && key.modifiers == KeyModifiers::CONTROL;
+                if is_ctrl_c || !screen.press(key.code, rows) {
+                    return Ok(false);
+                }
+            }
+        }
+        let title = board::title(rows, elapsed_ns, tick.lost);
+        terminal.draw(|frame| screen.draw(frame, &title, rows))?;
+        Ok(true)
+    }
+}
+
+/// Returns false once the reader has had enough.
+fn print(rows: &[Row<'_>], elapsed_ns: u64, tick: &Tick, as_json: bool) -> Result<bool> {
+    let text = if as_json {
+        let window_ns = elapsed_ns.min(WINDOW_NS);
+        json!({ "time": tick.wall, "window_ns": window_ns, "lost_events": tick.lost, "containers": rows }).to_string()
+    } else {
+        let time = tick.wall.get(11..19).unwrap_or_default();
+        let title = format!("{time} UTC  {}", board::title(rows, elapsed_ns, tick.lost));
+        let lines = rows.iter().map(|row| board::row(row, WIDTH));
+        let lines = [title, board::heading(WIDTH)].into_iter().chain(lines);
+        String::from_iter(lines.chain([board::LEGEND.into()]).map(|line| line + "\n"))
+    };
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => written
+            .map(|()| true)
+            .context("cannot write to standard output"),
+    }
+}

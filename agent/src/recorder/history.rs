@@ -1,0 +1,169 @@
+//! One pod's recent events, compressed in segments. Each ends at a tick with the pod's counters, so
+//! a capture that starts or ends between two segments agrees with the kernel.
+
+use std::{
+    collections::VecDeque,
+    io::{self, BufRead, BufReader, Read, Write},
+    sync::Arc,
+};
+
+use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
+
+use super::scene::Scene;
+use crate::{
+    analysis::fleet::Share,
+    event::{Event, Header, Incident, Tick},
+    units::{SECOND, Span, Time},
+};
+
+/// A segment ends at the first checkpoint after it has reached either of these.
+const SEGMENT_NS: u64 = 15 * SECOND;
+const SEGMENT_BYTES: usize = 64 << 10;
+/// How much longer than asked it is kept, so as not to start within a run of failures.
+const MAX_STORY_NS: u64 = 600 * SECOND;
+
+struct Segment {
+    lines: Box<[u8]>,
+    /// What it does to the scene.
+    changes: Vec<Event>,
+    end: Tick,
+}
+
+/// A clone shares the segments, and leaves out what came after the last.
+#[derive(Clone, Default)]
+pub struct Past {
+    start: Scene,
+    segments: VecDeque<Arc<Segment>>,
+}
+
+#[derive(Default)]
+pub struct History {
+    pub past: Past,
+    lines: Vec<u8>,
+    changes: Vec<Event>,
+    /// Of the last probe, window or exit.
+    pub last_activity: Option<Time>,
+}
+
+impl History {
+    /// Returns whether a segment has ended. With `hurry`, one does at any checkpoint.
+    pub fn push(&mut self, share: &Share, now: Time, hurry: bool) -> io::Result<bool> {
+        for event in &share.events {
+            if let Event::Header(header) = event {
+                self.past.start.header = (**header).clone();
+                continue;
+            }
+            serde_json::to_writer(&mut self.lines, event)?;
+            self.lines.push(b'\n');
+            self.changes
+                .extend(Scene::is_changed_by(event).then(|| event.clone()));
+            if matches!(event, Event::Probe(_) | Event::Window(_) | Event::Exit(_)) {
+                self.last_activity = Some(now);
+            }
+        }
+        let is_full = now.since(self.past.end()) >= SEGMENT_NS || self.lines.len() >= SEGMENT_BYTES;
+        // A pod that never reaches a checkpoint must not grow without end.
+        let may_end = share.is_checkpoint || self.lines.len() >= 16 * SEGMENT_BYTES;
+        match share.events.last() {
+            Some(Event::Tick(tick)) if may_end && (hurry || is_full) => {
+                self.seal(tick.clone()).map(|()| true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    fn seal(&mut self, end: Tick) -> io::Result<()> {
+        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(&std::mem::take(&mut self.lines))?;
+        self.past.segments.push_back(Arc::new(Segment {
+            lines: encoder.finish()?.into(),
+            changes: std::mem::take(&mut self.changes),
+            end,
+        }));
+        Ok(())
+    }
+
+    /// Roughly what it takes in memory.
+    pub fn bytes(&self) -> usize {
+        let of = |segment: &Arc<Segment>| segment.lines.len() + 512 * (segment.changes.len() + 1);
+        self.lines.capacity() + self.past.segments.iter().map(of).sum::<usize>()
+    }
+}
+
+impl Past {
+    pub fn start(&self) -> Time {
+        self.start.header.at
+    }
+
+    pub fn end(&self) -> Time {
+        (self.segments.back()).map_or(self.start(), |last| last.end.at)
+    }
+
+    /// Drops the oldest segment, if it ends by `time` and is not the only one.
+    pub fn drop_one(&mut self, time: Time) -> bool {
+        let has_more = self.segments.len() > 1;
+        let oldest = (self.segments).pop_front_if(|oldest| has_more && oldest.end.at <= time);
+        let Some(oldest) = oldest else { return false };
+        for event in &oldest.changes {
+            self.start.apply(event);
+        }
+        self.start.stand_at(oldest.end.clone());
+        true
+    }
+
+    /// Starts as late as it can by `time`, but not within one of `stories`.
+    pub fn trim(&mut self, time: Time, stories: &[Span]) {
+        let is_clear = |at: &Time| {
+            time.since(*at) > MAX_STORY_NS
+                || !stories
+                    .iter()
+                    .any(|story| (story.start..=story.end).contains(at))
+        };
+        let ends = self.segments.iter().map(|segment| segment.end.at);
+        if let Some(start) = ends.filter(|at| *at <= time).rfind(is_clear) {
+            while self.drop_one(start) {}
+        }
+    }
+
+    pub fn header(&self, incident: &Incident) -> Event {
+        Event::Header(Box::new(Header {
+            incident: Some(incident.clone()),
+            ..self.start.header.clone()
+        }))
+    }
+
+    /// Hands over the events of a capture that stands by itself.
+    pub fn replay(
+        &self,
+        incident: &Incident,
+        mut each: impl FnMut(Event) -> io::Result<()>,
+    ) -> io::Result<()> {
+        each(self.header(incident))?;
+        let mut first_counts = None;
+        let mut pass_on = |mut event| {
+            match &mut event {
+                // The windows of its first part have been dropped.
+                Event::Probe(probe) if probe.start < self.start() => return Ok(()),
+                Event::Tick(tick) => {
+                    let counts = (tick.lost, tick.ignored.unowned);
+                    let (lost, unowned) = *first_counts.get_or_insert(counts);
+                    tick.lost = tick.lost.saturating_sub(lost);
+                    tick.ignored.unowned = tick.ignored.unowned.saturating_sub(unowned);
+                }
+                _ => {}
+            }
+            each(event)
+        };
+        self.start.events().try_for_each(&mut pass_on)?;
+        for segment in &self.segments {
+            for line in lines(&segment.lines[..]) {
+                pass_on(serde_json::from_str(&line?)?)?;
+            }
+        }
+        pass_on(Event::End { at: self.end() })
+    }
+}
+
+fn lines(compressed: impl Read) -> impl Iterator<Item = io::Result<String>> {
+    BufReader::new(DeflateDecoder::new(compressed)).lines()
+}

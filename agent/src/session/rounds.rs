@@ -1,0 +1,93 @@
+//! A session for a whole node. Each round reads only the files that can have changed.
+
+use std::{os::fd::OwnedFd, thread, time::Duration};
+
+use anyhow::Result;
+use tokio::io::unix::AsyncFd;
+
+use super::{Plan, Session};
+use crate::{
+    analysis::fleet::Round,
+    event::Event,
+    kernel::{self, Choice},
+    node::{Readings, Sparing},
+    units::CgroupId,
+};
+
+/// A reading fails only if a window closes during it, so a few tries are enough.
+const MAX_TRIES: usize = 8;
+const RETRY: Duration = Duration::from_millis(7);
+
+pub struct Rounds {
+    session: Session,
+    sparing: Sparing,
+    readings: Readings,
+}
+
+impl Rounds {
+    /// Tracing is live when this returns, with the first rounds.
+    pub fn start(plan: Plan, hooks: Choice, probe_paths: &[String]) -> Result<(Self, Vec<Round>)> {
+        let (mut session, events) = Session::start(plan, hooks, probe_paths)?;
+        let mut rounds = Self {
+            sparing: Sparing::new(&mut session.node, kernel::now()),
+            readings: Readings::default(),
+            session,
+        };
+        let readings = rounds
+            .readings
+            .confirm(Vec::new(), &events, &rounds.session.node);
+        let mut first = vec![Round { events, readings }];
+        first.extend(rounds.until_read()?);
+        Ok((rounds, first))
+    }
+
+    pub fn alarm(&self) -> std::io::Result<AsyncFd<OwnedFd>> {
+        self.session.alarm()
+    }
+
+    pub fn drain(&mut self) {
+        self.session.drain();
+    }
+
+    pub fn is_target_gone(&self) -> bool {
+        self.session.is_target_gone()
+    }
+
+    /// Why changes to cgroups have to be polled for, if they do.
+    pub fn handicap(&self) -> Option<&std::io::Error> {
+        self.sparing.handicap()
+    }
+
+    /// Has a pod's counters read in the next round.
+    pub fn want_reading(&mut self, home: CgroupId) {
+        self.readings.want(home);
+    }
+
+    /// Rounds in quick succession, until the wanted readings have been taken.
+    pub fn until_read(&mut self) -> Result<Vec<Round>> {
+        let mut rounds = vec![self.next()?];
+        while self.readings.is_any_wanted() && rounds.len() < MAX_TRIES {
+            thread::sleep(RETRY);
+            rounds.push(self.next()?);
+        }
+        Ok(rounds)
+    }
+
+    pub fn next(&mut self) -> Result<Round> {
+        let (session, at) = (&mut self.session, kernel::now());
+        let readings = self.readings.read(&mut session.node, at);
+        session.catch_up()?;
+        // After the records, so that the notice of each cgroup that they name has come.
+        self.sparing.refresh(&mut session.node, kernel::now());
+        if session.meet_strangers() {
+            self.sparing
+                .look_for_strangers(&mut session.node, kernel::now());
+        }
+        let mut events: Vec<Event> = session.settle(None);
+        self.sparing.observe(&events);
+        let readings = self.readings.confirm(readings, &events, &session.node);
+        events.push(session.tick_event(at, Vec::new()));
+        session.sweep()?;
+        Ok(Round { events, readings })
+    }
+}

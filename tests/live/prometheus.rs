@@ -1,0 +1,93 @@
+//! A real Prometheus, from the folder that `THROTTLETRACE_PROMETHEUS` names.
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use libtest_mimic::Trial;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use throttletrace_tests::Unsupported;
+use throttletrace_tests::clock::wait_until;
+use throttletrace_tests::metrics::request;
+use throttletrace_tests::product::{self, Running};
+use throttletrace_tests::report::Outcome;
+use throttletrace_tests::workload::prober::Client;
+
+use crate::flight::Site;
+use crate::subject::{BUSY, LIMIT};
+
+const RULES: &str = include_str!("../../deploy/chart/files/rules.yaml");
+const DASHBOARD: &str = include_str!("../../deploy/chart/files/dashboard.json");
+
+pub fn tests() -> Vec<Trial> {
+    tests![scrapes_alerts_and_answers_the_dashboard]
+}
+
+fn scrapes_alerts_and_answers_the_dashboard() -> Result<()> {
+    let missing = || Unsupported("THROTTLETRACE_PROMETHEUS names no Prometheus".into());
+    let bin = PathBuf::from(env::var_os("THROTTLETRACE_PROMETHEUS").ok_or_else(missing)?);
+    let (site, dir) = (Site::new()?, TempDir::new()?);
+    let (mut subject, pod) = site.serve("api")?;
+    let recorder = site.record(&dir.path().join("incidents"), &[])?;
+
+    let config = json!({
+        "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
+        "rule_files": ["rules.yaml"],
+        "scrape_configs": [{ "job_name": "throttletrace", "static_configs": [{ "targets": [recorder.address] }] }],
+    });
+    fs::write(dir.path().join("prometheus.yml"), config.to_string())?;
+    fs::write(dir.path().join("rules.yaml"), RULES)?;
+    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+    let mut command = product::piped(bin.join("prometheus"));
+    let _server = Running::spawn(
+        command
+            .current_dir(&dir)
+            .arg(format!("--web.listen-address={address}")),
+    )?;
+    let query = |text: &str| -> Result<usize> {
+        let escaped = String::from_iter(text.bytes().map(|byte| format!("%{byte:02X}")));
+        let (status, body) = request(address, "GET", &format!("/api/v1/query?query={escaped}"))?;
+        ensure!(status == 200, "{text}: {body}");
+        Ok(serde_json::from_str::<Value>(&body)?["data"]["result"]
+            .as_array()
+            .map_or(0, Vec::len))
+    };
+    let finds = |text: &str| wait_until(text, || Ok(query(text).is_ok_and(|found| found > 0)));
+    finds(&format!(
+        r#"throttletrace_probes_total{{pod="{pod}"}} == 0"#
+    ))?;
+
+    subject.cgroup.set_limit(LIMIT)?;
+    for _ in 0..4 {
+        subject.expect(Client::Kubelet, BUSY, Outcome::Timeout)?;
+    }
+    finds(&format!(
+        r#"throttletrace_probe_duration_seconds_count{{pod="{pod}"}} == 4"#
+    ))?;
+    finds(&format!(
+        r#"ALERTS{{alertname="ThrottlingFailsProbes", pod="{pod}"}}"#
+    ))?;
+    let dashboard: Value = serde_json::from_str(DASHBOARD)?;
+    for panel in dashboard["panels"].as_array().context("no panels")? {
+        let text = panel["targets"][0]["expr"].as_str().context("no query")?;
+        let text = text.replace("$namespace", ".*").replace("$pod", ".*");
+        let text = text
+            .replace("$__rate_interval", "1m")
+            .replace("$__range", "5m");
+        // Nothing restarted here.
+        finds(&text.replace("[1m])) > 0", "[1m])) >= 0"))?;
+    }
+
+    let text = dir.path().join("metrics.txt");
+    fs::write(&text, recorder.wait_for("probes_total", &[], 4.0)?.0)?;
+    let mut promtool = product::piped(bin.join("promtool"));
+    product::run(
+        promtool
+            .args(["check", "metrics"])
+            .stdin(fs::File::open(text)?),
+    )?
+    .exits(0)
+    .map(drop)
+}

@@ -1,0 +1,58 @@
+# Unit tests of the alert rules, for `promtool test rules`.
+rule_files: [../../deploy/chart/files/rules.yaml]
+tests:
+  - name: throttling alone raises nothing
+    input_series:
+      - { series: 'throttletrace_stalled_seconds_total{namespace="shop",pod="api",container="app"}', values: 0+55x30 }
+      - { series: 'throttletrace_probe_failures_total{namespace="shop",pod="api",container="app",cause="throttling",certainty="measured"}', values: 0x30 }
+      - { series: 'throttletrace_restarts_total{namespace="shop",pod="api",container="app",reason="liveness"}', values: 0x30 }
+    promql_expr_test:
+      - { expr: ALERTS, eval_time: 20m, exp_samples: [] }
+
+  - name: a kill for another cause is not put down to throttling
+    input_series:
+      - { series: 'throttletrace_probe_failures_total{namespace="shop",pod="api",container="app",cause="blocked",certainty="measured"}', values: 0+6x30 }
+      - { series: 'throttletrace_restarts_total{namespace="shop",pod="api",container="app",reason="liveness"}', values: 0+1x30 }
+      # One failure of another pod.
+      - { series: 'throttletrace_probe_failures_total{namespace="shop",pod="db",container="app",cause="throttling",certainty="measured"}', values: 0x15 1x15 }
+    promql_expr_test:
+      - { expr: ALERTS, eval_time: 20m, exp_samples: [] }
+
+  - name: the first kill that follows throttled probes is critical, and clears
+    input_series:
+      - { series: 'throttletrace_probe_failures_total{namespace="shop",pod="api",container="app",cause="throttling",certainty="measured"}', values: 0x15 3x30 }
+      - { series: 'throttletrace_restarts_total{namespace="shop",pod="api",container="app",reason="liveness"}', values: 0x16 1x29 }
+    alert_rule_test:
+      - alertname: ThrottlingRestartsContainer
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: { severity: critical, namespace: shop, pod: api, container: app }
+            exp_annotations:
+              summary: A probe killed shop/api, whose probes CPU throttling is failing.
+              description: Run `kubectl throttletrace incidents shop/api`.
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS)
+        eval_time: 16m
+        exp_samples: [{ labels: '{alertname="ThrottlingFailsProbes"}', value: 1 }]
+      - { expr: ALERTS, eval_time: 40m, exp_samples: [] }
+
+  - name: a suspicion is never critical
+    input_series:
+      - { series: 'throttletrace_probe_failures_total{namespace="shop",pod="api",container="app",cause="throttling",certainty="suspected"}', values: 0+6x30 }
+      - { series: 'throttletrace_restarts_total{namespace="shop",pod="api",container="app",reason="liveness"}', values: 0+1x30 }
+    promql_expr_test:
+      - expr: count by (alertname, severity) (ALERTS)
+        eval_time: 20m
+        exp_samples: [{ labels: '{alertname="ThrottlingMayFailProbes",severity="warning"}', value: 1 }]
+
+  - name: the recorder's own troubles
+    input_series:
+      - { series: 'throttletrace_lost_events_total{node="once"}', values: 0x20 900x40 }
+      - { series: 'throttletrace_lost_events_total{node="always"}', values: 0+900x60 }
+      - { series: 'throttletrace_save_errors_total{node="full"}', values: 0x40 1x20 }
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 55m
+        exp_samples:
+          - { labels: '{alertname="ThrottletraceLosesEvents",node="always"}', value: 1 }
+          - { labels: '{alertname="ThrottletraceCannotSave",node="full"}', value: 1 }

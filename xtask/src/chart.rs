@@ -1,0 +1,180 @@
+//! The Helm chart: renders the plain manifests from it, and checks it with Helm and promtool.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::command::{self, CommandExt};
+use crate::test::Tally;
+use crate::workspace::Workspace;
+use crate::{conda, files};
+
+const HELM: (&str, &str) = ("kubernetes-helm", "4.2.0");
+const PROMETHEUS: (&str, &str) = ("prometheus", "2.34.0");
+const BANNER: &str =
+    "# Rendered from deploy/chart by `cargo xtask chart`. Apply namespace.yaml first.\n";
+
+/// Each plain manifest, with the flags that render it.
+const RENDERED: [(&str, &[&str]); 2] = [
+    ("deploy/recorder.yaml", &[]),
+    (
+        MONITORING,
+        &[
+            "--set=monitoring.enabled=true",
+            "--show-only=templates/monitoring.yaml",
+        ],
+    ),
+];
+pub const MONITORING: &str = "deploy/monitoring.yaml";
+
+fn why_unavailable() -> Option<&'static str> {
+    let missing = command::find("micromamba").is_none();
+    missing.then_some(
+        "Helm and Prometheus come from conda-forge; install micromamba and put it on PATH",
+    )
+}
+
+fn bin((name, version): (&str, &str)) -> Result<PathBuf> {
+    Ok(conda::package(name, version)?.join("bin"))
+}
+
+/// The folder with `prometheus` and `promtool`, if they can be had.
+pub fn prometheus() -> Option<PathBuf> {
+    why_unavailable().is_none().then(|| bin(PROMETHEUS).ok())?
+}
+
+/// Fetches the tools. Errors are left for the step that needs the tool to report.
+pub fn set_up() {
+    if prometheus().is_some() {
+        drop(bin(HELM));
+    }
+}
+
+fn helm(workspace: &Workspace) -> Result<Command> {
+    let mut command = Command::new(bin(HELM)?.join("helm"));
+    command.current_dir(&workspace.root);
+    Ok(command)
+}
+
+fn render(workspace: &Workspace, release: &str, flags: &[&str]) -> Result<String> {
+    let text = helm(workspace)?
+        .args([
+            "template",
+            release,
+            "deploy/chart",
+            "--namespace=throttletrace",
+        ])
+        .args(flags)
+        .read()?;
+    Ok(format!("{BANNER}{}\n", text.trim_end()))
+}
+
+pub fn update(workspace: &Workspace) -> Result<()> {
+    for (path, flags) in RENDERED {
+        files::write(
+            &workspace.root.join(path),
+            render(workspace, "throttletrace", flags)?,
+        )?;
+    }
+    Ok(())
+}
+
+pub fn test(workspace: &Workspace, tally: &mut Tally) {
+    type Check = fn(&Workspace) -> Result<()>;
+    let checks: [(&str, Check); 4] = [
+        ("helm lint", |workspace| {
+            helm(workspace)?
+                .args(["lint", "--strict", "--quiet", "deploy/chart"])
+                .run()
+        }),
+        ("the plain manifests are the chart's", is_rendered),
+        ("the ServiceMonitor leads to the recorder's port", is_wired),
+        ("unit tests of the alert rules", |workspace| {
+            Command::new(bin(PROMETHEUS)?.join("promtool"))
+                .args(["test", "rules"])
+                .arg(workspace.root.join("tests/monitoring/rules.yaml"))
+                .run()
+        }),
+    ];
+    for (title, check) in checks {
+        match why_unavailable() {
+            Some(reason) => tally.lack(title, reason),
+            None => drop(tally.step(title, || check(workspace))),
+        }
+    }
+}
+
+fn is_rendered(workspace: &Workspace) -> Result<()> {
+    for (path, flags) in RENDERED {
+        let saved = files::read_text(&workspace.root.join(path))?;
+        ensure!(
+            saved == render(workspace, "throttletrace", flags)?,
+            "{path} is stale; run `cargo xtask chart`"
+        );
+    }
+    Ok(())
+}
+
+/// Follows the labels and the port's name as the Prometheus Operator and Kubernetes do.
+fn is_wired(workspace: &Workspace) -> Result<()> {
+    let flags = ["--set=monitoring.enabled=true,monitoring.labels.release=mine,port=1234"];
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&render(workspace, "other", &flags)?)?;
+    let of_kind = |kind: &str| {
+        (objects.iter().find(|object| object["kind"] == kind))
+            .with_context(|| format!("there is no {kind}"))
+    };
+    let (monitor, service) = (of_kind("ServiceMonitor")?, of_kind("Service")?);
+    let pod = &of_kind("DaemonSet")?["spec"]["template"];
+    let selects = |selector: &Value, object: &Value| {
+        let labels = &object["metadata"]["labels"];
+        (selector.as_object()).is_some_and(|wanted| {
+            !wanted.is_empty() && wanted.iter().all(|(key, value)| labels[key] == *value)
+        })
+    };
+    ensure!(
+        selects(&monitor["spec"]["selector"]["matchLabels"], service)
+            && monitor["metadata"]["namespace"] == service["metadata"]["namespace"],
+        "the ServiceMonitor does not select the Service"
+    );
+    ensure!(
+        selects(&service["spec"]["selector"], pod),
+        "the Service does not select the pods"
+    );
+    ensure!(
+        monitor["metadata"]["labels"]["release"] == "mine",
+        "monitoring.labels has no effect"
+    );
+
+    let named = |ports: &Value, name: &Value| {
+        let port = ports
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|port| name.is_string() && port["name"] == *name);
+        port.cloned()
+            .with_context(|| format!("no port is named {name} in {ports}"))
+    };
+    let (endpoint, container) = (
+        &monitor["spec"]["endpoints"][0],
+        &pod["spec"]["containers"][0],
+    );
+    let port = named(&service["spec"]["ports"], &endpoint["port"])?;
+    let number = &named(&container["ports"], &port["targetPort"])?["containerPort"];
+    let mut arguments = container["args"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str);
+    let listen = arguments.find(|argument| argument.starts_with("--listen="));
+    ensure!(
+        *number == 1234 && listen.is_some_and(|flag| flag.ends_with(":1234")),
+        "the port is {number}, and the flag {listen:?}"
+    );
+    ensure!(
+        endpoint["honorLabels"] == true,
+        "the pods' own labels would be renamed"
+    );
+    Ok(())
+}
