@@ -7,12 +7,14 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::command::{self, CommandExt};
+use crate::guest::apt::{self, Apt};
 use crate::test::Tally;
 use crate::workspace::Workspace;
-use crate::{conda, files};
+use crate::{cache, conda, files, guest};
 
 const HELM: (&str, &str) = ("kubernetes-helm", "4.2.0");
-const PROMETHEUS: (&str, &str) = ("prometheus", "2.34.0");
+/// From Debian, as conda-forge has no promtool.
+const PROMETHEUS: [&str; 2] = ["prometheus", "promtool"];
 const BANNER: &str =
     "# Rendered from deploy/chart by `cargo xtask chart`. Apply namespace.yaml first.\n";
 
@@ -29,31 +31,33 @@ const RENDERED: [(&str, &[&str]); 2] = [
 ];
 pub const MONITORING: &str = "deploy/monitoring.yaml";
 
-fn why_unavailable() -> Option<&'static str> {
+fn why_unavailable() -> Option<String> {
     let missing = command::find("micromamba").is_none();
-    missing.then_some(
-        "Helm and Prometheus come from conda-forge; install micromamba and put it on PATH",
-    )
+    let for_helm = missing
+        .then(|| "Helm comes from conda-forge; install micromamba and put it on PATH".into());
+    for_helm.or_else(guest::why_unavailable)
 }
 
-fn bin((name, version): (&str, &str)) -> Result<PathBuf> {
-    Ok(conda::package(name, version)?.join("bin"))
-}
-
-/// The folder with `prometheus` and `promtool`, if they can be had.
-pub fn prometheus() -> Option<PathBuf> {
-    why_unavailable().is_none().then(|| bin(PROMETHEUS).ok())?
+/// The folder with `prometheus` and `promtool`.
+pub fn prometheus() -> Result<PathBuf> {
+    let name = cache::name_for("prometheus", (apt::RELEASE, PROMETHEUS));
+    let root = cache::entry(&name, |dir| {
+        let apt = Apt::new(&dir.join("apt"))?;
+        apt.unpack(apt::RELEASE, &PROMETHEUS, dir)?;
+        apt.clean_up()
+    })?;
+    Ok(root.join("usr/bin"))
 }
 
 /// Fetches the tools. Errors are left for the step that needs the tool to report.
 pub fn set_up() {
-    if prometheus().is_some() {
-        drop(bin(HELM));
+    if why_unavailable().is_none() {
+        drop((conda::package(HELM.0, HELM.1), prometheus()));
     }
 }
 
 fn helm(workspace: &Workspace) -> Result<Command> {
-    let mut command = Command::new(bin(HELM)?.join("helm"));
+    let mut command = Command::new(conda::package(HELM.0, HELM.1)?.join("bin/helm"));
     command.current_dir(&workspace.root);
     Ok(command)
 }
@@ -92,7 +96,7 @@ pub fn test(workspace: &Workspace, tally: &mut Tally) {
         ("the plain manifests are the chart's", is_rendered),
         ("the ServiceMonitor leads to the recorder's port", is_wired),
         ("unit tests of the alert rules", |workspace| {
-            Command::new(bin(PROMETHEUS)?.join("promtool"))
+            Command::new(prometheus()?.join("promtool"))
                 .args(["test", "rules"])
                 .arg(workspace.root.join("tests/monitoring/rules.yaml"))
                 .run()
@@ -100,7 +104,7 @@ pub fn test(workspace: &Workspace, tally: &mut Tally) {
     ];
     for (title, check) in checks {
         match why_unavailable() {
-            Some(reason) => tally.lack(title, reason),
+            Some(reason) => tally.lack(title, &reason),
             None => drop(tally.step(title, || check(workspace))),
         }
     }

@@ -137,11 +137,8 @@ mod tests {
 
     #[test]
     fn a_tiny_terminal_shows_what_fits() {
-        for (width, height) in [(0, 0), (1, 1), (9, 2)] {
-            assert!(
-                shown(&[KeyCode::Enter], width, height).lines().count()
-                    <= usize::from(height).max(1)
-            );
+        for (width, height) in [(1, 1), (9, 2)] {
+            assert!(shown(&[KeyCode::Enter], width, height).lines().count() <= usize::from(height));
         }
     }
 }

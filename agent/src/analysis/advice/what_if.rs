@@ -64,7 +64,13 @@ fn fate(probe: &ProbeReport, model: &Model, question: Question) -> Fate {
     let change = limit.unwrap_or(u64::MAX).cmp(&had.unwrap_or(u64::MAX));
     let failed = probe.outcome.is_failure();
     // With no timeout seen, a pass shows only that it is at least so long.
-    let had_ns = (probe.deadline_ns).unwrap_or(probe.duration_ns.div_ceil(SECOND).max(1) * SECOND);
+    let had_ns = (probe.deadline_ns).unwrap_or(
+        probe
+            .duration_ns
+            .div_ceil(SECOND)
+            .max(1)
+            .saturating_mul(SECOND),
+    );
     let deadline_ns = question.timeout_ns.unwrap_or(had_ns);
     let (as_good, no_better) = (
         change.is_ge() && deadline_ns >= had_ns,
@@ -170,8 +176,9 @@ pub fn around(subject: &Subject, advised: u64) -> WhatIf {
     let limits = subject.throttled().filter_map(|probe| probe.recorded.limit);
     let had = limits.map(|(_, limit)| limit.millicores() as u64).min();
     let had = had.unwrap_or(0).min(advised);
-    let mut steps = Vec::from_iter([1, 2].map(|third| round_up(had + (advised - had) / 3 * third)));
-    steps.retain(|step| (had + 1..advised).contains(step));
+    let mut steps =
+        Vec::from_iter([1, 2].map(|third| round_up(had + advised.saturating_sub(had) / 3 * third)));
+    steps.retain(|step| (had.saturating_add(1)..advised).contains(step));
     steps.dedup();
     let limits = steps.into_iter().map(Some).chain([Some(advised), None]);
     let questions = limits.map(|limit| Question {

@@ -113,9 +113,12 @@ proptest! {
                 *field = format!("{number}{rest}");
             }
         }
-        let mut analysis = Analysis::default();
+        let mut analysis = Analysis::with_timeline();
         let flaws = read(format!("{header}\n{}", fields.join(":")).as_bytes(), |event| drop(analysis.push(event)));
-        prop_assert!(render::text(&analysis.finish(&flaws.unwrap())).contains("traced for"));
+        let report = analysis.finish(&flaws.unwrap());
+        prop_assert!(render::text(&report).contains("traced for"));
+        prop_assert!(render::html(&report).is_ok_and(|page| page.contains("<h1>")));
+        prop_assert!(render::patch(&report, "file").json.starts_with('{'));
     }
 
     #[test]
