@@ -14,7 +14,7 @@ use crate::{cache, conda, files, guest};
 
 const HELM: (&str, &str) = ("kubernetes-helm", "4.2.0");
 /// From Debian, as conda-forge has no promtool.
-const PROMETHEUS: [&str; 2] = ["prometheus", "promtool"];
+const PROMETHEUS: [&str; 1] = ["prometheus"];
 const BANNER: &str =
     "# Rendered from deploy/chart by `cargo xtask chart`. Apply namespace.yaml first.\n";
 

@@ -118,7 +118,7 @@ proptest! {
         let report = analysis.finish(&flaws.unwrap());
         prop_assert!(render::text(&report).contains("traced for"));
         prop_assert!(render::html(&report).is_ok_and(|page| page.contains("<h1>")));
-        prop_assert!(render::patch(&report, "file").json.starts_with('{'));
+        prop_assert!(render::patch(&report, "file").json.ends_with('\n'));
     }
 
     #[test]

@@ -2,7 +2,8 @@
 
 # follow RESOURCE: writes each change to /out/RESOURCE.jsonl, which is the truth for the checks.
 follow() {
-    "${CURL[@]}" "https://$API_IP/api/v1/$1?watch=true" >"/out/$1.jsonl" &
+    # With no version, the server asks for progress notices that Debian's etcd does not give.
+    "${CURL[@]}" "https://$API_IP/api/v1/$1?watch=true&resourceVersion=0" >"/out/$1.jsonl" &
 }
 
 # pod_has POD PATTERN: whether the latest state of POD matches.
