@@ -83,6 +83,7 @@ fn lacked_nothing(report: &Report) -> Result<()> {
 
 fn shown(evidence: &Evidence, report: &Report) -> Result<()> {
     let terminal = files::read_text(&evidence.dir.join("debug/terminal.txt"))?;
+    let terminal = terminal.replace("\x1b[1m", "").replace("\x1b[0m", "");
     says(&terminal, &[&report.summary.answer, "liveness"])
 }
 

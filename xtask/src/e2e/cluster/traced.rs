@@ -10,7 +10,9 @@ use super::truth::{End, Failure};
 use crate::e2e::report::{Report, Restart};
 use crate::e2e::{failures, time};
 
-/// How late the runtime may notice an exit.
+/// How late an emulated kubelet may notice an exit.
+const LATENESS: Duration = Duration::from_secs(20);
+/// How far the two sides may differ on any other time.
 const TOLERANCE: Duration = Duration::from_secs(5);
 
 #[derive(Serialize)]
@@ -58,7 +60,7 @@ pub fn restart_for<'a>(end: &End, report: &'a Report) -> Result<&'a Restart> {
     let restart = restart.with_context(|| format!("the report lacks {end:#?}"))?;
     ensure!(
         restart.exit_code.map(u64::from) == Some(end.exit_code)
-            && (end.time - TOLERANCE..end.time + TOLERANCE).contains(&restart.time),
+            && (end.time - LATENESS..end.time).contains(&restart.time),
         "{restart:#?} is not {end:#?}"
     );
     Ok(restart)

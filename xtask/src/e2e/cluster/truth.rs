@@ -1,4 +1,5 @@
-//! What the API server says happened, from a watch of all pods and one of all events.
+//! What the API server says happened, from a watch of all pods and one of all events, and
+//! the ends that kubelet logged.
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -63,31 +64,44 @@ impl Truth {
             })
         });
         let mut ends: Vec<End> = Vec::new();
-        for pod in changes.iter().map(|change| &change["object"]) {
-            for state in ["lastState", "state"] {
-                let end = &pod["status"]["containerStatuses"][0][state]["terminated"];
-                if let Some((_, id)) = text(&end["containerID"]).split_once("://")
-                    && ends.iter().all(|known| known.container_id != id)
-                {
-                    let (started, time) = (moment(&end["startedAt"])?, moment(&end["finishedAt"])?);
-                    let own = events.iter().copied().filter(|event| {
-                        event["involvedObject"]["uid"] == pod["metadata"]["uid"]
-                            && moment(&event["lastTimestamp"])
-                                .is_ok_and(|at| started < at && at <= time)
-                    });
-                    // containerd can miss an OOM kill, and then only says "Error".
-                    let is_oom = |line: &str| line.contains("oom-kill:") && line.contains(id);
-                    let oom = end["reason"] == "OOMKilled" || kernel_log.lines().any(is_oom);
-                    ends.push(End {
-                        started,
-                        time,
-                        pod: text(&pod["metadata"]["name"]).into(),
-                        container_id: id.into(),
-                        exit_code: end["exitCode"].as_u64().context("no exit code")?,
-                        reason: reason(pod, &Vec::from_iter(own), oom),
-                    });
-                }
-            }
+        for (id, time, exit_code) in finished(&out.join("kubelet.log"))? {
+            let pods = changes.iter().map(|change| &change["object"]);
+            let status = |pod: &Value| pod["status"]["containerStatuses"][0].clone();
+            let Some(first) = pods
+                .clone()
+                .find(|pod| text(&status(pod)["containerID"]).ends_with(&id))
+            else {
+                // A sandbox.
+                continue;
+            };
+            let state = status(first)["state"].clone();
+            let started = moment(&state["running"]["startedAt"])
+                .or_else(|_| moment(&state["terminated"]["startedAt"]))?;
+            // The pod as it was when its status first had no running container of this id.
+            let is_running = |pod: &&Value| {
+                status(pod)["containerID"] == status(first)["containerID"]
+                    && status(pod)["state"]["running"].is_object()
+            };
+            let own_pod = pods.filter(|pod| pod["metadata"]["uid"] == first["metadata"]["uid"]);
+            let pod = own_pod
+                .skip_while(|pod| *pod != first)
+                .find(|pod| !is_running(pod))
+                .unwrap_or(first);
+            let own = events.iter().copied().filter(|event| {
+                event["involvedObject"]["uid"] == pod["metadata"]["uid"]
+                    && moment(&event["lastTimestamp"]).is_ok_and(|at| started < at && at <= time)
+            });
+            // containerd can miss an OOM kill, and then only says "Error".
+            let oom =
+                (kernel_log.lines()).any(|line| line.contains("oom-kill:") && line.contains(&id));
+            ends.push(End {
+                started,
+                time,
+                pod: text(&pod["metadata"]["name"]).into(),
+                container_id: id,
+                exit_code,
+                reason: reason(pod, &Vec::from_iter(own), oom),
+            });
         }
         Ok(Self {
             failures: failures.collect::<Result<_>>()?,
@@ -97,7 +111,11 @@ impl Truth {
     }
 
     pub fn never_restarted(&self, pod: &str) -> Result<()> {
-        let status = &self.latest(pod)?["object"]["status"]["containerStatuses"][0];
+        let own = self.changes.iter().map(|change| &change["object"]);
+        let mut own = own.filter(|it| {
+            it["metadata"]["name"] == pod && it["metadata"]["deletionTimestamp"].is_null()
+        });
+        let status = &own.next_back().context("it never ran")?["status"]["containerStatuses"][0];
         ensure!(
             status["ready"] == true && status["restartCount"] == 0,
             "{status:#}"
@@ -134,6 +152,25 @@ fn reason(pod: &Value, events: &[&Value], oom: bool) -> &'static str {
     } else {
         "exited"
     }
+}
+
+/// The id, time and exit code of each container that kubelet saw end. A pod's status can lack one,
+/// as kubelet may delete a container before it has posted that.
+fn finished(log: &Path) -> Result<Vec<(String, SystemTime, u64)>> {
+    let log = files::read_text(log)?;
+    let lines = log
+        .lines()
+        .filter(|line| line.contains("(PLEG): container finished"));
+    let end = |line: &str| {
+        let line: Value = serde_json::from_str(line).ok()?;
+        let time = SystemTime::UNIX_EPOCH + Duration::from_millis(line["ts"].as_f64()? as u64);
+        Some((
+            text(&line["containerID"]).into(),
+            time,
+            line["exitCode"].as_u64()?,
+        ))
+    };
+    Ok(lines.filter_map(end).collect())
 }
 
 fn watched(path: &Path) -> Result<Vec<Value>> {
