@@ -3,13 +3,12 @@
 //! A wake-up from an interrupt runs on whatever thread was on the CPU, and that thread must not
 //! be taken for the waker.
 
-use aya_ebpf::{
-    macros::{btf_tracepoint, map},
-    maps::PerCpuArray,
-    programs::BtfTracePointContext,
-};
+use aya_ebpf::{macros::map, maps::PerCpuArray};
 
-use crate::abi::woken;
+use crate::{
+    abi::woken,
+    hook::{Arguments, tracepoint},
+};
 
 /// One byte for each flag, as their writers interrupt each other.
 #[repr(C)]
@@ -55,33 +54,33 @@ pub fn of_wakeup() -> u32 {
     }
 }
 
-#[btf_tracepoint]
-pub fn hrtimer_entry(_: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn hrtimer_entry(_: Arguments) -> i32 {
     update(|now| now.in_hrtimer = 1)
 }
 
-#[btf_tracepoint]
-pub fn hrtimer_exit(_: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn hrtimer_exit(_: Arguments) -> i32 {
     update(|now| now.in_hrtimer = 0)
 }
 
-#[btf_tracepoint]
-pub fn interrupt_entry(_: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn interrupt_entry(_: Arguments) -> i32 {
     update(|now| (now.in_interrupt, now.task_sent_packet) = (1, 0))
 }
 
-#[btf_tracepoint]
-pub fn interrupt_exit(_: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn interrupt_exit(_: Arguments) -> i32 {
     update(|now| now.in_interrupt = 0)
 }
 
-#[btf_tracepoint]
-pub fn softirq_entry(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn softirq_entry(ctx: Arguments) -> i32 {
     update(|now| now.in_softirq = (ctx.arg::<u32>(0) as u8).wrapping_add(1))
 }
 
-#[btf_tracepoint]
-pub fn softirq_exit(_: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn softirq_exit(_: Arguments) -> i32 {
     update(|now| {
         if now.in_softirq == NET_RX_SOFTIRQ {
             now.task_sent_packet = 0;
@@ -90,8 +89,8 @@ pub fn softirq_exit(_: BtfTracePointContext) -> i32 {
     })
 }
 
-#[btf_tracepoint]
-pub fn local_packet(_: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn local_packet(_: Arguments) -> i32 {
     update(|now| {
         if now.in_softirq | now.in_interrupt | now.in_hrtimer == 0 {
             now.task_sent_packet = 1;

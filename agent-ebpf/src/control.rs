@@ -5,9 +5,9 @@ use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use crate::{
     abi::{QueueKey, SyncRecord, command, kind},
     gate,
-    memory::{Ptr, layout},
+    memory::Ptr,
     output::{now, send},
-    structs::{Group, Queue, Task},
+    structs::{Group, Queue},
     windows,
 };
 
@@ -41,10 +41,7 @@ const STEPS_PER_RUN: u32 = 16;
 #[unsafe(link_section = "raw_tp")]
 pub fn seed(arguments: *mut core::ffi::c_void) -> u32 {
     let ctx = RawTracePointContext::new(arguments);
-    let rq = Task::current().queue().0.follow(layout!(queue_rq));
-    let root_queue = Queue(Ptr::new(
-        rq.address().wrapping_add(layout!(rq_queue).into()),
-    ));
+    let root_queue = Queue::root_of_this_cpu();
     let root = root_queue.group();
     let (mut group, mut rising) = (root, false);
     if ctx.arg::<u64>(0) != 0 {

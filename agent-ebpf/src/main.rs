@@ -10,16 +10,18 @@ mod abi;
 mod context;
 mod control;
 mod gate;
+mod hook;
 mod memory;
 mod output;
 mod processes;
 mod scheduler;
-
 mod sockets;
 mod structs;
 mod syscalls;
 mod transfers;
+mod transitions;
 mod upstreams;
+mod verify;
 mod windows;
 
 #[unsafe(link_section = "license")]

@@ -56,7 +56,7 @@ impl<const TYPED: bool> Ptr<TYPED> {
     #[inline(always)]
     pub fn read<T: Copy + Default>(self, offset: u32) -> T {
         let field = self.0.wrapping_add(offset as usize).cast::<T>();
-        if TYPED {
+        if TYPED && cfg!(not(feature = "untyped")) {
             // SAFETY: the verifier checks the load against BTF, and the kernel handles a fault.
             unsafe { field.read_volatile() }
         } else {

@@ -1,14 +1,11 @@
 //! Processes that come into a traced cgroup from outside: a container's own, and exec probes.
 
-use aya_ebpf::{
-    helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_user},
-    macros::btf_tracepoint,
-    programs::BtfTracePointContext,
-};
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_user};
 
 use crate::{
     abi::{ExecRecord, FILE_BYTES, HEAD_BYTES, ProcessRecord, kind},
     gate,
+    hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
     output::{QUIETLY, RECORDS, count_loss, now, send},
     structs::{Group, Task},
@@ -19,7 +16,7 @@ const STOP_SIGNALS: u64 =
     1 << 1 | 1 << 2 | 1 << 3 | 1 << 9 | 1 << 10 | 1 << 12 | 1 << 15 | 1 << 28 | 1 << 30 | 1 << 37;
 
 #[inline(always)]
-fn task(ctx: &BtfTracePointContext, argument: usize) -> Task<true> {
+fn task(ctx: &Arguments, argument: usize) -> Task<true> {
     Task(Ptr::new(ctx.arg(argument)))
 }
 
@@ -64,8 +61,8 @@ fn enter(task: Task<true>, cgroup: u64) {
 }
 
 /// A runtime writes the process to `cgroup.procs`. On v1 this fires for each hierarchy.
-#[btf_tracepoint]
-pub fn process_moved(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn process_moved(ctx: Arguments) -> i32 {
     let (moved, mover) = (task(&ctx, 2), Task::current());
     // A task that moves itself may not show its new group yet, so the destination is asked.
     let group = Group(Ptr::<false>::new(ctx.arg(0)).follow(layout!(cgroup_group)));
@@ -78,8 +75,8 @@ pub fn process_moved(ctx: BtfTracePointContext) -> i32 {
     0
 }
 
-#[btf_tracepoint]
-pub fn process_forked(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn process_forked(ctx: Arguments) -> i32 {
     let (parent, child) = (task(&ctx, 0), task(&ctx, 1));
     if child.tid() != child.process() || !child.group().is_traced() {
         return 0;
@@ -107,8 +104,8 @@ pub fn process_forked(ctx: BtfTracePointContext) -> i32 {
     0
 }
 
-#[btf_tracepoint]
-pub fn process_executed(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn process_executed(ctx: Arguments) -> i32 {
     let task = task(&ctx, 0);
     let Some(id) = entry_of(task) else { return 0 };
     let mut exec = record(kind::EXEC, id, task, 0);
@@ -141,8 +138,8 @@ pub fn process_executed(ctx: BtfTracePointContext) -> i32 {
     0
 }
 
-#[btf_tracepoint]
-pub fn process_signalled(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn process_signalled(ctx: Arguments) -> i32 {
     let (signal, task): (u32, _) = (ctx.arg(0), task(&ctx, 2));
     if signal < 64
         && STOP_SIGNALS >> signal & 1 != 0
@@ -161,8 +158,8 @@ pub fn process_signalled(ctx: BtfTracePointContext) -> i32 {
 }
 
 /// Fires for each thread; the process ends with the last.
-#[btf_tracepoint]
-pub fn process_exited(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn process_exited(ctx: Arguments) -> i32 {
     let task = task(&ctx, 0);
     let signals = task.0.follow(layout!(task_signals));
     if signals.read::<u32>(layout!(signals_live)) != 0 || !task.group().is_traced() {

@@ -1,12 +1,11 @@
 //! What traced threads do while a probe is in flight.
 
-use aya_ebpf::{
-    helpers::bpf_get_smp_processor_id, macros::btf_tracepoint, programs::BtfTracePointContext,
-};
+use aya_ebpf::helpers::bpf_get_smp_processor_id;
 
 use crate::{
     abi::{SchedRecord, kind, left, woken},
     context, gate,
+    hook::{Arguments, tracepoint},
     memory::Ptr,
     output::{now, send_sched},
     structs::Task,
@@ -33,7 +32,7 @@ pub fn record<const TYPED: bool>(kind: u32, task: Task<TYPED>, detail: u32) -> S
 }
 
 #[inline(always)]
-fn task(ctx: &BtfTracePointContext, argument: usize) -> Task<true> {
+fn task(ctx: &Arguments, argument: usize) -> Task<true> {
     Task(Ptr::new(ctx.arg(argument)))
 }
 
@@ -49,7 +48,7 @@ fn neighbour(task: Task<true>) -> u64 {
 }
 
 #[inline(always)]
-fn stream_switch(ctx: &BtfTracePointContext) {
+fn stream_switch(ctx: &Arguments) {
     if !gate::is_open() {
         return;
     }
@@ -76,15 +75,15 @@ fn stream_switch(ctx: &BtfTracePointContext) {
     }
 }
 
-#[btf_tracepoint]
-pub fn switch_paths(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn switch_paths(ctx: Arguments) -> i32 {
     stream_switch(&ctx);
     0
 }
 
 /// Takes the place of `switch_paths` where functions cannot be hooked.
-#[btf_tracepoint]
-pub fn switch_windows(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn switch_windows(ctx: Arguments) -> i32 {
     windows::at_switch(task(&ctx, 1), task(&ctx, 2));
     stream_switch(&ctx);
     0
@@ -107,20 +106,20 @@ fn stream_wakeup(kind: u32, sleeper: Task<true>) {
     send_sched(&wakeup);
 }
 
-#[btf_tracepoint]
-pub fn waking(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn waking(ctx: Arguments) -> i32 {
     stream_wakeup(kind::WAKING, task(&ctx, 0));
     0
 }
 
-#[btf_tracepoint]
-pub fn born(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn born(ctx: Arguments) -> i32 {
     stream_wakeup(kind::BORN, task(&ctx, 0));
     0
 }
 
-#[btf_tracepoint]
-pub fn migrate(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn migrate(ctx: Arguments) -> i32 {
     let moved = task(&ctx, 0);
     if gate::is_open() && moved.group().is_traced() {
         let mut migration = record(kind::MIGRATE, moved, moved.queue().cpu());

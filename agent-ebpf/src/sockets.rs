@@ -1,15 +1,12 @@
 //! Finds probe connections and follows the states of both their ends.
 
-use aya_ebpf::{
-    macros::{btf_tracepoint, map},
-    maps::LruHashMap,
-    programs::BtfTracePointContext,
-};
+use aya_ebpf::{macros::map, maps::LruHashMap};
 use aya_log_ebpf::{debug, warn};
 
 use crate::{
     abi::{ABSENT, Followed, MAX_FOLLOWED, SocketRecord, flag, kind, tcp},
     gate,
+    hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
     output::{count_loss, now, send},
     structs::Task,
@@ -35,13 +32,13 @@ pub struct Sock<const TYPED: bool>(pub Ptr<TYPED>);
 
 impl<const TYPED: bool> Sock<TYPED> {
     #[inline(always)]
-    fn is_tcp(self) -> bool {
+    pub fn is_tcp(self) -> bool {
         self.0.read::<u16>(layout!(sock_protocol)) == IPPROTO_TCP
     }
 
     /// kubelet sets SO_LINGER to one second before it connects, which little else does.
     #[inline(always)]
-    fn lingers_like_a_probe(self) -> bool {
+    pub fn lingers_like_a_probe(self) -> bool {
         let flags: u64 = self.0.read(layout!(sock_flags));
         flags.wrapping_shr(layout!(linger_bit)) & 1 != 0
             && self.0.read::<u64>(layout!(sock_linger)) == layout!(hz).into()
@@ -113,7 +110,7 @@ pub fn record(kind: u32, probe: u64, server: bool) -> SocketRecord {
 
 /// Starts to follow a connection, from the prober's end or from the server's.
 #[inline(always)]
-fn begin(ctx: &BtfTracePointContext, sock: Sock<true>, server: bool) {
+fn begin(ctx: &Arguments, sock: Sock<true>, server: bool) {
     let state = gate::fresh(if server { ANY_CLIENT } else { 0 });
     // The gate opens before the record is stamped, so the whole probe lies behind it.
     let followed = gate::follow(sock.0.address(), &state);
@@ -188,8 +185,8 @@ fn change(sock: Sock<true>, new: u32) {
     }
 }
 
-#[btf_tracepoint]
-pub fn socket_state(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn socket_state(ctx: Arguments) -> i32 {
     let sock = Sock::<true>(Ptr::new(ctx.arg(0)));
     let (old, new): (u32, u32) = (ctx.arg(1), ctx.arg(2));
     let is_open = gate::is_open();

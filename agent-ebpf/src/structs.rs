@@ -155,6 +155,19 @@ impl Group<false> {
     }
 }
 
+impl Queue<false> {
+    /// The root group's queue, which lies within a CPU's `struct rq`.
+    #[inline(always)]
+    pub fn root_of(rq: u64) -> Self {
+        Self(Ptr::new(rq.wrapping_add(layout!(rq_queue).into())))
+    }
+
+    #[inline(always)]
+    pub fn root_of_this_cpu() -> Self {
+        Self::root_of(Task::current().queue().0.read(layout!(queue_rq)))
+    }
+}
+
 impl<const TYPED: bool> Queue<TYPED> {
     #[inline(always)]
     pub fn untyped(self) -> Queue<false> {
@@ -180,7 +193,20 @@ impl<const TYPED: bool> Queue<TYPED> {
     /// Whether its own limit or an ancestor's has throttled it.
     #[inline(always)]
     pub fn is_throttled(self) -> bool {
-        self.0.read::<u32>(layout!(queue_throttle_count)) != 0
+        self.throttled_levels() != 0
+    }
+
+    /// How many limits, of its own and its ancestors', hold it back.
+    #[inline(always)]
+    pub fn throttled_levels(self) -> u32 {
+        self.0.read(layout!(queue_throttle_count))
+    }
+
+    /// When its own limit throttled it, if it has. Only for kernels that lack [`Self::since`].
+    #[inline(always)]
+    pub fn own_since(self) -> Option<u64> {
+        (self.0.read::<u32>(layout!(queue_own_flag)) != 0)
+            .then(|| self.0.read(layout!(queue_own_since)))
     }
 
     /// When the open window began, in the scheduler's clock; 0 if none is open.

@@ -1,15 +1,12 @@
 //! System calls while a probe is in flight: what a thread sleeps in, the turns of an event loop,
 //! and the buffers of reads and writes where no better hook has them.
 
-use aya_ebpf::{
-    macros::{btf_tracepoint, map},
-    maps::PerCpuArray,
-    programs::BtfTracePointContext,
-};
+use aya_ebpf::{macros::map, maps::PerCpuArray};
 
 use crate::{
     abi::{call, kind, turn},
     gate,
+    hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
     output::{now, send_sched},
     scheduler, sockets,
@@ -68,10 +65,15 @@ pub fn stream_turn(how: u32) {
     }
 }
 
-/// The socket behind a call's first argument. For any other file this is junk, which no table holds.
+/// The socket behind a call's first argument.
 #[inline(always)]
 fn socket_of(registers: Ptr<false>) -> u64 {
-    let descriptor: u32 = registers.read(layout!(regs_args[0]));
+    socket_behind(registers.read(layout!(regs_args[0])))
+}
+
+/// For a file that is no socket this is junk, which no table holds.
+#[inline(always)]
+pub fn socket_behind(descriptor: u32) -> u64 {
     let table = Task::current()
         .0
         .follow(layout!(task_files))
@@ -139,7 +141,7 @@ fn note_read(number: u32, registers: Ptr<false>) {
 }
 
 #[inline(always)]
-fn note_call(ctx: &BtfTracePointContext, with_writes: bool) {
+fn note_call(ctx: &Arguments, with_writes: bool) {
     let (registers, number): (Ptr<false>, u32) = (Ptr::new(ctx.arg(0)), ctx.arg(1));
     let mut class = call::OTHER;
     if number == layout!(futex_call) {
@@ -165,8 +167,8 @@ fn note_call(ctx: &BtfTracePointContext, with_writes: bool) {
     }
 }
 
-#[btf_tracepoint]
-pub fn syscall_turns(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn syscall_turns(ctx: Arguments) -> i32 {
     if gate::is_open() {
         note_call(&ctx, false);
     }
@@ -174,8 +176,8 @@ pub fn syscall_turns(ctx: BtfTracePointContext) -> i32 {
 }
 
 /// Takes the place of `syscall_turns` where neither send hook of `transfers` can be had.
-#[btf_tracepoint]
-pub fn syscall_sends(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn syscall_sends(ctx: Arguments) -> i32 {
     if gate::is_open() {
         note_call(&ctx, true);
     }

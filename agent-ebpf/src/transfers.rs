@@ -2,13 +2,14 @@
 
 use aya_ebpf::{
     helpers::{bpf_probe_read_user, generated::bpf_probe_read_user as copy_from_user},
-    macros::{btf_tracepoint, fentry, fexit},
-    programs::{BtfTracePointContext, FEntryContext, FExitContext},
+    macros::{fentry, fexit, kprobe, kretprobe},
+    programs::{FEntryContext, FExitContext, ProbeContext, RetProbeContext},
 };
 
 use crate::{
     abi::{DataRecord, HEAD_BYTES, SocketRecord, flag, kind, turn},
     gate,
+    hook::{Arguments, Registers, tracepoint},
     memory::{Ptr, layout},
     output::{QUIETLY, RECORDS, count_loss, send},
     sockets::{self, Sock},
@@ -106,8 +107,17 @@ pub fn send_function(ctx: FEntryContext) -> i32 {
     0
 }
 
-#[btf_tracepoint]
-pub fn send_tracepoint(ctx: BtfTracePointContext) -> i32 {
+#[kprobe]
+pub fn send_entry(ctx: ProbeContext) -> u32 {
+    if gate::is_open() {
+        let [socket, message] = Registers::of(&ctx).arguments();
+        write_message(socket, Ptr::new(message));
+    }
+    0
+}
+
+#[tracepoint]
+pub fn send_tracepoint(ctx: Arguments) -> i32 {
     write_message(ctx.arg(0), Ptr::new(ctx.arg(1)));
     0
 }
@@ -146,8 +156,8 @@ fn read(socket: u64) {
 }
 
 /// `tcp_rcv_space_adjust` fires in the reader, once data has been copied.
-#[btf_tracepoint]
-pub fn socket_read(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn socket_read(ctx: Arguments) -> i32 {
     if gate::is_open() {
         read(ctx.arg(0));
     }
@@ -172,6 +182,14 @@ pub fn socket_accept(ctx: FExitContext) -> i32 {
             ctx.arg(4)
         };
         accept(socket);
+    }
+    0
+}
+
+#[kretprobe]
+pub fn accept_return(ctx: RetProbeContext) -> u32 {
+    if gate::is_open() {
+        accept(Registers::of(&ctx).result());
     }
     0
 }

@@ -1,14 +1,11 @@
 //! How long traced threads wait on their other connections, such as to a database.
 
-use aya_ebpf::{
-    macros::{btf_tracepoint, map},
-    maps::LruHashMap,
-    programs::BtfTracePointContext,
-};
+use aya_ebpf::{macros::map, maps::LruHashMap};
 
 use crate::{
     abi::{MAX_FOLLOWED, kind, tcp},
     gate,
+    hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
     output::{now, send},
     sockets::{self, Sock},
@@ -78,8 +75,8 @@ pub fn at_state(sock: Sock<true>, old: u32, new: u32) {
 }
 
 /// `tcp_probe` fires for each segment that comes in, however throttled its reader is.
-#[btf_tracepoint]
-pub fn segment(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn segment(ctx: Arguments) -> i32 {
     if gate::is_open() && ASKED.get_ptr(ctx.arg::<u64>(0)).is_some() {
         let packet = Ptr::<false>::new(ctx.arg(1));
         let [words, flags]: [u8; 2] = packet.follow(layout!(packet_data)).read(HEADER_LEN_AT);

@@ -4,21 +4,36 @@
 //! is exact however late its end is noticed.
 
 use aya_ebpf::{
-    macros::{btf_tracepoint, fexit, map},
-    maps::HashMap,
-    programs::{BtfTracePointContext, FExitContext},
+    bindings::BPF_NOEXIST,
+    macros::map,
+    maps::{Array, HashMap},
 };
 
 use crate::{
     abi::{ABSENT, QueueKey, QueueState, WindowRecord, kind},
+    hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
     output::{count_loss, now, send},
-    structs::{Group, MAX_DEPTH, Queue, Task},
+    structs::{MAX_DEPTH, Queue, Task},
 };
 
 /// The loader sizes this by the number of CPUs.
 #[map]
 static QUEUES: HashMap<QueueKey, QueueState> = HashMap::with_max_entries(1, 0);
+
+/// 1 for each CPU on which `seed` has run. It cannot on one that is offline.
+#[map]
+static SEEDED: Array<u32> = Array::with_max_entries(1, 0);
+
+/// When a queue is looked at.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u64)]
+pub enum Moment {
+    Throttle,
+    Unthrottle,
+    /// Some time after either.
+    Later,
+}
 
 /// Steps spent on the groups under a throttled one. Windows beyond them come as unplaced.
 const SUBTREE_STEPS: u32 = 16;
@@ -61,24 +76,49 @@ fn load(key: &QueueKey) -> Option<QueueState> {
     QUEUES.get_ptr(key).map(|state| unsafe { *state })
 }
 
+/// (total, since) that a queue with no stored state is taken to have had.
+#[inline(always)]
+fn baseline(queue: Queue<false>) -> (u64, u64) {
+    // `seed` has stored every older queue with a history, so on its CPUs a new one starts from zero.
+    let seeded = SEEDED.get(queue.cpu()).is_some_and(|done| *done != 0);
+    if has_clocks() && !seeded {
+        (queue.total(), 0)
+    } else {
+        (0, 0)
+    }
+}
+
+/// The clocks that a kernel before 6.6 lacks, from (total, since) as they were. Its counter runs
+/// from throttle to unthrottle, as these hooks do.
+#[inline(always)]
+fn keep_clocks(queue: Queue<false>, moment: Moment, old: (u64, u64), is_known: bool) -> (u64, u64) {
+    let ((total, since), levels, clock) = (old, queue.throttled_levels(), queue.clock());
+    // A kprobe is skipped if it interrupts another, or any process's access to a BPF map. That
+    // window is then left out, as it would otherwise swallow the time up to the next.
+    let is_first = moment == Moment::Throttle && levels == 1;
+    if (is_first && since != 0) || (levels == 0 && since == 0 && is_known) {
+        count_loss();
+    }
+    match (levels, since) {
+        (0, 0) => old,
+        (0, _) => (total.wrapping_add(clock.wrapping_sub(since)), 0),
+        _ if is_first || since == 0 => (total, clock),
+        _ => old,
+    }
+}
+
 /// Reports what changed on a traced queue. The caller holds that CPU's scheduler lock.
 #[inline(never)]
-fn observe(queue: Queue<false>) {
+pub fn observe(queue: Queue<false>, moment: Moment) {
     let key = key_of(queue);
-    let (clock, now) = (queue.clock(), now());
-    let clock_offset = now.wrapping_sub(clock);
-    // `seed` has stored every older queue with a history, so an unknown one starts from zero.
-    let (old_total, old_since) = load(&key).map_or((0, 0), |old| (old.total, old.since));
-
+    let now = now();
+    let clock_offset = now.wrapping_sub(queue.clock());
+    let stored = load(&key).map(|old| (old.total, old.since));
+    let old @ (old_total, old_since) = stored.unwrap_or_else(|| baseline(queue));
     let (total, since) = if has_clocks() {
         (queue.total(), queue.since())
     } else {
-        // Before 6.6 the counter runs from throttle to unthrottle, as these hooks do.
-        match (queue.is_throttled(), old_since) {
-            (true, 0) => (old_total, clock),
-            (true, _) | (false, 0) => (old_total, old_since),
-            (false, _) => (old_total.wrapping_add(clock.wrapping_sub(old_since)), 0),
-        }
+        keep_clocks(queue, moment, old, stored.is_some())
     };
     if total == old_total && since == old_since && since != 0 {
         return;
@@ -94,13 +134,14 @@ fn observe(queue: Queue<false>) {
             total,
         );
     } else if len != 0 {
-        report(
-            kind::WINDOW_UNPLACED,
-            &key,
-            now.wrapping_sub(len),
-            len,
-            total,
-        );
+        // The clock starts when a task is first held back, which from 6.18 is always after the
+        // throttle. A window that ends just now is placed by its length.
+        let kind = if moment == Moment::Unthrottle {
+            kind::WINDOW_CLOSED
+        } else {
+            kind::WINDOW_UNPLACED
+        };
+        report(kind, &key, now.wrapping_sub(len), len, total);
     }
     if since != 0 {
         report(
@@ -124,32 +165,45 @@ fn observe(queue: Queue<false>) {
     );
 }
 
+/// Before 6.6: the earliest throttle that still holds `queue`, which is what the kernel will count from.
+#[inline(always)]
+fn throttled_since(queue: Queue<false>) -> u64 {
+    let (mut group, mut since) = (queue.group(), queue.clock());
+    for _ in 0..MAX_DEPTH {
+        since = since.min(group.queue_beside(queue).own_since().unwrap_or(since));
+        group = group.parent();
+        if group.0.is_null() {
+            break;
+        }
+    }
+    since
+}
+
 /// Takes a queue's present state as its starting point. Runs on that queue's CPU.
 #[inline(never)]
 pub fn seed(queue: Queue<false>) {
     let throttled = queue.is_throttled();
-    let (total, since) = if has_clocks() {
-        (queue.total(), queue.since())
-    } else {
-        (0, if throttled { queue.clock() } else { 0 })
-    };
+    let total = if has_clocks() { queue.total() } else { 0 };
     if (total == 0 && !throttled) || !queue.group().is_traced() {
         return;
     }
     let key = key_of(queue);
-    if !has_clocks() && load(&key).is_some() {
-        return;
+    let mut state = QueueState {
+        address: queue.0.address(),
+        total,
+        since: 0,
+        clock_offset: now().wrapping_sub(queue.clock()),
+    };
+    if has_clocks() {
+        state.since = queue.since();
+        store(&key, &state);
+    } else {
+        state.since = throttled_since(queue);
+        // These kernels unthrottle from any CPU, and what a hook has stored is newer.
+        if QUEUES.insert(key, state, BPF_NOEXIST.into()).is_err() {
+            return;
+        }
     }
-    let clock_offset = now().wrapping_sub(queue.clock());
-    store(
-        &key,
-        &QueueState {
-            address: queue.0.address(),
-            total,
-            since,
-            clock_offset,
-        },
-    );
     if throttled {
         report(kind::WINDOW_OPENED, &key, 0, 0, total);
     }
@@ -166,8 +220,10 @@ pub fn poll(key: &QueueKey) {
     }
     let (since, total) = if has_clocks() {
         (queue.since(), queue.total())
-    } else {
+    } else if queue.is_throttled() {
         (state.since, state.total)
+    } else {
+        (0, state.total)
     };
     let len = total.wrapping_sub(state.total);
     if len != 0 && state.since != 0 {
@@ -207,7 +263,7 @@ fn observe_upwards(leaf: Queue<false>) {
         return;
     }
     for _ in 0..MAX_DEPTH {
-        observe(group.queue_beside(leaf));
+        observe(group.queue_beside(leaf), Moment::Later);
         if group.is_scope() {
             break;
         }
@@ -232,7 +288,7 @@ fn observe_subtree(leaf: Queue<false>) {
     let (mut group, mut rising) = (top, false);
     for _ in 0..SUBTREE_STEPS {
         if !rising && group.is_traced() {
-            observe(group.queue_beside(leaf));
+            observe(group.queue_beside(leaf), Moment::Later);
         }
         let Some(next) = group.step(rising, top) else {
             break;
@@ -266,35 +322,11 @@ pub fn at_switch(prev: Task<true>, next: Task<true>) {
 }
 
 /// Up to 6.17, waking into a throttled queue starts its clock with no switch.
-#[btf_tracepoint]
-pub fn window_wakeup(ctx: BtfTracePointContext) -> i32 {
+#[tracepoint]
+pub fn window_wakeup(ctx: Arguments) -> i32 {
     let queue = Task::<true>(Ptr::new(ctx.arg(0))).queue();
     if queue.is_throttled() {
         observe_throttled(queue.untyped());
     }
-    0
-}
-
-/// The `functions` way: `tg_throttle_down` and `tg_unthrottle_up`, which the kernel calls with
-/// (group, rq) for the throttled group and each one below it.
-#[inline(always)]
-fn at_transition(ctx: &FExitContext) {
-    let group = Group::<true>(Ptr::new(ctx.arg(0)));
-    if group.is_traced() {
-        let rq: u64 = ctx.arg(1);
-        let root_queue = Queue(Ptr::new(rq.wrapping_add(layout!(rq_queue).into())));
-        observe(Group(group.0.untyped()).queue_beside(root_queue));
-    }
-}
-
-#[fexit]
-pub fn window_throttle(ctx: FExitContext) -> i32 {
-    at_transition(&ctx);
-    0
-}
-
-#[fexit]
-pub fn window_unthrottle(ctx: FExitContext) -> i32 {
-    at_transition(&ctx);
     0
 }

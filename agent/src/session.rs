@@ -1,10 +1,11 @@
 //! One run of tracing: joins the kernel's records and the node's facts into the event stream.
 
+mod cost;
 mod monitor;
 mod rounds;
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     os::fd::OwnedFd,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
@@ -19,7 +20,7 @@ pub use self::{
 };
 use crate::{
     event::{Counters, Event, FORMAT, Header, Tick},
-    kernel::{self, Choice, Hooked, Tracer, preflight},
+    kernel::{self, Choice, Hooked, Tracer, preflight, record::Record},
     node::{
         Node,
         hierarchy::Hierarchy,
@@ -33,6 +34,7 @@ pub const TICK: Duration = Duration::from_millis(100);
 /// Ticks between two sweeps of the kernel's table of what it follows.
 const SWEEP_EVERY: u64 = 10;
 const MAX_STRANGERS: usize = 4096;
+const MAX_DEPARTED: usize = 4096;
 
 /// What to trace, checked as far as it can be without loading anything.
 pub struct Plan {
@@ -68,8 +70,10 @@ pub struct Session {
     node: Node,
     reducer: Reducer,
     ticks: u64,
+    start_cpu_ns: u64,
     /// Cgroups that the kernel spoke of and that a scan has been made for.
     strangers: HashSet<CgroupId>,
+    departed: BTreeSet<CgroupId>,
 }
 
 fn wall(at: Time) -> String {
@@ -88,7 +92,7 @@ fn wall(at: Time) -> String {
 impl Session {
     /// Tracing is live when this returns. The events are the first of the stream.
     pub fn start(plan: Plan, hooks: Choice, probe_paths: &[String]) -> Result<(Self, Vec<Event>)> {
-        let mut tracer = Tracer::load(&preflight::read_btf()?, hooks, !probe_paths.is_empty())?;
+        let mut tracer = Tracer::load(&hooks, !probe_paths.is_empty())?;
         if let Some(lack) = tracer.lack() {
             return Err(lack.into());
         }
@@ -131,7 +135,9 @@ impl Session {
             node,
             reducer: Reducer::new(at, probe_paths.to_vec()),
             ticks: 0,
+            start_cpu_ns: cost::cpu_ns(),
             strangers: HashSet::new(),
+            departed: BTreeSet::new(),
         };
         events.push(session.tick_event(at, counters));
         Ok((session, events))
@@ -146,7 +152,18 @@ impl Session {
     }
 
     pub fn drain(&mut self) {
-        self.tracer.drain(|record| self.reducer.push(record));
+        // The kernel may throttle a removed cgroup's queues once more before it frees them. With
+        // their state forgotten, that would report all their past as one window.
+        let mut revived = HashSet::new();
+        self.tracer.drain(|record| match record {
+            Record::Window(window) if self.departed.contains(&CgroupId(window.cgroup)) => {
+                revived.insert(CgroupId(window.cgroup));
+            }
+            record => self.reducer.push(record),
+        });
+        revived
+            .into_iter()
+            .for_each(|cgroup| self.tracer.forget_cgroup(cgroup));
     }
 
     pub fn tick(&mut self) -> Result<Vec<Event>> {
@@ -169,7 +186,8 @@ impl Session {
         self.node.refresh(true);
         let (at, counters) = self.node.steady_counters();
         let mut events = self.collect(at, counters, Some(at))?;
-        events.push(Event::End { at });
+        let cost = Some(cost::so_far(self.start_cpu_ns, self.tracer.hook_ns()));
+        events.push(Event::End { at, cost });
         Ok(events)
     }
 
@@ -185,7 +203,7 @@ impl Session {
         if end.is_none() {
             self.node.refresh(has_strangers);
         }
-        let mut events = self.settle(end);
+        let mut events = self.settle(end, |_| true);
         events.push(self.tick_event(at, counters));
         Ok(events)
     }
@@ -212,16 +230,21 @@ impl Session {
         self.strangers.len() > known
     }
 
-    fn settle(&mut self, end: Option<Time>) -> Vec<Event> {
+    /// `is_sampled` says of a pod whether to find out who spends its quota.
+    fn settle(&mut self, end: Option<Time>, is_sampled: impl Fn(CgroupId) -> bool) -> Vec<Event> {
         let reduced = self.reducer.settle(&mut self.node, end);
         let mut events = self.node.take_events();
         for event in &events {
             if let Event::Gone { cgroup, .. } = event {
                 self.reducer.forget_cgroup(*cgroup);
                 self.tracer.forget_cgroup(*cgroup);
+                self.departed.insert(*cgroup);
+                if self.departed.len() > MAX_DEPARTED {
+                    self.departed.pop_first();
+                }
             }
         }
-        events.extend(self.node.spending(&reduced));
+        events.extend(self.node.spending(&reduced, is_sampled));
         events.extend(reduced);
         events
     }

@@ -8,7 +8,8 @@ use crate::units::{Span, Time};
 #[derive(Clone, Debug, Default)]
 pub struct SpanSet {
     spans: VecDeque<Span>,
-    forgotten_ns: u64,
+    /// With the spans that have been forgotten.
+    total_ns: u64,
     /// What lies before this has been summed and dropped.
     horizon: Time,
 }
@@ -21,11 +22,20 @@ impl SpanSet {
         let Some(mut span) = span.within(self.horizon.to(Time(u64::MAX))) else {
             return;
         };
-        let first = self.spans.partition_point(|old| old.end < span.start);
-        let last = self.spans.partition_point(|old| old.start <= span.end);
+        // Most come in order, and a search of a long set misses the cache at each step.
+        let (first, last) = match self.spans.back() {
+            Some(back) if back.end < span.start => (self.spans.len(), self.spans.len()),
+            Some(back) if back.start <= span.start => (self.spans.len() - 1, self.spans.len()),
+            _ => (
+                self.spans.partition_point(|old| old.end < span.start),
+                self.spans.partition_point(|old| old.start <= span.end),
+            ),
+        };
         for old in self.spans.drain(first..last) {
             span = span.start.min(old.start).to(span.end.max(old.end));
+            self.total_ns -= old.len_ns();
         }
+        self.total_ns += span.len_ns();
         self.spans.insert(first, span);
         if self.spans.len() > Self::MAX_SPANS {
             self.forget_first();
@@ -41,7 +51,6 @@ impl SpanSet {
 
     fn forget_first(&mut self) {
         if let Some(span) = self.spans.pop_front() {
-            self.forgotten_ns = self.forgotten_ns.saturating_add(span.len_ns());
             self.horizon = span.end;
         }
     }
@@ -81,9 +90,7 @@ impl SpanSet {
     }
 
     pub fn total_ns(&self) -> u64 {
-        self.spans.iter().fold(self.forgotten_ns, |sum, span| {
-            sum.saturating_add(span.len_ns())
-        })
+        self.total_ns
     }
 }
 

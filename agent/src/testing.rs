@@ -200,7 +200,7 @@ impl Story {
     pub fn finish(mut self) -> Vec<Event> {
         self.now = self.now.plus(100 * MS);
         let at = self.now;
-        self.tick().then(Event::End { at }).events
+        self.tick().then(Event::End { at, cost: None }).events
     }
 
     pub fn report(self) -> Report {

@@ -10,6 +10,9 @@
 //! | `THROTTLETRACE_HOOKS` | the value for `--hooks` |
 //! | `THROTTLETRACE_GUEST` | the machine is emulated, so promises about speed do not hold |
 //! | `THROTTLETRACE_PROMETHEUS` | a folder with `prometheus` and `promtool` |
+//! | `THROTTLETRACE_ONLY` | run only the tests whose names contain one of these words |
+//! | `THROTTLETRACE_REMEDY` | in a guest that cannot be traced: the remedy that must be given |
+//! | `THROTTLETRACE_UNPLUG` | in a guest: the file that takes a CPU offline, to write while tracing |
 //! | `CI` | without root or cgroups, fail instead of ignoring the tests |
 
 /// Names each test function after its module and itself.
@@ -85,7 +88,14 @@ fn main() -> ExitCode {
         recorder::tests(),
         prometheus::tests(),
     ];
-    libtest_mimic::run(&arguments, tests.into_iter().flatten().collect()).exit_code()
+    let only = env::var("THROTTLETRACE_ONLY").unwrap_or_default();
+    let is_wanted =
+        |test: &Trial| only.is_empty() || only.split(' ').any(|part| test.name().contains(part));
+    libtest_mimic::run(
+        &arguments,
+        tests.into_iter().flatten().filter(is_wanted).collect(),
+    )
+    .exit_code()
 }
 
 fn test(module: &str, name: &str, body: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {

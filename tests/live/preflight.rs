@@ -12,11 +12,25 @@ use throttletrace_tests::cgroup::Sandbox;
 use throttletrace_tests::product;
 
 pub fn tests() -> Vec<Trial> {
+    if std::env::var_os("THROTTLETRACE_REMEDY").is_some() {
+        return tests![it_refuses_and_gives_the_remedy];
+    }
     tests![
         check_passes_and_names_what_it_tested,
         unprivileged_user_is_told_the_remedy,
         refused_function_hooks_give_a_clear_error,
     ]
+}
+
+fn it_refuses_and_gives_the_remedy() -> Result<()> {
+    let (remedy, sandbox) = (std::env::var("THROTTLETRACE_REMEDY")?, Sandbox::new()?);
+    product::run(product::command()?.arg("check"))?
+        .exits(1)?
+        .prints(&[&remedy])?;
+    let finished = product::run(product::trace([sandbox.path()])?.arg("--duration=1s"))?;
+    finished.exits(1)?.says(&[&remedy])?;
+    ensure!(finished.stderr.lines().count() <= 4, "{finished}");
+    Ok(())
 }
 
 fn check_passes_and_names_what_it_tested() -> Result<()> {
@@ -70,7 +84,7 @@ fn unprivileged_user_is_told_the_remedy() -> Result<()> {
 
 fn refused_function_hooks_give_a_clear_error() -> Result<()> {
     let allowed = || Unsupported("this kernel allows function hooks".into());
-    if product::hooks() == "functions" {
+    if product::hook_set() == "functions" {
         bail!(allowed());
     }
     let sandbox = Sandbox::new()?;

@@ -41,6 +41,7 @@ fn scrapes_alerts_and_answers_the_dashboard() -> Result<()> {
     fs::write(dir.path().join("rules.yaml"), RULES)?;
     let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
     let mut command = product::piped(bin.join("prometheus"));
+    command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
     let _server = Running::spawn(
         command
             .current_dir(&dir)

@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Trial> {
     cases
         .map(|(index, case)| crate::test(module_path!(), case.name, move || check_case(index)))
         .chain(tests![
+            two_copies_agree,
             earlier_throttling_is_not_counted_among_many_cgroups,
             stalled_time_never_exceeds_throttled_time,
             windows_longer_than_a_period,
@@ -174,6 +175,8 @@ struct Truth {
 
 struct Run {
     report: Report,
+    /// Of a second copy that ran meanwhile, with `--hooks auto`.
+    other: Report,
     truths: Vec<Result<Vec<Truth>>>,
 }
 
@@ -183,10 +186,38 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
     let stages = CASES.iter().map(|case| Stage::new(case, &sandbox, &node));
     let stages = stages.collect::<Result<Vec<_>>>()?;
     let mut command = product::trace(stages.iter().map(|stage| &stage.target))?;
-    let tracer = Running::tracing(command.arg("--json").arg("--host-root").arg(node.root()))?;
-    let truths = in_parallel(&stages, Stage::play);
-    let report = tracer.report()?;
-    Ok(Run { report, truths })
+    let mut second = product::command()?;
+    second
+        .arg("--cgroup")
+        .args(stages.iter().map(|stage| &stage.target));
+    let start = |command: &mut std::process::Command| {
+        Running::tracing(command.arg("--json").arg("--host-root").arg(node.root()))
+    };
+    let tracers = Result::<Vec<_>>::from_iter(in_parallel([&mut command, &mut second], start))?;
+    let truths = std::thread::scope(|scope| {
+        let unplugged = std::env::var_os("THROTTLETRACE_UNPLUG").map(|file| {
+            scope.spawn(|| {
+                sleep_ms(HALF_TIME_MS * 3 / 2);
+                std::fs::write(file, "0")
+            })
+        });
+        let truths = in_parallel(&stages, Stage::play);
+        ensure!(
+            unplugged.is_none_or(|it| matches!(it.join(), Ok(Ok(())))),
+            "no CPU went offline"
+        );
+        Ok(truths)
+    })?;
+    let [tracer, second]: [Running; 2] = tracers.try_into().ok().context("no tracers")?;
+    let (report, other) = (
+        tracer.report()?,
+        second.signal(product::Signal::TERM)?.report()?,
+    );
+    Ok(Run {
+        report,
+        other,
+        truths,
+    })
 });
 
 impl Stage {
@@ -220,11 +251,6 @@ impl Stage {
     /// Throttles only between here and the return, so the counters cover just what was traced.
     fn play(&self) -> Result<Vec<Truth>> {
         let (case, inner) = (self.case, &self.inner[0]);
-        let burners = self
-            .inner
-            .iter()
-            .map(|cgroup| Burner::start(cgroup, case.load));
-        let mut burners = burners.collect::<Result<Vec<_>>>()?;
         let mut limited = Vec::new();
         for (cgroup, limit) in [(&self.outer, case.outer_limit), (inner, case.inner_limit)] {
             if let Some(limit) = limit {
@@ -232,6 +258,12 @@ impl Stage {
                 limited.push(cgroup);
             }
         }
+        // Only now, as so many with no limit would starve the tracer.
+        let burners = self
+            .inner
+            .iter()
+            .map(|cgroup| Burner::start(cgroup, case.load));
+        let mut burners = burners.collect::<Result<Vec<_>>>()?;
 
         sleep_ms(HALF_TIME_MS);
         match case.twist {
@@ -308,6 +340,27 @@ fn check_case(index: usize) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn two_copies_agree() -> Result<()> {
+    let Run { report, other, .. } = shared(&RUN)?;
+    let totals = |cgroup: &throttletrace_tests::report::CgroupReport| {
+        anyhow::Ok((
+            other.cgroup(&cgroup.path)?.throttled_ns,
+            cgroup.throttled_ns,
+        ))
+    };
+    let pairs = Result::<Vec<_>>::from_iter(report.cgroups.iter().map(totals))?;
+    let worst = pairs
+        .iter()
+        .max_by_key(|(a, b)| u128::from(a.abs_diff(*b)) * 1_000_000_000 / u128::from(b + 1));
+    let (other_ns, own_ns) = *worst.context("no cgroups")?;
+    print!(
+        "[{}] ",
+        other.json["hooked"][0].as_str().unwrap_or_default()
+    );
+    print_error(other_ns, own_ns);
+    agree("the other copy's throttled_ns", other_ns, own_ns)
 }
 
 /// One is the union of the windows, and the other their sum.

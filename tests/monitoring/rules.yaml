@@ -2,6 +2,7 @@
 rule_files: [../../deploy/chart/files/rules.yaml]
 tests:
   - name: throttling alone raises nothing
+    interval: 1m
     input_series:
       - { series: 'throttletrace_stalled_seconds_total{namespace="shop",pod="api",container="app"}', values: 0+55x30 }
       - { series: 'throttletrace_probe_failures_total{namespace="shop",pod="api",container="app",cause="throttling",certainty="measured"}', values: 0x30 }
@@ -10,6 +11,7 @@ tests:
       - { expr: ALERTS, eval_time: 20m, exp_samples: [] }
 
   - name: a kill for another cause is not put down to throttling
+    interval: 1m
     input_series:
       - { series: 'throttletrace_probe_failures_total{namespace="shop",pod="api",container="app",cause="blocked",certainty="measured"}', values: 0+6x30 }
       - { series: 'throttletrace_restarts_total{namespace="shop",pod="api",container="app",reason="liveness"}', values: 0+1x30 }
@@ -19,6 +21,7 @@ tests:
       - { expr: ALERTS, eval_time: 20m, exp_samples: [] }
 
   - name: the first kill that follows throttled probes is critical, and clears
+    interval: 1m
     input_series:
       - { series: 'throttletrace_probe_failures_total{namespace="shop",pod="api",container="app",cause="throttling",certainty="measured"}', values: 0x15 3x30 }
       - { series: 'throttletrace_restarts_total{namespace="shop",pod="api",container="app",reason="liveness"}', values: 0x16 1x29 }
@@ -37,6 +40,7 @@ tests:
       - { expr: ALERTS, eval_time: 40m, exp_samples: [] }
 
   - name: a suspicion is never critical
+    interval: 1m
     input_series:
       - { series: 'throttletrace_probe_failures_total{namespace="shop",pod="api",container="app",cause="throttling",certainty="suspected"}', values: 0+6x30 }
       - { series: 'throttletrace_restarts_total{namespace="shop",pod="api",container="app",reason="liveness"}', values: 0+1x30 }
@@ -46,6 +50,7 @@ tests:
         exp_samples: [{ labels: '{alertname="ThrottlingMayFailProbes",severity="warning"}', value: 1 }]
 
   - name: the recorder's own troubles
+    interval: 1m
     input_series:
       - { series: 'throttletrace_lost_events_total{node="once"}', values: 0x20 900x40 }
       - { series: 'throttletrace_lost_events_total{node="always"}', values: 0+900x60 }

@@ -55,10 +55,21 @@ fn missing_file() -> Result<()> {
 }
 
 #[test]
-fn directory() -> Result<()> {
-    let dir = TempDir::new()?;
-    let finished = product::run(&mut product::replay(&dir)?)?;
-    check_refused(&finished, &dir.path().to_string_lossy(), &["directory"])
+fn a_folder_with_no_incident_says_so() -> Result<()> {
+    let dir = tempfile::TempDir::new()?;
+    let listed = product::run(&mut product::replay(&dir)?)?;
+    listed.exits(0)?.prints(&["No saved incident"])?;
+    let refused = product::run(product::replay(&dir)?.args(["--fail-on", "failure"]))?;
+    refused.exits(1)?.says(&["one of its files"]).map(drop)
+}
+
+#[test]
+fn times_in_another_zone() -> Result<()> {
+    let moved = SAMPLE.replace("Z\"", "+05:30\"");
+    crate::replay(&moved, &[])?
+        .exits(1)?
+        .says(&["UTC"])
+        .map(drop)
 }
 
 #[test]

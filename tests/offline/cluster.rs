@@ -135,3 +135,28 @@ fn without_it_an_eviction_is_a_stop_and_a_liveness_kill_is_suspected() -> Result
     }
     Ok(())
 }
+
+#[test]
+fn each_container_is_charged_only_with_the_periods_of_its_own_life() -> Result<()> {
+    let report = truth::replay("cluster-example-debug")?;
+    let cgroups = report.json["cgroups"].as_array().context("no cgroups")?;
+    let periods: u64 = cgroups.iter().filter_map(|it| it["periods"].as_u64()).sum();
+    let most = report.json["duration_ns"].as_u64().context("no duration")? / 100_000_000;
+    ensure!(
+        cgroups.len() >= 3 && periods <= most,
+        "{periods} periods of at most {most}"
+    );
+    Ok(())
+}
+
+#[test]
+fn no_container_is_stalled_for_longer_than_the_kernel_says() -> Result<()> {
+    for name in ["cluster-example-plugin", "cluster-example-debug"] {
+        for cgroup in truth::replay(name)?.cgroups {
+            // The last reading of a removed cgroup's counter lacks a few windows.
+            let most_ns = cgroup.kernel_throttled_ns.context("no counter")? + 1_000_000_000;
+            ensure!(cgroup.throttled_ns <= most_ns, "{name}: {cgroup:#?}");
+        }
+    }
+    Ok(())
+}

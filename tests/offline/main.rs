@@ -6,6 +6,7 @@ mod cluster;
 mod cut;
 mod encodings;
 mod format_1;
+mod incidents;
 mod kubelet;
 mod mock_api;
 mod page_file;

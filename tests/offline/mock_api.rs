@@ -34,6 +34,7 @@ pub struct Cluster {
     pub events: Reply,
     pub creation: Reply,
     pub debug_pod: Reply,
+    pub recorders: Vec<Value>,
     pub log: String,
     /// The end of the log, which comes only once the pod is deleted.
     pub log_after_deletion: Option<String>,
@@ -58,6 +59,7 @@ impl Default for Cluster {
             events: (200, json!({ "items": [] })),
             creation: (201, json!({})),
             debug_pod: debug_pod_in(json!({ "running": {} })),
+            recorders: Vec::new(),
             log: SAMPLE.into(),
             log_after_deletion: None,
             created: None,
@@ -128,6 +130,7 @@ impl Server {
                 cluster.created = Some(serde_json::from_slice(&body)?);
                 cluster.creation.clone()
             }
+            ["GET", "throttletrace", "pods"] => (200, json!({ "items": cluster.recorders })),
             ["GET", "throttletrace", "pods", _] => cluster.debug_pod.clone(),
             ["DELETE", "throttletrace", "pods", name] => {
                 cluster.deleted.push(name.into());

@@ -17,13 +17,13 @@ use crate::{SAMPLE, report, same_findings};
 const LONG_AGO: &str = "2001-01-01T00:00:00Z";
 const LATER: &str = "2101-01-01T00:00:00Z";
 
-struct Laptop {
-    dir: TempDir,
+pub struct Laptop {
+    pub dir: TempDir,
     server: Server,
 }
 
 impl Laptop {
-    fn new(change: impl FnOnce(&mut Cluster)) -> Result<Self> {
+    pub fn new(change: impl FnOnce(&mut Cluster)) -> Result<Self> {
         let mut cluster = Cluster::default();
         change(&mut cluster);
         let (dir, server) = (TempDir::new()?, Server::start(cluster)?);

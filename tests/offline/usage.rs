@@ -43,3 +43,20 @@ fn version_is_the_workspace_version() -> Result<()> {
         .prints(&[concat!("throttletrace ", env!("CARGO_PKG_VERSION"))])?;
     Ok(())
 }
+
+#[test]
+fn the_manual_and_the_completions_cover_every_command() -> Result<()> {
+    for arguments in [
+        &["man"][..],
+        &["completions", "bash"],
+        &["completions", "zsh"],
+        &["completions", "fish"],
+    ] {
+        let finished = product::run(product::command()?.args(arguments))?;
+        let text = finished.exits(0)?.stdout.replace("\\-", "-");
+        for word in ["record", "compare", "max-size", "what-if", "cgroup"] {
+            ensure!(text.contains(word), "{arguments:?} lacks {word}");
+        }
+    }
+    Ok(())
+}

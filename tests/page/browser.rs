@@ -202,12 +202,16 @@ impl Browser {
     pub fn is_quiet(&mut self) -> Result<()> {
         self.eval("0")?;
         for method in ["Runtime.exceptionThrown", "Log.entryAdded"] {
-            if let Some(event) = self.events_of(method).next() {
+            // Chromium has advice for a test that reads pixels back.
+            let is_advice = |event: &&Value| event["params"]["entry"]["source"] == "rendering";
+            if let Some(event) = self.events_of(method).find(|event| !is_advice(event)) {
                 bail!("{event}");
             }
         }
         let requests = self.events_of("Network.requestWillBeSent");
-        let urls = Vec::from_iter(requests.map(|event| &event["params"]["request"]["url"]));
+        let mut urls = Vec::from_iter(requests.map(|event| &event["params"]["request"]["url"]));
+        // Chromium's own filter, which imitates colour blindness.
+        urls.retain(|url| !url.to_string().contains("feColorMatrix"));
         ensure!(urls.len() == 1, "it asked for {urls:?}");
         Ok(())
     }

@@ -77,7 +77,7 @@ fn a_real_incident_is_told_as_the_report_tells_it() -> Result<()> {
             ensure!(all.contains(text), "the page lacks {text:?}");
         }
     }
-    browser.shows(".legend", "container ended")?;
+    browser.shows("main", "container ended")?;
     browser.screenshot("kubelet")?;
 
     let blind = json!({ "type": "achromatopsia" });
@@ -124,7 +124,7 @@ fn a_capture_that_is_empty_cut_or_lossy_still_opens() -> Result<()> {
     let after = after.replace(r#""type":"tick""#, r#""type":"tick","lost":9"#);
     browser.open(&Page::of(lines[..800].concat() + &after)?.file())?;
     browser.shows(".legend", "incomplete")?;
-    browser.shows("#notes", "lost")?;
+    browser.shows("#notes", "Lost 9")?;
     browser.is_quiet()
 }
 

@@ -142,6 +142,31 @@ impl Node {
         })
     }
 
+    /// Removes a pod whose processes have ended, with its logs.
+    pub fn remove(&self, pod: &Pod) -> Result<()> {
+        let PodSpec {
+            namespace,
+            name,
+            uid,
+            ..
+        } = &pod.spec;
+        pod.cgroup.remove()?;
+        for link in fs::read_dir(self.root().join("var/log/containers"))? {
+            let link = link?;
+            if link
+                .file_name()
+                .to_string_lossy()
+                .starts_with(&format!("{name}_"))
+            {
+                fs::remove_file(link.path())?;
+            }
+        }
+        Ok(fs::remove_dir_all(
+            self.root()
+                .join(format!("var/log/pods/{namespace}_{name}_{uid}")),
+        )?)
+    }
+
     fn container_dir(&self, runtime: Runtime, id: &str) -> String {
         match (self.driver, runtime) {
             (Driver::Cgroupfs, Runtime::Containerd | Runtime::Docker) => id.into(),

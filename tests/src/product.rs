@@ -35,6 +35,11 @@ pub fn hooks() -> String {
     env::var("THROTTLETRACE_HOOKS").unwrap_or_else(|_| "auto".into())
 }
 
+/// What a report calls them.
+pub fn hook_set() -> String {
+    hooks().replace("kprobes", "functions")
+}
+
 /// The binary with no arguments yet.
 pub fn command() -> Result<Command> {
     Ok(piped(binary()?))
@@ -258,7 +263,7 @@ impl Finished {
     pub fn live_report(&self) -> Result<Report> {
         let report = self.report()?;
         if hooks() != "auto" {
-            ensure_eq!(report.hooks, hooks());
+            ensure_eq!(report.hooks, hook_set());
         }
         ensure!(!report.cut, "a finished trace says that it is cut");
         Ok(report)

@@ -5,26 +5,43 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::files;
+use crate::guest::Arch;
 use crate::toolchain::Toolchain;
 use crate::workspace::{self, PRODUCT, Workspace};
+use crate::{cross, files};
 
 /// Builds `target/dist/throttletrace`, and returns its path.
 pub fn build(workspace: &Workspace) -> Result<PathBuf> {
-    let built = static_executable(
-        workspace.cargo("build").args(["--package", PRODUCT]),
-        PRODUCT,
-    )?;
-    let shipped = workspace.target.join("dist").join(PRODUCT);
+    build_for(workspace, None)
+}
+
+/// With `Arch::Arm64` it is `target/dist/arm64/throttletrace`; otherwise it is for this machine.
+pub fn build_for(workspace: &Workspace, arch: Option<Arch>) -> Result<PathBuf> {
+    let mut build = workspace.cargo("build");
+    let built = static_for(build.args(["--package", PRODUCT]), PRODUCT, arch)?;
+    let folder = if arch == Some(Arch::Arm64) {
+        "dist/arm64"
+    } else {
+        "dist"
+    };
+    let shipped = workspace.target.join(folder).join(PRODUCT);
     files::copy(&built, &shipped)?;
     Ok(shipped)
 }
 
 /// Runs a Cargo build with static linking, and returns the executable `name`.
 pub fn static_executable(build: &mut Command, name: &str) -> Result<PathBuf> {
+    static_for(build, name, None)
+}
+
+pub fn static_for(build: &mut Command, name: &str, arch: Option<Arch>) -> Result<PathBuf> {
+    let target = match arch {
+        Some(Arch::Arm64) => cross::prepare(build).map(|()| cross::TARGET.into())?,
+        _ => Toolchain::detect()?.host,
+    };
     // Naming the target keeps the flag from procedural macros, which cannot be static.
     build
-        .args(["--release", "--target", &Toolchain::detect()?.host])
+        .args(["--release", "--target", &target])
         .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
     let path = workspace::executable(build, name)?;
     let dynamic = has_interpreter(&files::read(&path)?)

@@ -88,3 +88,15 @@ pub fn symlink(target: &str, link: &Path) -> Result<()> {
     std::os::unix::fs::symlink(target, link)
         .with_context(|| format!("cannot create the link {}", link.display()))
 }
+
+/// Replaces what is between the two `mark` comments of a page.
+pub fn fill_in(page: &Path, mark: &str, text: &str) -> Result<()> {
+    let old = read_text(page)?;
+    let (start, end) = (
+        format!("<!-- {mark}: start -->\n"),
+        format!("<!-- {mark}: end -->"),
+    );
+    let ((before, _), (_, after)) = (old.split_once(&start).zip(old.split_once(&end)))
+        .with_context(|| format!("{} has no place marked {mark}", page.display()))?;
+    write(page, [before, &start, text, &end, after].concat())
+}

@@ -1,10 +1,12 @@
 //! Build and test tasks. `docs/development.md` describes them.
 
+mod bench;
 mod bpf;
 mod cache;
 mod chart;
 mod command;
 mod conda;
+mod cross;
 mod demo;
 mod dist;
 mod e2e;
@@ -44,7 +46,11 @@ enum Task {
         args: Vec<String>,
     },
     /// Build a static binary as target/dist/throttletrace
-    Dist,
+    Dist {
+        /// Build for arm64 on an x86-64 machine, as target/dist/arm64/throttletrace
+        #[arg(long)]
+        arm64: bool,
+    },
     /// Write the container image as an OCI archive, target/dist/throttletrace.oci.tar
     Image(image::Options),
     /// Render the plain manifests in deploy/ from the Helm chart, and check it
@@ -60,7 +66,14 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<String>,
     },
-    /// Run the live tests in one guest
+    /// Measure what tracing costs, beside runqlat and bpftrace
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// Parts to measure, and the flags that --help lists
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Run the live tests in guests: on every kernel, or on one
     Vm(vm::Options),
     /// Trace pods under real Kubernetes in guests, and compare with what Kubernetes says
     E2e(e2e::Options),
@@ -73,11 +86,13 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Bpf { check: false } => return bpf::update(&workspace).map(|()| ExitCode::SUCCESS),
         Task::Bpf { check: true } => return bpf::check(&workspace).map(|()| ExitCode::SUCCESS),
         Task::Demo { args } => return demo::run(&workspace, &args),
-        Task::Dist => {
-            println!("{}", dist::build(&workspace)?.display());
+        Task::Dist { arm64 } => {
+            let arch = arm64.then_some(guest::Arch::Arm64);
+            println!("{}", dist::build_for(&workspace, arch)?.display());
             return Ok(ExitCode::SUCCESS);
         }
         Task::Scorecard { args } => return scorecard::run(&workspace, &args),
+        Task::Bench { args } => return bench::run(&workspace, &args),
         Task::Image(options) => {
             println!("{}", image::build(&workspace, &options)?.display());
             return Ok(ExitCode::SUCCESS);
@@ -88,7 +103,7 @@ fn run(task: Task) -> Result<ExitCode> {
         }
         Task::Test => test::run(&workspace, &mut tally)?,
         Task::Page => page::run(&workspace, &mut tally)?,
-        Task::Vm(options) => vm::run(&workspace, &options, &mut tally)?,
+        Task::Vm(options) => vm::run(&workspace, options, &mut tally)?,
         Task::E2e(options) => e2e::run(&workspace, &options, &mut tally)?,
     }
     Ok(tally.finish())

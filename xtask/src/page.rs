@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::command::{self, CommandExt};
 use crate::guest::apt::{self, Apt};
@@ -16,19 +16,6 @@ use crate::{cache, conda, files};
 const PACKAGES: [&str; 2] = ["chromium-headless-shell", "fonts-dejavu-core"];
 const TYPESCRIPT: &str = "5.9.3";
 const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
-
-/// Chromium finds its files by /proc/self/exe, so it cannot go through Debian's loader as QEMU
-/// does. It uses this machine's loader, which needs this machine's C library.
-const C_LIBRARY: [&str; 8] = [
-    "libc.so.6",
-    "libdl.so.2",
-    "libm.so.6",
-    "libmvec.so.1",
-    "libpthread.so.0",
-    "libresolv.so.2",
-    "librt.so.1",
-    "libutil.so.1",
-];
 
 const LAUNCHER: &str = r#"root=$(dirname "$0")
 export LD_LIBRARY_PATH="$root/usr/lib/x86_64-linux-gnu:$root/usr/lib/x86_64-linux-gnu/pulseaudio"
@@ -63,11 +50,8 @@ fn browser() -> Result<PathBuf> {
     let root = cache::entry(&name, |dir| {
         let apt = Apt::new(&dir.join("apt"))?;
         apt.unpack(apt::RELEASE, &PACKAGES, dir)?;
-        for library in C_LIBRARY {
-            let path = dir.join("usr/lib/x86_64-linux-gnu").join(library);
-            std::fs::remove_file(&path)
-                .with_context(|| format!("cannot remove {}", path.display()))?;
-        }
+        // Chromium finds its files by /proc/self/exe, so it cannot go through Debian's loader.
+        apt::remove_c_library(dir)?;
         files::write(&dir.join("fonts.conf"), FONTS)?;
         files::write(&dir.join("chromium.sh"), LAUNCHER)?;
         apt.clean_up()
@@ -76,9 +60,9 @@ fn browser() -> Result<PathBuf> {
 }
 
 fn checker() -> Result<Command> {
-    let bin = conda::environment("typescript", TYPESCRIPT)?.join("bin");
-    let mut command = Command::new(bin.join("node"));
-    command.arg(bin.join("tsc"));
+    let prefix = conda::environment("typescript", TYPESCRIPT)?;
+    let mut command = Command::new(prefix.join("bin/node"));
+    command.arg(prefix.join("lib/node_modules/typescript/bin/tsc"));
     Ok(command)
 }
 

@@ -346,6 +346,7 @@ impl Analysis {
             hooks,
             hooked,
             lost_events: self.lost,
+            cost: self.cost,
             notes: Vec::new(),
             restarts,
             cgroups,

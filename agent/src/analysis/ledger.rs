@@ -18,6 +18,8 @@ const MAX_LIMIT_CHANGES: usize = 64;
 const MAX_HITS: usize = 1200;
 const MAX_UNCONFIRMED: usize = 4096;
 const TICK_NS: u64 = 100 * MS;
+/// Between two readings of a throttled pod.
+const LONGEST_GAP_NS: u64 = 5000 * MS;
 const MAX_DEPTH: usize = 32;
 /// A window that closes this near a reading of the counter may fall on either side of it.
 const READING_NS: u64 = 5 * MS;
@@ -37,6 +39,10 @@ pub struct Account {
     hits: VecDeque<(Time, u64)>,
     first: Option<Counters>,
     last: Option<Counters>,
+    /// When that was.
+    read: Time,
+    /// The counters of the levels above it when it was made, and when it was removed.
+    above: [Vec<Counters>; 2],
     windows: u64,
     traced_ns: u64,
     stalls: Histogram,
@@ -47,6 +53,17 @@ pub struct Account {
 impl Account {
     fn limit_at(&self, time: Time) -> Option<Limit> {
         self.history.iter().rfind(|(from, _)| *from <= time)?.1
+    }
+
+    /// How much one of its counters rose within the life of `unit`, which may lie below it.
+    fn rise_during(&self, unit: &Self, of: fn(&Counters) -> u64) -> u64 {
+        let own = |all: &Vec<Counters>| all.iter().find(|it| it.cgroup == self.cgroup.id).map(of);
+        let last = self.last.as_ref().map_or(0, of);
+        let first = last.saturating_sub(self.rise(|it| Some(of(it))).unwrap_or(0));
+        let [born, removed] = unit.above.each_ref().map(own);
+        removed
+            .unwrap_or(last)
+            .saturating_sub(born.unwrap_or(first))
     }
 
     fn rise(&self, of: impl Fn(&Counters) -> Option<u64>) -> Option<u64> {
@@ -100,9 +117,11 @@ impl Ledger {
             if let Some(parent) = parent {
                 self.children.entry(parent).or_default().push(cgroup.id);
             }
+            let above = self.counters_from(parent.filter(|_| cgroup.new));
             self.accounts.insert(
                 cgroup.id,
                 Account {
+                    above: [above, Vec::new()],
                     cgroup: Cgroup { parent, ..cgroup },
                     ..Account::default()
                 },
@@ -110,8 +129,17 @@ impl Ledger {
         }
     }
 
+    /// The last counters of `level` and of those above it.
+    fn counters_from(&self, level: Option<CgroupId>) -> Vec<Counters> {
+        let levels = level.and_then(|id| self.get(id)).into_iter();
+        let levels = levels.flat_map(|level| self.chain(level));
+        levels.filter_map(|level| level.last).collect()
+    }
+
     pub fn remove(&mut self, id: CgroupId, time: String) {
+        let above = self.counters_from(self.get(id).and_then(|own| own.cgroup.parent));
         if let Some(account) = self.accounts.get_mut(&id) {
+            account.above[1] = above;
             account.removed = Some(time);
         }
     }
@@ -141,7 +169,10 @@ impl Ledger {
             return;
         };
         // The first limit of all is how the cgroup was found, and no change.
-        if account.last.is_some() && account.changes.len() < MAX_LIMIT_CHANGES {
+        // A runtime sets a container's a moment after making its cgroup.
+        let is_birth =
+            account.cgroup.new && account.cgroup.role == Role::Container && account.limit.is_none();
+        if account.last.is_some() && !is_birth && account.changes.len() < MAX_LIMIT_CHANGES {
             account.changes.push(LimitChangeReport { time, limit });
         }
         account.limit = limit.or(account.limit);
@@ -183,7 +214,7 @@ impl Ledger {
             account.hits.push_back((at, rise_ns));
         }
         account.first.get_or_insert(counters);
-        account.last = Some(counters);
+        (account.last, account.read) = (Some(counters), at);
         account
             .unconfirmed
             .retain(|(end, _)| end.plus(READING_NS) > at);
@@ -207,12 +238,11 @@ impl Ledger {
 
     /// The level over `cgroup` whose own limit was hit most within `span`.
     pub fn tightest_within(&self, cgroup: CgroupId, span: Span) -> Option<(&Cgroup, Limit)> {
+        // The recorder may not have read the counters since just before a pod's first slow probe.
+        let is_unread = self.get(cgroup)?.read <= span.start;
+        let from = span.start.minus(if is_unread { LONGEST_GAP_NS } else { 0 });
         let hit_ns = |level: &Account| {
-            let hits = level
-                .hits
-                .iter()
-                .rev()
-                .take_while(|(at, _)| *at > span.start);
+            let hits = level.hits.iter().rev().take_while(|(at, _)| *at > from);
             hits.filter(|(at, _)| *at < span.end.plus(TICK_NS))
                 .map(|(_, ns)| *ns)
                 .fold(0, u64::saturating_add)
@@ -281,7 +311,10 @@ impl Ledger {
     }
 
     pub fn has_limit_inside(&self, top: &Account) -> bool {
-        self.members(top).any(|account| account.limit.is_some())
+        // One that was set and lifted between two readings shows only in its counter.
+        let was_hit = |account: &Account| account.rise(|it| Some(it.throttled_ns)) > Some(0);
+        self.members(top)
+            .any(|account| account.limit.is_some() || was_hit(account))
     }
 
     /// The cgroups whose windows make up a unit's total. A cgroup's own windows cover its
@@ -360,9 +393,9 @@ impl Ledger {
                     path: account.cgroup.path.clone(),
                     level,
                     limit: account.limit?,
-                    periods: account.rise(|c| Some(c.periods)).unwrap_or(0),
-                    throttled_periods: account.rise(|c| Some(c.throttled_periods)).unwrap_or(0),
-                    kernel_throttled_ns: account.rise(|c| Some(c.throttled_ns)).unwrap_or(0),
+                    periods: account.rise_during(unit, |c| c.periods),
+                    throttled_periods: account.rise_during(unit, |c| c.throttled_periods),
+                    kernel_throttled_ns: account.rise_during(unit, |c| c.throttled_ns),
                     changes: account.changes.clone(),
                 })
             })

@@ -48,8 +48,8 @@ use self::{
 };
 use crate::{
     event::{
-        Cgroup, Ending, Event, Header, Limit, Listen, Probe, ProbeRole, ProbeSpec, Role, Says,
-        Testimony, Tick, Window,
+        Cgroup, Cost, Ending, Event, Header, Limit, Listen, Probe, ProbeRole, ProbeSpec, Role,
+        Says, Testimony, Tick, Window,
     },
     spans::SpanSet,
     units::{CgroupId, MS, SECOND, Span, Time},
@@ -83,6 +83,7 @@ pub struct Analysis {
     clock: Clock,
     last_tick: Time,
     ended: bool,
+    cost: Option<Cost>,
     lost: u64,
     lossy: SpanSet,
     ledger: Ledger,
@@ -148,7 +149,7 @@ impl Analysis {
             Event::Spec(spec) => self.specs.add(*spec),
             Event::Testimony(testimony) => self.testimony(*testimony),
             Event::Tick(tick) => self.tick(tick),
-            Event::End { .. } => self.ended = true,
+            Event::End { cost, .. } => (self.ended, self.cost) = (true, cost),
             Event::Unknown => {}
         }
         Vec::new()

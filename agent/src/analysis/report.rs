@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::advice::{Advice, Experiment, Recorded, Setup, WhatIf};
 use super::{kept_paths::KeptPaths, timeline::Timeline};
 use crate::{
-    event::{HookSet, Kind, Limit, Names, ProbeRole, ProbeSpec, SpecSource, Split},
+    event::{Cost, HookSet, Kind, Limit, Names, ProbeRole, ProbeSpec, SpecSource, Split},
     units::{CgroupId, Time},
 };
 
@@ -33,6 +33,7 @@ pub struct Report {
     pub hooks: HookSet,
     pub hooked: Vec<String>,
     pub lost_events: u64,
+    pub cost: Option<Cost>,
     pub notes: Vec<Note>,
     /// For each container, the cheapest first.
     pub advice: Vec<Advice>,
@@ -348,6 +349,12 @@ impl Reason {
 }
 
 impl CgroupReport {
+    /// The part of the trace for which it was there.
+    pub fn traced_ns(&self, report: &Report) -> u64 {
+        let life_ns = self.setup.life.len_ns().max(self.stalled_ns);
+        life_ns.min(report.duration_ns)
+    }
+
     pub fn label(&self) -> String {
         label(&self.names, &self.path)
     }

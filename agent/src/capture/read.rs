@@ -129,10 +129,28 @@ fn header(text: &[u8], is_last: bool) -> Result<Option<Event>> {
              Upgrade throttletrace to open it."
         );
     }
+    if text_of("wall").is_some_and(|wall| humantime::parse_rfc3339(wall).is_err()) {
+        bail!(
+            "its times have been rewritten, and are no longer RFC 3339 in UTC\nCopy it again, unchanged."
+        );
+    }
     let event = serde_json::from_value(value);
     event
         .map(Some)
         .map_err(|error| anyhow!("its header is damaged: {error}\nCopy it again, unchanged."))
+}
+
+/// serde buffers all of a tagged record before it looks at the tag, so the common ones skip that.
+fn record(text: &[u8]) -> serde_json::Result<Event> {
+    if text.starts_with(br#"{"type":"window","#) {
+        serde_json::from_slice(text).map(Event::Window)
+    } else if text.starts_with(br#"{"type":"tick","#) {
+        serde_json::from_slice(text).map(Event::Tick)
+    } else if text.starts_with(br#"{"type":"probe","#) {
+        serde_json::from_slice(text).map(Event::Probe)
+    } else {
+        serde_json::from_slice(text)
+    }
 }
 
 /// Hands each whole record to `each`, the header first.
@@ -158,6 +176,10 @@ pub fn read(input: impl Read, mut each: impl FnMut(Event)) -> Result<Flaws> {
         };
         let number = next_number;
         next_number += u64::from(newline);
+        // A stray byte in a name should not cost the record.
+        if str::from_utf8(&line).is_err() {
+            line = String::from_utf8_lossy(&line).into_owned().into_bytes();
+        }
         let (text, is_last) = (line.trim_ascii(), matches!(kind, Line::Last));
         match kind {
             Line::TooLong if !started => {
@@ -177,7 +199,7 @@ pub fn read(input: impl Read, mut each: impl FnMut(Event)) -> Result<Flaws> {
                     flaws.foreign.add(number);
                 }
             },
-            _ => match serde_json::from_slice(text) {
+            _ => match record(text) {
                 Ok(Event::Header(_)) => {
                     flaws.second_header = Some(number);
                     return Ok(flaws);

@@ -71,6 +71,10 @@ pub enum Command {
         #[command(flatten)]
         tracing: Tracing,
     },
+    /// Print the script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, for `man -l -`
+    Man,
     #[command(hide = true)]
     SendIncident { file: PathBuf },
     #[command(hide = true)]
@@ -188,6 +192,10 @@ pub struct Node {
     #[arg(long, default_value = "auto")]
     pub hooks: Hooks,
 
+    /// The kernel's types as raw BTF, read only if the kernel has none of its own
+    #[arg(long, value_name = "FILE")]
+    pub btf: Option<PathBuf>,
+
     /// Where the node's file system is [default: /host if it is there, else /]
     #[arg(long, value_name = "DIR", value_parser = parse_folder)]
     pub host_root: Option<PathBuf>,
@@ -197,6 +205,7 @@ pub struct Node {
 pub enum Hooks {
     Auto,
     Functions,
+    Kprobes,
     Tracepoints,
 }
 

@@ -82,7 +82,14 @@ impl Check {
 
 fn checks(flags: &Node) -> Vec<Check> {
     let host_root = flags.host_root();
-    let btf = preflight::read_btf();
+    let btf = preflight::read_btf(flags.btf.as_deref()).map(|source| {
+        let from = source.file.map(|file| format!(", from {}", file.display()));
+        format!(
+            "{} KiB of kernel types{}",
+            source.bytes.len() / 1024,
+            from.unwrap_or_default()
+        )
+    });
     let cgroups = Hierarchy::find(&host_root).map(|found| {
         format!(
             "{}, with the cpu controller at {}",
@@ -93,12 +100,8 @@ fn checks(flags: &Node) -> Vec<Check> {
     let mut checks = vec![
         Check::of("privileges", preflight::privileges()),
         Check::of("lockdown", preflight::lockdown(&host_root)),
-        Check::of(
-            "BTF",
-            btf.as_ref()
-                .map(|bytes| format!("{} KiB of kernel types", bytes.len() / 1024))
-                .map_err(Lack::clone),
-        ),
+        Check::of("clock", preflight::clock()),
+        Check::of("BTF", btf),
     ];
     let can_load = checks.iter().all(|check| check.status == Status::Ok);
     checks.push(Check::of("cgroup mode", cgroups));
@@ -112,11 +115,7 @@ fn checks(flags: &Node) -> Vec<Check> {
         }
     });
 
-    match btf
-        .ok()
-        .filter(|_| can_load)
-        .map(|btf| Tracer::load(&btf, flags.choice(), false))
-    {
+    match can_load.then(|| Tracer::load(&flags.choice(), false)) {
         Some(Ok(tracer)) => checks.extend(tracer.hooked.iter().map(Check::of_hook)),
         Some(Err(error)) => {
             let lack = error

@@ -40,7 +40,10 @@ pub fn list(replay: &Replay) -> Result<Exit> {
 pub fn show(listing: &Listing, all: usize, as_json: bool, next: &str) -> Result<Exit> {
     let text = match (listing.incidents.len(), all) {
         _ if as_json => serde_json::to_string_pretty(listing)? + "\n",
-        (0, 0) => "No saved incident was found.\n".into(),
+        (0, 0) => {
+            "No saved incident was found. For a capture of your own, give `report` its file.\n"
+                .into()
+        }
         (0, all) => format!("No incident matches, of {all} saved.\n"),
         (found, _) => {
             let total = format!("{}. {next}", count(found as u64, "incident"));

@@ -5,6 +5,7 @@ mod compare;
 mod console;
 mod files;
 mod incidents;
+mod manual;
 mod node_args;
 mod output;
 mod plugin;
@@ -84,6 +85,8 @@ fn dispatch(arguments: Arguments) -> Result<Exit> {
     match arguments.command {
         Some(Command::Report(flags)) => report::run(&flags),
         Some(Command::Compare(flags)) => compare::run(&flags),
+        Some(Command::Completions { shell }) => manual::completions(shell),
+        Some(Command::Man) => manual::man(),
         Some(Command::SendIncident { file }) => incidents::send(&file),
         #[cfg(target_os = "linux")]
         Some(Command::Top(flags)) => top::run(&flags),

@@ -1,6 +1,6 @@
 //! `throttletrace record --dir DIR`
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
@@ -12,6 +12,9 @@ use crate::{
     render::{Exporter, count, printable},
     session::Update,
 };
+
+/// Much of a round's cost is waking up with cold caches, and no key press waits for one.
+const PACE: Duration = Duration::from_millis(250);
 
 pub fn run(flags: &Record) -> Result<Exit> {
     block_on(record(flags))
@@ -39,7 +42,7 @@ async fn record(flags: &Record) -> Result<Exit> {
         "Incidents go to {}; SIGUSR1 saves one now.",
         flags.dir.display()
     );
-    let (mut monitor, mut updates) = flags.scope.start(plan, &more)?;
+    let (mut monitor, mut updates) = flags.scope.start(plan, PACE, &more)?;
     let mut time_is_up = std::pin::pin!(time_is_up(flags.scope.duration));
     let mut has_complained = false;
     let traced = loop {

@@ -26,10 +26,11 @@ impl Scope {
         Ok((plan, informants))
     }
 
-    /// Says that tracing is live, and then `more`.
+    /// Says that tracing is live, and then `more`. `pace` is the time between two rounds.
     pub fn start(
         &self,
         (plan, informants): (Plan, Informants),
+        pace: Duration,
         more: &str,
     ) -> Result<(Monitor, Vec<Update>)> {
         let labels = Vec::from_iter(plan.targets.iter().map(|target| target.label.as_str()));
@@ -40,7 +41,7 @@ impl Scope {
                 "Cgroups are scanned each second, as inotify failed: {error}. Raising fs.inotify.max_user_instances or max_user_watches saves CPU."
             ));
         }
-        let mut monitor = Monitor::new(rounds, informants)?;
+        let mut monitor = Monitor::new(rounds, informants, pace)?;
         let updates = monitor.take(first);
         console::say(wrap("", &announcement).trim_end());
         Ok((monitor, updates))

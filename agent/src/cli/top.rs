@@ -17,7 +17,7 @@ use crate::{
     analysis::board::{Board, Row, WINDOW_NS},
     event::Tick,
     render::{Screen, WIDTH, board},
-    session::Update,
+    session::{TICK, Update},
 };
 
 /// Gives the terminal back, however `top` ends.
@@ -35,7 +35,10 @@ pub fn run(flags: &Top) -> Result<Exit> {
 
 async fn top(flags: &Top) -> Result<()> {
     let mut stop = Stop::listen()?;
-    let (mut monitor, mut updates) = flags.scope.start(flags.scope.plan()?, "Ctrl-C stops.")?;
+    let (mut monitor, mut updates) =
+        flags
+            .scope
+            .start(flags.scope.plan()?, TICK, "Ctrl-C stops.")?;
     let is_interactive = !flags.json && io::stdout().is_terminal() && io::stdin().is_terminal();
     let terminal = is_interactive.then(ratatui::try_init).transpose();
     let terminal =

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     capture::Flaws,
-    kernel::Choice,
+    kernel::{Choice, Wanted},
     node, render,
     session::{Plan, Session, TICK},
 };
@@ -29,11 +29,14 @@ impl Node {
     }
 
     pub fn choice(&self) -> Choice {
-        match self.hooks {
-            Hooks::Auto => Choice::Auto,
-            Hooks::Functions => Choice::Functions,
-            Hooks::Tracepoints => Choice::Tracepoints,
-        }
+        let hooks = match self.hooks {
+            Hooks::Auto => Wanted::Auto,
+            Hooks::Functions => Wanted::Functions,
+            Hooks::Kprobes => Wanted::Kprobes,
+            Hooks::Tracepoints => Wanted::Tracepoints,
+        };
+        let btf = self.btf.clone();
+        Choice { hooks, btf }
     }
 }
 

@@ -36,6 +36,8 @@ pub enum Event {
     Tick(Tick),
     End {
         at: Time,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cost: Option<Cost>,
     },
     /// A type from a later release.
     #[serde(other)]
@@ -279,6 +281,18 @@ pub struct Tick {
     /// Only those that changed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub counters: Vec<Counters>,
+}
+
+/// What the trace itself took.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cost {
+    /// The agent's CPU time until tracing was live, and from then on.
+    pub start_cpu_ns: u64,
+    pub cpu_ns: u64,
+    pub resident_bytes: Option<u64>,
+    /// In its BPF programs. The kernel counts that only while `kernel.bpf_stats_enabled` is set.
+    pub hook_ns: Option<u64>,
 }
 
 /// Connections that looked like probes and were not counted.

@@ -125,6 +125,15 @@ pub mod command {
     pub const FORGET: u64 = 2;
 }
 
+/// The result of the `verify` program: what [`Layout`] led it to read wrongly.
+pub mod misread {
+    pub const NOTHING: u32 = 0;
+    pub const TASK: u32 = 1;
+    pub const QUEUE: u32 = 2;
+    pub const CGROUP: u32 = 3;
+    pub const SOCKET: u32 = 4;
+}
+
 shared! {
     /// Byte offsets and constants of the running kernel, named `struct_member`.
     pub struct Layout {
@@ -163,6 +172,9 @@ shared! {
         pub queue_throttle_count: u32,
         pub queue_since: u32,
         pub queue_total: u32,
+        /// These two are set only where the two above are absent.
+        pub queue_own_flag: u32,
+        pub queue_own_since: u32,
         pub rq_cpu: u32,
         pub rq_clock: u32,
         pub rq_queue: u32,
@@ -197,6 +209,7 @@ shared! {
         pub file_private: u32,
         pub socket_sock: u32,
         pub regs_args: [u32; 3],
+        pub regs_result: u32,
 
         /// 1 where `task_group.cfs_rq` is a per-CPU pointer, not an array.
         pub queues_per_cpu: u32,

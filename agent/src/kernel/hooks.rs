@@ -1,38 +1,40 @@
-//! Chooses and attaches the programs: for each kind of fact, the best hook that loads.
+//! Attaches the programs: for each kind of fact, the best hook that loads.
 
 use std::{error::Error, io};
 
 use aya::{
     Btf, Ebpf,
-    programs::{Program, ProgramError},
+    programs::{KProbe, Program, ProgramError},
 };
 
-use super::abi::{ABSENT, Layout};
+use super::{
+    needs::{Hook, Mechanism, Need, Way},
+    symbols,
+};
 use crate::{event::HookSet, lack::Lack};
 
+/// Debian's and Ubuntu's kernels ask this of kprobes while `perf_event_paranoid` is over 2.
+const NEEDS_ADMIN: &str = "the kernel does not permit it without CAP_SYS_ADMIN";
+
+/// The value of `--hooks`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Choice {
+pub enum Wanted {
     Auto,
     Functions,
+    Kprobes,
     Tracepoints,
 }
 
-/// (program, kernel function or tracepoint).
-type Hook = (&'static str, &'static str);
-
-/// One way to learn a fact.
-struct Way {
-    hooks: Vec<Hook>,
-    by_function: bool,
-    /// Why this kernel rules it out.
-    unfit: Option<&'static str>,
-}
-
-struct Need {
-    fact: &'static str,
-    /// Best first.
-    ways: Vec<Way>,
-    optional: bool,
+impl Wanted {
+    /// `is_forbidden` says that the kernel has denied permission to hook a function. That is its
+    /// owner's policy, and kprobes are not tried as a way round it.
+    fn allows(self, mechanism: Mechanism, is_forbidden: bool) -> bool {
+        match mechanism {
+            Mechanism::Trampoline => matches!(self, Self::Auto | Self::Functions),
+            Mechanism::Kprobe => self != Self::Tracepoints && !is_forbidden,
+            Mechanism::Tracepoint => matches!(self, Self::Auto | Self::Tracepoints),
+        }
+    }
 }
 
 /// How one fact is learnt.
@@ -60,173 +62,67 @@ impl Hooked {
     }
 }
 
-fn functions(hooks: &[Hook]) -> Way {
-    Way {
-        hooks: hooks.to_vec(),
-        by_function: true,
-        unfit: None,
-    }
-}
-
-fn tracepoints(hooks: &[Hook]) -> Way {
-    Way {
-        by_function: false,
-        ..functions(hooks)
-    }
-}
-
-fn need(fact: &'static str, ways: Vec<Way>) -> Need {
-    Need {
-        fact,
-        ways,
-        optional: false,
-    }
-}
-
-/// In order of attachment: connections come last, so that no probe is seen in part.
-fn needs(layout: &Layout) -> Vec<Need> {
-    let mut by_switch = tracepoints(&[("switch_windows", "sched_switch")]);
-    if layout.throttles_whole_queue != 0 {
-        by_switch.hooks.push(("window_wakeup", "sched_wakeup"));
-    }
-    if layout.queue_total == ABSENT {
-        by_switch.unfit = Some("this kernel keeps no throttle clock for each queue");
-    }
-    let by_function = functions(&[
-        ("window_unthrottle", "tg_unthrottle_up"),
-        ("window_throttle", "tg_throttle_down"),
-    ]);
-    let mut accept = functions(&[("socket_accept", "inet_csk_accept")]);
-    if !matches!(layout.accept_arguments, 2 | 4) {
-        accept.unfit = Some("its arguments are not as expected");
-    }
-    vec![
-        need("throttle windows", vec![by_function, by_switch]),
-        Need {
-            optional: true,
-            ..need("accept", vec![accept])
-        },
-        need(
-            "request and status",
-            vec![
-                functions(&[("send_function", "tcp_sendmsg")]),
-                tracepoints(&[("send_tracepoint", "tcp_sendmsg_locked")]),
-                tracepoints(&[("syscall_sends", "sys_enter")]),
-            ],
-        ),
-        // Each exit before its entry, or a flag could stay set.
-        need(
-            "interrupts",
-            vec![tracepoints(&[
-                ("hrtimer_exit", "hrtimer_expire_exit"),
-                ("hrtimer_entry", "hrtimer_expire_entry"),
-                ("interrupt_exit", "irq_handler_exit"),
-                ("interrupt_entry", "irq_handler_entry"),
-                ("softirq_exit", "softirq_exit"),
-                ("softirq_entry", "softirq_entry"),
-                ("local_packet", "netif_rx"),
-            ])],
-        ),
-        need(
-            "threads",
-            vec![tracepoints(&[
-                ("switch_paths", "sched_switch"),
-                ("waking", "sched_waking"),
-                ("born", "sched_wakeup_new"),
-                ("migrate", "sched_migrate_task"),
-            ])],
-        ),
-        need(
-            "waits",
-            vec![tracepoints(&[
-                ("syscall_turns", "sys_enter"),
-                ("segment", "tcp_probe"),
-            ])],
-        ),
-        need(
-            "processes",
-            vec![tracepoints(&[
-                ("process_exited", "sched_process_exit"),
-                ("process_signalled", "signal_generate"),
-                ("process_executed", "sched_process_exec"),
-                ("process_forked", "sched_process_fork"),
-                ("process_moved", "cgroup_attach_task"),
-            ])],
-        ),
-        need(
-            "connections",
-            vec![tracepoints(&[
-                ("socket_read", "tcp_rcv_space_adjust"),
-                ("socket_state", "inet_sock_set_state"),
-            ])],
-        ),
-    ]
-}
-
 pub struct Attacher<'a> {
     ebpf: &'a mut Ebpf,
     btf: &'a Btf,
     attached: Vec<Hook>,
+    is_forbidden: bool,
 }
 
 impl<'a> Attacher<'a> {
     pub fn attach_all(
         ebpf: &'a mut Ebpf,
         btf: &'a Btf,
-        layout: &Layout,
-        choice: Choice,
+        needs: &[Need],
+        wanted: Wanted,
     ) -> Vec<Hooked> {
         let mut attacher = Self {
             ebpf,
             btf,
             attached: Vec::new(),
+            is_forbidden: false,
         };
-        needs(layout)
+        needs
             .iter()
-            .map(|need| attacher.meet(need, choice))
+            .map(|need| attacher.meet(need, wanted))
             .collect()
     }
 
-    fn meet(&mut self, need: &Need, choice: Choice) -> Hooked {
-        let has_choice = need.ways.iter().any(|way| way.by_function);
-        let allowed = |way: &&Way| match choice {
-            Choice::Auto => true,
-            Choice::Functions => way.by_function || !has_choice,
-            Choice::Tracepoints => !way.by_function,
-        };
+    fn meet(&mut self, need: &Need, wanted: Wanted) -> Hooked {
+        let by_function = |way: &Way| way.mechanism != Mechanism::Tracepoint;
+        let has_choice = need.ways.iter().any(by_function);
         let mut hooked = Hooked {
             fact: need.fact,
             using: Ok(None),
             refused: Vec::new(),
             by_function: has_choice.then_some(false),
         };
-        for way in need.ways.iter().filter(allowed) {
-            let names = way
-                .hooks
-                .iter()
-                .map(|(_, name)| *name)
-                .collect::<Vec<_>>()
-                .join(", ");
+        for way in &need.ways {
+            if has_choice && !wanted.allows(way.mechanism, self.is_forbidden) {
+                continue;
+            }
             match way
                 .unfit
                 .map_or_else(|| self.attach_way(way), |why| Err(why.into()))
             {
                 Ok(()) => {
-                    hooked.by_function = has_choice.then_some(way.by_function);
-                    hooked.using = Ok(Some(names));
+                    hooked.by_function = has_choice.then_some(by_function(way));
+                    hooked.using = Ok(Some(way.name()));
                     return hooked;
                 }
-                Err(why) => hooked.refused.push((names, why)),
+                Err(why) => hooked.refused.push((way.name(), why)),
             }
         }
-        if !need.optional || choice == Choice::Functions {
+        if !need.optional || matches!(wanted, Wanted::Functions | Wanted::Kprobes) {
             let tried = hooked
                 .refused
                 .iter()
                 .map(|(names, why)| format!("{names}: {why}"));
             let tried = tried.collect::<Vec<_>>().join("; ");
-            let remedy = if has_choice && choice != Choice::Auto {
+            let remedy = if has_choice && wanted != Wanted::Auto {
                 "Leave out --hooks, so that any hook that works is taken."
+            } else if tried.contains(NEEDS_ADMIN) {
+                "Run it with CAP_SYS_ADMIN; for the kubectl plugin, give --privileged."
             } else {
                 "This kernel cannot be traced. Please report it, with the output of `check -v`."
             };
@@ -242,8 +138,11 @@ impl<'a> Attacher<'a> {
     fn attach_way(&mut self, way: &Way) -> Result<(), String> {
         let before = self.attached.len();
         for &(program, target) in &way.hooks {
-            // A program that took the hook earlier does this one's job too.
-            if self.attached.iter().any(|(_, taken)| *taken == target) {
+            // A program that took the hook for an earlier need does this one's job too.
+            if self.attached[..before]
+                .iter()
+                .any(|(_, taken)| *taken == target)
+            {
                 continue;
             }
             self.attached.push((program, target));
@@ -252,6 +151,7 @@ impl<'a> Attacher<'a> {
                 for (program, _) in self.attached.split_off(before) {
                     self.detach(program);
                 }
+                self.is_forbidden |= way.mechanism == Mechanism::Trampoline && is_denial(&error);
                 return Err(explain(&error));
             }
         }
@@ -269,6 +169,11 @@ impl<'a> Attacher<'a> {
             Some(Program::BtfTracePoint(program)) => load_and_attach!(program),
             Some(Program::FEntry(program)) => load_and_attach!(program),
             Some(Program::FExit(program)) => load_and_attach!(program),
+            Some(Program::KProbe(program)) => attach_kprobe(program, target),
+            Some(Program::RawTracePoint(program)) => {
+                program.load()?;
+                program.attach(target).map(drop)
+            }
             _ => Err(ProgramError::UnexpectedProgramType),
         }
     }
@@ -279,9 +184,27 @@ impl<'a> Attacher<'a> {
             Some(Program::BtfTracePoint(program)) => program.unload(),
             Some(Program::FEntry(program)) => program.unload(),
             Some(Program::FExit(program)) => program.unload(),
+            Some(Program::KProbe(program)) => program.unload(),
+            Some(Program::RawTracePoint(program)) => program.unload(),
             _ => Ok(()),
         };
     }
+}
+
+/// Tries the function's own name, and then the one that the linker may have given it.
+fn attach_kprobe(program: &mut KProbe, function: &str) -> Result<(), ProgramError> {
+    program.load()?;
+    let Err(error) = program.attach(function, 0) else {
+        return Ok(());
+    };
+    match (!is_denial(&error)).then(|| symbols::renamed(function)) {
+        Some(Some(symbol)) => program.attach(symbol, 0).map(drop),
+        _ => Err(error),
+    }
+}
+
+fn is_denial(error: &ProgramError) -> bool {
+    matches!(error_number(error), Some(libc::EPERM | libc::EACCES))
 }
 
 /// The operating system's error at the bottom of `error`.
@@ -289,16 +212,37 @@ pub fn os_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a io::Error> {
     std::iter::successors(Some(error), |error| (*error).source()).find_map(|e| e.downcast_ref())
 }
 
+fn error_number(error: &ProgramError) -> Option<i32> {
+    os_error(error).and_then(io::Error::raw_os_error)
+}
+
 /// A few words on why a program failed. The verifier's log is only for `-v`.
 pub fn explain(error: &ProgramError) -> String {
     /// The kernel's internal ENOTSUPP, which has no name in user space.
     const NOT_SUPPORTED: i32 = 524;
-    match (error, os_error(error).and_then(io::Error::raw_os_error)) {
+    match (error, error_number(error)) {
         (ProgramError::Btf(_), _) => "not in this kernel".into(),
         (_, Some(libc::EPERM)) => "the kernel does not permit it".into(),
+        (ProgramError::KProbeError(_), _) => "this kernel has no kprobes".into(),
+        (_, Some(libc::ENOENT)) => "not in this kernel".into(),
         (_, Some(NOT_SUPPORTED | libc::EOPNOTSUPP)) => "the kernel does not support it".into(),
         (ProgramError::LoadError { .. }, _) => "the kernel rejected the program".into(),
+        (_, Some(libc::EACCES)) => NEEDS_ADMIN.into(),
         (_, Some(code)) => io::Error::from_raw_os_error(code).to_string(),
         (other, None) => other.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_denial_of_permission_rules_out_kprobes_and_leaves_tracepoints() {
+        for wanted in [Wanted::Auto, Wanted::Functions] {
+            assert!(wanted.allows(Mechanism::Kprobe, false));
+            assert!(!wanted.allows(Mechanism::Kprobe, true));
+        }
+        assert!(Wanted::Auto.allows(Mechanism::Tracepoint, true));
     }
 }

@@ -8,6 +8,9 @@ use super::{
 };
 use crate::{lack::Lack, units::SECOND};
 
+pub const REPORT_IT: &str =
+    "Try a newer throttletrace, or report this with the output of `uname -a`.";
+
 fn missing(what: &str) -> Lack {
     if what.starts_with("task_group") || what.starts_with("cfs_rq") || what.contains("task_group") {
         Lack::new(
@@ -17,7 +20,7 @@ fn missing(what: &str) -> Lack {
     } else {
         Lack::new(
             format!("this kernel's BTF lacks {what}, which throttletrace reads"),
-            "Try a newer throttletrace, or report this with the output of `uname -a`.",
+            REPORT_IT,
         )
     }
 }
@@ -25,6 +28,7 @@ fn missing(what: &str) -> Lack {
 #[cfg(target_arch = "x86_64")]
 mod arch {
     pub const ARGUMENTS: [&str; 3] = ["pt_regs.di", "pt_regs.si", "pt_regs.dx"];
+    pub const RESULT: &str = "pt_regs.ax";
     pub const OLD_CALLS: [libc::c_long; 3] =
         [libc::SYS_epoll_wait, libc::SYS_poll, libc::SYS_select];
 }
@@ -32,6 +36,7 @@ mod arch {
 #[cfg(not(target_arch = "x86_64"))]
 mod arch {
     pub const ARGUMENTS: [&str; 3] = ["pt_regs.regs[0]", "pt_regs.regs[1]", "pt_regs.regs[2]"];
+    pub const RESULT: &str = ARGUMENTS[0];
     /// Newer architectures have only the calls that replaced these.
     pub const OLD_CALLS: [libc::c_long; 3] =
         [libc::SYS_epoll_pwait, libc::SYS_ppoll, libc::SYS_pselect6];
@@ -54,6 +59,14 @@ pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
     let [epoll_wait, poll, select] = arch::OLD_CALLS;
     let [first, second, third] = arch::ARGUMENTS;
     let has_own_kind_field = types.offset("iov_iter.iter_type").is_some();
+    let has_clocks = types.offset("cfs_rq.throttled_clock_self").is_some();
+    let if_clocks = |wanted, path| {
+        if has_clocks == wanted {
+            at(path)
+        } else {
+            Ok(ABSENT)
+        }
+    };
 
     Ok(Layout {
         task_pid: at("task_struct.pid")?,
@@ -92,8 +105,10 @@ pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
 
         queue_group: at("cfs_rq.tg")?,
         queue_rq: at("cfs_rq.rq")?,
-        queue_since: maybe("cfs_rq.throttled_clock_self"),
-        queue_total: maybe("cfs_rq.throttled_clock_self_time"),
+        queue_since: if_clocks(true, "cfs_rq.throttled_clock_self")?,
+        queue_total: if_clocks(true, "cfs_rq.throttled_clock_self_time")?,
+        queue_own_flag: if_clocks(false, "cfs_rq.throttled")?,
+        queue_own_since: if_clocks(false, "cfs_rq.throttled_clock")?,
         rq_cpu: at("rq.cpu")?,
         rq_clock: at("rq.clock")?,
         rq_queue: at("rq.cfs")?,
@@ -128,6 +143,7 @@ pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
         file_private: at("file.private_data")?,
         socket_sock: at("socket.sk")?,
         regs_args: [at(first)?, at(second)?, at(third)?],
+        regs_result: at(arch::RESULT)?,
 
         queues_per_cpu: (types.pointer_depth("task_group.cfs_rq") == 1).into(),
         throttles_whole_queue: types.offset("task_struct.throttled").is_none().into(),

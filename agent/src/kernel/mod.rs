@@ -4,11 +4,15 @@ pub mod abi;
 mod btf;
 mod hooks;
 mod layout;
+mod load;
+mod needs;
 pub mod preflight;
 pub mod record;
+mod symbols;
 mod tracer;
 
 pub use self::{
-    hooks::{Choice, Hooked},
+    hooks::{Hooked, Wanted},
+    load::Choice,
     tracer::{Tracer, now},
 };

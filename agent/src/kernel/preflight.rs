@@ -1,12 +1,19 @@
 //! What tracing needs before anything is loaded. Each check returns what it found.
 
-use std::{fs, path::Path};
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
 
 use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::lack::Lack;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+/// A kernel's BTF has 3 to 8 MiB.
+const MAX_BTF_BYTES: u64 = 64 << 20;
+const GET_BTF: &str = "Make the file from this very kernel's debug image: `pahole --btf_encode_detached FILE vmlinux`.";
 const LOCKDOWN_PATH: &str = "sys/kernel/security/lockdown";
 
 pub const GET_PRIVILEGES: &str =
@@ -58,13 +65,85 @@ fn judge_lockdown(modes: &str) -> Result<String, Lack> {
     }
 }
 
-pub fn read_btf() -> Result<Vec<u8>, Lack> {
-    fs::read(BTF_PATH).map_err(|error| {
-        Lack::new(
-            format!("cannot read the kernel's BTF at {BTF_PATH}: {error}"),
-            "Use a kernel built with CONFIG_DEBUG_INFO_BTF=y; in a container, mount the node's /sys.",
-        )
+/// BPF programs read the node's clock, so this process must too.
+pub fn clock() -> Result<String, Lack> {
+    judge_offsets(&fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default())
+}
+
+fn judge_offsets(offsets: &str) -> Result<String, Lack> {
+    let monotonic = offsets
+        .lines()
+        .find_map(|line| line.strip_prefix("monotonic"));
+    if monotonic.is_some_and(|offset| offset.split_whitespace().any(|part| part != "0")) {
+        return Err(Lack::new(
+            "this process is in a time namespace whose clock differs from the kernel's",
+            "Run it on the node, or in a container without a time offset.",
+        ));
+    }
+    Ok("the kernel's own".into())
+}
+
+/// The kernel's types, not yet parsed.
+pub struct BtfSource {
+    pub bytes: Vec<u8>,
+    /// `None` for the kernel's own.
+    pub file: Option<PathBuf>,
+}
+
+impl BtfSource {
+    pub fn unreadable(&self, why: &str) -> Lack {
+        let problem = format!("cannot parse the BTF: {why}");
+        self.blame(Lack::new(problem, "Try a newer throttletrace."))
+    }
+
+    /// What is wrong with the types is most likely the file's fault, if they came from one.
+    pub fn blame(&self, lack: Lack) -> Lack {
+        match &self.file {
+            Some(file) => Lack::new(
+                format!(
+                    "{} is not this kernel's BTF: {}",
+                    file.display(),
+                    lack.problem
+                ),
+                GET_BTF,
+            ),
+            None => lack,
+        }
+    }
+}
+
+/// The kernel's own BTF cannot be wrong, so `stand_in` is read only where that is missing.
+pub fn read_btf(stand_in: Option<&Path>) -> Result<BtfSource, Lack> {
+    let file = match (fs::read(BTF_PATH), stand_in) {
+        (Ok(bytes), _) => return Ok(BtfSource { bytes, file: None }),
+        (Err(_), Some(file)) => file,
+        (Err(error), None) => {
+            return Err(Lack::new(
+                format!("cannot read the kernel's BTF at {BTF_PATH}: {error}"),
+                "In a container, mount the node's /sys. For a kernel built without CONFIG_DEBUG_INFO_BTF, give --btf FILE.",
+            ));
+        }
+    };
+    let bytes = read_btf_file(file)
+        .map_err(|error| Lack::new(format!("cannot use {}: {error}", file.display()), GET_BTF))?;
+    Ok(BtfSource {
+        bytes,
+        file: Some(file.into()),
     })
+}
+
+fn read_btf_file(file: &Path) -> io::Result<Vec<u8>> {
+    const MAGIC: u16 = 0xeb9f;
+    let mut bytes = Vec::new();
+    File::open(file)?
+        .take(MAX_BTF_BYTES)
+        .read_to_end(&mut bytes)?;
+    if !bytes.starts_with(&MAGIC.to_ne_bytes()) {
+        return Err(io::Error::other(
+            "it is not raw BTF; an archive or an ELF image must be unpacked first",
+        ));
+    }
+    Ok(bytes)
 }
 
 #[cfg(test)]
@@ -80,5 +159,12 @@ mod tests {
         assert_eq!(judge_lockdown("").unwrap(), "none reported");
         let lack = judge_lockdown("none integrity [confidentiality]\n").unwrap_err();
         assert!(lack.remedy.contains("lockdown=integrity"));
+    }
+
+    #[test]
+    fn only_an_offset_of_the_monotonic_clock_stops_tracing() {
+        assert!(judge_offsets("").is_ok());
+        assert!(judge_offsets("monotonic    0    0\nboottime   60    0\n").is_ok());
+        assert!(judge_offsets("monotonic  -60    0\nboottime    0    0\n").is_err());
     }
 }

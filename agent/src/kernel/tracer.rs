@@ -4,29 +4,25 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use aya::{
-    Btf, Ebpf, EbpfLoader, Endianness, TestRun,
-    maps::{HashMap, MapData, PerCpuArray, RingBuf},
-    programs::{RawTracePoint, RawTracePointRunOptions},
+    Ebpf,
+    maps::{Array, HashMap, MapData, PerCpuArray, RingBuf},
     util::{nr_cpus, online_cpus},
 };
 use aya_log::EbpfLogger;
-use bytemuck::{bytes_of, cast};
+use bytemuck::cast;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::io::{Interest, unix::AsyncFd};
 
 use super::{
     abi::{Followed, MAX_SCOPES, QueueKey, QueueState, RING_BYTES, command},
-    btf::Types,
-    hooks::{Attacher, Choice, Hooked, explain, os_error},
-    layout, preflight,
+    hooks::{Hooked, os_error},
+    load::{self, Choice},
     record::Record,
 };
 use crate::{
     lack::Lack,
     units::{CgroupId, Cpu, SECOND, Time},
 };
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!("throttletrace.bpf.o");
 
 /// Each run takes 16 steps, two to a cgroup, so this covers 65,536 cgroups.
 const MAX_SEED_RUNS: u64 = 8192;
@@ -45,67 +41,23 @@ pub struct Tracer {
     scopes: HashMap<MapData, u64, u8>,
     queues: HashMap<MapData, Raw<{ size_of::<QueueKey>() }>, Raw<{ size_of::<QueueState>() }>>,
     followed: HashMap<MapData, u64, Raw<{ size_of::<Followed>() }>>,
+    seeded: Array<MapData, u32>,
     lost: PerCpuArray<MapData, u64>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     cpus: u32,
     pub hooked: Vec<Hooked>,
 }
 
-fn cannot_load(error: &(dyn std::error::Error + 'static)) -> Lack {
-    log::debug!("{error:#?}");
-    match os_error(error) {
-        Some(os) if os.raw_os_error() == Some(libc::EPERM) => Lack::new(
-            "the kernel refuses BPF to this process: a user namespace, seccomp or a security module",
-            preflight::GET_PRIVILEGES,
-        ),
-        other => Lack::new(
-            format!(
-                "cannot set up BPF: {}",
-                other.map_or(error.to_string(), ToString::to_string)
-            ),
-            "`check -v` shows the kernel's reason. Tracing needs Linux 5.10 or later.",
-        ),
-    }
-}
-
 impl Tracer {
     /// Loads the object and attaches what it can; `hooked` tells how each hook fared. With
     /// `follow_all`, every connection that comes in is reported, not only a prober's.
-    pub fn load(btf_bytes: &[u8], choice: Choice, follow_all: bool) -> Result<Self> {
-        let unreadable = |why: String| {
-            Lack::new(
-                format!("cannot parse the kernel's BTF: {why}"),
-                "Try a newer throttletrace.",
-            )
-        };
-        let mut layout = layout::of_kernel(&Types::parse(btf_bytes).map_err(unreadable)?)?;
-        layout.follow_all = follow_all.into();
-        let btf = Btf::parse(btf_bytes, Endianness::default())
-            .map_err(|error| unreadable(error.to_string()))?;
+    pub fn load(choice: &Choice, follow_all: bool) -> Result<Self> {
         let cpus = nr_cpus()
             .map_err(|(_, error)| error)
             .context("cannot count the CPUs")? as u32;
+        let (mut ebpf, hooked) = load::load(choice, follow_all, cpus)?;
+        load::release_memory();
         let verbose = log::log_enabled!(log::Level::Debug);
-        let log_level: u8 = if verbose { u8::MAX } else { 0 };
-
-        let mut ebpf = EbpfLoader::new()
-            .btf(Some(&btf))
-            .override_global("LAYOUT", bytes_of(&layout), true)
-            .override_global(aya_log::LEVEL, &log_level, true)
-            .map_max_entries("QUEUES", cpus.saturating_mul(1024).clamp(4096, 131_072))
-            .load(OBJECT)
-            .map_err(|error| cannot_load(&error))?;
-        for name in ["control", "seed"] {
-            let program: &mut RawTracePoint = ebpf.program_mut(name).context(name)?.try_into()?;
-            program.load().map_err(|error| {
-                log::debug!("{name}: {error:#?}");
-                Lack::new(
-                    format!("cannot load the BPF program `{name}`: {}", explain(&error)),
-                    "Lockdown in confidentiality mode does this. `check -v` shows the kernel's reason.",
-                )
-            })?;
-        }
-        let hooked = Attacher::attach_all(&mut ebpf, &btf, &layout, choice);
         let logger = verbose.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
         let mut take = |name: &'static str| ebpf.take_map(name).context(name);
         Ok(Self {
@@ -113,6 +65,7 @@ impl Tracer {
             scopes: take("SCOPES")?.try_into()?,
             queues: take("QUEUES")?.try_into()?,
             followed: take("FOLLOWED")?.try_into()?,
+            seeded: take("SEEDED")?.try_into()?,
             lost: take("LOST")?.try_into()?,
             ebpf,
             logger,
@@ -141,24 +94,30 @@ impl Tracer {
             .map_err(|(_, error)| error)
             .context("cannot list the CPUs")?
         {
-            for run in 0..MAX_SEED_RUNS {
-                let more = self.run("seed", [run, 0, 0], Some(cpu));
-                if more.with_context(|| format!("cannot read the run queues of CPU {cpu}"))? == 0 {
-                    break;
-                }
+            self.seed(cpu)
+                .with_context(|| format!("cannot read the run queues of CPU {cpu}"))?;
+        }
+        Ok(())
+    }
+
+    /// A CPU that is left out gets its starting point from the first hook to fire there.
+    fn seed(&mut self, cpu: u32) -> Result<()> {
+        let went_offline = |error: &anyhow::Error| {
+            os_error(error.as_ref()).is_some_and(|os| os.raw_os_error() == Some(libc::ENXIO))
+        };
+        for run in 0..MAX_SEED_RUNS {
+            match self.run("seed", [run, 0, 0], Some(cpu)) {
+                Ok(0) => return Ok(self.seeded.set(cpu, 1, 0)?),
+                Ok(_) => {}
+                Err(error) if went_offline(&error) => break,
+                Err(error) => return Err(error),
             }
         }
         Ok(())
     }
 
     fn run(&self, name: &'static str, arguments: [u64; 3], cpu: Option<u32>) -> Result<u32> {
-        let program: &RawTracePoint = self.ebpf.program(name).context(name)?.try_into()?;
-        let mut options = RawTracePointRunOptions {
-            cpu,
-            ..Default::default()
-        };
-        options.args[..3].copy_from_slice(&arguments);
-        Ok(program.test_run(options)?.return_value)
+        load::run(&self.ebpf, name, arguments, cpu)
     }
 
     /// Asks after each window that is thought to be open, then marks the time in the stream.
@@ -197,6 +156,16 @@ impl Tracer {
         self.lost
             .get(&0, 0)
             .map_or(0, |per_cpu| per_cpu.iter().sum())
+    }
+
+    /// The time in all programs, if the kernel has been counting it.
+    pub fn hook_ns(&self) -> Option<u64> {
+        let loaded = self
+            .ebpf
+            .programs()
+            .filter_map(|(_, program)| program.info().ok());
+        let total: std::time::Duration = loaded.map(|info| info.run_time()).sum();
+        (!total.is_zero()).then_some(total.as_nanos() as u64)
     }
 
     /// Stops following each (id, start) that `is_over`, which shuts the gate.

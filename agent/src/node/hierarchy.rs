@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::files::Files;
 use crate::{
     event::{Counters, Limit},
     lack::Lack,
@@ -81,12 +82,13 @@ fn field(text: &str, key: &str) -> Option<u64> {
 }
 
 /// Every path that it takes or gives is relative to the tree and starts with a slash.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Hierarchy {
     pub mode: Mode,
     cpu: Mount,
     accounting: Option<PathBuf>,
     all_points: Vec<PathBuf>,
+    files: Files,
 }
 
 impl Hierarchy {
@@ -129,6 +131,7 @@ impl Hierarchy {
             mode,
             cpu,
             accounting,
+            files: Files::default(),
             all_points: mounts.into_iter().map(|m| m.point).collect(),
         })
     }
@@ -236,9 +239,9 @@ impl Hierarchy {
     /// `Some(None)` for no limit; `None` if the cgroup cannot be read.
     pub fn limit(&self, path: &Path) -> Option<Option<Limit>> {
         let folder = self.folder(path);
-        let number = |file| read(&folder, file)?.trim().parse::<u64>().ok();
+        let number = |file| self.files.read(&folder, file)?.trim().parse::<u64>().ok();
         if self.mode == Mode::V2 {
-            let max = read(&folder, "cpu.max")?;
+            let max = self.files.read(&folder, "cpu.max")?;
             let (quota, period) = max.trim().split_once(' ')?;
             let Ok(quota_us) = quota.parse() else {
                 return Some(None);
@@ -250,7 +253,7 @@ impl Hierarchy {
                 burst_us,
             }));
         }
-        let Ok(quota_us) = read(&folder, "cpu.cfs_quota_us")?.trim().parse() else {
+        let Ok(quota_us) = self.files.read(&folder, "cpu.cfs_quota_us")?.trim().parse() else {
             return Some(None);
         };
         let burst_us = number("cpu.cfs_burst_us").unwrap_or(0);
@@ -266,12 +269,19 @@ impl Hierarchy {
         let throttled = |text: &str| {
             field(text, "throttled_time").or_else(|| Some(field(text, "throttled_usec")? * 1000))
         };
-        let stat = read(&folder, "cpu.stat")?;
+        let stat = self.files.read(&folder, "cpu.stat")?;
         let usage_ns = field(&stat, "usage_usec").map(|us| us * 1000).or_else(|| {
             let folder = self.accounting.as_ref()?.join(path.strip_prefix("/").ok()?);
-            read(&folder, "cpuacct.usage")?.trim().parse().ok()
+            self.files
+                .read(&folder, "cpuacct.usage")?
+                .trim()
+                .parse()
+                .ok()
         });
-        let local_ns = read(&folder, "cpu.stat.local").and_then(|text| throttled(&text));
+        let local_ns = self
+            .files
+            .read(&folder, "cpu.stat.local")
+            .and_then(|text| throttled(&text));
         // A cgroup that went away between two reads must not pass for a kernel without the file.
         if local_ns.is_none() && !folder.exists() {
             return None;

@@ -1,5 +1,6 @@
 //! What the node's file system tells: cgroups, limits, counters, names and addresses.
 
+mod files;
 pub mod hierarchy;
 mod index;
 mod layout;
@@ -12,6 +13,7 @@ mod sparing;
 pub mod target;
 mod threads;
 mod tree;
+mod usage;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -157,8 +159,18 @@ impl Node {
     }
 
     /// Who is using the CPU of the containers that have windows among `events`.
-    pub fn spending(&mut self, events: &[Event]) -> Vec<Event> {
-        self.sampler.sample(&self.tree, events, now())
+    pub fn spending(
+        &mut self,
+        events: &[Event],
+        is_sampled: impl Fn(CgroupId) -> bool,
+    ) -> Vec<Event> {
+        let units = events.iter().filter_map(|event| match event {
+            Event::Window(window) => self.tree.unit(window.cgroup),
+            _ => None,
+        });
+        let units = units.filter(|unit| is_sampled(unit.home));
+        self.sampler
+            .sample(&self.tree, units.map(|unit| unit.cgroup.id), now())
     }
 
     pub fn counters(&mut self) -> Vec<Counters> {

@@ -33,6 +33,17 @@ pub fn netns(pid: u32) -> Option<u32> {
         .map(|namespace| namespace.ino() as u32)
 }
 
+/// Of all its threads, past and present.
+pub fn cpu_ns(pid: u32) -> Option<u64> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    // utime and stime, counted from after the name, which may hold anything.
+    let ticks = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
+    ticks
+        .map(|ticks| Some(ticks.parse::<u64>().ok()? * CLOCK_TICK_NS))
+        .sum()
+}
+
 pub fn name(pid: u32) -> Option<String> {
     let comm = fs::read(format!("/proc/{pid}/comm")).ok()?;
     Some(String::from_utf8_lossy(&comm).trim_end().into())

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::Node;
+use super::{Node, tree::Watched};
 use crate::{
     analysis::fleet::Reading,
     event::{Event, Role},
@@ -11,10 +11,10 @@ use crate::{
 
 /// Between the readings of a pod that is not throttled: this, and up to as much again.
 const IDLE_GAP_NS: u64 = 20 * SECOND;
-const THROTTLED_GAP_NS: u64 = SECOND;
+const THROTTLED_GAP_NS: u64 = 4 * SECOND;
 /// Short enough for a reading to fall within each near miss, which shows whose limit was hit.
-const TROUBLED_GAP_NS: u64 = 300 * MS;
-const SLOW_PROBE_NS: u64 = 400 * MS;
+const TROUBLED_GAP_NS: u64 = 400 * MS;
+const SLOW_PROBE_NS: u64 = 500 * MS;
 const TROUBLED_FOR_NS: u64 = 60 * SECOND;
 /// A window that ends this soon before a reading may not be in it, as its clock is converted.
 const MARGIN_NS: u64 = 2 * MS;
@@ -33,6 +33,13 @@ pub struct Readings(HashMap<CgroupId, Pace>);
 impl Readings {
     pub fn want(&mut self, home: CgroupId) {
         self.0.entry(home).and_modify(|pace| pace.due = Time(0));
+    }
+
+    /// It has lately had a slow probe.
+    pub fn is_troubled(&self, home: CgroupId) -> bool {
+        self.0
+            .get(&home)
+            .is_some_and(|pace| pace.read < pace.troubled_until)
     }
 
     pub fn is_any_wanted(&self) -> bool {
@@ -57,11 +64,10 @@ impl Readings {
         }
         let read = |(home, members): (CgroupId, Vec<CgroupId>)| {
             let (at, tree) = (crate::kernel::now(), &mut node.tree);
-            let mut counters = Vec::from_iter(
-                members
-                    .into_iter()
-                    .filter_map(|id| tree.counters_of(id, false)),
-            );
+            let mut counters = Vec::from_iter(members.into_iter().filter_map(|id| {
+                let is_idle = tree.watched.get(&id).is_some_and(Watched::is_idle);
+                tree.counters_of(id, is_idle)
+            }));
             let mut above = tree.watched.get(&home).and_then(|own| own.cgroup.parent);
             while let Some(level) = above.and_then(|id| tree.watched.get(&id)) {
                 // With no limit of its own, nothing that is reported of it moves.

@@ -23,8 +23,8 @@ const STRANGER_GAP_NS: u64 = 10 * SECOND;
 const REMEMBER_NS: u64 = 45 * SECOND;
 /// Seconds after a container's first process at which its address is looked for again.
 const LOOKS: [u64; 3] = [1, 3, 30];
-/// Seconds for which a missing name is looked for each second.
-const NAMING_S: u64 = 30;
+/// Seconds at which a missing name is looked for, besides those.
+const NAMINGS: [u64; 4] = [2, 5, 9, 14];
 
 pub struct Sparing {
     /// Without them, the tree is scanned each second.
@@ -232,7 +232,7 @@ impl Sparing {
             };
             *age_s += 1;
             let is_look = LOOKS.contains(age_s);
-            let wants_name = watched.lacks_a_name() && *age_s <= NAMING_S;
+            let wants_name = NAMINGS.contains(age_s) && watched.lacks_a_name();
             if is_look || wants_name {
                 changes.processes.insert(*id);
             }

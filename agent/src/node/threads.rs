@@ -19,7 +19,7 @@ const MAX_PER_ROUND: usize = 2048;
 const MAX_SPENDERS: usize = 8;
 
 struct Sample {
-    usage_ns: u64,
+    usage_ns: Option<u64>,
     /// By (process, thread).
     cpu_ns: HashMap<(u32, u32), u64>,
 }
@@ -32,13 +32,14 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// Once a second, says who used the CPU of each container that had a window among `events`.
-    pub fn sample(&mut self, tree: &Tree, events: &[Event], now: Time) -> Vec<Event> {
-        self.throttled
-            .extend(events.iter().filter_map(|event| match event {
-                Event::Window(window) => Some(tree.unit(window.cgroup)?.cgroup.id),
-                _ => None,
-            }));
+    /// Once a second, says who used the CPU of each container that has been among the `throttled`.
+    pub fn sample(
+        &mut self,
+        tree: &Tree,
+        throttled: impl Iterator<Item = CgroupId>,
+        now: Time,
+    ) -> Vec<Event> {
+        self.throttled.extend(throttled);
         if self.throttled.is_empty() && self.samples.is_empty()
             || now.since(self.last_round) < SECOND
         {
@@ -53,11 +54,14 @@ impl Sampler {
             };
             room -= sample.cpu_ns.len();
             found.extend(earlier.remove(&unit).map(|before| {
+                let spenders = spenders(&before, &sample);
+                let usage_ns = (sample.usage_ns.zip(before.usage_ns))
+                    .map(|(now, then)| now.saturating_sub(then));
                 Event::Spending(Spending {
                     at: now,
                     cgroup: unit,
-                    usage_ns: sample.usage_ns.saturating_sub(before.usage_ns),
-                    spenders: spenders(&before, &sample),
+                    usage_ns: usage_ns.unwrap_or(spenders.iter().map(|it| it.cpu_ns).sum()),
+                    spenders,
                 })
             }));
             self.samples.insert(unit, sample);
@@ -74,7 +78,7 @@ fn read(tree: &Tree, unit: CgroupId, room: usize) -> Option<Sample> {
         .flat_map(|member| &member.processes)
         .flat_map(|&pid| threads(pid).map(move |tid| (pid, tid)));
     Some(Sample {
-        usage_ns: tree.hierarchy.counters(unit, path)?.usage_ns?,
+        usage_ns: tree.hierarchy.counters(unit, path)?.usage_ns,
         cpu_ns: threads
             .take(room)
             .filter_map(|(pid, tid)| Some(((pid, tid), cpu_ns(pid, tid)?)))

@@ -11,6 +11,7 @@ use super::{
     names::Directory,
     procfs,
     target::{Target, outermost_scopes},
+    usage::Usage,
 };
 use crate::{
     event::{Cgroup, Counters, Event, Limit, LimitChange, Role},
@@ -33,11 +34,28 @@ pub struct Watched {
     pub path: PathBuf,
     pub limit: Option<Limit>,
     counters: Option<Counters>,
+    usage: Usage,
     has_children: bool,
     described: bool,
 }
 
 impl Watched {
+    /// A sandbox, or a cgroup in which nothing has run yet.
+    pub fn is_idle(&self) -> bool {
+        self.cgroup.role == Role::Infrastructure
+            || (!self.has_children && self.cgroup.started.is_none())
+    }
+
+    fn read_counters(&mut self, hierarchy: &Hierarchy) -> Option<Counters> {
+        let mut counters = hierarchy.counters(self.cgroup.id, &self.path)?;
+        counters.usage_ns = match counters.usage_ns {
+            _ if self.cgroup.role == Role::Ancestor => None,
+            None if !self.has_children => self.usage.read(&self.processes),
+            found => found,
+        };
+        Some(counters)
+    }
+
     pub fn lacks_a_name(&self) -> bool {
         let names = &self.cgroup.names;
         self.cgroup.role != Role::Infrastructure
@@ -274,6 +292,7 @@ impl Tree {
             path,
             limit: None,
             counters: None,
+            usage: Usage::default(),
             has_children: false,
             described: false,
         };
@@ -365,7 +384,7 @@ impl Tree {
     pub fn counters_of(&mut self, id: CgroupId, may_reuse: bool) -> Option<Counters> {
         let watched = self.watched.get_mut(&id)?;
         if !may_reuse || watched.counters.is_none() {
-            let counters = self.hierarchy.counters(id, &watched.path);
+            let counters = watched.read_counters(&self.hierarchy);
             watched.counters = counters.filter(|_| self.hierarchy.id(&watched.path) == Some(id));
         }
         watched.counters
@@ -375,12 +394,16 @@ impl Tree {
     pub fn read_counters(&mut self) -> (Vec<Counters>, bool) {
         let (mut changed, mut closed) = (Vec::new(), false);
         for (hierarchy, watched) in self.live() {
-            let Some(mut counters) = hierarchy.counters(watched.cgroup.id, &watched.path) else {
+            // With no limit of its own, nothing that is reported of an ancestor moves.
+            if watched.cgroup.role == Role::Ancestor
+                && watched.limit.is_none()
+                && watched.counters.is_some()
+            {
+                continue;
+            }
+            let Some(counters) = watched.read_counters(hierarchy) else {
                 continue;
             };
-            if watched.cgroup.role == Role::Ancestor {
-                counters.usage_ns = None;
-            }
             if watched.counters != Some(counters)
                 && hierarchy.id(&watched.path) == Some(counters.cgroup)
             {

@@ -160,7 +160,10 @@ impl Past {
                 pass_on(serde_json::from_str(&line?)?)?;
             }
         }
-        pass_on(Event::End { at: self.end() })
+        pass_on(Event::End {
+            at: self.end(),
+            cost: None,
+        })
     }
 }
 

@@ -147,7 +147,11 @@ impl Threads {
 
     pub fn forget_before(&mut self, time: Time) {
         self.threads.retain(|_, thread| {
-            let old = thread.steps.partition_point(|step| step.at < time);
+            let old = thread
+                .steps
+                .iter()
+                .take_while(|step| step.at < time)
+                .count();
             thread.steps.drain(..old);
             thread.steps.shrink_to(thread.steps.len() * 4);
             self.steps -= old;

@@ -10,7 +10,7 @@ use crate::{
     analysis::report::{
         Certainty, CgroupReport, HistogramReport, Level, LimitReport, Reason, Report,
     },
-    event::{HookSet, Limit, SpecSource},
+    event::{Cost, HookSet, Limit, SpecSource},
     units::SECOND,
 };
 
@@ -63,12 +63,37 @@ pub fn text(report: &Report) -> String {
     };
     let start = report.start.get(..19).unwrap_or_default().replace('T', " ");
     let traced = duration(report.duration_ns);
-    out + &wrap(
+    let (kernel, mode) = (&report.kernel, &report.cgroup_mode);
+    out += &wrap(
         "",
         &format!(
-            "From {start} UTC, traced for {traced}. Linux {}, cgroup {}, hooks: {hooks}.",
-            report.kernel, report.cgroup_mode
+            "From {start} UTC, traced for {traced}. Linux {kernel}, cgroup {mode}, hooks: {hooks}."
         ),
+    );
+    out.extend(
+        report
+            .cost
+            .map(|it| wrap("", &cost(it, report.duration_ns))),
+    );
+    out
+}
+
+fn cost(cost: Cost, traced_ns: u64) -> String {
+    let of_a_core = |ns: u64| {
+        format!(
+            "{:.2}% of a core",
+            100.0 * ns as f64 / traced_ns.max(1) as f64
+        )
+    };
+    let memory =
+        (cost.resident_bytes).map_or(String::new(), |bytes| format!(" and {} MiB", bytes >> 20));
+    let hooks = match cost.hook_ns {
+        Some(ns) => format!("its kernel hooks used {}", of_a_core(ns)),
+        None => "its kernel hooks were not timed".into(),
+    };
+    format!(
+        "The tracer used {}{memory}; {hooks}.",
+        of_a_core(cost.cpu_ns)
     )
 }
 
@@ -331,13 +356,18 @@ fn throttling(report: &Report, cgroup: &CgroupReport) -> String {
         out += &wrap(
             "  ",
             &format!(
-                "Stalled for {} of {}. Summed over CPUs: {} traced, {} by the kernel's counter.",
+                "Stalled for {} of {}. Summed over CPUs: {} traced, {} by the kernel's counter{}.",
                 duration(cgroup.stalled_ns),
-                duration(report.duration_ns),
+                duration(cgroup.traced_ns(report)),
                 precisely(cgroup.throttled_ns),
                 cgroup
                     .kernel_throttled_ns
                     .map_or("unknown".into(), precisely),
+                if cgroup.removed.is_some() {
+                    " when last read"
+                } else {
+                    ""
+                },
             ),
         );
     }

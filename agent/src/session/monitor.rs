@@ -1,6 +1,6 @@
 //! Follows many pods for as long as it runs: what `top` and `record` have in common.
 
-use std::{collections::BTreeMap, os::fd::OwnedFd};
+use std::{collections::BTreeMap, os::fd::OwnedFd, time::Duration};
 
 use anyhow::Result;
 use tokio::{
@@ -8,7 +8,7 @@ use tokio::{
     time::{Interval, MissedTickBehavior, interval},
 };
 
-use super::{Rounds, TICK};
+use super::Rounds;
 use crate::{
     analysis::{
         fleet::{Fleet, Round, Share},
@@ -44,8 +44,8 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn new(rounds: Rounds, informants: Informants) -> Result<Self> {
-        let mut ticks = interval(TICK);
+    pub fn new(rounds: Rounds, informants: Informants, pace: Duration) -> Result<Self> {
+        let mut ticks = interval(pace);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Ok(Self {
             alarm: rounds.alarm()?,

@@ -83,7 +83,7 @@ impl Rounds {
             self.sparing
                 .look_for_strangers(&mut session.node, kernel::now());
         }
-        let mut events: Vec<Event> = session.settle(None);
+        let mut events: Vec<Event> = session.settle(None, |home| self.readings.is_troubled(home));
         self.sparing.observe(&events);
         let readings = self.readings.confirm(readings, &events, &session.node);
         events.push(session.tick_event(at, Vec::new()));

@@ -154,7 +154,7 @@ pub fn cpus() -> Result<Vec<usize>> {
 }
 
 /// Keeps this thread, and those that it starts, on one CPU.
-fn pin(cpu: Option<usize>) -> Result<()> {
+pub fn pin(cpu: Option<usize>) -> Result<()> {
     if let Some(cpu) = cpu {
         let mut set = CpuSet::new();
         set.set(cpu);

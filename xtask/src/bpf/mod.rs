@@ -1,4 +1,4 @@
-//! Builds `agent-ebpf` into the checked-in object, the same bytes from any folder.
+//! Builds `agent-ebpf` into the checked-in objects, the same bytes from any folder.
 
 pub mod wrapper;
 
@@ -13,43 +13,51 @@ use crate::toolchain::{self, Toolchain};
 use crate::workspace::Workspace;
 
 const PACKAGE: &str = "throttletrace-ebpf";
-const OBJECT: &str = "agent/src/kernel/throttletrace.bpf.o";
+/// Each checked-in object, with the features that it is built with.
+const OBJECTS: [(&str, &str); 2] = [
+    ("agent/src/kernel/throttletrace.bpf.o", ""),
+    ("agent/src/kernel/throttletrace-untyped.bpf.o", "untyped"),
+];
 const TARGET: &str = "bpfel-unknown-none";
 
 /// The compiler that the checked-in object is built with. Another gives other bytes.
 const RUSTC_RELEASE: &str = "1.95.0";
 const RUSTC_HOST: &str = "x86_64-unknown-linux-gnu";
 
-/// Rebuilds the checked-in object.
+/// Rebuilds the checked-in objects.
 pub fn update(workspace: &Workspace) -> Result<()> {
     let toolchain = Toolchain::detect()?;
     if let Some(reason) = why_not_comparable(&toolchain) {
         eprintln!("warning: {reason}; rebuild with that one before you commit");
     }
-    let built = build(workspace, &toolchain)?;
-    let object = workspace.root.join(OBJECT);
-    // A needless write would make Cargo rebuild the agent.
-    if files::read(&object).is_ok_and(|old| old == built) {
-        eprintln!("{OBJECT} is up to date");
-    } else {
-        files::write(&object, &built)?;
-        eprintln!("Wrote {OBJECT} ({} bytes)", built.len());
+    for (name, features) in OBJECTS {
+        let built = build(workspace, &toolchain, features)?;
+        let object = workspace.root.join(name);
+        // A needless write would make Cargo rebuild the agent.
+        if files::read(&object).is_ok_and(|old| old == built) {
+            eprintln!("{name} is up to date");
+        } else {
+            files::write(&object, &built)?;
+            eprintln!("Wrote {name} ({} bytes)", built.len());
+        }
     }
     Ok(())
 }
 
-/// Fails unless the checked-in object is what the source builds to.
+/// Fails unless the checked-in objects are what the source builds to.
 pub fn check(workspace: &Workspace) -> Result<()> {
     let toolchain = Toolchain::detect()?;
     if let Some(reason) = why_not_comparable(&toolchain) {
         eprintln!("Skipped: {reason}");
         return Ok(());
     }
-    ensure!(
-        build(workspace, &toolchain)? == files::read(&workspace.root.join(OBJECT))?,
-        "{OBJECT} is not what agent-ebpf builds to; run `cargo xtask bpf` and commit the result"
-    );
-    eprintln!("{OBJECT} matches its source");
+    for (name, features) in OBJECTS {
+        ensure!(
+            build(workspace, &toolchain, features)? == files::read(&workspace.root.join(name))?,
+            "{name} is not what agent-ebpf builds to; run `cargo xtask bpf` and commit the result"
+        );
+        eprintln!("{name} matches its source");
+    }
     Ok(())
 }
 
@@ -84,8 +92,9 @@ pub fn cargo(workspace: &Workspace, toolchain: &Toolchain, subcommand: &str) -> 
     Ok(command)
 }
 
-fn build(workspace: &Workspace, toolchain: &Toolchain) -> Result<Vec<u8>> {
+fn build(workspace: &Workspace, toolchain: &Toolchain, features: &str) -> Result<Vec<u8>> {
     cargo(workspace, toolchain, "build")?
+        .args(["--features", features])
         .env(
             "CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER",
             toolchain::bpf_linker()?,

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+use super::kernel::{Arch, Kernel};
 use crate::command::{self, CommandExt};
 use crate::files;
 
@@ -96,14 +97,20 @@ pub struct Apt {
 impl Apt {
     /// Sets up in `dir` and downloads the package lists.
     pub fn new(dir: &Path) -> Result<Self> {
+        Self::with(dir, Arch::Amd64, None)
+    }
+
+    /// The same for any architecture, and for `only_suite` in place of [`RELEASE`].
+    pub fn with(dir: &Path, arch: Arch, only_suite: Option<&str>) -> Result<Self> {
         let Mirrors { main, security } = Mirrors::find()?;
-        let sources =
-            [(&main, ""), (&main, "-backports"), (&security, "-security")].map(|(uri, suffix)| {
-                format!("deb [signed-by={KEYRING}] {uri} {RELEASE}{suffix} main\n")
-            });
-        files::write(&dir.join("sources.list"), sources.concat())?;
+        let source =
+            |uri: &str, suite: &str| format!("deb [signed-by={KEYRING}] {uri} {suite} main\n");
+        let usual = [(&main, ""), (&main, "-backports"), (&security, "-security")]
+            .map(|(uri, suffix)| source(uri, &format!("{RELEASE}{suffix}")));
+        let sources = only_suite.map_or(usual.concat(), |suite| source(&main, suite));
+        files::write(&dir.join("sources.list"), sources)?;
         files::write(&dir.join("status"), "")?;
-        files::write(&dir.join("apt.conf"), configuration(dir))?;
+        files::write(&dir.join("apt.conf"), configuration(dir, arch.name()))?;
         files::create_dir(&dir.join("lists/partial"))?;
         let apt = Self { dir: dir.into() };
         apt.command("apt-get")
@@ -124,21 +131,27 @@ impl Apt {
         extract_all(&archives, root)
     }
 
-    /// Unpacks in `root` the kernel image that a metapackage stands for, and nothing else.
-    pub fn unpack_kernel(&self, metapackage: &str, root: &Path) -> Result<()> {
-        let depends = self
-            .command("apt-cache")
-            .args(["depends", metapackage])
-            .read()?;
-        let image = depends
+    /// Unpacks in `root` a kernel's image and modules, and nothing else.
+    pub fn unpack_kernel(&self, kernel: Kernel, root: &Path) -> Result<()> {
+        let ask = |arguments: [&str; 2]| self.command("apt-cache").args(arguments).read();
+        let known = ask(["search", "^linux-image-[0-9]"])?;
+        let known = String::from_iter(
+            known
+                .lines()
+                .filter_map(|line| Some(format!("{}\n", line.split_once(' ')?.0))),
+        );
+        let image = kernel.pick(&known)?;
+        // From 6.19 the image's package only depends on its parts.
+        let depends = ask(["depends", image])?;
+        let parts = depends
             .lines()
             .filter_map(|line| line.trim().strip_prefix("Depends: "))
-            .find(|package| package.starts_with("linux-image-"))
-            .with_context(|| format!("{metapackage} depends on no kernel image"))?;
+            .filter(|package| package.starts_with("linux-") && package.contains("-cloud-"));
         let archives = self.dir.join("archives");
         files::fresh_dir(&archives)?;
         self.command("apt-get")
             .args(["download", image])
+            .args(parts)
             .current_dir(&archives)
             .read()?;
         extract_all(&archives, root)
@@ -160,7 +173,7 @@ impl Apt {
 }
 
 /// Read after the machine's own configuration, so its proxies still apply but its hooks do not.
-fn configuration(dir: &Path) -> String {
+fn configuration(dir: &Path, arch: &str) -> String {
     let dir = dir.display();
     format!(
         r#"#clear APT::Update;
@@ -181,11 +194,31 @@ Dir::Cache::pkgcache "{dir}/pkgcache.bin";
 Dir::Cache::srcpkgcache "";
 Acquire::Languages "none";
 Acquire::Retries "3";
-APT::Architectures {{ "amd64"; }};
+APT::Architecture "{arch}";
+APT::Architectures {{ "{arch}"; }};
 APT::Sandbox::User "root";
 Debug::NoLocking "true";
 "#
     )
+}
+
+const C_LIBRARY: [&str; 8] = [
+    "libc.so.6",
+    "libdl.so.2",
+    "libm.so.6",
+    "libmvec.so.1",
+    "libpthread.so.0",
+    "libresolv.so.2",
+    "librt.so.1",
+    "libutil.so.1",
+];
+
+/// For programs that are run by this machine's loader, which needs this machine's C library.
+pub fn remove_c_library(root: &Path) -> Result<()> {
+    C_LIBRARY.iter().try_for_each(|library| {
+        let path = root.join("usr/lib/x86_64-linux-gnu").join(library);
+        std::fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))
+    })
 }
 
 fn extract_all(archives: &Path, root: &Path) -> Result<()> {

@@ -1,12 +1,11 @@
 //! A kernel, and a root file system of Debian packages that holds its modules.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use clap::ValueEnum;
 
 use super::apt::{self, Apt};
+use super::kernel::{Arch, Kernel};
 use super::tools::Tools;
 use crate::command::CommandExt;
 use crate::{cache, files};
@@ -29,34 +28,10 @@ const BASE_PACKAGES: [&str; 12] = [
     "util-linux",
 ];
 
-#[derive(Clone, Copy, Default, ValueEnum)]
-pub enum Kernel {
-    #[value(name = "6.1")]
-    V6_1,
-    #[default]
-    #[value(name = "6.12")]
-    V6_12,
-}
-
-impl Kernel {
-    /// Cloud kernels have NVMe and ext4 built in, so they boot with no initramfs.
-    fn metapackage(self) -> &'static str {
-        match self {
-            Self::V6_1 => "linux-image-cloud-amd64",
-            Self::V6_12 => "linux-image-6.12-cloud-amd64",
-        }
-    }
-}
-
-impl fmt::Display for Kernel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
-    }
-}
-
 pub struct Image {
     pub kernel: PathBuf,
     pub disk: PathBuf,
+    pub arch: Arch,
 }
 
 impl Image {
@@ -64,24 +39,31 @@ impl Image {
     pub fn get(kernel: Kernel, packages: &[&str]) -> Result<Self> {
         let tools = Tools::get()?;
         let packages = [&BASE_PACKAGES, packages].concat();
-        let recipe = (apt::RELEASE, kernel.metapackage(), &packages, INIT);
+        let recipe = (apt::RELEASE, kernel.to_string(), &packages, INIT);
         let name = cache::name_for(&format!("guest-{kernel}"), recipe);
         let dir = cache::entry(&name, |dir| {
             let root = dir.join("root");
-            let apt = Apt::new(&dir.join("apt"))?;
+            let apt = Apt::with(&dir.join("apt"), kernel.arch(), None)?;
             apt.unpack(apt::RELEASE, &packages, &root)?;
-            apt.unpack_kernel(kernel.metapackage(), &root)?;
+            let apt = match kernel.other_suite() {
+                Some(suite) => apt
+                    .clean_up()
+                    .and_then(|()| Apt::with(&dir.join("apt"), kernel.arch(), Some(suite)))?,
+                None => apt,
+            };
+            apt.unpack_kernel(kernel, &root)?;
             apt.clean_up()?;
-            Self::within(dir).assemble(&tools, &root)?;
+            Self::within(dir, kernel).assemble(&tools, &root)?;
             files::remove_dir(&root)
         })?;
-        Ok(Self::within(&dir))
+        Ok(Self::within(&dir, kernel))
     }
 
-    fn within(dir: &Path) -> Self {
+    fn within(dir: &Path, kernel: Kernel) -> Self {
         Self {
             kernel: dir.join("vmlinuz"),
             disk: dir.join("root.img"),
+            arch: kernel.arch(),
         }
     }
 
@@ -89,7 +71,19 @@ impl Image {
         let modules = files::list(&root.join("lib/modules"))?;
         let release = modules.first().and_then(|dir| dir.file_name()?.to_str());
         let release = release.context("the kernel package has no modules")?;
-        files::copy(&root.join(format!("boot/vmlinuz-{release}")), &self.kernel)?;
+        // Later packages keep it beside the modules.
+        let places = [
+            format!("boot/vmlinuz-{release}"),
+            format!("lib/modules/{release}/vmlinuz"),
+        ];
+        let kernel = places
+            .map(|place| root.join(place))
+            .into_iter()
+            .find(|path| path.exists());
+        files::copy(
+            &kernel.context("the kernel package has no image")?,
+            &self.kernel,
+        )?;
         tools.depmod().arg("-b").arg(root).arg(release).read()?;
         files::write(&root.join("init"), INIT)?;
         for mount_point in ["dev", "proc", "run", "sys", "tmp"] {

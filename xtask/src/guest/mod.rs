@@ -5,6 +5,7 @@
 
 pub mod apt;
 mod image;
+mod kernel;
 mod tools;
 
 use std::env::consts::{ARCH, OS};
@@ -15,7 +16,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-pub use self::image::{Image, Kernel};
+pub use self::image::Image;
+pub use self::kernel::{Arch, Kernel};
 use self::tools::Tools;
 use crate::command::{CommandExt, Transcript};
 use crate::files;
@@ -34,6 +36,7 @@ pub fn why_unavailable() -> Option<String> {
 pub struct Guest {
     dir: PathBuf,
     image: Image,
+    pub cpus: u32,
     _lock: std::fs::File,
 }
 
@@ -51,7 +54,12 @@ impl Guest {
             let layer = workspace.root.join("xtask/guest").join(layer);
             files::copy_tree(&layer, &dir.join("in"))?;
         }
-        Ok(Self { dir, image, _lock })
+        Ok(Self {
+            dir,
+            image,
+            cpus: 2,
+            _lock,
+        })
     }
 
     /// Lays the files below `from` over the guest's `folder`, which is named from its root.
@@ -126,18 +134,29 @@ impl Guest {
     fn qemu(&self) -> Result<Command> {
         // QEMU's options are separated by commas, so one in a path is written twice.
         let root = self.image.disk.display().to_string().replace(',', ",,");
-        let mut qemu = Tools::get()?.qemu();
+        let mut qemu = Tools::qemu(self.image.arch)?;
         qemu.current_dir(&self.dir)
             .env("TMPDIR", self.dir.join("disks"))
             .args(["-nodefaults", "-no-user-config", "-no-reboot"])
-            .args(["-accel", "tcg,thread=multi", "-smp", "2", "-m", "3072"])
+            .args(["-accel", "tcg,thread=multi", "-m", "3072"])
+            .args(["-smp", &self.cpus.to_string()])
             .args([
-                "-cpu",
-                "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+rdrand",
-            ])
-            .args(["-nic", "none", "-display", "none"])
-            // The kernel gets the first port and the job the second, so they never mix.
-            .args(["-serial", "file:console.log", "-serial", "stdio"]);
+                "-nic",
+                "none",
+                "-display",
+                "none",
+                "-serial",
+                "file:console.log",
+            ]);
+        // The kernel gets one port and the job another, so they never mix.
+        let (console, job_port) = match self.image.arch {
+            Arch::Amd64 => ("ttyS0", "-serial stdio"),
+            Arch::Arm64 => (
+                "ttyAMA0",
+                "-chardev stdio,id=job -device virtio-serial-pci -device virtconsole,chardev=job",
+            ),
+        };
+        qemu.args(job_port.split(' '));
         for (id, file, device) in [
             ("root", format!("{root},snapshot=on"), "nvme"),
             ("in", "disks/in".into(), "virtio-blk-pci"),
@@ -150,11 +169,11 @@ impl Guest {
                 .arg("-device")
                 .arg(format!("{device},drive={id},serial={id}"));
         }
-        qemu.arg("-kernel").arg(&self.image.kernel).args([
-            "-append",
-            "console=ttyS0 quiet panic=-1 oops=panic root=/dev/nvme0n1 rootwait rw \
-             mitigations=off tsc=reliable no_timer_check init=/bin/bash -- /init",
-        ]);
+        qemu.arg("-kernel").arg(&self.image.kernel);
+        qemu.arg("-append").arg(format!(
+            "console={console} quiet panic=-1 oops=panic root=/dev/nvme0n1 rootwait rw \
+             mitigations=off tsc=reliable no_timer_check init=/bin/bash -- /init"
+        ));
         Ok(qemu)
     }
 }

@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::apt::{self, Apt};
+use super::kernel::Arch;
 use crate::cache;
 
 /// QEMU comes from backports: 7.2 crashes a guest that patches its own code, as attaching does.
@@ -17,22 +18,43 @@ pub struct Tools {
 
 impl Tools {
     pub fn get() -> Result<Self> {
-        let name = cache::name_for("guest-tools", (apt::RELEASE, PACKAGES));
+        Self::with(&PACKAGES)
+    }
+
+    fn with(packages: &[&str]) -> Result<Self> {
+        let name = cache::name_for("guest-tools", (apt::RELEASE, packages));
         let root = cache::entry(&name, |dir| {
             let apt = Apt::new(&dir.join("apt"))?;
-            apt.unpack(&format!("{}-backports", apt::RELEASE), &PACKAGES, dir)?;
+            apt.unpack(&format!("{}-backports", apt::RELEASE), packages, dir)?;
             apt.clean_up()
         })?;
         Ok(Self { root })
     }
 
-    pub fn qemu(&self) -> Command {
-        let mut qemu = self.command("usr/bin/qemu-system-x86_64", "qemu-system-x86_64");
-        qemu.env("QEMU_MODULE_DIR", self.libraries().join("qemu"));
+    /// With a machine and a CPU for `arch`.
+    pub fn qemu(arch: Arch) -> Result<Command> {
+        let (tools, program, flags) = match arch {
+            Arch::Amd64 => (
+                Self::get()?,
+                "qemu-system-x86_64",
+                &[
+                    "-cpu",
+                    "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+rdrand",
+                ][..],
+            ),
+            Arch::Arm64 => (
+                Self::with(&["qemu-system-arm"])?,
+                "qemu-system-aarch64",
+                &["-machine", "virt", "-cpu", "neoverse-n1"][..],
+            ),
+        };
+        let mut qemu = tools.command(&format!("usr/bin/{program}"), program);
+        qemu.args(flags);
+        qemu.env("QEMU_MODULE_DIR", tools.libraries().join("qemu"));
         for firmware in ["usr/share/qemu", "usr/share/seabios"] {
-            qemu.arg("-L").arg(self.root.join(firmware));
+            qemu.arg("-L").arg(tools.root.join(firmware));
         }
-        qemu
+        Ok(qemu)
     }
 
     pub fn mke2fs(&self) -> Command {

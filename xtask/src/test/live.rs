@@ -8,6 +8,7 @@ use clap::ValueEnum;
 
 use super::{TESTS_PACKAGE, TIME_LIMIT};
 use crate::command::{CommandExt, Transcript};
+use crate::guest::Arch;
 use crate::workspace::Workspace;
 use crate::{chart, dist, root};
 
@@ -15,6 +16,7 @@ use crate::{chart, dist, root};
 pub enum Hooks {
     Auto,
     Functions,
+    Kprobes,
     Tracepoints,
 }
 
@@ -30,12 +32,12 @@ pub struct Live {
 }
 
 impl Live {
-    pub fn build(workspace: &Workspace) -> Result<Self> {
+    pub fn build(workspace: &Workspace, arch: Arch) -> Result<Self> {
         let mut build = workspace.cargo("test");
         build.args(["--no-run", "--package", TESTS_PACKAGE, "--test", "live"]);
         Ok(Self {
-            product: dist::build(workspace)?,
-            tests: dist::static_executable(&mut build, "live")?,
+            product: dist::build_for(workspace, Some(arch))?,
+            tests: dist::static_for(&mut build, "live", Some(arch))?,
         })
     }
 

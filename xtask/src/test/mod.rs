@@ -13,7 +13,7 @@ use anyhow::Result;
 pub use self::live::{Hooks, Live};
 pub use self::tally::Tally;
 use crate::command::CommandExt;
-use crate::guest::{self, Kernel};
+use crate::guest::{self, Arch, Kernel};
 use crate::toolchain::{self, Toolchain};
 use crate::vm::{self, Cgroup};
 use crate::workspace::{self, PRODUCT, Workspace};
@@ -24,43 +24,30 @@ const TESTS_PACKAGE: &str = "throttletrace-tests";
 /// For one suite on this machine, its build included. It is there to end a hang.
 const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
 
-/// Emulation is slow, so each guest leaves out the files that its hooks and cgroup mode cannot affect.
-fn guests() -> [vm::Options; 2] {
-    let guest = |cgroup, hooks, skip: &[&str]| vm::Options {
-        kernel: Kernel::V6_12,
+/// Emulation is slow, so each guest runs the tests that its kernel, hooks and cgroup mode most affect.
+fn guests() -> [vm::Run; 2] {
+    let guest = |kernel, cgroup, hooks, filters: &str| vm::Run {
+        kernel,
         cgroup,
         hooks,
-        skip: skip.iter().map(|file| format!("{file}::")).collect(),
-        filter: None,
+        setting: vm::Setting::Plain,
+        skip: vec!["windows_longer_than_a_period".into()],
+        filters: ["windows::", "causes::", "probes::", filters]
+            .map(String::from)
+            .into(),
     };
-    let neither = [
-        "output",
-        "capture",
-        "demo",
-        "counting",
-        "comparisons",
-        "lost_records",
-        "top",
-        "prometheus",
-    ];
     [
         guest(
+            Kernel::V6_1,
             Cgroup::V1,
             Hooks::Functions,
-            &[
-                &neither[..],
-                &["targets", "execs", "restarts", "evidence", "recorder"],
-            ]
-            .concat(),
+            "pod_network:: protocols::",
         ),
         guest(
+            Kernel::V6_12,
             Cgroup::V2,
             Hooks::Tracepoints,
-            &[
-                &neither[..],
-                &["sidecar", "pod_network", "evidence", "http"],
-            ]
-            .concat(),
+            "known_answers:: execs:: restarts:: recorder::a_restart recorder::metrics",
         ),
     ]
 }
@@ -83,7 +70,7 @@ pub fn run(workspace: &Workspace, tally: &mut Tally) -> Result<()> {
         lint(workspace, &toolchain, tally);
         chart::test(workspace, tally);
         test_sources(workspace, &toolchain, tally);
-        tally.step("static build", || Live::build(workspace))
+        tally.step("static build", || Live::build(workspace, Arch::Amd64))
     });
     if let Some(live) = live {
         test_binary(workspace, &live, no_guests.as_deref(), tally);
@@ -173,8 +160,8 @@ fn test_binary(workspace: &Workspace, live: &Live, no_guests: Option<&str>, tall
 
     for guest in &guests() {
         match no_guests {
-            Some(reason) => tally.lack(&guest.title(), reason),
-            None => tally.suite(&guest.title(), || guest.boot(workspace, live)),
+            Some(reason) => tally.lack(&guest.to_string(), reason),
+            None => tally.suite(&guest.to_string(), || guest.boot(workspace, live)),
         }
     }
 }

@@ -75,7 +75,7 @@ fn spends_the_quota<'a>(subject: &Subject<'a>) -> Found<'a> {
     let (mut exec_ns, mut usage_ns) = (0u64, 0u64);
     for instance in &subject.instances {
         exec_ns = exec_ns.saturating_add(instance.exec_cpu_ns);
-        usage_ns = usage_ns.saturating_add(instance.cpu_usage_ns?);
+        usage_ns = usage_ns.saturating_add(instance.cpu_usage_ns?.max(instance.exec_cpu_ns));
     }
     let text = format!(
         "Exec probes used {} of the container's CPU. An httpGet, tcpSocket or grpc probe starts no process.",

@@ -28,7 +28,7 @@ pub fn section(report: &Report, group: &Group<'_>, index: usize) -> Markup {
         section.container {
             h2 { (text(&group.label)) }
             p.facts { (facts(report, group)) }
-            @if let Some(line) = each().rev().find_map(|it| spending(it)) { p.muted { (text(&line)) } }
+            @if let Some(line) = each().max_by_key(|it| it.stalled_ns).and_then(|it| spending(it)) { p.muted { (text(&line)) } }
             div.timeline data-container=(index) {
                 noscript { p.muted { "The timeline needs scripts to be turned on." } }
             }

@@ -1,0 +1,176 @@
+//! Fits the BPF object to the running kernel, loads it, and makes sure that it reads aright.
+
+use std::{error::Error, os::fd::AsRawFd, path::PathBuf, thread, time::Duration};
+
+use anyhow::{Context, Result};
+use aya::{
+    Btf, Ebpf, EbpfLoader, Endianness, TestRun,
+    programs::{RawTracePoint, RawTracePointRunOptions},
+};
+use bytemuck::bytes_of;
+use rustix::{
+    net::{AddressFamily, SocketType, socket, sockopt::set_socket_linger},
+    process::{Resource, getrlimit},
+};
+
+use super::{
+    abi::{ABSENT, misread},
+    btf::Types,
+    hooks::{Attacher, Hooked, Wanted, explain, os_error},
+    layout,
+    needs::needs,
+    preflight::{self, BtfSource},
+};
+use crate::lack::Lack;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("throttletrace.bpf.o");
+/// The same programs for a kernel without BTF, which loads neither tp_btf nor fentry.
+static UNTYPED_OBJECT: &[u8] = aya::include_bytes_aligned!("throttletrace-untyped.bpf.o");
+
+/// What the user has asked of the loader.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    pub hooks: Wanted,
+    /// Stands in for the kernel's own BTF, if it has none.
+    pub btf: Option<PathBuf>,
+}
+
+/// The object with all that could be attached, and how each hook fared.
+pub fn load(choice: &Choice, follow_all: bool, cpus: u32) -> Result<(Ebpf, Vec<Hooked>)> {
+    preflight::clock()?;
+    let source = preflight::read_btf(choice.btf.as_deref())?;
+    let kernel_has_btf = source.file.is_none();
+    let study = || {
+        let types = Types::parse(&source.bytes).map_err(|why| source.unreadable(&why))?;
+        let mut layout = layout::of_kernel(&types).map_err(|lack| source.blame(lack))?;
+        layout.follow_all = follow_all.into();
+        // From 5.11 BPF memory is charged to the cgroup instead.
+        let locks_memory = types.offset("bpf_map.memory").is_some();
+        Ok::<_, Lack>((needs(&types, &layout, kernel_has_btf), layout, locks_memory))
+    };
+    // Parsing takes most of the start, and aya does it twice more for itself.
+    let (studied, for_aya) = thread::scope(|scope| {
+        let parse = || {
+            (
+                EbpfLoader::new(),
+                Btf::parse(&source.bytes, Endianness::default()),
+            )
+        };
+        let for_aya = thread::Builder::new().spawn_scoped(scope, parse);
+        (
+            study(),
+            for_aya
+                .ok()
+                .and_then(|thread| thread.join().ok())
+                .unwrap_or_else(parse),
+        )
+    });
+    let ((needs, layout, locks_memory), (mut loader, btf)) = (studied?, for_aya);
+    let btf = btf.map_err(|error| source.unreadable(&error.to_string()))?;
+    let log_level: u8 = if log::log_enabled!(log::Level::Debug) {
+        u8::MAX
+    } else {
+        0
+    };
+    let mut ebpf = loader
+        .btf(Some(&btf))
+        .override_global("LAYOUT", bytes_of(&layout), true)
+        .override_global(aya_log::LEVEL, &log_level, true)
+        .map_max_entries("QUEUES", cpus.saturating_mul(1024).clamp(4096, 131_072))
+        .map_max_entries("SEEDED", cpus)
+        .load(if kernel_has_btf {
+            OBJECT
+        } else {
+            UNTYPED_OBJECT
+        })
+        .map_err(|error| cannot_load(&error, locks_memory))?;
+    for name in ["verify", "control", "seed"] {
+        let program: &mut RawTracePoint = ebpf.program_mut(name).context(name)?.try_into()?;
+        program.load().map_err(|error| {
+            log::debug!("{name}: {error:#?}");
+            Lack::new(
+                format!("cannot load the BPF program `{name}`: {}", explain(&error)),
+                "Lockdown in confidentiality mode does this. `check -v` shows the kernel's reason.",
+            )
+        })?;
+    }
+    verify(&ebpf, &source)?;
+    let hooked = Attacher::attach_all(&mut ebpf, &btf, &needs, choice.hooks);
+    Ok((ebpf, hooked))
+}
+
+/// The parsed types took some 70 MiB in small pieces, which glibc would keep for good.
+#[allow(unsafe_code, reason = "a C function with no wrapper")]
+pub fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and locks what it touches.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// Runs one of the programs that are never attached, here or on `cpu`.
+pub fn run(ebpf: &Ebpf, name: &'static str, arguments: [u64; 3], cpu: Option<u32>) -> Result<u32> {
+    let program: &RawTracePoint = ebpf.program(name).context(name)?.try_into()?;
+    let mut options = RawTracePointRunOptions {
+        cpu,
+        ..Default::default()
+    };
+    options.args[..3].copy_from_slice(&arguments);
+    Ok(program.test_run(options)?.return_value)
+}
+
+/// Another kernel's BTF, or a field that has changed its meaning, would give wrong numbers.
+fn verify(ebpf: &Ebpf, source: &BtfSource) -> Result<()> {
+    // It is never bound or connected.
+    let like_kubelets = socket(AddressFamily::INET, SocketType::STREAM, None)
+        .ok()
+        .filter(|socket| set_socket_linger(socket, Some(Duration::from_secs(1))).is_ok());
+    let descriptor = like_kubelets
+        .as_ref()
+        .map_or(ABSENT, |socket| socket.as_raw_fd() as u32);
+    let attempt = || run(ebpf, "verify", [descriptor.into(), 0, 0], None);
+    // This process may have been moved to another cgroup just then.
+    let found = match attempt().context("cannot run a BPF program; that needs Linux 5.10")? {
+        misread::NOTHING => return Ok(()),
+        _ => attempt()?,
+    };
+    let what = match found {
+        misread::NOTHING => return Ok(()),
+        misread::TASK => "thread",
+        misread::QUEUE => "run queue",
+        misread::CGROUP => "root cgroup",
+        _ => "socket",
+    };
+    let lack = Lack::new(
+        format!("a trial read of this process's own {what} in the kernel gave wrong values"),
+        layout::REPORT_IT,
+    );
+    Err(source.blame(lack).into())
+}
+
+fn cannot_load(error: &(dyn Error + 'static), locks_memory: bool) -> Lack {
+    log::debug!("{error:#?}");
+    let os = os_error(error);
+    if os.is_none_or(|os| os.raw_os_error() != Some(libc::EPERM)) {
+        let why = os.map_or(error.to_string(), ToString::to_string);
+        return Lack::new(
+            format!("cannot set up BPF: {why}"),
+            "`check -v` shows the kernel's reason. Tracing needs Linux 5.10 or later.",
+        );
+    }
+    // aya has already tried to lift the limit.
+    match getrlimit(Resource::Memlock).current {
+        Some(bytes) if locks_memory => Lack::new(
+            format!(
+                "this kernel counts BPF maps as locked memory, of which this process may have {} KiB",
+                bytes / 1024
+            ),
+            "Add CAP_SYS_RESOURCE, or run `ulimit -l unlimited` first; for the kubectl plugin, give --privileged.",
+        ),
+        _ => Lack::new(
+            "the kernel refuses BPF to this process: a user namespace, seccomp or a security module",
+            preflight::GET_PRIVILEGES,
+        ),
+    }
+}

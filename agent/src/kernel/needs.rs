@@ -1,0 +1,184 @@
+//! The facts that tracing needs, and the ways to learn each.
+
+use super::{
+    abi::{ABSENT, Layout},
+    btf::Types,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    /// fentry and fexit.
+    Trampoline,
+    Kprobe,
+    Tracepoint,
+}
+
+/// (program, kernel function or tracepoint).
+pub type Hook = (&'static str, &'static str);
+
+/// One way to learn a fact.
+pub struct Way {
+    pub hooks: Vec<Hook>,
+    pub mechanism: Mechanism,
+    /// Why this kernel rules it out.
+    pub unfit: Option<&'static str>,
+}
+
+impl Way {
+    fn new(mechanism: Mechanism, hooks: &[Hook]) -> Self {
+        Self {
+            hooks: hooks.to_vec(),
+            mechanism,
+            unfit: None,
+        }
+    }
+
+    fn unless(self, is_unfit: bool, why: &'static str) -> Self {
+        Self {
+            unfit: self.unfit.or(is_unfit.then_some(why)),
+            ..self
+        }
+    }
+
+    pub fn name(&self) -> String {
+        let mut targets: Vec<_> = self.hooks.iter().map(|(_, target)| *target).collect();
+        targets.dedup();
+        match self.mechanism {
+            Mechanism::Kprobe => format!("kprobes on {}", targets.join(", ")),
+            _ => targets.join(", "),
+        }
+    }
+}
+
+pub struct Need {
+    pub fact: &'static str,
+    /// Best first.
+    pub ways: Vec<Way>,
+    pub optional: bool,
+}
+
+fn tracepoints(hooks: &[Hook]) -> Way {
+    Way::new(Mechanism::Tracepoint, hooks)
+}
+
+fn kprobes(hooks: &[Hook]) -> Way {
+    Way::new(Mechanism::Kprobe, hooks)
+}
+
+fn need(fact: &'static str, ways: Vec<Way>) -> Need {
+    Need {
+        fact,
+        ways,
+        optional: false,
+    }
+}
+
+/// In order of attachment: connections come last, so that no probe is seen in part.
+pub fn needs(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<Need> {
+    const THROTTLE: &str = "tg_throttle_down";
+    const UNTHROTTLE: &str = "tg_unthrottle_up";
+    const ACCEPT: &str = "inet_csk_accept";
+    const CHANGED: &str = "its arguments are not as expected";
+
+    let trampolines = |hooks| {
+        Way::new(Mechanism::Trampoline, hooks).unless(!kernel_has_btf, "the kernel has no BTF")
+    };
+    let has_changed = [THROTTLE, UNTHROTTLE].iter().any(|function| {
+        types
+            .argument_count(function)
+            .is_some_and(|count| count != 2)
+    });
+    let mut by_switch = tracepoints(&[("switch_windows", "sched_switch")]).unless(
+        layout.queue_total == ABSENT,
+        "this kernel keeps no throttle clock for each queue",
+    );
+    if layout.throttles_whole_queue != 0 {
+        by_switch.hooks.push(("window_wakeup", "sched_wakeup"));
+    }
+    vec![
+        need(
+            "throttle windows",
+            vec![
+                trampolines(&[
+                    ("window_unthrottle", UNTHROTTLE),
+                    ("window_throttle", THROTTLE),
+                ])
+                .unless(has_changed, CHANGED),
+                kprobes(&[
+                    ("unthrottle_return", UNTHROTTLE),
+                    ("unthrottle_entry", UNTHROTTLE),
+                    ("throttle_return", THROTTLE),
+                    ("throttle_entry", THROTTLE),
+                ])
+                .unless(has_changed, CHANGED),
+                by_switch,
+            ],
+        ),
+        Need {
+            optional: true,
+            ..need(
+                "accept",
+                vec![
+                    trampolines(&[("socket_accept", ACCEPT)])
+                        .unless(!matches!(layout.accept_arguments, 2 | 4), CHANGED),
+                    kprobes(&[("accept_return", ACCEPT)]),
+                ],
+            )
+        },
+        need(
+            "request and status",
+            vec![
+                trampolines(&[("send_function", "tcp_sendmsg")]),
+                kprobes(&[("send_entry", "tcp_sendmsg")]),
+                tracepoints(&[("send_tracepoint", "tcp_sendmsg_locked")]),
+                tracepoints(&[("syscall_sends", "sys_enter")]),
+            ],
+        ),
+        // Each exit before its entry, or a flag could stay set.
+        need(
+            "interrupts",
+            vec![tracepoints(&[
+                ("hrtimer_exit", "hrtimer_expire_exit"),
+                ("hrtimer_entry", "hrtimer_expire_entry"),
+                ("interrupt_exit", "irq_handler_exit"),
+                ("interrupt_entry", "irq_handler_entry"),
+                ("softirq_exit", "softirq_exit"),
+                ("softirq_entry", "softirq_entry"),
+                ("local_packet", "netif_rx"),
+            ])],
+        ),
+        need(
+            "threads",
+            vec![tracepoints(&[
+                ("switch_paths", "sched_switch"),
+                ("waking", "sched_waking"),
+                ("born", "sched_wakeup_new"),
+                ("migrate", "sched_migrate_task"),
+            ])],
+        ),
+        need(
+            "waits",
+            vec![tracepoints(&[
+                ("syscall_turns", "sys_enter"),
+                ("segment", "tcp_probe"),
+            ])],
+        ),
+        need(
+            "processes",
+            vec![tracepoints(&[
+                ("process_exited", "sched_process_exit"),
+                ("process_signalled", "signal_generate"),
+                ("process_executed", "sched_process_exec"),
+                ("process_forked", "sched_process_fork"),
+                ("process_moved", "cgroup_attach_task"),
+            ])],
+        ),
+        need(
+            "connections",
+            vec![tracepoints(&[
+                ("socket_read", "tcp_rcv_space_adjust"),
+                ("socket_state", "inet_sock_set_state"),
+            ])],
+        ),
+    ]
+}

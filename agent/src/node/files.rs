@@ -1,0 +1,51 @@
+//! Reads a cgroup's small files again and again. Opening one costs several times what reading does.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    ffi::OsString,
+    fs::File,
+    os::unix::fs::FileExt,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+/// Half of the usual limit on descriptors. Further files are opened each time.
+const MAX_OPEN: usize = 512;
+const IDLE: Duration = Duration::from_secs(5);
+/// The kernel gives all of such a file in one read.
+const MAX_BYTES: usize = 2048;
+
+/// Each with when it was last read.
+#[derive(Debug, Default)]
+pub struct Files(RefCell<HashMap<OsString, (File, Instant)>>);
+
+fn content(file: &File) -> Option<String> {
+    let mut buffer = [0; MAX_BYTES];
+    let len = file.read_at(&mut buffer, 0).ok()?;
+    Some(String::from_utf8_lossy(&buffer[..len]).into())
+}
+
+impl Files {
+    pub fn read(&self, folder: &Path, name: &str) -> Option<String> {
+        let (path, now) = (folder.join(name).into_os_string(), Instant::now());
+        let mut open = self.0.borrow_mut();
+        if let Some((file, used)) = open.get_mut(&path) {
+            *used = now;
+            // The file of a removed cgroup gives an error, and its name may be another's by now.
+            match content(file) {
+                None => drop(open.remove(&path)),
+                text => return text,
+            }
+        }
+        let file = File::open(&path).ok()?;
+        let text = content(&file)?;
+        if open.len() >= MAX_OPEN {
+            open.retain(|_, (_, used)| now - *used < IDLE);
+        }
+        if open.len() < MAX_OPEN {
+            open.insert(path, (file, now));
+        }
+        Some(text)
+    }
+}

@@ -1,0 +1,28 @@
+//! What tracing takes from the node.
+
+use std::fs;
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::{event::Cost, units::SECOND};
+
+/// Of all this process's threads so far.
+pub fn cpu_ns() -> u64 {
+    let used = clock_gettime(ClockId::ProcessCPUTime);
+    used.tv_sec as u64 * SECOND + used.tv_nsec as u64
+}
+
+/// `start_cpu_ns` is what had been used when tracing became live.
+pub fn so_far(start_cpu_ns: u64, hook_ns: Option<u64>) -> Cost {
+    let pages = fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    let pages = pages
+        .split(' ')
+        .nth(1)
+        .and_then(|resident| resident.parse::<u64>().ok());
+    Cost {
+        start_cpu_ns,
+        cpu_ns: cpu_ns().saturating_sub(start_cpu_ns),
+        resident_bytes: pages.map(|pages| pages * rustix::param::page_size() as u64),
+        hook_ns,
+    }
+}

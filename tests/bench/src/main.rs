@@ -1,0 +1,118 @@
+//! Measures what throttletrace costs, beside its peers (docs/cost.md).
+
+mod agent;
+mod debian;
+mod estimate;
+mod node;
+mod ping_pong;
+mod replay;
+mod results;
+mod stage;
+mod stop;
+mod switches;
+mod tracer;
+mod web;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
+use throttletrace_tests::{markdown, workload};
+
+use self::debian::Debian;
+use self::results::Results;
+use self::switches::Switches;
+use self::tracer::Tracer;
+
+/// Measures what throttletrace costs, beside its peers. Needs root and a quiet machine.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench", max_term_width = 100)]
+struct Arguments {
+    /// Measure only these
+    parts: Vec<Part>,
+
+    /// How often to repeat each measurement; switches are measured three times as often
+    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+
+    /// Write the results to docs/cost.md
+    #[arg(long, conflicts_with = "parts")]
+    write_docs: bool,
+
+    /// Compare the two hook sets in a guest instead
+    #[arg(long, conflicts_with = "parts")]
+    guest: bool,
+
+    /// Measure the recorder on a full node instead, for this many seconds at each probe rate
+    #[arg(long, value_name = "SECONDS", num_args = 0..=1, default_missing_value = "600")]
+    #[arg(conflicts_with_all = ["parts", "guest"])]
+    recorder: Option<u64>,
+
+    /// Where Debian's packages are unpacked
+    #[arg(long, hide = true)]
+    debian: Option<PathBuf>,
+
+    #[arg(long, hide = true)]
+    ping_pong: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Switches,
+    Nginx,
+    Agent,
+    Report,
+}
+
+fn main() -> Result<()> {
+    workload::play_role_if_asked();
+    let arguments = Arguments::parse();
+    if arguments.ping_pong {
+        return ping_pong::serve();
+    }
+    ensure!(
+        rustix::process::geteuid().is_root(),
+        "it needs root, to make cgroups and to trace"
+    );
+    stop::listen()?;
+    let (mark, text) = match (arguments.guest, arguments.recorder) {
+        (true, _) => ("guest", compare_hook_sets(arguments.rounds.into())?),
+        (_, Some(seconds)) => ("recorder", node::measure(seconds)?),
+        _ => ("bench", measure(&arguments)?),
+    };
+    let text = format!("Measured on {}.\n\n{text}", markdown::machine()?);
+    print!("{text}");
+    if arguments.write_docs {
+        markdown::write_docs("cost.md", mark, &text)?;
+    }
+    Ok(())
+}
+
+fn compare_hook_sets(rounds: usize) -> Result<String> {
+    let tracers = ["functions", "tracepoints"].map(|hooks| Tracer::Ours { hooks });
+    Ok(Switches::measure(&tracers, rounds)?.compare_hook_sets())
+}
+
+fn measure(arguments: &Arguments) -> Result<String> {
+    let debian = Debian((arguments.debian.clone()).context("run `cargo xtask bench`")?);
+    let tracers = [
+        Tracer::Ours { hooks: "auto" },
+        Tracer::Runqlat(&debian),
+        Tracer::Bpftrace(&debian),
+    ];
+    let (rounds, mut results) = (arguments.rounds.into(), Results::default());
+    let wants = |part| arguments.parts.is_empty() || arguments.parts.contains(&part);
+    if wants(Part::Switches) {
+        Switches::measure(&tracers, 3 * rounds)?.judge(&mut results);
+    }
+    if wants(Part::Nginx) {
+        web::measure(&debian, &tracers, rounds, &mut results)?;
+    }
+    if wants(Part::Agent) {
+        agent::measure(rounds, &mut results)?;
+    }
+    if wants(Part::Report) {
+        replay::measure(rounds, &mut results)?;
+    }
+    Ok(results.render())
+}

@@ -1,0 +1,88 @@
+//! Two threads on one CPU that wake each other through pipes: nothing but context switches.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use anyhow::{Context, Result};
+use throttletrace_tests::workload::{cpus, pin};
+
+use crate::estimate::median;
+use crate::stage::Place;
+
+/// Short, so that the median batch is one that nothing else interrupted.
+const TRIPS_PER_BATCH: u64 = 50;
+
+#[derive(Clone, Copy)]
+pub struct Played {
+    pub ns_per_switch: f64,
+    pub switches: u64,
+}
+
+pub struct PingPong {
+    child: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl PingPong {
+    pub fn start(place: &Place) -> Result<Self> {
+        let mut child = Command::new(env::current_exe()?)
+            .arg("--ping-pong")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let output = BufReader::new(child.stdout.take().context("no pipe")?);
+        let started = Self { child, output };
+        place.add(started.child.id())?;
+        Ok(started)
+    }
+
+    /// `rate` caps the switches in a second.
+    pub fn play(&mut self, ms: u64, rate: Option<u64>) -> Result<Played> {
+        let input = self.child.stdin.as_mut().context("no pipe")?;
+        writeln!(input, "{}", serde_json::to_string(&(ms, rate))?)?;
+        let mut line = String::new();
+        self.output.read_line(&mut line)?;
+        let (ns_per_switch, switches) = serde_json::from_str(&line)?;
+        Ok(Played {
+            ns_per_switch,
+            switches,
+        })
+    }
+}
+
+impl Drop for PingPong {
+    fn drop(&mut self) {
+        // Waiting closes its input, which ends it.
+        let _ = self.child.wait();
+    }
+}
+
+/// The child's side.
+pub fn serve() -> Result<()> {
+    pin(cpus()?.pop())?;
+    let ((mut pinged, mut ping), (mut ponged, mut pong)) = (io::pipe()?, io::pipe()?);
+    thread::spawn(
+        move || while pinged.read_exact(&mut [0]).is_ok() && pong.write_all(&[0]).is_ok() {},
+    );
+    for line in io::stdin().lines() {
+        let (ms, rate): (u64, Option<u64>) = serde_json::from_str(&line?)?;
+        let (start, mut batches, mut switches) = (Instant::now(), Vec::new(), 0);
+        while start.elapsed() < Duration::from_millis(ms) {
+            let batch = Instant::now();
+            for _ in 0..TRIPS_PER_BATCH {
+                ping.write_all(&[0])?;
+                ponged.read_exact(&mut [0])?;
+            }
+            batches.push(batch.elapsed().as_nanos() as f64 / (2 * TRIPS_PER_BATCH) as f64);
+            switches += 2 * TRIPS_PER_BATCH;
+            if let Some(rate) = rate {
+                let due = Duration::from_secs_f64(switches as f64 / rate as f64);
+                thread::sleep(due.saturating_sub(start.elapsed()));
+            }
+        }
+        println!("{}", serde_json::to_string(&(median(batches), switches))?);
+    }
+    Ok(())
+}

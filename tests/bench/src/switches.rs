@@ -1,0 +1,163 @@
+//! What each tracer adds to a context switch.
+
+use anyhow::Result;
+use aya::sys::{Stats, enable_stats};
+use throttletrace_tests::markdown::table;
+
+use crate::estimate::{Estimate, Target, median};
+use crate::ping_pong::PingPong;
+use crate::stage::Stage;
+use crate::tracer::Tracer;
+use crate::{Results, stop};
+
+const SAMPLE_MS: u64 = 150;
+const CASES: [&str; 4] = [
+    "Traced pod",
+    "Bystander",
+    "Traced pod, probe in flight",
+    "Bystander, probe in flight",
+];
+
+/// Nanoseconds a switch, for each of `CASES`.
+type Sample = [f64; 4];
+
+/// For each tracer, what it added to the mean of the untraced samples before and after it.
+struct Round {
+    untraced: f64,
+    added: Vec<Sample>,
+}
+
+struct Players([PingPong; 2]);
+
+impl Players {
+    /// `figure` is given the player to run.
+    fn sample(
+        &mut self,
+        stage: &mut Stage,
+        figure: impl Fn(&mut PingPong) -> Result<f64>,
+    ) -> Result<Sample> {
+        let mut both = || Ok([figure(&mut self.0[0])?, figure(&mut self.0[1])?]);
+        let [traced, bystander] = both()?;
+        let [probed, beside] = stage.in_a_probe(2 * SAMPLE_MS + 200, both)?;
+        Ok([traced, bystander, probed, beside])
+    }
+
+    fn untraced(&mut self) -> Result<[f64; 2]> {
+        Ok([time(&mut self.0[0])?, time(&mut self.0[1])?])
+    }
+}
+
+fn time(player: &mut PingPong) -> Result<f64> {
+    Ok(player.play(SAMPLE_MS, None)?.ns_per_switch)
+}
+
+pub struct Switches {
+    names: Vec<String>,
+    rounds: Vec<Round>,
+    /// For each tracer, the time in its programs by the kernel's statistics.
+    in_hooks: Vec<Sample>,
+    pub instructions: Vec<Vec<(String, u32)>>,
+}
+
+impl Switches {
+    pub fn measure(tracers: &[Tracer], rounds: usize) -> Result<Self> {
+        let mut stage = Stage::new()?;
+        let mut players = Players([
+            PingPong::start(&stage.traced)?,
+            PingPong::start(&stage.bystander)?,
+        ]);
+        let mut found = Self {
+            names: Vec::from_iter(tracers.iter().map(|tracer| tracer.name())),
+            rounds: Vec::new(),
+            in_hooks: Vec::new(),
+            instructions: Vec::new(),
+        };
+        let mut before = players.untraced()?;
+        for _ in 0..rounds {
+            let (untraced, mut added) = (before[0], Vec::new());
+            for tracer in tracers {
+                stop::check()?;
+                let attached = tracer.start(&stage)?;
+                let traced = players.sample(&mut stage, time)?;
+                attached.stop()?;
+                let after = players.untraced()?;
+                let base = |case: usize| before[case % 2].midpoint(after[case % 2]);
+                added.push(std::array::from_fn(|case| traced[case] - base(case)));
+                before = after;
+            }
+            found.rounds.push(Round { untraced, added });
+        }
+        // The statistics slow every program, so they are on only for this last pass.
+        let _statistics = enable_stats(Stats::RunTime)?;
+        for tracer in tracers {
+            let attached = tracer.start(&stage)?;
+            found.in_hooks.push(players.sample(&mut stage, |player| {
+                let before = attached.hook_ns();
+                let switches = player.play(SAMPLE_MS, None)?.switches;
+                Ok((attached.hook_ns() - before) as f64 / switches as f64)
+            })?);
+            found.instructions.push(attached.instructions());
+            attached.stop()?;
+        }
+        Ok(found)
+    }
+
+    /// What the first tracer adds, as a share of what the second does.
+    pub fn ratio(&self, case: usize) -> Estimate {
+        Estimate::of(&self.rounds, |drawn| {
+            let added = |tracer: usize| median(drawn.iter().map(|one| one.added[tracer][case]));
+            added(0) / added(1)
+        })
+    }
+
+    pub fn table(&self) -> String {
+        let rows = self.names.iter().enumerate().map(|(tracer, name)| {
+            let cell = |case: usize| {
+                let added = Estimate::median(&self.rounds, |round| round.added[tracer][case]);
+                format!("{}; {:.0}", added.show(0, ""), self.in_hooks[tracer][case])
+            };
+            [name.clone(), cell(0), cell(1), cell(2), cell(3)]
+        });
+        let [a, b, c, d] = CASES;
+        format!(
+            "Untraced, a switch takes {} over {} rounds. Each cell has the nanoseconds added to that,\n\
+             and after the semicolon the nanoseconds in BPF programs by the kernel's statistics.\n\n{}",
+            Estimate::median(&self.rounds, |round| round.untraced).show(0, " ns"),
+            self.rounds.len(),
+            table(["Tracer", a, b, c, d], &Vec::from_iter(rows))
+        )
+    }
+
+    /// The first tracer is ours, and the second runqlat.
+    pub fn judge(&self, results: &mut Results) {
+        for (case, most) in [(0, 0.2), (2, 0.5), (1, 1.0), (3, 1.0)] {
+            let by_kernel = self.in_hooks[0][case] / self.in_hooks[1][case];
+            let what = format!("{}: cost per switch, of runqlat's", CASES[case]);
+            let target = Target::AtMost(most);
+            results.judge(&what, self.ratio(case), (2, ""), target, Some(by_kernel));
+        }
+        results.section("Context switches", &self.table());
+    }
+
+    /// The first tracer has function hooks, and the second tracepoints.
+    pub fn compare_hook_sets(&self) -> String {
+        let ratios = CASES.iter().enumerate();
+        let ratios = ratios.map(|(case, name)| [(*name).into(), self.ratio(case).show(2, "")]);
+        let own = |set: usize| {
+            let programs = self.instructions[set].iter();
+            let own = programs.filter(move |one| !self.instructions[1 - set].contains(one));
+            own.map(move |(name, len)| [self.names[set].clone(), name.clone(), len.to_string()])
+        };
+        format!(
+            "{}\n{}",
+            table(
+                ["Case", "Cost per switch of functions, of tracepoints'"],
+                &Vec::from_iter(ratios)
+            ),
+            table(
+                ["Only in", "Program", "Instructions"],
+                &Vec::from_iter(own(0).chain(own(1)))
+            ),
+        )
+    }
+}

@@ -1,0 +1,117 @@
+//! The tracers that are compared, and what the kernel says of their programs.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use throttletrace_tests::clock::{sleep_ms, wait_until};
+use throttletrace_tests::product::{self, Running, Signal};
+
+use crate::debian::Debian;
+use crate::stage::Stage;
+
+#[derive(Clone, Copy)]
+pub enum Tracer<'a> {
+    Ours { hooks: &'static str },
+    Runqlat(&'a Debian),
+    Bpftrace(&'a Debian),
+}
+
+pub fn our_command(stage: &Stage, hooks: &str) -> Result<Command> {
+    let mut command = product::command()?;
+    command.args(["--json", "--hooks", hooks, "--cgroup"]);
+    command.arg(&stage.traced.pod.spec.name);
+    command.arg("--host-root").arg(stage.node.root());
+    Ok(command)
+}
+
+impl Tracer<'_> {
+    pub fn name(self) -> String {
+        match self {
+            Self::Ours { hooks: "auto" } => "throttletrace".into(),
+            Self::Ours { hooks } => hooks.into(),
+            Self::Runqlat(_) => "runqlat -c".into(),
+            Self::Bpftrace(_) => "bpftrace".into(),
+        }
+    }
+
+    /// Returns once its hooks are attached.
+    pub fn start(self, stage: &Stage) -> Result<Attached> {
+        let cgroup = stage.traced.v2_dir();
+        let mut command = match self {
+            Self::Ours { hooks } => our_command(stage, hooks)?,
+            Self::Runqlat(debian) => {
+                let mut command = debian.command("usr/sbin/runqlat");
+                command.arg("-c").arg(cgroup);
+                command
+            }
+            Self::Bpftrace(debian) => {
+                // It needs tracefs, which is mounted where only it can see it.
+                let script = "mount -t tracefs tracefs /sys/kernel/tracing; exec \"$@\" >&2";
+                let mut command = product::piped("unshare");
+                command.args(["--mount", "sh", "-c", script, "sh"]);
+                command.args(debian.argv("usr/bin/bpftrace"));
+                command.args(["-B", "none", "-e", include_str!("../runqlat.bt")]);
+                command.arg(fs::metadata(cgroup)?.ino().to_string());
+                command
+            }
+        };
+        let mut running = Running::spawn(&mut command)?;
+        stage.system.add(running.pid())?;
+        match self {
+            // It does not flush its greeting into a pipe.
+            Self::Runqlat(_) => wait_until("runqlat has attached its three programs", || {
+                Ok(descriptors(running.pid(), "link_id").len() >= 3)
+            })?,
+            _ => running.wait_for_line(|line| line.starts_with("Tracing"))?,
+        }
+        sleep_ms(50);
+        Ok(Attached(running))
+    }
+}
+
+/// The number after `key` in each of a process's descriptors that has one.
+fn descriptors(pid: u32, key: &str) -> Vec<(u64, String)> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter();
+    let texts = (entries.flatten().flatten()).filter_map(|one| fs::read_to_string(one.path()).ok());
+    Vec::from_iter(texts.filter_map(|text| Some((field(&text, key)?, text))))
+}
+
+/// Reads a line such as `VmRSS:  120 kB`.
+pub fn field(text: &str, key: &str) -> Option<u64> {
+    let rest = (text.lines()).find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+    rest.split_whitespace().next()?.parse().ok()
+}
+
+pub struct Attached(pub Running);
+
+impl Attached {
+    /// The time spent in its programs. It grows only while the kernel's statistics are on.
+    pub fn hook_ns(&self) -> u64 {
+        let programs = descriptors(self.0.pid(), "run_time_ns").into_iter();
+        let mut times = Vec::from_iter(programs.map(|(ns, text)| (field(&text, "prog_id"), ns)));
+        times.sort();
+        times.dedup_by_key(|(id, _)| *id);
+        times.iter().map(|(_, ns)| ns).sum()
+    }
+
+    /// Each program's name and length in instructions, after the verifier has dropped dead code.
+    pub fn instructions(&self) -> Vec<(String, u32)> {
+        let ids = descriptors(self.0.pid(), "prog_id");
+        let all = aya::programs::loaded_programs().flatten();
+        let own = all.filter(|program| ids.iter().any(|(id, _)| *id == u64::from(program.id())));
+        Vec::from_iter(own.filter_map(|program| {
+            Some((
+                program.name_as_str()?.into(),
+                program.size_translated()? / 8,
+            ))
+        }))
+    }
+
+    pub fn stop(self) -> Result<()> {
+        let finished = self.0.signal(Signal::INT)?;
+        ensure!(finished.status.success(), "{finished}");
+        Ok(())
+    }
+}
