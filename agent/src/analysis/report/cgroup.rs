@@ -1,0 +1,219 @@
+//! The part of the report about one container.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use serde::Serialize;
+
+use crate::analysis::advice::{Advice, Experiment, Recorded, Setup, WhatIf};
+use crate::analysis::{kept_paths::KeptPaths, timeline::Timeline};
+use crate::{
+    event::{Cost, HookSet, Kind, Limit, Names, ProbeRole, ProbeSpec, SpecSource, Split},
+    units::{CgroupId, Time},
+};
+
+use super::*;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct CgroupReport {
+    #[serde(skip)]
+    pub id: CgroupId,
+    pub path: String,
+    #[serde(flatten)]
+    pub names: Names,
+    /// When it was found to be removed.
+    pub removed: Option<String>,
+    /// The tightest limit that applies to it, as last in force.
+    pub quota_us: Option<u64>,
+    pub period_us: Option<u64>,
+    pub burst_us: Option<u64>,
+    pub windows: u64,
+    pub throttled_ns: u64,
+    pub kernel_throttled_ns: Option<u64>,
+    /// Whether the two totals agree; `None` if they cannot be compared.
+    pub agrees_with_kernel: Option<bool>,
+    pub stalled_ns: u64,
+    pub cpu_usage_ns: Option<u64>,
+    /// Of the limit that throttled in the largest share of its periods.
+    pub periods: u64,
+    pub throttled_periods: u64,
+    /// Each level, above or below, that had a limit.
+    pub limits: Vec<LimitReport>,
+    pub stall_histogram: HistogramReport,
+    pub probe_histogram: HistogramReport,
+    pub summary: Tally,
+    /// What its exec probes took of `cpu_usage_ns`.
+    pub exec_cpu_ns: u64,
+    pub ports_opened: Vec<PortOpened>,
+    pub comparisons: Vec<Comparison>,
+    pub started: Option<String>,
+    /// By its readiness probes; `None` if those are not known.
+    pub unready_ns: Option<u64>,
+    pub probe_specs: Vec<ProbeSpecReport>,
+    /// How far into a throttled period its quota ran out, on average.
+    pub quota_spent_after_ns: Option<u64>,
+    /// Of the seconds in which it was throttled, the most first.
+    pub spenders: Vec<SpenderReport>,
+    #[serde(skip)]
+    pub setup: Setup,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SpenderReport {
+    /// Both are `None` for the use that no sampled thread accounts for.
+    pub process: Option<String>,
+    pub thread: Option<String>,
+    pub threads: u32,
+    pub processes: u32,
+    pub cpu_ns: u64,
+    /// `gc` or `jit`, going by the name.
+    pub work: Option<&'static str>,
+    pub runtime: Option<Runtime>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Runtime {
+    Go,
+    Jvm,
+    Dotnet,
+    Node,
+    Tokio,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PortOpened {
+    #[serde(skip)]
+    pub at: Time,
+    pub port: u16,
+    pub time: String,
+    pub after_start_ns: u64,
+    /// How much of that was traced, and how much of the traced part was stalled.
+    pub traced_ns: u64,
+    pub stalled_ns: u64,
+    /// What the thread that opened it had used by then.
+    pub cpu_ns: u64,
+}
+
+impl PortOpened {
+    /// A server that slept through its start-up was not held up, however throttled its neighbours.
+    pub fn was_delayed_by_throttling(&self) -> bool {
+        self.stalled_ns > self.traced_ns / 2
+            && self.cpu_ns > self.after_start_ns.saturating_sub(self.stalled_ns) / 10
+    }
+}
+
+/// One endpoint's probes under two limits.
+#[derive(Clone, Debug, Serialize)]
+pub struct Comparison {
+    pub probe: String,
+    pub lower: Phase,
+    pub higher: Phase,
+    pub finding: Finding,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Phase {
+    /// `None` for no limit.
+    pub millicores: Option<u64>,
+    pub probes: u64,
+    pub timeouts: u64,
+    /// Timeouts with more than a little throttled time on their path.
+    pub timeouts_throttled: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finding {
+    ConfirmsThrottling,
+    RefutesThrottling,
+    Inconclusive,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct OtherExec {
+    #[serde(skip)]
+    pub unit: CgroupId,
+    pub start: String,
+    pub cgroup: String,
+    pub program: Option<String>,
+    /// Until it ended, or watching did.
+    pub duration_ns: u64,
+    pub cpu_ns: Option<u64>,
+    pub exit_code: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ProbeSpecReport {
+    pub probe: String,
+    pub source: SpecSource,
+    pub role: Option<ProbeRole>,
+    pub timeout_ns: Option<u64>,
+    pub period_ns: Option<u64>,
+    pub failure_threshold: Option<u32>,
+}
+
+impl CgroupReport {
+    /// The part of the trace for which it was there.
+    pub fn traced_ns(&self, report: &Report) -> u64 {
+        let life_ns = self.setup.life.len_ns().max(self.stalled_ns);
+        life_ns.min(report.duration_ns)
+    }
+
+    pub fn label(&self) -> String {
+        label(&self.names, &self.path)
+    }
+}
+
+pub fn label(names: &Names, path: &str) -> String {
+    let container = names
+        .container
+        .as_deref()
+        .or(names.container_id.as_deref().and_then(|id| id.get(..12)));
+    match (&names.namespace, &names.pod, container) {
+        (Some(namespace), Some(pod), Some(container)) => format!("{namespace}/{pod}/{container}"),
+        (Some(namespace), Some(pod), None) => format!("{namespace}/{pod}"),
+        (None, None, Some(container)) if names.container.is_some() => container.into(),
+        _ => path.into(),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Own,
+    Pod,
+    Above,
+    Below,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LimitReport {
+    #[serde(skip)]
+    pub id: CgroupId,
+    pub path: String,
+    pub level: Level,
+    /// The last that was set.
+    #[serde(flatten)]
+    pub limit: Limit,
+    pub periods: u64,
+    pub throttled_periods: u64,
+    pub kernel_throttled_ns: u64,
+    /// While tracing; a `limit` of null lifts it.
+    pub changes: Vec<LimitChangeReport>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LimitChangeReport {
+    pub time: String,
+    pub limit: Option<Limit>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct HistogramReport {
+    pub count: u64,
+    pub p50_ns: u64,
+    pub p99_ns: u64,
+    pub max_ns: u64,
+    pub hdr_base64: String,
+}

@@ -1,0 +1,233 @@
+//! The part of the report about one probe.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use serde::Serialize;
+
+use crate::analysis::advice::{Advice, Experiment, Recorded, Setup, WhatIf};
+use crate::analysis::{kept_paths::KeptPaths, timeline::Timeline};
+use crate::{
+    event::{Cost, HookSet, Kind, Limit, Names, ProbeRole, ProbeSpec, SpecSource, Split},
+    units::{CgroupId, Time},
+};
+
+use super::*;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ProbeReport {
+    #[serde(skip)]
+    pub at: Time,
+    #[serde(skip)]
+    pub unit: CgroupId,
+    pub start: String,
+    pub cgroup: String,
+    pub kind: Kind,
+    /// Nothing was sent, so `kind` is that of other probes to the port, or else `tcp`.
+    pub kind_inferred: bool,
+    /// Only a pod's spec can tell, and not if two probes are alike.
+    pub role: Option<ProbeRole>,
+    /// This one included; 0 for a pass.
+    pub failures_in_a_row: u32,
+    pub failure_threshold: Option<u32>,
+    /// The probes of the spec that it may be.
+    #[serde(skip)]
+    pub candidates: Vec<ProbeSpec>,
+    pub address: Option<SocketAddr>,
+    pub method: Option<String>,
+    pub path: Option<String>,
+    pub status: Option<u16>,
+    pub outcome: Outcome,
+    pub duration_ns: u64,
+    pub deadline_ns: Option<u64>,
+    pub overlap_ns: u64,
+    pub connect_ns: Option<u64>,
+    pub accept_ns: Option<u64>,
+    pub read_ns: Option<u64>,
+    pub reply_ns: Option<u64>,
+    pub time: TimeReport,
+    pub cause: Option<Cause>,
+    pub certainty: Certainty,
+    pub doubts: Vec<Doubt>,
+    pub evidence: Option<String>,
+    /// For `backlog` and `not_listening`: the server was throttled for most of the time before.
+    pub throttling_contributed: bool,
+    pub near_miss: bool,
+    /// Chosen by `--probe-path`, and not kubelet's.
+    pub other_client: bool,
+    pub redirects: u32,
+    pub exit_code: Option<u32>,
+    /// Of an exec probe's processes.
+    pub cpu_ns: Option<u64>,
+    /// The cgroup whose limit was hit most meanwhile.
+    pub throttled_by: Option<String>,
+    /// Through a sidecar: the sidecar's connection, then the application's. Otherwise empty.
+    pub hops: Vec<HopReport>,
+    #[serde(skip)]
+    pub recorded: Recorded,
+}
+
+impl ProbeReport {
+    /// Such as "failure 2 of 3", where the threshold is known.
+    pub fn streak(&self) -> Option<String> {
+        let (count, threshold) = (self.failures_in_a_row, self.failure_threshold?);
+        (1..=threshold)
+            .contains(&count)
+            .then(|| format!("failure {count} of {threshold}"))
+    }
+
+    pub fn title(&self) -> String {
+        self.role.map_or_else(
+            || self.endpoint(),
+            |role| format!("{} {}", role.name(), self.endpoint()),
+        )
+    }
+
+    /// What a person would call it.
+    pub fn endpoint(&self) -> String {
+        let port = self.address.map(|address| address.port());
+        match (
+            self.kind,
+            self.path
+                .as_deref()
+                .and_then(|file| file.rsplit('/').next()),
+        ) {
+            (Kind::Exec, Some(program)) => format!("exec {program}"),
+            _ if self.kind_inferred => format!("connect :{}", port.unwrap_or(0)),
+            _ => endpoint(
+                self.kind,
+                port,
+                self.method.as_deref().zip(self.path.as_deref()),
+            ),
+        }
+    }
+}
+
+/// `request` is a method and a path.
+pub fn endpoint(kind: Kind, port: Option<u16>, request: Option<(&str, &str)>) -> String {
+    let kind = match kind {
+        Kind::Http => "http",
+        Kind::Https => "https",
+        Kind::Tcp => "tcp",
+        Kind::Grpc => "grpc",
+        Kind::Exec => "exec",
+    };
+    match (request, port) {
+        (Some((method, path)), _) => format!("{method} {path}"),
+        (None, Some(port)) => format!("{kind} :{port}"),
+        (None, None) => kind.into(),
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct HopReport {
+    #[serde(skip)]
+    pub unit: CgroupId,
+    pub cgroup: String,
+    pub container: Option<String>,
+    pub address: Option<SocketAddr>,
+    pub path: Option<String>,
+    pub status: Option<u16>,
+    /// How much of the probe's path lay in this container; `None` for a quick probe.
+    pub held_ns: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct TimeReport {
+    pub total_ns: u64,
+    #[serde(flatten)]
+    pub split: Split,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Ok,
+    Answered,
+    Timeout,
+    Refused,
+    Reset,
+    BadStatus,
+    Failed,
+    Unknown,
+}
+
+impl Outcome {
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Ok | Self::Answered | Self::Unknown)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Throttling,
+    Contention,
+    SlowHandler,
+    Blocked,
+    Backlog,
+    NotListening,
+    Unreachable,
+    AppError,
+    Mixed,
+    Unknown,
+}
+
+impl Cause {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Throttling => "throttling",
+            Self::Contention => "contention",
+            Self::SlowHandler => "slow_handler",
+            Self::Blocked => "blocked",
+            Self::Backlog => "backlog",
+            Self::NotListening => "not_listening",
+            Self::Unreachable => "unreachable",
+            Self::AppError => "app_error",
+            Self::Mixed => "mixed",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Certainty {
+    Measured,
+    Suspected,
+}
+
+impl Certainty {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Measured => "measured",
+            Self::Suspected => "suspected",
+        }
+    }
+}
+
+/// Why a verdict is only suspected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Doubt {
+    SharedThread,
+    LostRecords,
+    IncompletePath,
+    CloseCall,
+    EarlierWork,
+    AssumedDeadline,
+    SharedCounter,
+}
+
+impl Doubt {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::SharedThread => "its thread also ran other work, which can hide a wait",
+            Self::LostRecords => "records were lost meanwhile",
+            Self::IncompletePath => "the path could not be followed to a finished reply",
+            Self::CloseCall => "it was too near the deadline to be sure",
+            Self::EarlierWork => "it waited behind work that throttling may have piled up",
+            Self::AssumedDeadline => "the timeout was assumed, not seen",
+            Self::SharedCounter => "other servers share the overflow counter",
+        }
+    }
+}
