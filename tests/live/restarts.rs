@@ -30,6 +30,7 @@ pub fn tests() -> Vec<Trial> {
         failing_readiness_is_no_kill,
         exit_137_by_itself_is_no_kill,
         crash,
+        the_last_probe_keeps_its_cause_once_the_container_is_removed,
     ]
 }
 
@@ -274,4 +275,26 @@ fn exit_137_by_itself_is_no_kill() -> Result<()> {
 
 fn crash() -> Result<()> {
     only_end("crash", "exited", "measured", 139).map(drop)
+}
+
+/// The handler is killed before it replies, and its cgroup goes before the verdict is due.
+fn the_last_probe_keeps_its_cause_once_the_container_is_removed() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let pod = sandbox.child("pod")?;
+    let mut subject = Subject::start(&sandbox, pod.child("app")?, Config::default())?;
+    let tracer = Running::tracing(product::trace([pod.path()])?.arg("--json"))?;
+    subject.cgroup.set_limit(LIMIT)?;
+    let address = subject.server.address;
+    (subject.prober).expect(Client::Kubelet, address, "/cpu/600", Outcome::Timeout)?;
+    drop(subject.server);
+    subject.cgroup.remove()?;
+    sleep_ms(2000);
+    let report = tracer.report()?.json;
+    let probe = &report["probes"][0];
+    ensure_eq!(probe["cause"], "throttling", "{probe}");
+    ensure!(
+        probe["time"]["throttled_ns"].as_u64() > Some(500 * MS),
+        "{probe}"
+    );
+    Ok(())
 }

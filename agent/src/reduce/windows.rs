@@ -27,6 +27,8 @@ pub struct Windows {
     start: Time,
     queues: BTreeMap<Key, Queue>,
     throttled: BTreeSet<Key>,
+    /// Queues of removed cgroups, kept while a probe's path may still cross their windows.
+    removed: Vec<Key>,
     closed: Vec<Window>,
 }
 
@@ -36,6 +38,7 @@ impl Windows {
             start,
             queues: BTreeMap::new(),
             throttled: BTreeSet::new(),
+            removed: Vec::new(),
             closed: Vec::new(),
         }
     }
@@ -145,11 +148,21 @@ impl Windows {
         {
             queue.recent.forget_before(time);
         }
+        self.removed.retain(|key| {
+            let is_needed = self.queues.get(key).is_some_and(|it| !it.recent.is_empty());
+            if !is_needed {
+                self.queues.remove(key);
+            }
+            is_needed
+        });
     }
 
     /// Its open windows are dropped, as the kernel never counts them either.
     pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
-        self.queues.retain(|key, _| key.0 != cgroup);
+        let own = self
+            .queues
+            .range((cgroup, Cpu(0))..=(cgroup, Cpu(u32::MAX)));
+        self.removed.extend(own.map(|(key, _)| *key));
         self.throttled.retain(|key| key.0 != cgroup);
     }
 }
@@ -223,6 +236,17 @@ mod tests {
         windows.push(&record(kind::WINDOW_OPENED, 100, 0, 0));
         windows.push(&record(kind::WINDOW_CLOSED, 103, 30, 30));
         assert_eq!(taken(&mut windows, None), [(100, 30, false)]);
+    }
+
+    #[test]
+    fn a_removed_cgroups_windows_last_while_a_path_needs_them() {
+        let (mut windows, span) = (Windows::new(Time(0)), Span::new(Time(100), 30));
+        windows.push(&record(kind::WINDOW_CLOSED, 100, 30, 30));
+        windows.forget_cgroup(CgroupId(1));
+        windows.forget_before(Time(90));
+        assert_eq!(windows.split(CgroupId(1), Cpu(0), span), [(span, true)]);
+        windows.forget_before(Time(200));
+        assert!(windows.queues.is_empty() && windows.removed.is_empty());
     }
 
     #[test]

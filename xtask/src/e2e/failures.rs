@@ -17,7 +17,9 @@ pub fn pair_off(
     traced: &RangeInclusive<SystemTime>,
 ) -> Result<()> {
     let mut unpaired = Vec::from_iter(recorded);
-    for probe in probes.iter().filter(|probe| probe.failed()) {
+    // One that was still in flight when tracing ended has no result to compare.
+    let is_cut = |probe: &Probe| probe.outcome == "unknown" && probe.end() >= *traced.end();
+    for probe in probes.iter().filter(|it| it.failed() && !is_cut(it)) {
         let near = probe.end() - TOLERANCE..=probe.end() + TOLERANCE;
         let index = unpaired.iter().position(|(time, _)| near.contains(time));
         let index = index.with_context(|| format!("kubelet did not fail {}", probe.describe()))?;

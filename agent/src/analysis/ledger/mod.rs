@@ -4,10 +4,7 @@ mod totals;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{
-    histogram::Histogram,
-    report::{CgroupReport, Level, LimitChangeReport, LimitReport},
-};
+use super::{histogram::Histogram, report::LimitChangeReport};
 use crate::{
     event::{Cgroup, Counters, Limit, LimitChange, Role, Window},
     units::{CgroupId, MS, Span, Time},
@@ -23,6 +20,8 @@ const TICK_NS: u64 = 100 * MS;
 /// Between two readings of a throttled pod.
 const LONGEST_GAP_NS: u64 = 5000 * MS;
 const MAX_DEPTH: usize = 32;
+/// A window that closes this near a reading of the counter may fall on either side of it.
+const READING_NS: u64 = 5 * MS;
 
 #[derive(Default)]
 pub struct Account {

@@ -1,14 +1,15 @@
 //! A unit's totals, and whether they agree with the kernel's counters.
 
-use super::{Account, Ledger};
+use super::{Account, Ledger, READING_NS};
 use crate::{
-    analysis::{histogram::Histogram, report::{CgroupReport, Level, LimitReport}},
+    analysis::{
+        histogram::Histogram,
+        report::{CgroupReport, Level, LimitReport},
+    },
     event::Role,
-    units::{MS, Time},
+    units::Time,
 };
 
-/// A window that closes this near a reading of the counter may fall on either side of it.
-const READING_NS: u64 = 5 * MS;
 /// cgroup v2 counts in whole microseconds.
 const ROUNDING_NS: u64 = 2_000;
 

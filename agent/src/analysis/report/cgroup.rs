@@ -1,17 +1,14 @@
 //! The part of the report about one container.
 
-use std::{collections::BTreeMap, net::SocketAddr};
-
 use serde::Serialize;
 
-use crate::analysis::advice::{Advice, Experiment, Recorded, Setup, WhatIf};
-use crate::analysis::{kept_paths::KeptPaths, timeline::Timeline};
+use crate::analysis::advice::Setup;
 use crate::{
-    event::{Cost, HookSet, Kind, Limit, Names, ProbeRole, ProbeSpec, SpecSource, Split},
+    event::{Limit, Names, ProbeRole, SpecSource},
     units::{CgroupId, Time},
 };
 
-use super::*;
+use super::{Report, Tally};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct CgroupReport {

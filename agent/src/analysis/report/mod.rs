@@ -4,16 +4,13 @@ mod cgroup;
 mod probe;
 mod restart;
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::advice::{Advice, Experiment, Recorded, Setup, WhatIf};
+use super::advice::{Advice, Experiment, WhatIf};
 use super::{kept_paths::KeptPaths, timeline::Timeline};
-use crate::{
-    event::{Cost, HookSet, Kind, Limit, Names, ProbeRole, ProbeSpec, SpecSource, Split},
-    units::{CgroupId, Time},
-};
+use crate::event::{Cost, HookSet};
 
 pub use self::{cgroup::*, probe::*, restart::*};
 

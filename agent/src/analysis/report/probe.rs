@@ -1,17 +1,14 @@
 //! The part of the report about one probe.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::net::SocketAddr;
 
 use serde::Serialize;
 
-use crate::analysis::advice::{Advice, Experiment, Recorded, Setup, WhatIf};
-use crate::analysis::{kept_paths::KeptPaths, timeline::Timeline};
+use crate::analysis::advice::Recorded;
 use crate::{
-    event::{Cost, HookSet, Kind, Limit, Names, ProbeRole, ProbeSpec, SpecSource, Split},
+    event::{Kind, ProbeRole, ProbeSpec, Split},
     units::{CgroupId, Time},
 };
-
-use super::*;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ProbeReport {

@@ -1,17 +1,10 @@
 //! The part of the report about one end of a container.
 
-use std::{collections::BTreeMap, net::SocketAddr};
-
 use serde::Serialize;
 
-use crate::analysis::advice::{Advice, Experiment, Recorded, Setup, WhatIf};
-use crate::analysis::{kept_paths::KeptPaths, timeline::Timeline};
-use crate::{
-    event::{Cost, HookSet, Kind, Limit, Names, ProbeRole, ProbeSpec, SpecSource, Split},
-    units::{CgroupId, Time},
-};
+use crate::units::{CgroupId, Time};
 
-use super::*;
+use super::{Cause, Certainty};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Restart {

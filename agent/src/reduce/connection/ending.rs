@@ -1,11 +1,24 @@
 //! When a connection has ended, how, and where its path starts.
 
-use super::{Connection, Origin, Touch, Write, AFTERMATH_NS, WATCH_NS, MAX_AGE_NS, MAX_SILENCE_NS, HALF_CLOSE_NS, GOODBYE_BYTES, ECONNREFUSED};
+use super::{AFTERMATH_NS, Connection, Origin, Touch, Write};
 use crate::{
     event::{Anchor, Ending, Probe},
-    reduce::{path::Leg, reply::{self, Reply, EARLIEST_TIMEOUT_NS}},
-    units::Time,
+    reduce::{
+        path::Leg,
+        reply::{self, EARLIEST_TIMEOUT_NS, Reply},
+    },
+    units::{SECOND, Time},
 };
+
+/// How long a late reply is waited for, after the prober has given up.
+const WATCH_NS: u64 = 10 * SECOND;
+/// How long a prober that neither gets a reply nor gives up is followed.
+const MAX_AGE_NS: u64 = 120 * SECOND;
+/// The same if no request has been seen.
+const MAX_SILENCE_NS: u64 = 31 * SECOND;
+/// A TLS alert and a FIN.
+const GOODBYE_BYTES: u32 = 32;
+const ECONNREFUSED: u32 = 111;
 
 impl Connection {
     fn reply(&self) -> Reply<'_> {

@@ -9,30 +9,20 @@ use bytes::Bytes;
 use super::{
     Destination,
     http::{self, Request},
-    path::Leg,
-    reply::{self, EARLIEST_TIMEOUT_NS, Reply},
+    reply::{self},
 };
 use crate::{
-    event::{Anchor, Ending, Kind, Probe},
+    event::{Anchor, Kind},
     kernel::abi::{SocketRecord, flag, kind, tcp},
-    units::{CgroupId, MS, SECOND, Tid, Time},
+    units::{CgroupId, MS, Tid, Time},
 };
 
-/// How long a late reply is waited for, after the prober has given up.
-const WATCH_NS: u64 = 10 * SECOND;
 /// How long a handler is watched after its server has closed the socket unanswered.
 pub const AFTERMATH_NS: u64 = 1500 * MS;
-/// How long a prober that neither gets a reply nor gives up is followed.
-const MAX_AGE_NS: u64 = 120 * SECOND;
-/// The same if no request has been seen.
-const MAX_SILENCE_NS: u64 = 31 * SECOND;
 /// A local handshake takes microseconds.
 const SLOW_HANDSHAKE_NS: u64 = 50 * MS;
 /// A client that closes this soon has only finished sending.
 const HALF_CLOSE_NS: u64 = 20 * MS;
-/// A TLS alert and a FIN.
-const GOODBYE_BYTES: u32 = 32;
-const ECONNREFUSED: u32 = 111;
 
 pub fn address_of(record: &SocketRecord) -> SocketAddr {
     SocketAddr::new(

@@ -4,19 +4,18 @@ mod throttling;
 
 use std::cmp::Reverse;
 
+use self::throttling::{histograms, throttling};
 use super::{
     advice, strip, table,
     words::{STRONG, count, duration, paint, percent, time_of_day, wrap},
 };
 use crate::{
-    analysis::report::{
-        Certainty, CgroupReport, HistogramReport, Level, LimitReport, Reason, Report,
-    },
+    analysis::report::{Certainty, CgroupReport, Reason, Report},
     event::{Cost, HookSet, Limit, SpecSource},
-    units::SECOND,
 };
 
 const MAX_CONTAINERS: usize = 12;
+const MAX_LIMITS: usize = 4;
 
 pub fn text(report: &Report) -> String {
     let mut out = strong(&report.summary.answer);

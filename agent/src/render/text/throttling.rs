@@ -1,27 +1,20 @@
 //! A container's limits, how they bit, and its histograms.
 
-use std::cmp::Reverse;
-
+use super::MAX_LIMITS;
 use crate::render::{
-    advice, strip, table,
-    words::{STRONG, count, duration, paint, percent, time_of_day, wrap},
+    advice,
+    words::{count, duration, percent, time_of_day, wrap},
 };
 use crate::{
-    analysis::report::{
-        Certainty, CgroupReport, HistogramReport, Level, LimitReport, Reason, Report,
-    },
-    event::{Cost, HookSet, Limit, SpecSource},
+    analysis::report::{CgroupReport, HistogramReport, Level, LimitReport, Report},
     units::SECOND,
 };
 
-use super::limit;
-
-const MAX_LIMITS: usize = 4;
 /// The usual marks, as a percentage of periods throttled.
 const MAY_HURT_LATENCY: u128 = 5;
 const MAY_FAIL_PROBES: u128 = 25;
 
-fn throttling(report: &Report, cgroup: &CgroupReport) -> String {
+pub fn throttling(report: &Report, cgroup: &CgroupReport) -> String {
     let mut out = String::new();
     if cgroup.stalled_ns == 0 && cgroup.kernel_throttled_ns.unwrap_or(0) == 0 {
         out += "  Not throttled.\n";
@@ -109,7 +102,7 @@ fn level(found: &LimitReport) -> String {
     )
 }
 
-fn histograms(cgroup: &CgroupReport) -> String {
+pub fn histograms(cgroup: &CgroupReport) -> String {
     let row = |name: &str, [count, p50, p99, max]: [String; 4]| {
         format!("  {name:13} {count:>8} {p50:>8} {p99:>8} {max:>8}\n")
     };
