@@ -199,9 +199,10 @@ fn busy_handler_is_throttled(model: Model) -> Result<()> {
     );
     for probe in probes(model, BUSY, ROUNDS)? {
         check_timeout(probe, Cause::Throttling)?;
-        // Time on a CPU also covers interrupts, and whatever a hypervisor took.
+        // Time on a CPU also covers interrupts, and whatever a hypervisor took. It lacks the
+        // switches themselves, which are slow under emulation.
         ensure!(
-            (120 * MS..400 * MS).contains(&probe.time.running_ns),
+            (90 * MS..400 * MS).contains(&probe.time.running_ns),
             "{probe:#?}"
         );
         ensure!(

@@ -43,8 +43,8 @@ pub fn tests() -> Vec<Trial> {
 
 const SHELL: &str = "/bin/sh";
 const PRIVATE_ARGUMENT: &str = "private-argument-text";
-/// Long enough that a loaded machine's delays do not hide it.
-const REGULAR: &[u64] = &[0, 2000, 4000];
+/// Three in step make a period. The first is often late, as nothing is cached yet.
+const REGULAR: &[u64] = &[0, 3000, 6000, 9000];
 const CPU_MS: u64 = 200;
 
 /// How a runtime gets a process into the container.

@@ -174,18 +174,19 @@ impl Node {
     }
 
     pub fn counters(&mut self) -> Vec<Counters> {
-        self.tree.read_counters().0
+        self.tree.read_counters(false).0
     }
 
     /// The counters that changed, and a time at which they stood so: no window closed between two
     /// readings on either side of it. That makes the totals at both ends of a trace comparable.
     pub fn steady_counters(&mut self) -> (Time, Vec<Counters>) {
         let by_cgroup = |counters: Counters| (counters.cgroup, counters);
-        let mut changed: BTreeMap<_, _> = self.counters().into_iter().map(by_cgroup).collect();
+        let (first, _) = self.tree.read_counters(true);
+        let mut changed: BTreeMap<_, _> = first.into_iter().map(by_cgroup).collect();
         let mut at = now();
         for _ in 0..5 {
             at = now();
-            let (again, closed) = self.tree.read_counters();
+            let (again, closed) = self.tree.read_counters(false);
             changed.extend(again.into_iter().map(by_cgroup));
             if !closed {
                 break;

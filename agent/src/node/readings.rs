@@ -70,8 +70,7 @@ impl Readings {
             }));
             let mut above = tree.watched.get(&home).and_then(|own| own.cgroup.parent);
             while let Some(level) = above.and_then(|id| tree.watched.get(&id)) {
-                // With no limit of its own, nothing that is reported of it moves.
-                let (id, is_still) = (level.cgroup.id, level.limit.is_none());
+                let (id, is_still) = (level.cgroup.id, level.was_never_limited());
                 above = level.cgroup.parent;
                 counters.extend(tree.counters_of(id, is_still).map(|mut counters| {
                     counters.usage_ns = None;

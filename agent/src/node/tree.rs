@@ -56,6 +56,11 @@ impl Watched {
         Some(counters)
     }
 
+    /// A limit that was just lifted has left counts that no reading has seen.
+    pub fn was_never_limited(&self) -> bool {
+        self.limit.is_none() && self.counters.is_some_and(|last| last.periods == 0)
+    }
+
     pub fn lacks_a_name(&self) -> bool {
         let names = &self.cgroup.names;
         self.cgroup.role != Role::Infrastructure
@@ -391,14 +396,11 @@ impl Tree {
     }
 
     /// The counters that changed, and whether a window has closed since the last reading.
-    pub fn read_counters(&mut self) -> (Vec<Counters>, bool) {
+    /// Without `all`, ancestors that have never had a limit are passed over.
+    pub fn read_counters(&mut self, all: bool) -> (Vec<Counters>, bool) {
         let (mut changed, mut closed) = (Vec::new(), false);
         for (hierarchy, watched) in self.live() {
-            // With no limit of its own, nothing that is reported of an ancestor moves.
-            if watched.cgroup.role == Role::Ancestor
-                && watched.limit.is_none()
-                && watched.counters.is_some()
-            {
+            if !all && watched.cgroup.role == Role::Ancestor && watched.was_never_limited() {
                 continue;
             }
             let Some(counters) = watched.read_counters(hierarchy) else {
