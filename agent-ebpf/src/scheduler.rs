@@ -3,10 +3,10 @@
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
 
 use crate::{
-    abi::{SchedRecord, kind, left, woken},
+    abi::{ABSENT, SchedRecord, WAIT_UNIT_NS, kind, left, woken},
     context, gate,
     hook::{Arguments, tracepoint},
-    memory::Ptr,
+    memory::{Ptr, layout},
     output::{now, send_sched},
     structs::Task,
     syscalls, windows,
@@ -47,6 +47,21 @@ fn neighbour(task: Task<true>) -> u64 {
     }
 }
 
+/// The detail of a switch-in. It dates a wake-up whose own hook the kernel skipped.
+#[inline(always)]
+fn waited(task: Task<true>) -> u32 {
+    if layout!(task_queued_at) == ABSENT {
+        return 0;
+    }
+    let queued: u64 = task.0.read(layout!(task_queued_at));
+    let units = task.queue().clock().saturating_sub(queued) / WAIT_UNIT_NS + 1;
+    if queued == 0 || units > u16::MAX.into() {
+        0
+    } else {
+        units as u32
+    }
+}
+
 #[inline(always)]
 fn stream_switch(ctx: &Arguments) {
     if !gate::is_open() {
@@ -69,7 +84,7 @@ fn stream_switch(ctx: &Arguments) {
         send_sched(&out);
     }
     if next.group().is_traced() {
-        let mut arrival = record(kind::SWITCH_IN, next, 0);
+        let mut arrival = record(kind::SWITCH_IN, next, waited(next));
         arrival.other_cgroup = neighbour(prev);
         send_sched(&arrival);
     }

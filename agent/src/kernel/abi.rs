@@ -14,6 +14,7 @@ macro_rules! shared {
 
 /// In [`Layout`]: this kernel has no such field or value.
 pub const ABSENT: u32 = u32::MAX;
+pub const WAIT_UNIT_NS: u64 = 1 << 17;
 
 pub const RING_BYTES: u32 = 8 << 20;
 pub const MAX_SCOPES: u32 = 1024;
@@ -141,6 +142,8 @@ shared! {
         pub task_state: u32,
         pub task_group: u32,
         pub task_queue: u32,
+        /// Absent without CONFIG_SCHED_INFO.
+        pub task_queued_at: u32,
         pub task_files: u32,
         pub task_tgid: u32,
         pub task_parent: u32,
@@ -256,7 +259,8 @@ shared! {
         pub other_cgroup: u64,
         pub tid: u32,
         pub other_tid: u32,
-        /// For a migration, the CPU that the thread leaves.
+        /// For a migration, the CPU that the thread leaves. For a switch-in, how many
+        /// [`WAIT_UNIT_NS`] it waited, rounded up; 0 if that is not known.
         pub detail: u32,
         pub process: u32,
     }

@@ -74,6 +74,7 @@ pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
         task_group: at("task_struct.sched_task_group")?,
         queue_throttle_count: at("cfs_rq.throttle_count")?,
         task_queue: at("task_struct.se.cfs_rq")?,
+        task_queued_at: maybe("task_struct.sched_info.last_queued"),
         task_files: at("task_struct.files")?,
         task_tgid: at("task_struct.tgid")?,
         task_parent: at("task_struct.real_parent")?,

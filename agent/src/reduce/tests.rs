@@ -267,6 +267,26 @@ fn a_lost_wake_up_leaves_its_time_unknown() {
 }
 
 #[test]
+fn the_kernel_dates_the_unseen_end_of_a_plain_sleep_but_not_of_a_wait_for_a_lock() {
+    use crate::kernel::abi::{WAIT_UNIT_NS, call};
+    let time = |call| {
+        Trace::request()
+            .reads(0, HANDLER)
+            .step(0, HANDLER, kind::SWITCH_OUT, left::ASLEEP, call)
+            .gives_up()
+            .step(1300, HANDLER, kind::SWITCH_IN, 100, 0)
+            .replies(1300, HANDLER)
+            .time()
+    };
+    let (slept, queued_ns) = (time(call::SLEEP), 100 * WAIT_UNIT_NS);
+    assert_eq!(
+        (slept.blocked_ns, slept.queued_ns),
+        (1300 * MS - queued_ns, queued_ns)
+    );
+    assert_eq!(time(call::FUTEX).unknown_ns, 1300 * MS);
+}
+
+#[test]
 fn an_event_loop_is_trusted_only_if_it_had_nothing_else_to_do() {
     let shared = |trace: Trace| {
         let trace = trace

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::{
     event::Wait,
-    kernel::abi::{SchedRecord, SocketRecord, call, flag, kind, left, turn, woken},
+    kernel::abi::{SchedRecord, SocketRecord, WAIT_UNIT_NS, call, flag, kind, left, turn, woken},
     units::{CgroupId, Cpu, MS, Span, Tid, Time},
 };
 
@@ -277,6 +277,15 @@ impl Threads {
                 }
                 // The wake-up overtook the thread on its way to sleep.
                 (kind::SWITCH_IN, Activity::Asleep(_)) if woken_early => {
+                    (step.runnable(), Activity::Running)
+                }
+                // The wake-up went unseen. Only a plain sleep is sure to have had no waker to follow.
+                (kind::SWITCH_IN, Activity::Asleep(sleep))
+                    if sleep.wait == Some(Wait::Timer) && step.detail != 0 =>
+                {
+                    let queued = step.at.minus(u64::from(step.detail) * WAIT_UNIT_NS);
+                    history.push((from.to(queued.max(from)), doing));
+                    from = queued.max(from);
                     (step.runnable(), Activity::Running)
                 }
                 (kind::SWITCH_IN, _) => (Activity::Unknown, Activity::Running),

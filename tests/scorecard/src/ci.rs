@@ -9,6 +9,7 @@ use crate::schedule::Finished;
 /// every failed probe has the right cause.
 pub fn report(results: &[Finished]) -> bool {
     let (mut passed, mut failed, mut skipped) = (0, 0, 0);
+    let mut failures = String::new();
     for (name, result) in results {
         let (tally, text) = match result {
             Ok(Measurement::Valid { scored, .. }) => {
@@ -30,8 +31,14 @@ pub fn report(results: &[Finished]) -> bool {
         };
         *tally += 1;
         println!("test {name} ... {text}");
+        if text.starts_with("FAILED") {
+            failures += &format!("    {name}\n");
+        }
     }
     // As libtest prints it, so that `cargo xtask test` can add it up.
+    if failed > 0 {
+        println!("\nfailures:\n{failures}");
+    }
     let result = if failed == 0 { "ok" } else { "FAILED" };
     println!("test result: {result}. {passed} passed; {failed} failed; {skipped} ignored");
     failed == 0

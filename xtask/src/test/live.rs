@@ -51,8 +51,10 @@ impl Live {
         variables
     }
 
-    pub fn run_here(&self) -> Result<Transcript> {
+    /// Runs the tests named in `only`, or else all.
+    pub fn run_here(&self, only: &[String]) -> Result<Transcript> {
         let mut variables = Self::variables(&self.product, Hooks::Auto);
+        variables.push(("THROTTLETRACE_ONLY", only.join(" ")));
         let prometheus = chart::prometheus().map(|bin| bin.display().to_string());
         variables.extend(prometheus.map(|bin| ("THROTTLETRACE_PROMETHEUS", bin)));
         root::command(&self.tests, &variables).watch(TIME_LIMIT)

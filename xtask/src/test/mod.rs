@@ -150,10 +150,11 @@ fn test_binary(workspace: &Workspace, live: &Live, no_guests: Option<&str>, tall
         tally.lack(here, &reason);
         tally.lack(scenarios, &reason);
     } else {
-        tally.suite(here, || live.run_here());
-        tally.suite(scenarios, || {
+        tally.live_suite(here, |only| live.run_here(only));
+        tally.live_suite(scenarios, |only| {
             scorecard::command(workspace, &live.product)?
                 .arg("--ci")
+                .args(only)
                 .watch(TIME_LIMIT)
         });
     }
@@ -161,7 +162,9 @@ fn test_binary(workspace: &Workspace, live: &Live, no_guests: Option<&str>, tall
     for guest in &guests() {
         match no_guests {
             Some(reason) => tally.lack(&guest.to_string(), reason),
-            None => tally.suite(&guest.to_string(), || guest.boot(workspace, live)),
+            None => tally.live_suite(&guest.to_string(), |only| {
+                guest.narrowed_to(only).boot(workspace, live)
+            }),
         }
     }
 }

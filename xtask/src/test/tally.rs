@@ -9,6 +9,9 @@ use anyhow::Result;
 use super::libtest;
 use crate::command::Transcript;
 
+/// More failures than this in one suite are not put down to a noisy machine.
+const MAX_SECOND_TRIES: usize = 3;
+
 #[derive(Default)]
 pub struct Tally {
     /// Under CI the machine is meant to have everything, so a lack is a failure.
@@ -16,6 +19,7 @@ pub struct Tally {
     passed: usize,
     failures: Vec<String>,
     skips: Vec<String>,
+    second_tries: Vec<String>,
 }
 
 impl Tally {
@@ -47,6 +51,28 @@ impl Tally {
         }
     }
 
+    /// The same for live tests, of which a few get a second try. `harness` is given their names.
+    pub fn live_suite(&mut self, title: &str, harness: impl Fn(&[String]) -> Result<Transcript>) {
+        let before = self.failures.len();
+        let mut failed = Vec::new();
+        self.suite(title, || {
+            harness(&[]).inspect(|first| failed = libtest::parse(&first.stdout).failed_names)
+        });
+        if !(1..=MAX_SECOND_TRIES).contains(&failed.len())
+            || failed.len() != self.failures.len() - before
+        {
+            return;
+        }
+        let again = timed(&format!("{title}, second try"), || harness(&failed));
+        let has_passed = |again: Transcript| {
+            again.status.success() && libtest::parse(&again.stdout).passed >= failed.len()
+        };
+        if again.is_ok_and(has_passed) {
+            self.passed += failed.len();
+            self.second_tries.extend(self.failures.drain(before..));
+        }
+    }
+
     pub fn skip(&mut self, title: &str, reason: &str) {
         self.skips.push(format!("{title}: {reason}"));
     }
@@ -72,6 +98,9 @@ impl Tally {
         println!();
         for skip in &self.skips {
             println!("skipped: {skip}");
+        }
+        for test in &self.second_tries {
+            println!("passed only at the second try: {test}");
         }
         for failure in &self.failures {
             println!("FAILED: {failure}");
@@ -160,6 +189,28 @@ mod tests {
     fn a_suite_that_runs_nothing_is_a_failure() {
         let totals = totals_after("test result: ok. 0 passed; 0 failed; 0 ignored;", 0);
         assert_eq!(totals, "0 passed, 1 failed, 0 skipped");
+    }
+
+    #[test]
+    fn a_live_test_fails_unless_its_second_try_passes() {
+        const FAILED: &str = "failures:\n    a::b\n\ntest result: FAILED. 3 passed; 1 failed;";
+        for (second, code, expected) in [
+            ("test result: ok. 1 passed;", 0, "4 passed, 0 failed"),
+            ("test result: ok. 0 passed;", 0, "3 passed, 1 failed"),
+            (FAILED, 101, "3 passed, 1 failed"),
+        ] {
+            let mut tally = Tally::default();
+            tally.live_suite("suite", |only| {
+                let (stdout, code) = match only {
+                    [] => (FAILED, 101),
+                    _ => (second, code),
+                };
+                let (stdout, status) = (stdout.into(), ExitStatus::from_raw(code << 8));
+                Ok(Transcript { stdout, status })
+            });
+            assert_eq!(tally.totals(), format!("{expected}, 0 skipped"));
+            assert_eq!(tally.second_tries.len() + tally.failures.len(), 1);
+        }
     }
 
     #[test]

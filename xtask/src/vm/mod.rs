@@ -79,6 +79,7 @@ fn name(value: impl ValueEnum) -> String {
         .into()
 }
 
+#[derive(Clone)]
 pub struct Run {
     pub kernel: Kernel,
     pub cgroup: Cgroup,
@@ -105,6 +106,15 @@ impl fmt::Display for Run {
 impl Run {
     pub fn image(&self) -> Result<Image> {
         Image::get(self.kernel, &[])
+    }
+
+    /// With no `tests` named, it stays as it is.
+    pub fn narrowed_to(&self, tests: &[String]) -> Self {
+        let mut run = self.clone();
+        if !tests.is_empty() {
+            run.filters = tests.into();
+        }
+        run
     }
 
     fn name(&self) -> String {
