@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::command::CommandExt;
-use crate::guest::apt::{self, Apt};
+use crate::guest::apt;
 use crate::guest::{self, Guest, Image, Kernel};
 use crate::workspace::Workspace;
 use crate::{cache, dist, files, root};
@@ -20,11 +20,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
 fn peers() -> Result<PathBuf> {
     cache::entry(
         &cache::name_for("bench-peers", (apt::RELEASE, PEERS)),
-        |dir| {
-            let apt = Apt::new(&dir.join("apt"))?;
-            apt.unpack(apt::RELEASE, &PEERS, dir)?;
-            apt.clean_up()
-        },
+        |dir| apt::unpack(apt::RELEASE, &PEERS, dir),
     )
 }
 

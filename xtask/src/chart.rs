@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::command::{self, CommandExt};
-use crate::guest::apt::{self, Apt};
+use crate::guest::apt;
 use crate::test::Tally;
 use crate::workspace::Workspace;
 use crate::{cache, conda, files, guest};
@@ -41,11 +41,7 @@ fn why_unavailable() -> Option<String> {
 /// The folder with `prometheus` and `promtool`.
 pub fn prometheus() -> Result<PathBuf> {
     let name = cache::name_for("prometheus", (apt::RELEASE, PROMETHEUS));
-    let root = cache::entry(&name, |dir| {
-        let apt = Apt::new(&dir.join("apt"))?;
-        apt.unpack(apt::RELEASE, &PROMETHEUS, dir)?;
-        apt.clean_up()
-    })?;
+    let root = cache::entry(&name, |dir| apt::unpack(apt::RELEASE, &PROMETHEUS, dir))?;
     Ok(root.join("usr/bin"))
 }
 

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::command::CommandExt;
-use crate::guest::apt::{self, Apt};
+use crate::guest::apt;
 use crate::{cache, files};
 
 pub const TARGET: &str = "aarch64-unknown-linux-gnu";
@@ -23,14 +23,13 @@ fn tools() -> Result<PathBuf> {
     cache::entry(
         &cache::name_for("cross-gcc", (apt::RELEASE, PACKAGES, LAUNCHER)),
         |dir| {
-            let apt = Apt::new(&dir.join("apt"))?;
-            apt.unpack(apt::RELEASE, &PACKAGES, dir)?;
+            apt::unpack(apt::RELEASE, &PACKAGES, dir)?;
             apt::remove_c_library(dir)?;
             for tool in ["gcc", "ar"] {
                 files::write(&dir.join(tool), LAUNCHER.replace("TOOL", tool))?;
                 Command::new("chmod").arg("+x").arg(dir.join(tool)).run()?;
             }
-            apt.clean_up()
+            Ok(())
         },
     )
 }

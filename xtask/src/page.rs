@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::command::{self, CommandExt};
-use crate::guest::apt::{self, Apt};
+use crate::guest::apt;
 use crate::test::Tally;
 use crate::workspace::{self, PRODUCT, Workspace};
 use crate::{cache, conda, files};
@@ -48,13 +48,12 @@ fn why_no_checker() -> Option<&'static str> {
 fn browser() -> Result<PathBuf> {
     let name = cache::name_for("browser", (apt::RELEASE, PACKAGES, LAUNCHER, FONTS));
     let root = cache::entry(&name, |dir| {
-        let apt = Apt::new(&dir.join("apt"))?;
-        apt.unpack(apt::RELEASE, &PACKAGES, dir)?;
+        apt::unpack(apt::RELEASE, &PACKAGES, dir)?;
         // Chromium finds its files by /proc/self/exe, so it cannot go through Debian's loader.
         apt::remove_c_library(dir)?;
         files::write(&dir.join("fonts.conf"), FONTS)?;
         files::write(&dir.join("chromium.sh"), LAUNCHER)?;
-        apt.clean_up()
+        Ok(())
     })?;
     Ok(root.join("chromium.sh"))
 }

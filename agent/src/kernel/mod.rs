@@ -14,5 +14,5 @@ mod tracer;
 pub use self::{
     hooks::{Hooked, Wanted},
     load::Choice,
-    tracer::{Tracer, now},
+    tracer::{Tracer, clock_ns, now},
 };

@@ -30,9 +30,13 @@ const MAX_SEED_RUNS: u64 = 8192;
 /// A map's key or value, as bytes.
 type Raw<const N: usize> = [u8; N];
 
+pub fn clock_ns(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+}
+
 pub fn now() -> Time {
-    let now = clock_gettime(ClockId::Monotonic);
-    Time(now.tv_sec as u64 * SECOND + now.tv_nsec as u64)
+    Time(clock_ns(ClockId::Monotonic))
 }
 
 pub struct Tracer {

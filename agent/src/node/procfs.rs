@@ -8,11 +8,11 @@ use std::{
     os::unix::fs::MetadataExt,
 };
 
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::ClockId;
 
 use crate::{
-    kernel::now,
-    units::{MS, SECOND, Time},
+    kernel::{clock_ns, now},
+    units::{MS, Time},
 };
 
 /// USER_HZ is 100 on every architecture that BPF runs on.
@@ -33,15 +33,20 @@ pub fn netns(pid: u32) -> Option<u32> {
         .map(|namespace| namespace.ino() as u32)
 }
 
+/// The sum of fields of `stat` that count clock ticks. They are numbered from after the name,
+/// which may hold anything.
+fn stat_ns(pid: u32, fields: &[usize]) -> Option<u64> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    let (_, after_name) = stat.rsplit_once(") ")?;
+    let ticks = |field: &usize| after_name.split(' ').nth(*field)?.parse::<u64>().ok();
+    Some(fields.iter().map(ticks).sum::<Option<u64>>()? * CLOCK_TICK_NS)
+}
+
 /// Of all its threads, past and present.
 pub fn cpu_ns(pid: u32) -> Option<u64> {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    // utime and stime, counted from after the name, which may hold anything.
-    let ticks = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
-    ticks
-        .map(|ticks| Some(ticks.parse::<u64>().ok()? * CLOCK_TICK_NS))
-        .sum()
+    const USER_AND_SYSTEM_TIME: [usize; 2] = [11, 12];
+    stat_ns(pid, &USER_AND_SYSTEM_TIME)
 }
 
 pub fn name(pid: u32) -> Option<String> {
@@ -51,20 +56,10 @@ pub fn name(pid: u32) -> Option<String> {
 
 /// Rounded down to a clock tick.
 pub fn started(pid: u32) -> Option<Time> {
-    const START_TIME_AFTER_NAME: usize = 19;
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let ticks: u64 = stat
-        .rsplit_once(") ")?
-        .1
-        .split(' ')
-        .nth(START_TIME_AFTER_NAME)?
-        .parse()
-        .ok()?;
+    const START_TIME: usize = 19;
+    let started_ns = stat_ns(pid, &[START_TIME])?;
     // It is counted from boot, which includes time suspended.
-    let boot = clock_gettime(ClockId::Boottime);
-    let age_ns =
-        (boot.tv_sec as u64 * SECOND + boot.tv_nsec as u64).saturating_sub(ticks * CLOCK_TICK_NS);
+    let age_ns = clock_ns(ClockId::Boottime).saturating_sub(started_ns);
     Some(now().minus(age_ns))
 }
 

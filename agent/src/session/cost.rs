@@ -2,14 +2,13 @@
 
 use std::fs;
 
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::ClockId;
 
-use crate::{event::Cost, units::SECOND};
+use crate::{event::Cost, kernel::clock_ns};
 
 /// Of all this process's threads so far.
 pub fn cpu_ns() -> u64 {
-    let used = clock_gettime(ClockId::ProcessCPUTime);
-    used.tv_sec as u64 * SECOND + used.tv_nsec as u64
+    clock_ns(ClockId::ProcessCPUTime)
 }
 
 /// `start_cpu_ns` is what had been used when tracing became live.

@@ -8,8 +8,7 @@ use crate::schedule::Finished;
 /// Prints a line for each and a tally, and returns whether none failed. A scenario passes if
 /// every failed probe has the right cause.
 pub fn report(results: &[Finished]) -> bool {
-    let (mut passed, mut failed, mut skipped) = (0, 0, 0);
-    let mut failures = String::new();
+    let [mut passed, mut failed, mut skipped] = [const { Vec::new() }; 3];
     for (name, result) in results {
         let (tally, text) = match result {
             Ok(Measurement::Valid { scored, .. }) => {
@@ -29,16 +28,18 @@ pub fn report(results: &[Finished]) -> bool {
             }
             Err(error) => (&mut failed, format!("FAILED: {error:#}")),
         };
-        *tally += 1;
+        tally.push(name);
         println!("test {name} ... {text}");
-        if text.starts_with("FAILED") {
-            failures += &format!("    {name}\n");
-        }
     }
     // As libtest prints it, so that `cargo xtask test` can add it up.
-    if failed > 0 {
-        println!("\nfailures:\n{failures}");
+    if !failed.is_empty() {
+        println!(
+            "
+failures:"
+        );
+        failed.iter().for_each(|name| println!("    {name}"));
     }
+    let [passed, failed, skipped] = [passed, failed, skipped].map(|names| names.len());
     let result = if failed == 0 { "ok" } else { "FAILED" };
     println!("test result: {result}. {passed} passed; {failed} failed; {skipped} ignored");
     failed == 0

@@ -95,13 +95,8 @@ pub struct Apt {
 }
 
 impl Apt {
-    /// Sets up in `dir` and downloads the package lists.
-    pub fn new(dir: &Path) -> Result<Self> {
-        Self::with(dir, Arch::Amd64, None)
-    }
-
-    /// The same for any architecture, and for `only_suite` in place of [`RELEASE`].
-    pub fn with(dir: &Path, arch: Arch, only_suite: Option<&str>) -> Result<Self> {
+    /// Sets up in `dir` and downloads the package lists, of `only_suite` or else of [`RELEASE`].
+    pub fn new(dir: &Path, arch: Arch, only_suite: Option<&str>) -> Result<Self> {
         let Mirrors { main, security } = Mirrors::find()?;
         let source =
             |uri: &str, suite: &str| format!("deb [signed-by={KEYRING}] {uri} {suite} main\n");
@@ -200,6 +195,13 @@ APT::Sandbox::User "root";
 Debug::NoLocking "true";
 "#
     )
+}
+
+/// Unpacks x86-64 packages in `root`, with all that they depend on.
+pub fn unpack(suite: &str, packages: &[&str], root: &Path) -> Result<()> {
+    let apt = Apt::new(&root.join("apt"), Arch::Amd64, None)?;
+    apt.unpack(suite, packages, root)?;
+    apt.clean_up()
 }
 
 const C_LIBRARY: [&str; 8] = [

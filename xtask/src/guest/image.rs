@@ -43,12 +43,12 @@ impl Image {
         let name = cache::name_for(&format!("guest-{kernel}"), recipe);
         let dir = cache::entry(&name, |dir| {
             let root = dir.join("root");
-            let apt = Apt::with(&dir.join("apt"), kernel.arch(), None)?;
+            let apt = Apt::new(&dir.join("apt"), kernel.arch(), None)?;
             apt.unpack(apt::RELEASE, &packages, &root)?;
             let apt = match kernel.other_suite() {
                 Some(suite) => apt
                     .clean_up()
-                    .and_then(|()| Apt::with(&dir.join("apt"), kernel.arch(), Some(suite)))?,
+                    .and_then(|()| Apt::new(&dir.join("apt"), kernel.arch(), Some(suite)))?,
                 None => apt,
             };
             apt.unpack_kernel(kernel, &root)?;

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::apt::{self, Apt};
+use super::apt;
 use super::kernel::Arch;
 use crate::cache;
 
@@ -24,9 +24,7 @@ impl Tools {
     fn with(packages: &[&str]) -> Result<Self> {
         let name = cache::name_for("guest-tools", (apt::RELEASE, packages));
         let root = cache::entry(&name, |dir| {
-            let apt = Apt::new(&dir.join("apt"))?;
-            apt.unpack(&format!("{}-backports", apt::RELEASE), packages, dir)?;
-            apt.clean_up()
+            apt::unpack(&format!("{}-backports", apt::RELEASE), packages, dir)
         })?;
         Ok(Self { root })
     }

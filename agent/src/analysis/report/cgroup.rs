@@ -2,13 +2,12 @@
 
 use serde::Serialize;
 
-use crate::analysis::advice::Setup;
+use super::{Report, Tally};
 use crate::{
+    analysis::advice::Setup,
     event::{Limit, Names, ProbeRole, SpecSource},
     units::{CgroupId, Time},
 };
-
-use super::{Report, Tally};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct CgroupReport {

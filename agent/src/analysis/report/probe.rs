@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 
 use serde::Serialize;
 
-use crate::analysis::advice::Recorded;
 use crate::{
+    analysis::advice::Recorded,
     event::{Kind, ProbeRole, ProbeSpec, Split},
     units::{CgroupId, Time},
 };

@@ -2,9 +2,8 @@
 
 use serde::Serialize;
 
-use crate::units::{CgroupId, Time};
-
 use super::{Cause, Certainty};
+use crate::units::{CgroupId, Time};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Restart {
