@@ -1,18 +1,22 @@
 //! Programs that are never attached: the agent runs them by system call.
 
-use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_ebpf::programs::RawTracePointContext;
 
 use crate::{
     abi::{QueueKey, SyncRecord, command, kind},
     gate,
     memory::Ptr,
-    output::{now, send},
+    output::{LOST, now, send},
+    scopes,
     structs::{Group, Queue},
     windows,
 };
 
-#[raw_tracepoint]
-pub fn control(ctx: RawTracePointContext) -> i32 {
+/// Returns the low half of the count of lost records, which aya's attribute would throw away.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub fn control(arguments: *mut core::ffi::c_void) -> u32 {
+    let ctx = RawTracePointContext::new(arguments);
     match ctx.arg::<u64>(0) {
         command::POLL => windows::poll(&QueueKey {
             cgroup: ctx.arg(1),
@@ -24,9 +28,10 @@ pub fn control(ctx: RawTracePointContext) -> i32 {
             at: now(),
         }),
         command::FORGET => gate::forget(ctx.arg(1)),
+        command::SCOPES_NAMED => scopes::complete(),
         _ => {}
     }
-    0
+    LOST.get() as u32
 }
 
 /// Where the walk of `seed` stands between two runs.

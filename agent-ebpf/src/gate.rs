@@ -9,6 +9,7 @@ use aya_ebpf::{
 
 use crate::{
     abi::{Followed, MAX_FOLLOWED},
+    counter::Counter,
     output::{count_loss, now},
 };
 
@@ -20,24 +21,11 @@ static FOLLOWED: HashMap<u64, Followed> = HashMap::with_max_entries(MAX_FOLLOWED
 #[map]
 static IDS_GIVEN: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
-static mut COUNT: u64 = 0;
+static COUNT: Counter = Counter::new();
 
 #[inline(always)]
 pub fn is_open() -> bool {
-    // SAFETY: an aligned word, which is only ever changed atomically.
-    unsafe { (&raw const COUNT).read_volatile() != 0 }
-}
-
-#[inline(always)]
-fn add(change: i64) {
-    // SAFETY: as above. Rust's BPF target has no fetch_add, so the instruction is written out.
-    unsafe {
-        core::arch::asm!(
-            "lock *(u64 *)({count} + 0) += {change}",
-            count = in(reg) &raw mut COUNT,
-            change = in(reg) change,
-        );
-    }
+    COUNT.get() != 0
 }
 
 /// A state with an id that no other has had.
@@ -70,7 +58,7 @@ pub fn followed(key: u64) -> Option<&'static mut Followed> {
 pub fn follow(key: u64, state: &Followed) -> bool {
     let added = FOLLOWED.insert(key, state, BPF_NOEXIST.into()).is_ok();
     if added {
-        add(1);
+        COUNT.add(1);
     } else {
         count_loss();
     }
@@ -81,6 +69,6 @@ pub fn follow(key: u64, state: &Followed) -> bool {
 pub fn forget(key: u64) {
     // Only one caller can succeed, so the count stays true.
     if FOLLOWED.remove(key).is_ok() {
-        add(-1);
+        COUNT.add(-1);
     }
 }

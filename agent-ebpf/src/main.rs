@@ -9,12 +9,14 @@
 mod abi;
 mod context;
 mod control;
+mod counter;
 mod gate;
 mod hook;
 mod memory;
 mod output;
 mod processes;
 mod scheduler;
+mod scopes;
 mod sockets;
 mod structs;
 mod syscalls;

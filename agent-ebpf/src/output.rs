@@ -4,16 +4,16 @@ use aya_ebpf::{
     bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     helpers::bpf_ktime_get_ns,
     macros::map,
-    maps::{PerCpuArray, RingBuf},
+    maps::RingBuf,
 };
 
-use crate::abi::{RING_BYTES, SchedRecord};
+use crate::{abi::RING_BYTES, counter::Counter};
 
 #[map]
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
-#[map]
-static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+/// Not a map, as the kernel skips every kprobe that interrupts a process reading one.
+pub static LOST: Counter = Counter::new();
 
 /// The agent reads on a timer, so it is woken only for a flood.
 pub const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
@@ -29,10 +29,7 @@ pub fn now() -> u64 {
 
 #[inline(always)]
 pub fn count_loss() {
-    if let Some(lost) = LOST.get_ptr_mut(0) {
-        // SAFETY: this CPU's own slot.
-        unsafe { *lost = (*lost).wrapping_add(1) };
-    }
+    LOST.add(1);
 }
 
 #[inline(always)]
@@ -43,7 +40,7 @@ pub fn send<T>(record: &T) {
 }
 
 #[inline(always)]
-pub fn send_sched(record: &SchedRecord) {
+pub fn send_sched<T>(record: &T) {
     let waiting = RECORDS.query(BPF_RB_AVAIL_DATA.into());
     // Only the few records that cross the mark wake the agent, as each wake-up costs an interrupt.
     let crossing = waiting.wrapping_sub(WAKE_AT) < 1024;
@@ -52,7 +49,7 @@ pub fn send_sched(record: &SchedRecord) {
     } else {
         QUIETLY
     };
-    if waiting > SCHED_LIMIT || RECORDS.output::<SchedRecord>(record, flags).is_err() {
+    if waiting > SCHED_LIMIT || RECORDS.output::<T>(record, flags).is_err() {
         count_loss();
     }
 }

@@ -3,12 +3,12 @@
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
 
 use crate::{
-    abi::{ABSENT, SchedRecord, WAIT_UNIT_NS, kind, left, woken},
+    abi::{ABSENT, SchedRecord, Side, SwitchRecord, WAIT_UNIT_NS, kind, left, woken},
     context, gate,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
     output::{now, send_sched},
-    structs::Task,
+    structs::{Task, with_current},
     syscalls, windows,
 };
 
@@ -36,14 +36,18 @@ fn task(ctx: &Arguments, argument: usize) -> Task<true> {
     Task(Ptr::new(ctx.arg(argument)))
 }
 
-/// The cgroup that has the CPU on the other side of a switch; 0 for the idle task.
 #[inline(always)]
-fn neighbour(task: Task<true>) -> u64 {
-    if task.tid() == 0 {
-        0
-    } else {
+fn side(task: Task<true>, is_traced: bool) -> Side {
+    let tid = task.tid();
+    Side {
         // An autogroup has no cgroup, and lies in the root, whose id is 1.
-        task.group().id().max(1)
+        cgroup: if tid == 0 {
+            0
+        } else {
+            task.group().id().max(1)
+        },
+        tid: if is_traced { tid } else { 0 },
+        process: task.process(),
     }
 }
 
@@ -68,26 +72,31 @@ fn stream_switch(ctx: &Arguments) {
         return;
     }
     let (prev, next) = (task(ctx, 1), task(ctx, 2));
-    if prev.group().is_traced() {
-        let (preempted, state) = (ctx.arg::<u8>(0) != 0, prev.state());
-        let how = if preempted || state == 0 {
-            left::RUNNABLE
-        } else if state & TASK_DEAD != 0 {
-            left::DEAD
-        } else if state & TASK_UNINTERRUPTIBLE != 0 {
-            left::UNINTERRUPTIBLE
-        } else {
-            left::ASLEEP
-        };
-        let mut out = record(kind::SWITCH_OUT, prev, how);
-        (out.other_cgroup, out.other_tid) = (neighbour(next), syscalls::current_call(out.tid));
-        send_sched(&out);
+    let (leaves, enters) = (prev.group().is_traced(), next.group().is_traced());
+    if !(leaves | enters) {
+        return;
     }
-    if next.group().is_traced() {
-        let mut arrival = record(kind::SWITCH_IN, next, waited(next));
-        arrival.other_cgroup = neighbour(prev);
-        send_sched(&arrival);
-    }
+    let (preempted, state) = (ctx.arg::<u8>(0) != 0, prev.state());
+    let how = if preempted || state == 0 {
+        left::RUNNABLE
+    } else if state & TASK_DEAD != 0 {
+        left::DEAD
+    } else if state & TASK_UNINTERRUPTIBLE != 0 {
+        left::UNINTERRUPTIBLE
+    } else {
+        left::ASLEEP
+    };
+    send_sched(&SwitchRecord {
+        kind: kind::SWITCH,
+        // SAFETY: the helper takes no arguments.
+        cpu: unsafe { bpf_get_smp_processor_id() },
+        at: now(),
+        prev: side(prev, leaves),
+        next: side(next, enters),
+        left: how as u16,
+        call: syscalls::current_call(prev.tid()) as u16,
+        waited: waited(next),
+    });
 }
 
 #[tracepoint]
@@ -112,11 +121,12 @@ fn stream_wakeup(kind: u32, sleeper: Task<true>) {
     let mut wakeup = record(kind, sleeper, context::of_wakeup());
     wakeup.cpu = sleeper.queue().cpu();
     if matches!(wakeup.detail, woken::BY_TASK | woken::BY_LOCAL_PACKET) {
-        let waker = Task::current();
-        wakeup.other_tid = waker.tid();
-        if waker.group().is_traced() {
-            wakeup.other_cgroup = waker.group().id();
-        }
+        with_current!(|waker| {
+            wakeup.other_tid = waker.tid();
+            if waker.group().is_traced() {
+                wakeup.other_cgroup = waker.group().id();
+            }
+        });
     }
     send_sched(&wakeup);
 }

@@ -1,15 +1,8 @@
 //! One small wrapper for each scheduler struct.
 
-use aya_ebpf::{helpers::bpf_get_current_task, macros::map, maps::HashMap};
+use aya_ebpf::helpers::bpf_get_current_task;
 
-use crate::{
-    abi::MAX_SCOPES,
-    memory::{Ptr, layout},
-};
-
-/// Ids of the cgroups that are traced, each with everything below it.
-#[map]
-static SCOPES: HashMap<u64, u8> = HashMap::with_max_entries(MAX_SCOPES, 0);
+use crate::memory::{Ptr, layout};
 
 /// How far below its scope a task is still recognised.
 pub const MAX_DEPTH: u32 = 12;
@@ -24,6 +17,22 @@ pub struct Group<const TYPED: bool>(pub Ptr<TYPED>);
 /// `struct cfs_rq`: one group's run queue on one CPU.
 #[derive(Clone, Copy)]
 pub struct Queue<const TYPED: bool>(pub Ptr<TYPED>);
+
+/// Evaluates `$use` with the running task, by plain loads where the kernel allows them.
+macro_rules! with_current {
+    (|$task:ident| $use:expr) => {
+        if $crate::memory::layout!(has_typed_current) != 0 {
+            // SAFETY: the helper takes no arguments.
+            let task = unsafe { aya_ebpf::helpers::generated::bpf_get_current_task_btf() };
+            let $task = $crate::structs::Task::<true>($crate::memory::Ptr::new(task as u64));
+            $use
+        } else {
+            let $task = $crate::structs::Task::current();
+            $use
+        }
+    };
+}
+pub(crate) use with_current;
 
 impl Task<false> {
     #[inline(always)]
@@ -94,26 +103,6 @@ impl<const TYPED: bool> Group<TYPED> {
     #[inline(always)]
     pub fn parent(self) -> Self {
         Self(self.0.follow(layout!(group_parent)))
-    }
-
-    #[inline(always)]
-    pub fn is_scope(self) -> bool {
-        SCOPES.get_ptr(self.id()).is_some()
-    }
-
-    #[inline(always)]
-    pub fn is_traced(self) -> bool {
-        let mut group = self;
-        for _ in 0..MAX_DEPTH {
-            if group.is_scope() {
-                return true;
-            }
-            group = group.parent();
-            if group.0.is_null() {
-                break;
-            }
-        }
-        false
     }
 }
 

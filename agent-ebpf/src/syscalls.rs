@@ -4,13 +4,13 @@
 use aya_ebpf::{macros::map, maps::PerCpuArray};
 
 use crate::{
-    abi::{call, kind, turn},
+    abi::{SchedRecord, call, kind, turn},
     gate,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
-    output::{now, send_sched},
+    output::send_sched,
     scheduler, sockets,
-    structs::Task,
+    structs::{Task, with_current},
     transfers::{self, user_pair},
     upstreams,
 };
@@ -55,13 +55,21 @@ pub fn current_call(tid: u32) -> u32 {
 
 #[inline(never)]
 pub fn stream_turn(how: u32) {
-    let (task, now) = (Task::current(), now());
+    with_current!(|task| {
+        if task.group().is_traced() {
+            send_turn(&scheduler::record(kind::LOOP_TURN, task, how));
+        }
+    });
+}
+
+#[inline(always)]
+fn send_turn(turn: &SchedRecord) {
     let Some(latest) = latest() else { return };
-    let is_news = (latest.turner, latest.turn) != (task.tid(), how)
-        || now.wrapping_sub(latest.turned_at) > TURN_GAP_NS;
-    if is_news && task.group().is_traced() {
-        (latest.turner, latest.turn, latest.turned_at) = (task.tid(), how, now);
-        send_sched(&scheduler::record(kind::LOOP_TURN, task, how));
+    if (latest.turner, latest.turn) != (turn.tid, turn.detail)
+        || turn.at.wrapping_sub(latest.turned_at) > TURN_GAP_NS
+    {
+        (latest.turner, latest.turn, latest.turned_at) = (turn.tid, turn.detail, turn.at);
+        send_sched(turn);
     }
 }
 

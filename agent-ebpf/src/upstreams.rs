@@ -9,7 +9,7 @@ use crate::{
     memory::{Ptr, layout},
     output::{now, send},
     sockets::{self, Sock},
-    structs::Task,
+    structs::with_current,
 };
 
 #[derive(Clone, Copy)]
@@ -33,17 +33,18 @@ const FIN_OR_RST: u8 = 0x01 | 0x04;
 /// The running task sends on, or connects, a socket that is no probe's.
 #[inline(never)]
 pub fn ask(socket: u64) {
-    let task = Task::current();
-    if task.group().is_traced() {
-        let question = Question {
-            at: now(),
-            cgroup: task.group().id(),
-            tid: task.tid(),
-            process: task.process(),
-        };
-        // It is only evidence, so a failure is no loss.
-        let _ = ASKED.insert(socket, question, 0);
-    }
+    with_current!(|task| {
+        if task.group().is_traced() {
+            let question = Question {
+                at: now(),
+                cgroup: task.group().id(),
+                tid: task.tid(),
+                process: task.process(),
+            };
+            // It is only evidence, so a failure is no loss.
+            let _ = ASKED.insert(socket, question, 0);
+        }
+    });
 }
 
 #[inline(never)]

@@ -315,7 +315,10 @@ pub fn at_switch(prev: Task<true>, next: Task<true>) {
     // A task that was held back always follows one of another group.
     if entering.0.address() != leaving.0.address() {
         let total = entering.total();
-        if total != 0 && load(&key_of(entering)).is_none_or(|old| old.total != total) {
+        if total != 0
+            && next.group().is_traced()
+            && load(&key_of(entering)).is_none_or(|old| old.total != total)
+        {
             observe_upwards(entering.untyped());
         }
     }

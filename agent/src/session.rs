@@ -2,20 +2,20 @@
 
 mod cost;
 mod monitor;
+mod pace;
 mod rounds;
 
 use std::{
     collections::{BTreeSet, HashSet},
-    os::fd::OwnedFd,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Result, bail};
-use tokio::io::unix::AsyncFd;
+use anyhow::{Context, Result, bail};
 
 pub use self::{
     monitor::{Informants, Monitor, Update},
+    pace::{Due, Pace},
     rounds::Rounds,
 };
 use crate::{
@@ -33,6 +33,8 @@ use crate::{
 pub const TICK: Duration = Duration::from_millis(100);
 /// Ticks between two sweeps of the kernel's table of what it follows.
 const SWEEP_EVERY: u64 = 10;
+/// After so many steps have been let go at once, their memory is worth giving back.
+const FLOOD_STEPS: usize = 100_000;
 const MAX_STRANGERS: usize = 4096;
 const MAX_DEPARTED: usize = 4096;
 
@@ -143,8 +145,8 @@ impl Session {
         Ok((session, events))
     }
 
-    pub fn alarm(&self) -> std::io::Result<AsyncFd<OwnedFd>> {
-        self.tracer.alarm()
+    pub fn pace(&self, gap: Duration) -> Result<Pace> {
+        (self.tracer.alarm().and_then(|alarm| Pace::new(gap, alarm))).context("cannot set a timer")
     }
 
     pub fn is_target_gone(&self) -> bool {
@@ -215,7 +217,8 @@ impl Session {
         self.drain();
         self.tracer.sync(self.reducer.open_windows())?;
         self.drain();
-        self.reducer.note_losses(kernel::now(), self.tracer.lost());
+        let lost = self.tracer.lost()?;
+        self.reducer.note_losses(kernel::now(), lost);
         Ok(())
     }
 
@@ -235,7 +238,11 @@ impl Session {
 
     /// `is_sampled` says of a pod whether to find out who spends its quota.
     fn settle(&mut self, end: Option<Time>, is_sampled: impl Fn(CgroupId) -> bool) -> Vec<Event> {
+        let steps = self.reducer.steps_held();
         let reduced = self.reducer.settle(&mut self.node, end);
+        if steps > self.reducer.steps_held() + FLOOD_STEPS {
+            kernel::memory::release_heap();
+        }
         let mut events = self.node.take_events();
         for event in &events {
             if let Event::Gone { cgroup, .. } = event {

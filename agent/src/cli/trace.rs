@@ -3,7 +3,6 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use tokio::time::{MissedTickBehavior, interval};
 
 use super::{
     Exit,
@@ -18,7 +17,7 @@ use crate::{
     capture::Flaws,
     kernel::{Choice, Wanted},
     node, render,
-    session::{Plan, Session, TICK},
+    session::{Due, Plan, Session, TICK},
 };
 
 impl Node {
@@ -68,10 +67,9 @@ pub async fn trace(
     let (mut session, first) = Session::start(plan, flags.node.choice(), &flags.probe_paths)?;
     let mut sink = Sink::new(&flags.results, flags.for_plugin.is_some())?;
     sink.take(sources.join(first));
-    let alarm = session.alarm()?;
+    let pace = session.pace(TICK)?;
     let keep_draining = async {
-        while let Ok(mut ready) = alarm.readable().await {
-            ready.clear_ready();
+        while pace.alarm().await.is_ok() {
             session.drain();
         }
     };
@@ -81,22 +79,21 @@ pub async fn trace(
     }
     sink.say(render::wrap("", &announcement).trim_end());
 
-    let mut ticks = interval(TICK);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut work = std::pin::pin!(work());
     while !sink.reader_left && !session.is_target_gone() {
-        tokio::select! {
+        let due = tokio::select! {
             biased;
             () = stop.requested() => break,
             () = &mut work => break,
-            _ = ticks.tick() => match session.tick() {
+            due = pace.next() => due,
+        };
+        match due {
+            Ok(Due::Drain) => session.drain(),
+            Ok(Due::Round) => match session.tick() {
                 Ok(events) => sink.take(sources.join(events)),
                 Err(error) => return sink.finish(Err(error), &Flaws::default()),
             },
-            Ok(mut ready) = alarm.readable() => {
-                ready.clear_ready();
-                session.drain();
-            }
+            Err(error) => return sink.finish(Err(error.into()), &Flaws::default()),
         }
     }
     if session.is_target_gone() {

@@ -37,6 +37,8 @@ pub mod kind {
     pub const BORN: u32 = 13;
     pub const MIGRATE: u32 = 14;
     pub const LOOP_TURN: u32 = 15;
+    /// Stands for a `SWITCH_OUT`, a `SWITCH_IN` or both, which the kernel does not send apart.
+    pub const SWITCH: u32 = 16;
 
     pub const CONNECT: u32 = 20;
     pub const STATE: u32 = 21;
@@ -124,6 +126,10 @@ pub mod command {
     pub const SYNC: u64 = 1;
     /// (socket or process): stop following it.
     pub const FORGET: u64 = 2;
+    /// (): no scope will be added from now on.
+    pub const SCOPES_NAMED: u64 = 3;
+    /// (): only return the count of lost records, as every command does.
+    pub const COUNT_LOSSES: u64 = 4;
 }
 
 /// The result of the `verify` program: what [`Layout`] led it to read wrongly.
@@ -218,6 +224,8 @@ shared! {
         pub queues_per_cpu: u32,
         /// 1 where a throttle stops a whole queue at once, not each task in its turn.
         pub throttles_whole_queue: u32,
+        /// 1 where a helper gives the running task with its type, so that plain loads read it.
+        pub has_typed_current: u32,
         pub accept_arguments: u32,
         pub iter_ubuf: u32,
         pub iter_iovec: u32,
@@ -263,6 +271,28 @@ shared! {
         /// [`WAIT_UNIT_NS`] it waited, rounded up; 0 if that is not known.
         pub detail: u32,
         pub process: u32,
+    }
+
+    /// One of the two tasks of a switch.
+    pub struct Side {
+        /// 0 for the idle task.
+        pub cgroup: u64,
+        /// 0 if it is not traced.
+        pub tid: u32,
+        pub process: u32,
+    }
+
+    pub struct SwitchRecord {
+        pub kind: u32,
+        pub cpu: u32,
+        pub at: u64,
+        pub prev: Side,
+        pub next: Side,
+        /// One of [`left`].
+        pub left: u16,
+        /// One of [`call`].
+        pub call: u16,
+        pub waited: u32,
     }
 
     pub struct SocketRecord {

@@ -1,51 +1,163 @@
 //! Questions about the running kernel's types. Features are told by these, never by version.
+//!
+//! The bytes are read in place: a crate that builds all 150,000 types took half of the start.
 
-use std::collections::HashMap;
+use std::iter::successors;
 
-use btfparse::{Error, ErrorKind, Integer32Value, Offset, Readable, TypeInformation, TypeVariant};
+const MAGIC: u16 = 0xeb9f;
+/// Levels of typedefs, or of unnamed members, that are followed. A damaged file may have a cycle.
+const MAX_NESTING: usize = 16;
+/// Members looked at in the search for one.
+const MAX_MEMBERS: usize = 65_536;
 
-struct InMemory<'a>(&'a [u8]);
+mod kind {
+    pub const INT: u32 = 1;
+    pub const POINTER: u32 = 2;
+    pub const ARRAY: u32 = 3;
+    pub const STRUCT: u32 = 4;
+    pub const UNION: u32 = 5;
+    pub const ENUM: u32 = 6;
+    pub const FORWARD: u32 = 7;
+    pub const TYPEDEF: u32 = 8;
+    pub const RESTRICT: u32 = 11;
+    pub const FUNCTION: u32 = 12;
+    pub const PROTOTYPE: u32 = 13;
+    pub const VARIABLE: u32 = 14;
+    pub const SECTION: u32 = 15;
+    pub const FLOAT: u32 = 16;
+    pub const DECLARATION_TAG: u32 = 17;
+    pub const TYPE_TAG: u32 = 18;
+    pub const ENUM64: u32 = 19;
+}
 
-impl Readable for InMemory<'_> {
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> btfparse::Result<()> {
-        let source = self
-            .0
-            .get(offset as usize..)
-            .and_then(|rest| rest.get(..buffer.len()));
-        buffer.copy_from_slice(source.ok_or_else(|| Error::new(ErrorKind::EOF, "cut short"))?);
-        Ok(())
+type Word = [u8; 4];
+
+#[derive(Clone, Copy)]
+struct Type<'a> {
+    name: u32,
+    kind: u32,
+    has_bitfields: bool,
+    /// Its size, or the type that it refers to.
+    third: u32,
+    rest: &'a [Word],
+}
+
+impl<'a> Type<'a> {
+    /// The first type, and the words after it.
+    fn split(words: &'a [Word]) -> Result<(Self, &'a [Word]), String> {
+        let (head, words) = words.split_first_chunk().ok_or("it is cut short")?;
+        let [name, info, third] = head.map(u32::from_ne_bytes);
+        let (kind, count) = (info >> 24 & 0x7f, info as usize & 0xff_ffff);
+        let len = match kind {
+            kind::INT | kind::VARIABLE | kind::DECLARATION_TAG => 1,
+            kind::ARRAY => 3,
+            kind::ENUM | kind::PROTOTYPE => 2 * count,
+            kind::STRUCT | kind::UNION | kind::SECTION | kind::ENUM64 => 3 * count,
+            kind::POINTER | kind::FORWARD..=kind::FUNCTION | kind::FLOAT | kind::TYPE_TAG => 0,
+            _ => return Err(format!("it has a type of the unknown kind {kind}")),
+        };
+        let (rest, words) = words.split_at_checked(len).ok_or("it is cut short")?;
+        let found = Self {
+            name,
+            kind,
+            has_bitfields: info >> 31 != 0,
+            third,
+            rest,
+        };
+        Ok((found, words))
+    }
+
+    fn entries<const N: usize>(self) -> impl Iterator<Item = [u32; N]> {
+        let entries = self.rest.as_chunks().0.iter();
+        entries.map(|entry| entry.map(u32::from_ne_bytes))
     }
 }
 
-pub struct Types {
-    all: TypeInformation,
-    /// btfparse's own index mixes kinds, so a function could hide the struct of its name.
-    structs: HashMap<String, u32>,
+pub struct Types<'a> {
+    /// Ids count from 1.
+    all: Vec<Type<'a>>,
+    structs: Vec<Type<'a>>,
+    names: &'a [u8],
 }
 
-impl Types {
-    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let all = TypeInformation::new(&InMemory(bytes)).map_err(|error| format!("{error:?}"))?;
-        let mut structs = HashMap::new();
-        for (id, variant) in all.get() {
-            if let TypeVariant::Struct(found) = variant
-                && let Some(name) = found.name()
-            {
-                structs.entry(name.clone()).or_insert(*id);
+impl<'a> Types<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, String> {
+        let header = bytes.as_chunks().0.first_chunk::<6>();
+        let header = header.filter(|_| bytes.starts_with(&MAGIC.to_ne_bytes()));
+        let [_, header_len, types_at, types_len, names_at, names_len] =
+            (header.ok_or("it has no BTF header")?).map(|word| u32::from_ne_bytes(word) as usize);
+        let section =
+            |at, len| (bytes.get(header_len + at..header_len + at + len)).ok_or("it is cut short");
+        let (mut words, mut all) = (section(types_at, types_len)?.as_chunks().0, Vec::new());
+        while !words.is_empty() {
+            let (found, rest) = Type::split(words)?;
+            all.push(found);
+            words = rest;
+        }
+        let structs = all.iter().filter(|found| found.kind == kind::STRUCT);
+        Ok(Self {
+            structs: structs.copied().collect(),
+            all,
+            names: section(names_at, names_len)?,
+        })
+    }
+
+    fn is_named(&self, name: u32, wanted: &str) -> bool {
+        let names = self.names.get(name as usize..).unwrap_or_default();
+        names.get(wanted.len()) == Some(&0) && names.starts_with(wanted.as_bytes())
+    }
+
+    /// Without its typedefs and qualifiers.
+    fn plain(&self, id: u32) -> Option<Type<'a>> {
+        let get = |id: u32| self.all.get(id.checked_sub(1)? as usize).copied();
+        successors(get(id), |alias| get(alias.third))
+            .take(MAX_NESTING)
+            .find(|found| !matches!(found.kind, kind::TYPEDEF..=kind::RESTRICT | kind::TYPE_TAG))
+    }
+
+    /// (type, byte offset) of a member, which may lie within unnamed ones. Bitfields have none.
+    fn field(&self, of: Type<'a>, wanted: &str) -> Option<(Type<'a>, u32)> {
+        let (mut pending, mut budget) = (vec![(of, 0u32)], 0..MAX_MEMBERS);
+        while let Some((of, base)) = pending.pop() {
+            let is_compound = matches!(of.kind, kind::STRUCT | kind::UNION);
+            for [name, id, bits] in of.entries().filter(|_| is_compound) {
+                budget.next()?;
+                let is_bitfield = bits % 8 != 0 || (of.has_bitfields && bits >> 24 != 0);
+                let found = || Some((self.plain(id)?, base.checked_add(bits / 8)?));
+                if name == 0 {
+                    pending.extend(found());
+                } else if self.is_named(name, wanted) {
+                    return found().filter(|_| !is_bitfield);
+                }
             }
         }
-        Ok(Self { all, structs })
+        None
     }
 
-    /// (type, byte offset) of `struct.member.member`.
-    fn member(&self, path: &str) -> Option<(u32, u32)> {
-        let (name, members) = path.split_once('.')?;
-        match self.all.offset_of(*self.structs.get(name)?, members).ok()? {
-            (id, Offset::ByteOffset(offset)) => Some((id, offset)),
-            // Every member of a struct that has bitfields is given in bits.
-            (id, Offset::BitOffsetAndSize(bits, 0)) if bits % 8 == 0 => Some((id, bits / 8)),
-            _ => None,
-        }
+    /// (type, byte offset) of an item in an array of anything but arrays.
+    fn item(&self, array: Type<'a>, index: u32) -> Option<(Type<'a>, u32)> {
+        let [id, _, len] = array.entries().next()?;
+        let item = (self.plain(id)).filter(|_| array.kind == kind::ARRAY && index < len)?;
+        let size = match item.kind {
+            kind::POINTER => 8,
+            kind::INT | kind::STRUCT | kind::UNION => item.third,
+            _ => return None,
+        };
+        Some((item, size.checked_mul(index)?))
+    }
+
+    /// (type, byte offset) of `struct.member[index].member`.
+    fn member(&self, path: &str) -> Option<(Type<'a>, u32)> {
+        let mut steps = path.split(['.', '[']);
+        let name = steps.next()?;
+        let top = (self.structs.iter()).find(|found| self.is_named(found.name, name))?;
+        steps.try_fold((*top, 0u32), |(of, base), step| {
+            let (found, offset) = match step.strip_suffix(']') {
+                Some(index) => self.item(of, index.parse().ok()?)?,
+                None => self.field(of, step)?,
+            };
+            Some((found, base.checked_add(offset)?))
+        })
     }
 
     pub fn offset(&self, path: &str) -> Option<u32> {
@@ -54,40 +166,27 @@ impl Types {
 
     /// 1 for a pointer, 2 for a pointer to a pointer.
     pub fn pointer_depth(&self, path: &str) -> usize {
-        let (mut id, mut depth) = (self.member(path).map_or(0, |(id, _)| id), 0);
-        loop {
-            id = match self.all.get().get(&id) {
-                Some(TypeVariant::Ptr(pointer)) => {
-                    depth += 1;
-                    *pointer.tid()
-                }
-                Some(TypeVariant::TypeTag(tag)) => *tag.tid(),
-                _ => return depth,
-            };
-        }
+        let member = self.member(path).map(|(found, _)| found);
+        successors(member, |pointer| self.plain(pointer.third))
+            .take(MAX_NESTING)
+            .take_while(|found| found.kind == kind::POINTER)
+            .count()
     }
 
-    pub fn enumerator(&self, name: &str) -> Option<u32> {
-        let enums = self.all.get().values().filter_map(|variant| match variant {
-            TypeVariant::Enum(found) => Some(found.named_value_list()),
-            _ => None,
-        });
+    pub fn enumerator(&self, wanted: &str) -> Option<u32> {
+        let enums = self.all.iter().filter(|found| found.kind == kind::ENUM);
         enums
-            .flatten()
-            .find(|member| member.name == name)
-            .map(|member| match member.value {
-                Integer32Value::Signed(value) => value as u32,
-                Integer32Value::Unsigned(value) => value,
-            })
+            .flat_map(|found| found.entries())
+            .find_map(|[name, value]| self.is_named(name, wanted).then_some(value))
     }
 
     pub fn argument_count(&self, function: &str) -> Option<usize> {
-        let TypeVariant::Func(found) = self.all.get().get(&self.all.id_of(function)?)? else {
-            return None;
-        };
-        match self.all.get().get(found.prototype_tid())? {
-            TypeVariant::FuncProto(prototype) => Some(prototype.parameter_list().len()),
-            _ => None,
-        }
+        let mut functions = self.all.iter().filter(|found| found.kind == kind::FUNCTION);
+        let function = functions.find(|found| self.is_named(found.name, function))?;
+        let prototype = self.plain(function.third)?;
+        (prototype.kind == kind::PROTOTYPE).then_some(prototype.rest.len() / 2)
     }
 }
+
+#[cfg(test)]
+mod tests;

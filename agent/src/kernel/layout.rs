@@ -148,6 +148,10 @@ pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
 
         queues_per_cpu: (types.pointer_depth("task_group.cfs_rq") == 1).into(),
         throttles_whole_queue: types.offset("task_struct.throttled").is_none().into(),
+        has_typed_current: types
+            .enumerator("BPF_FUNC_get_current_task_btf")
+            .is_some()
+            .into(),
         accept_arguments: types
             .argument_count("inet_csk_accept")
             .map_or(ABSENT, |n| n as u32),

@@ -40,32 +40,20 @@ pub fn load(choice: &Choice, follow_all: bool, cpus: u32) -> Result<(Ebpf, Vec<H
     preflight::clock()?;
     let source = preflight::read_btf(choice.btf.as_deref())?;
     let kernel_has_btf = source.file.is_none();
-    let study = || {
-        let types = Types::parse(&source.bytes).map_err(|why| source.unreadable(&why))?;
-        let mut layout = layout::of_kernel(&types).map_err(|lack| source.blame(lack))?;
-        layout.follow_all = follow_all.into();
-        // From 5.11 BPF memory is charged to the cgroup instead.
-        let locks_memory = types.offset("bpf_map.memory").is_some();
-        Ok::<_, Lack>((needs(&types, &layout, kernel_has_btf), layout, locks_memory))
-    };
-    // Parsing takes most of the start, and aya does it twice more for itself.
-    let (studied, for_aya) = thread::scope(|scope| {
-        let parse = || {
-            (
-                EbpfLoader::new(),
-                Btf::parse(&source.bytes, Endianness::default()),
-            )
-        };
-        let for_aya = thread::Builder::new().spawn_scoped(scope, parse);
-        (
-            study(),
-            for_aya
-                .ok()
-                .and_then(|thread| thread.join().ok())
-                .unwrap_or_else(parse),
-        )
+    let types = Types::parse(&source.bytes).map_err(|why| source.unreadable(&why))?;
+    let mut layout = layout::of_kernel(&types).map_err(|lack| source.blame(lack))?;
+    layout.follow_all = follow_all.into();
+    layout.has_typed_current &= u32::from(kernel_has_btf);
+    // From 5.11 BPF memory is charged to the cgroup instead.
+    let locks_memory = types.offset("bpf_map.memory").is_some();
+    let needs = needs(&types, &layout, kernel_has_btf);
+    // A new loader parses the kernel's BTF for itself, and will not share it.
+    let (mut loader, btf) = thread::scope(|scope| {
+        let loader = thread::Builder::new().spawn_scoped(scope, EbpfLoader::new);
+        let btf = Btf::parse(&source.bytes, Endianness::default());
+        let loader = loader.ok().and_then(|thread| thread.join().ok());
+        (loader.unwrap_or_default(), btf)
     });
-    let ((needs, layout, locks_memory), (mut loader, btf)) = (studied?, for_aya);
     let btf = btf.map_err(|error| source.unreadable(&error.to_string()))?;
     let log_level: u8 = if log::log_enabled!(log::Level::Debug) {
         u8::MAX
@@ -97,16 +85,6 @@ pub fn load(choice: &Choice, follow_all: bool, cpus: u32) -> Result<(Ebpf, Vec<H
     verify(&ebpf, &source)?;
     let hooked = Attacher::attach_all(&mut ebpf, &btf, &needs, choice.hooks);
     Ok((ebpf, hooked))
-}
-
-/// The parsed types took some 70 MiB in small pieces, which glibc would keep for good.
-#[allow(unsafe_code, reason = "a C function with no wrapper")]
-pub fn release_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointer, and locks what it touches.
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }
 
 /// Runs one of the programs that are never attached, here or on `cpu`.

@@ -5,6 +5,7 @@ mod btf;
 mod hooks;
 mod layout;
 mod load;
+pub mod memory;
 mod needs;
 pub mod preflight;
 pub mod record;

@@ -4,7 +4,8 @@ use bytemuck::{Pod, try_pod_read_unaligned};
 use bytes::Bytes;
 
 use super::abi::{
-    FILE_BYTES, ProcessRecord, SchedRecord, SocketRecord, SyncRecord, WindowRecord, kind,
+    FILE_BYTES, ProcessRecord, SchedRecord, Side, SocketRecord, SwitchRecord, SyncRecord,
+    WindowRecord, kind,
 };
 use crate::units::Time;
 
@@ -12,6 +13,7 @@ use crate::units::Time;
 pub enum Record {
     Window(WindowRecord),
     Sched(SchedRecord),
+    Switch(SwitchRecord),
     /// The bytes are the head of a write or read, and otherwise empty.
     Socket(SocketRecord, Bytes),
     /// For an execve, with the program's file and the head of its arguments.
@@ -24,11 +26,33 @@ fn leading<T: Pod>(bytes: &[u8]) -> Option<T> {
     try_pod_read_unaligned(bytes.get(..size_of::<T>())?).ok()
 }
 
+impl SwitchRecord {
+    /// What each traced thread did.
+    pub fn steps(self) -> impl Iterator<Item = SchedRecord> {
+        let step = |kind, own: Side, other: Side, detail, other_tid| SchedRecord {
+            kind,
+            cpu: self.cpu,
+            at: self.at,
+            cgroup: own.cgroup,
+            other_cgroup: other.cgroup,
+            tid: own.tid,
+            other_tid,
+            detail,
+            process: own.process,
+        };
+        let (left, call) = (self.left.into(), self.call.into());
+        let out = step(kind::SWITCH_OUT, self.prev, self.next, left, call);
+        let arrival = step(kind::SWITCH_IN, self.next, self.prev, self.waited, 0);
+        [out, arrival].into_iter().filter(|step| step.tid != 0)
+    }
+}
+
 impl Record {
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         match leading::<u32>(bytes)? {
             kind::WINDOW_OPENED..=kind::WINDOW_UNPLACED => leading(bytes).map(Self::Window),
-            kind::SWITCH_IN..=kind::LOOP_TURN => leading(bytes).map(Self::Sched),
+            kind::WAKING..=kind::LOOP_TURN => leading(bytes).map(Self::Sched),
+            kind::SWITCH => leading(bytes).map(Self::Switch),
             kind::CONNECT..=kind::UPSTREAM => {
                 let socket: SocketRecord = leading(bytes)?;
                 let head = bytes

@@ -5,18 +5,18 @@ use std::os::fd::{AsFd, OwnedFd};
 use anyhow::{Context, Result};
 use aya::{
     Ebpf,
-    maps::{Array, HashMap, MapData, PerCpuArray, RingBuf},
+    maps::{Array, HashMap, MapData, RingBuf},
     util::{nr_cpus, online_cpus},
 };
 use aya_log::EbpfLogger;
 use bytemuck::cast;
 use rustix::time::{ClockId, clock_gettime};
-use tokio::io::{Interest, unix::AsyncFd};
 
 use super::{
     abi::{Followed, MAX_SCOPES, QueueKey, QueueState, RING_BYTES, command},
     hooks::{Hooked, os_error},
     load::{self, Choice},
+    memory,
     record::Record,
 };
 use crate::{
@@ -46,7 +46,7 @@ pub struct Tracer {
     queues: HashMap<MapData, Raw<{ size_of::<QueueKey>() }>, Raw<{ size_of::<QueueState>() }>>,
     followed: HashMap<MapData, u64, Raw<{ size_of::<Followed>() }>>,
     seeded: Array<MapData, u32>,
-    lost: PerCpuArray<MapData, u64>,
+    lost: u64,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     cpus: u32,
     pub hooked: Vec<Hooked>,
@@ -60,7 +60,8 @@ impl Tracer {
             .map_err(|(_, error)| error)
             .context("cannot count the CPUs")? as u32;
         let (mut ebpf, hooked) = load::load(choice, follow_all, cpus)?;
-        load::release_memory();
+        memory::release_heap();
+        memory::release_code();
         let verbose = log::log_enabled!(log::Level::Debug);
         let logger = verbose.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
         let mut take = |name: &'static str| ebpf.take_map(name).context(name);
@@ -70,7 +71,7 @@ impl Tracer {
             queues: take("QUEUES")?.try_into()?,
             followed: take("FOLLOWED")?.try_into()?,
             seeded: take("SEEDED")?.try_into()?,
-            lost: take("LOST")?.try_into()?,
+            lost: 0,
             ebpf,
             logger,
             cpus,
@@ -86,6 +87,7 @@ impl Tracer {
     }
 
     /// Starts to trace these cgroups and all below them, from the state that they are in now.
+    /// It can be called only once.
     pub fn trace(&mut self, scopes: &[CgroupId]) -> Result<()> {
         for scope in scopes {
             self.scopes.insert(scope.0, 1, 0).with_context(|| {
@@ -101,7 +103,9 @@ impl Tracer {
             self.seed(cpu)
                 .with_context(|| format!("cannot read the run queues of CPU {cpu}"))?;
         }
-        Ok(())
+        // Only now, as seeding may meet a cgroup that has just been freed.
+        self.run("control", [command::SCOPES_NAMED, 0, 0], None)
+            .map(drop)
     }
 
     /// A CPU that is left out gets its starting point from the first hook to fire there.
@@ -149,17 +153,14 @@ impl Tracer {
     }
 
     /// Becomes readable when the ring buffer is filling fast.
-    #[allow(unsafe_code, reason = "tokio cannot tell that the descriptor is owned")]
-    pub fn alarm(&self) -> std::io::Result<AsyncFd<OwnedFd>> {
-        let ring = self.ring.as_fd().try_clone_to_owned()?;
-        // SAFETY: an `OwnedFd` stays open and the same for as long as the `AsyncFd` holds it.
-        Ok(unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) }?)
+    pub fn alarm(&self) -> std::io::Result<OwnedFd> {
+        self.ring.as_fd().try_clone_to_owned()
     }
 
-    pub fn lost(&self) -> u64 {
-        self.lost
-            .get(&0, 0)
-            .map_or(0, |per_cpu| per_cpu.iter().sum())
+    pub fn lost(&mut self) -> Result<u64> {
+        let low_half = self.run("control", [command::COUNT_LOSSES, 0, 0], None)?;
+        self.lost += u64::from(low_half.wrapping_sub(self.lost as u32));
+        Ok(self.lost)
     }
 
     /// The time in all programs, if the kernel has been counting it.

@@ -1,4 +1,4 @@
-//! Reads a cgroup's small files again and again. Opening one costs several times what reading does.
+//! Reads the kernel's small files again and again. Opening one costs several times what reading does.
 
 use std::{
     cell::RefCell,
@@ -16,9 +16,15 @@ const IDLE: Duration = Duration::from_secs(5);
 /// The kernel gives all of such a file in one read.
 const MAX_BYTES: usize = 2048;
 
-/// Each with when it was last read.
 #[derive(Debug, Default)]
-pub struct Files(RefCell<HashMap<OsString, (File, Instant)>>);
+struct Table {
+    /// Each with when it was last read.
+    open: HashMap<OsString, (File, Instant)>,
+    swept: Option<Instant>,
+}
+
+#[derive(Debug, Default)]
+pub struct Files(RefCell<Table>);
 
 fn content(file: &File) -> Option<String> {
     let mut buffer = [0; MAX_BYTES];
@@ -29,7 +35,7 @@ fn content(file: &File) -> Option<String> {
 impl Files {
     pub fn read(&self, folder: &Path, name: &str) -> Option<String> {
         let (path, now) = (folder.join(name).into_os_string(), Instant::now());
-        let mut open = self.0.borrow_mut();
+        let Table { open, swept } = &mut *self.0.borrow_mut();
         if let Some((file, used)) = open.get_mut(&path) {
             *used = now;
             // The file of a removed cgroup gives an error, and its name may be another's by now.
@@ -40,7 +46,8 @@ impl Files {
         }
         let file = File::open(&path).ok()?;
         let text = content(&file)?;
-        if open.len() >= MAX_OPEN {
+        if open.len() >= MAX_OPEN && swept.is_none_or(|swept| now - swept > IDLE) {
+            *swept = Some(now);
             open.retain(|_, (_, used)| now - *used < IDLE);
         }
         if open.len() < MAX_OPEN {

@@ -88,7 +88,7 @@ pub struct Hierarchy {
     cpu: Mount,
     accounting: Option<PathBuf>,
     all_points: Vec<PathBuf>,
-    files: Files,
+    pub files: Files,
 }
 
 impl Hierarchy {

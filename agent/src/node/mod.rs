@@ -118,25 +118,23 @@ impl Node {
     }
 
     fn survey(&mut self, now: Time) {
-        let mut processes = Vec::new();
+        let (mut processes, mut with_listeners) = (Vec::new(), false);
         self.settling.retain(|cgroup, scans| {
-            if let Some(watched) = self
-                .tree
-                .watched
-                .get(cgroup)
-                .filter(|_| RESURVEYS.contains(scans))
+            let watched = self.tree.watched.get(cgroup);
+            if let Some(watched) = watched.filter(|_| RESURVEYS.contains(scans))
+                && !watched.processes.is_empty()
             {
-                processes.extend(
-                    watched
-                        .processes
-                        .iter()
-                        .map(|pid| (*pid, *cgroup, watched.home)),
-                );
+                let own = watched.processes.iter();
+                processes.extend(own.map(|pid| (*pid, *cgroup, watched.home)));
+                // The kernel reports each listen, so later on this is only for an inherited socket.
+                let is_deaf = watched.cgroup.role != Role::Infrastructure
+                    && !self.network.has_listener(*cgroup);
+                with_listeners |= *scans <= RESURVEYS[1] || is_deaf;
             }
             *scans += 1;
             RESURVEYS.iter().any(|later| later >= scans)
         });
-        self.network.survey(&processes, true, now);
+        self.network.survey(&processes, with_listeners, now);
         self.network.read_overflows(now);
         self.forget_networks(now);
     }

@@ -10,6 +10,7 @@ use std::{
 
 use rustix::time::ClockId;
 
+use super::files::Files;
 use crate::{
     kernel::{clock_ns, now},
     units::{MS, Time},
@@ -35,18 +36,17 @@ pub fn netns(pid: u32) -> Option<u32> {
 
 /// The sum of fields of `stat` that count clock ticks. They are numbered from after the name,
 /// which may hold anything.
-fn stat_ns(pid: u32, fields: &[usize]) -> Option<u64> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
+fn stat_ns(files: &Files, pid: u32, fields: &[usize]) -> Option<u64> {
+    let stat = files.read(format!("/proc/{pid}").as_ref(), "stat")?;
     let (_, after_name) = stat.rsplit_once(") ")?;
     let ticks = |field: &usize| after_name.split(' ').nth(*field)?.parse::<u64>().ok();
     Some(fields.iter().map(ticks).sum::<Option<u64>>()? * CLOCK_TICK_NS)
 }
 
 /// Of all its threads, past and present.
-pub fn cpu_ns(pid: u32) -> Option<u64> {
+pub fn cpu_ns(files: &Files, pid: u32) -> Option<u64> {
     const USER_AND_SYSTEM_TIME: [usize; 2] = [11, 12];
-    stat_ns(pid, &USER_AND_SYSTEM_TIME)
+    stat_ns(files, pid, &USER_AND_SYSTEM_TIME)
 }
 
 pub fn name(pid: u32) -> Option<String> {
@@ -57,7 +57,7 @@ pub fn name(pid: u32) -> Option<String> {
 /// Rounded down to a clock tick.
 pub fn started(pid: u32) -> Option<Time> {
     const START_TIME: usize = 19;
-    let started_ns = stat_ns(pid, &[START_TIME])?;
+    let started_ns = stat_ns(&Files::default(), pid, &[START_TIME])?;
     // It is counted from boot, which includes time suspended.
     let age_ns = clock_ns(ClockId::Boottime).saturating_sub(started_ns);
     Some(now().minus(age_ns))

@@ -50,7 +50,7 @@ impl Watched {
         let mut counters = hierarchy.counters(self.cgroup.id, &self.path)?;
         counters.usage_ns = match counters.usage_ns {
             _ if self.cgroup.role == Role::Ancestor => None,
-            None if !self.has_children => self.usage.read(&self.processes),
+            None if !self.has_children => self.usage.read(&hierarchy.files, &self.processes),
             found => found,
         };
         Some(counters)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::procfs;
+use super::{files::Files, procfs};
 
 /// Adds up its listed processes, in clock ticks. One that lives between two scans is missed.
 #[derive(Default)]
@@ -13,10 +13,10 @@ pub struct Usage {
 
 impl Usage {
     /// `None` until there has been a process to read.
-    pub fn read(&mut self, processes: &[u32]) -> Option<u64> {
+    pub fn read(&mut self, files: &Files, processes: &[u32]) -> Option<u64> {
         let read = processes
             .iter()
-            .filter_map(|pid| Some((*pid, procfs::cpu_ns(*pid)?)));
+            .filter_map(|pid| Some((*pid, procfs::cpu_ns(files, *pid)?)));
         let now = BTreeMap::from_iter(read);
         let rise = |(pid, ns): (&u32, &u64)| {
             ns.saturating_sub(self.by_process.get(pid).copied().unwrap_or(0))

@@ -133,6 +133,9 @@ impl Reducer {
         match record {
             Record::Window(window) => self.windows.push(&window),
             Record::Sched(step) => kept = self.threads.push(&step),
+            Record::Switch(switch) => switch
+                .steps()
+                .for_each(|step| kept &= self.threads.push(&step)),
             Record::Sync(at) => self.synced = at,
             Record::Process(..) if self.processes.len() >= MAX_PROCESS_RECORDS => kept = false,
             Record::Process(process, ..) if Time(process.at) < self.start => {}
@@ -188,6 +191,11 @@ impl Reducer {
 
     pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
         self.windows.forget_cgroup(cgroup);
+    }
+
+    /// The size of the thread histories, which is most of its memory.
+    pub fn steps_held(&self) -> usize {
+        self.threads.steps_held()
     }
 
     pub fn lost(&self) -> u64 {

@@ -141,6 +141,10 @@ impl Threads {
         true
     }
 
+    pub fn steps_held(&self) -> usize {
+        self.steps
+    }
+
     pub fn is_crowded(&self) -> bool {
         self.steps > MAX_STEPS / 2
     }

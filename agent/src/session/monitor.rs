@@ -1,14 +1,10 @@
 //! Follows many pods for as long as it runs: what `top` and `record` have in common.
 
-use std::{collections::BTreeMap, os::fd::OwnedFd, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
-use tokio::{
-    io::unix::AsyncFd,
-    time::{Interval, MissedTickBehavior, interval},
-};
 
-use super::Rounds;
+use super::{Due, Pace, Rounds};
 use crate::{
     analysis::{
         fleet::{Fleet, Round, Share},
@@ -39,21 +35,17 @@ pub struct Monitor {
     informants: Informants,
     fleet: Fleet,
     watches: BTreeMap<CgroupId, Watch>,
-    alarm: AsyncFd<OwnedFd>,
-    ticks: Interval,
+    pace: Pace,
 }
 
 impl Monitor {
     pub fn new(rounds: Rounds, informants: Informants, pace: Duration) -> Result<Self> {
-        let mut ticks = interval(pace);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Ok(Self {
-            alarm: rounds.alarm()?,
+            pace: rounds.pace(pace)?,
             rounds,
             informants,
             fleet: Fleet::default(),
             watches: BTreeMap::new(),
-            ticks,
         })
     }
 
@@ -83,15 +75,8 @@ impl Monitor {
 
     /// Waits for the next round. Dropping this early loses nothing.
     pub async fn next(&mut self) -> Result<Vec<Update>> {
-        loop {
-            tokio::select! {
-                biased;
-                _ = self.ticks.tick() => break,
-                Ok(mut ready) = self.alarm.readable() => {
-                    ready.clear_ready();
-                    self.rounds.drain();
-                }
-            }
+        while self.pace.next().await? == Due::Drain {
+            self.rounds.drain();
         }
         let round = self.rounds.next()?;
         Ok(self.take(vec![round]))

@@ -1,11 +1,10 @@
 //! A session for a whole node. Each round reads only the files that can have changed.
 
-use std::{os::fd::OwnedFd, thread, time::Duration};
+use std::{thread, time::Duration};
 
 use anyhow::Result;
-use tokio::io::unix::AsyncFd;
 
-use super::{Plan, Session};
+use super::{Pace, Plan, Session};
 use crate::{
     analysis::fleet::Round,
     event::Event,
@@ -41,8 +40,8 @@ impl Rounds {
         Ok((rounds, first))
     }
 
-    pub fn alarm(&self) -> std::io::Result<AsyncFd<OwnedFd>> {
-        self.session.alarm()
+    pub fn pace(&self, gap: Duration) -> Result<Pace> {
+        self.session.pace(gap)
     }
 
     pub fn drain(&mut self) {

@@ -45,7 +45,8 @@ fn watch(stage: &mut Stage) -> Result<[f64; 3]> {
     let began = Instant::now();
     let running = start(stage)?;
     let start_s = began.elapsed().as_secs_f64();
-    sleep_ms(500);
+    // For its first second it is still finding the pod's ports.
+    sleep_ms(1500);
     let (began, before) = (Instant::now(), cpu_ns(running.pid())?);
     for _ in 0..WATCH_S {
         (stage.prober).probe_patiently(stage.server.address, "/healthz")?;

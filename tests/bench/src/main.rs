@@ -2,6 +2,7 @@
 
 mod agent;
 mod debian;
+mod empty;
 mod estimate;
 mod node;
 mod ping_pong;
@@ -54,6 +55,9 @@ struct Arguments {
 
     #[arg(long, hide = true)]
     ping_pong: bool,
+
+    #[arg(long, hide = true)]
+    empty_hooks: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -75,6 +79,9 @@ fn main() -> Result<()> {
         "it needs root, to make cgroups and to trace"
     );
     stop::listen()?;
+    if let Some(with_calls) = arguments.empty_hooks {
+        return empty::serve(with_calls);
+    }
     let (mark, text) = match (arguments.guest, arguments.recorder) {
         (true, _) => ("guest", compare_hook_sets(arguments.rounds.into())?),
         (_, Some(seconds)) => ("recorder", node::measure(seconds)?),
@@ -99,6 +106,8 @@ fn measure(arguments: &Arguments) -> Result<String> {
         Tracer::Ours { hooks: "auto" },
         Tracer::Runqlat(&debian),
         Tracer::Bpftrace(&debian),
+        Tracer::Empty { with_calls: true },
+        Tracer::Empty { with_calls: false },
     ];
     let (rounds, mut results) = (arguments.rounds.into(), Results::default());
     let wants = |part| arguments.parts.is_empty() || arguments.parts.contains(&part);

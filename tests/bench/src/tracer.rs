@@ -16,6 +16,7 @@ pub enum Tracer<'a> {
     Ours { hooks: &'static str },
     Runqlat(&'a Debian),
     Bpftrace(&'a Debian),
+    Empty { with_calls: bool },
 }
 
 pub fn our_command(stage: &Stage, hooks: &str) -> Result<Command> {
@@ -33,6 +34,8 @@ impl Tracer<'_> {
             Self::Ours { hooks } => hooks.into(),
             Self::Runqlat(_) => "runqlat -c".into(),
             Self::Bpftrace(_) => "bpftrace".into(),
+            Self::Empty { with_calls: true } => "empty hooks".into(),
+            Self::Empty { with_calls: false } => "empty, no sys_enter".into(),
         }
     }
 
@@ -54,6 +57,11 @@ impl Tracer<'_> {
                 command.args(debian.argv("usr/bin/bpftrace"));
                 command.args(["-B", "none", "-e", include_str!("../runqlat.bt")]);
                 command.arg(fs::metadata(cgroup)?.ino().to_string());
+                command
+            }
+            Self::Empty { with_calls } => {
+                let mut command = product::piped(std::env::current_exe()?);
+                command.arg(format!("--empty-hooks={with_calls}"));
                 command
             }
         };

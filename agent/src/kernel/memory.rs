@@ -1,0 +1,25 @@
+//! Gives back the memory that only the start, or a flood, needed.
+
+#![allow(unsafe_code, reason = "C functions with no wrapper")]
+
+/// glibc would keep what was freed for good.
+pub fn release_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and locks what it touches.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// Unmaps this program's code. What is run again comes back from the file.
+pub fn release_code() {
+    unsafe extern "C" {
+        static __executable_start: u8;
+        static etext: u8;
+    }
+    let (start, end) = (&raw const __executable_start, &raw const etext);
+    let page = rustix::param::page_size();
+    let len = end.addr().saturating_sub(start.addr()) / page * page;
+    // SAFETY: the linker puts only read-only pages between these two, so nothing written is lost.
+    unsafe { libc::madvise(start.cast_mut().cast(), len, libc::MADV_DONTNEED) };
+}
