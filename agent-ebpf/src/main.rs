@@ -22,6 +22,7 @@ mod structs;
 mod syscalls;
 mod transfers;
 mod transitions;
+mod turns;
 mod upstreams;
 mod verify;
 mod windows;

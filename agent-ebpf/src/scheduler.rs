@@ -94,7 +94,7 @@ fn stream_switch(ctx: &Arguments) {
         prev: side(prev, leaves),
         next: side(next, enters),
         left: how as u16,
-        call: syscalls::current_call(prev.tid()) as u16,
+        call: syscalls::current_call(prev) as u16,
         waited: waited(next),
     });
 }

@@ -1,35 +1,27 @@
-//! System calls while a probe is in flight: what a thread sleeps in, the turns of an event loop,
-//! and the buffers of reads and writes where no better hook has them.
+//! System calls while a probe is in flight: what a thread sleeps in, and where no better hook has
+//! them, the turns of an event loop and the buffers of reads and writes.
 
-use aya_ebpf::{macros::map, maps::PerCpuArray};
+use aya_ebpf::{
+    helpers::{bpf_get_current_pid_tgid, generated::bpf_task_pt_regs},
+    macros::map,
+    maps::PerCpuArray,
+};
 
 use crate::{
-    abi::{SchedRecord, call, kind, turn},
+    abi::{ABSENT, call, turn},
     gate,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
-    output::send_sched,
-    scheduler, sockets,
-    structs::{Task, with_current},
+    sockets,
+    structs::Task,
     transfers::{self, user_pair},
-    upstreams,
+    turns, upstreams,
 };
 
-/// The last of each on this CPU.
-#[repr(C)]
-struct Latest {
-    caller: u32,
-    call: u32,
-    turner: u32,
-    turn: u32,
-    turned_at: u64,
-}
-
+/// (thread, number) of the last call on this CPU, where a thread's registers cannot be had.
 #[map]
-static LATEST: PerCpuArray<Latest> = PerCpuArray::with_max_entries(1, 0);
+static LATEST: PerCpuArray<[u32; 2]> = PerCpuArray::with_max_entries(1, 0);
 
-/// A spinning loop is reported no more often than this.
-const TURN_GAP_NS: u64 = 1_000_000;
 /// Where `struct user_msghdr` keeps its segments and their count.
 const MSGHDR_SEGMENTS: u64 = 16;
 
@@ -39,37 +31,27 @@ macro_rules! is_one_of {
     };
 }
 
-#[inline(always)]
-fn latest() -> Option<&'static mut Latest> {
-    // SAFETY: this CPU's own slot.
-    LATEST.get_ptr_mut(0).map(|latest| unsafe { &mut *latest })
-}
-
 /// One of [`call`], for the thread that is leaving this CPU.
 #[inline(always)]
-pub fn current_call(tid: u32) -> u32 {
-    latest()
-        .filter(|latest| latest.caller == tid)
-        .map_or(call::OTHER, |latest| latest.call)
-}
-
-#[inline(never)]
-pub fn stream_turn(how: u32) {
-    with_current!(|task| {
-        if task.group().is_traced() {
-            send_turn(&scheduler::record(kind::LOOP_TURN, task, how));
+pub fn current_call(task: Task<true>) -> u32 {
+    let number = if layout!(regs_call) != ABSENT {
+        // SAFETY: the verifier checks that it is a task.
+        let registers = unsafe { bpf_task_pt_regs(task.0.address() as *mut _) };
+        Ptr::<true>::new(registers as u64).read(layout!(regs_call))
+    } else {
+        match LATEST.get(0) {
+            Some(&[tid, number]) if tid == task.tid() => number,
+            _ => return call::OTHER,
         }
-    });
-}
-
-#[inline(always)]
-fn send_turn(turn: &SchedRecord) {
-    let Some(latest) = latest() else { return };
-    if (latest.turner, latest.turn) != (turn.tid, turn.detail)
-        || turn.at.wrapping_sub(latest.turned_at) > TURN_GAP_NS
-    {
-        (latest.turner, latest.turn, latest.turned_at) = (turn.tid, turn.detail, turn.at);
-        send_sched(turn);
+    };
+    if number == layout!(futex_call) {
+        call::FUTEX
+    } else if is_one_of!(number, sleep_calls: 0 1) {
+        call::SLEEP
+    } else if is_one_of!(number, lock_calls: 0 1 2 3) {
+        call::FILE_LOCK
+    } else {
+        call::OTHER
     }
 }
 
@@ -151,27 +133,22 @@ fn note_read(number: u32, registers: Ptr<false>) {
 #[inline(always)]
 fn note_call(ctx: &Arguments, with_writes: bool) {
     let (registers, number): (Ptr<false>, u32) = (Ptr::new(ctx.arg(0)), ctx.arg(1));
-    let mut class = call::OTHER;
-    if number == layout!(futex_call) {
-        class = call::FUTEX;
-    } else if is_one_of!(number, epoll_calls: 0 1 2 3) {
-        stream_turn(turn::EPOLL);
+    if is_one_of!(number, epoll_calls: 0 1 2 3) {
+        turns::stream(turn::EPOLL);
     } else if is_one_of!(number, poll_calls: 0 1 2 3) {
-        stream_turn(turn::POLL);
+        turns::stream(turn::POLL);
     } else if is_one_of!(number, accept_calls: 0 1) {
-        stream_turn(turn::ACCEPT);
-    } else if is_one_of!(number, sleep_calls: 0 1) {
-        class = call::SLEEP;
-    } else if is_one_of!(number, lock_calls: 0 1 2 3) {
-        class = call::FILE_LOCK;
+        turns::stream(turn::ACCEPT);
     } else if with_writes && (is_one_of!(number, write_calls: 0 1 2 3)) {
         note_write(number, registers);
     } else if layout!(follow_all) != 0 && (is_one_of!(number, read_calls: 0 1 2 3)) {
         note_read(number, registers);
     }
-    if let Some(latest) = latest() {
-        (latest.caller, latest.call) =
-            (aya_ebpf::helpers::bpf_get_current_pid_tgid() as u32, class);
+    if layout!(regs_call) == ABSENT
+        && let Some(latest) = LATEST.get_ptr_mut(0)
+    {
+        // SAFETY: this CPU's own slot.
+        unsafe { *latest = [bpf_get_current_pid_tgid() as u32, number] };
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     output::{QUIETLY, RECORDS, count_loss, send},
     sockets::{self, Sock},
     structs::Task,
-    syscalls, upstreams,
+    turns, upstreams,
 };
 
 /// Reads, and writes, reported for each socket.
@@ -125,7 +125,7 @@ pub fn send_tracepoint(ctx: Arguments) -> i32 {
 #[inline(always)]
 fn read(socket: u64) {
     let Some(state) = gate::followed(socket) else {
-        return syscalls::stream_turn(turn::OTHER_READ);
+        return turns::stream(turn::OTHER_READ);
     };
     if state.reads >= MAX_TRANSFERS {
         return;

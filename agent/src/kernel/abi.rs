@@ -219,6 +219,8 @@ shared! {
         pub socket_sock: u32,
         pub regs_args: [u32; 3],
         pub regs_result: u32,
+        /// Absent where no helper gives a task's registers.
+        pub regs_call: u32,
 
         /// 1 where `task_group.cfs_rq` is a per-CPU pointer, not an array.
         pub queues_per_cpu: u32,

@@ -90,7 +90,7 @@ impl<'a> Attacher<'a> {
 
     fn meet(&mut self, need: &Need, wanted: Wanted) -> Hooked {
         let by_function = |way: &Way| way.mechanism != Mechanism::Tracepoint;
-        let has_choice = need.ways.iter().any(by_function);
+        let has_choice = need.ways.iter().any(by_function) && !need.has_fallback;
         let mut hooked = Hooked {
             fact: need.fact,
             using: Ok(None),
@@ -98,7 +98,8 @@ impl<'a> Attacher<'a> {
             by_function: has_choice.then_some(false),
         };
         for way in &need.ways {
-            if has_choice && !wanted.allows(way.mechanism, self.is_forbidden) {
+            if (has_choice || by_function(way)) && !wanted.allows(way.mechanism, self.is_forbidden)
+            {
                 continue;
             }
             match way

@@ -29,6 +29,7 @@ fn missing(what: &str) -> Lack {
 mod arch {
     pub const ARGUMENTS: [&str; 3] = ["pt_regs.di", "pt_regs.si", "pt_regs.dx"];
     pub const RESULT: &str = "pt_regs.ax";
+    pub const CALL: &str = "pt_regs.orig_ax";
     pub const OLD_CALLS: [libc::c_long; 3] =
         [libc::SYS_epoll_wait, libc::SYS_poll, libc::SYS_select];
 }
@@ -37,6 +38,7 @@ mod arch {
 mod arch {
     pub const ARGUMENTS: [&str; 3] = ["pt_regs.regs[0]", "pt_regs.regs[1]", "pt_regs.regs[2]"];
     pub const RESULT: &str = ARGUMENTS[0];
+    pub const CALL: &str = "pt_regs.syscallno";
     /// Newer architectures have only the calls that replaced these.
     pub const OLD_CALLS: [libc::c_long; 3] =
         [libc::SYS_epoll_pwait, libc::SYS_ppoll, libc::SYS_pselect6];
@@ -48,7 +50,7 @@ fn ticks_per_second() -> u32 {
     ((SECOND + tick_ns / 2) / tick_ns) as u32
 }
 
-pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
+pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, Lack> {
     let any_of = |paths: &[&str]| {
         let found = paths.iter().find_map(|path| types.offset(path));
         found.ok_or_else(|| missing(&paths.join(" or ")))
@@ -56,6 +58,7 @@ pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
     let at = |path: &str| any_of(&[path]);
     let maybe = |path: &str| types.offset(path).unwrap_or(ABSENT);
     let value = |name: &str| types.enumerator(name).ok_or_else(|| missing(name));
+    let has_typed_helper = |name| kernel_has_btf && types.enumerator(name).is_some();
     let [epoll_wait, poll, select] = arch::OLD_CALLS;
     let [first, second, third] = arch::ARGUMENTS;
     let has_own_kind_field = types.offset("iov_iter.iter_type").is_some();
@@ -145,13 +148,14 @@ pub fn of_kernel(types: &Types) -> Result<Layout, Lack> {
         socket_sock: at("socket.sk")?,
         regs_args: [at(first)?, at(second)?, at(third)?],
         regs_result: at(arch::RESULT)?,
+        regs_call: match has_typed_helper("BPF_FUNC_task_pt_regs") {
+            true => maybe(arch::CALL),
+            false => ABSENT,
+        },
 
         queues_per_cpu: (types.pointer_depth("task_group.cfs_rq") == 1).into(),
         throttles_whole_queue: types.offset("task_struct.throttled").is_none().into(),
-        has_typed_current: types
-            .enumerator("BPF_FUNC_get_current_task_btf")
-            .is_some()
-            .into(),
+        has_typed_current: has_typed_helper("BPF_FUNC_get_current_task_btf").into(),
         accept_arguments: types
             .argument_count("inet_csk_accept")
             .map_or(ABSENT, |n| n as u32),

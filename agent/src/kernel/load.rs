@@ -41,9 +41,9 @@ pub fn load(choice: &Choice, follow_all: bool, cpus: u32) -> Result<(Ebpf, Vec<H
     let source = preflight::read_btf(choice.btf.as_deref())?;
     let kernel_has_btf = source.file.is_none();
     let types = Types::parse(&source.bytes).map_err(|why| source.unreadable(&why))?;
-    let mut layout = layout::of_kernel(&types).map_err(|lack| source.blame(lack))?;
+    let mut layout =
+        layout::of_kernel(&types, kernel_has_btf).map_err(|lack| source.blame(lack))?;
     layout.follow_all = follow_all.into();
-    layout.has_typed_current &= u32::from(kernel_has_btf);
     // From 5.11 BPF memory is charged to the cgroup instead.
     let locks_memory = types.offset("bpf_map.memory").is_some();
     let needs = needs(&types, &layout, kernel_has_btf);

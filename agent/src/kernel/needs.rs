@@ -41,6 +41,9 @@ impl Way {
     }
 
     pub fn name(&self) -> String {
+        if self.hooks == LOOP_CALLS {
+            return "the epoll, poll and accept calls".into();
+        }
         let mut targets: Vec<_> = self.hooks.iter().map(|(_, target)| *target).collect();
         targets.dedup();
         match self.mechanism {
@@ -55,7 +58,34 @@ pub struct Need {
     /// Best first.
     pub ways: Vec<Way>,
     pub optional: bool,
+    /// Its last way suits every hook set, and the others only cost less.
+    pub has_fallback: bool,
 }
+
+#[cfg(target_arch = "x86_64")]
+const LOOP_CALLS: &[Hook] = &[
+    ("on_epoll_wait", "__x64_sys_epoll_wait"),
+    ("on_epoll_pwait", "__x64_sys_epoll_pwait"),
+    ("on_epoll_pwait2", "__x64_sys_epoll_pwait2"),
+    ("on_io_uring", "__x64_sys_io_uring_enter"),
+    ("on_poll", "__x64_sys_poll"),
+    ("on_ppoll", "__x64_sys_ppoll"),
+    ("on_select", "__x64_sys_select"),
+    ("on_pselect6", "__x64_sys_pselect6"),
+    ("on_accept", "__x64_sys_accept"),
+    ("on_accept4", "__x64_sys_accept4"),
+];
+
+#[cfg(not(target_arch = "x86_64"))]
+const LOOP_CALLS: &[Hook] = &[
+    ("on_epoll_pwait", "__arm64_sys_epoll_pwait"),
+    ("on_epoll_pwait2", "__arm64_sys_epoll_pwait2"),
+    ("on_io_uring", "__arm64_sys_io_uring_enter"),
+    ("on_ppoll", "__arm64_sys_ppoll"),
+    ("on_pselect6", "__arm64_sys_pselect6"),
+    ("on_accept", "__arm64_sys_accept"),
+    ("on_accept4", "__arm64_sys_accept4"),
+];
 
 fn tracepoints(hooks: &[Hook]) -> Way {
     Way::new(Mechanism::Tracepoint, hooks)
@@ -70,6 +100,7 @@ fn need(fact: &'static str, ways: Vec<Way>) -> Need {
         fact,
         ways,
         optional: false,
+        has_fallback: false,
     }
 }
 
@@ -156,13 +187,22 @@ pub fn needs(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<Need> 
                 ("migrate", "sched_migrate_task"),
             ])],
         ),
-        need(
-            "waits",
-            vec![tracepoints(&[
-                ("syscall_turns", "sys_enter"),
-                ("segment", "tcp_probe"),
-            ])],
-        ),
+        Need {
+            has_fallback: true,
+            ..need(
+                "event loops",
+                vec![
+                    trampolines(LOOP_CALLS)
+                        .unless(layout.follow_all != 0, "--probe-path needs every read")
+                        .unless(
+                            layout.regs_call == ABSENT,
+                            "this kernel gives no task's registers",
+                        ),
+                    tracepoints(&[("syscall_turns", "sys_enter")]),
+                ],
+            )
+        },
+        need("waits", vec![tracepoints(&[("segment", "tcp_probe")])]),
         need(
             "processes",
             vec![tracepoints(&[
