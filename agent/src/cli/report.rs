@@ -20,7 +20,7 @@ use crate::{
     render::count,
 };
 
-fn open(file: &Path) -> Result<Box<dyn Read>> {
+fn open(file: &Path) -> Result<Box<dyn Read + Send>> {
     if file == Path::new("-") {
         return Ok(Box::new(io::stdin()));
     }

@@ -6,8 +6,10 @@ use proptest::prelude::*;
 use super::*;
 use crate::{
     analysis::Analysis,
+    capture::MAX_LINE_BYTES,
     render,
     testing::{Story, seeded},
+    units::{CgroupId, Time},
 };
 
 fn story() -> Vec<Event> {
@@ -124,6 +126,22 @@ proptest! {
     #[test]
     fn noise_is_refused(bytes in prop::collection::vec(any::<u8>(), 0..2000)) {
         prop_assert!(read_all(&bytes).is_err());
+    }
+}
+
+#[test]
+fn a_long_capture_keeps_its_order_and_stops_at_a_second_header() {
+    let header = story().remove(0);
+    let gone = (0..40_000).map(|at| Event::Gone {
+        at: Time(at),
+        cgroup: CgroupId(1),
+    });
+    let events = Vec::from_iter([header].into_iter().chain(gone));
+    let text = lines(&events).join("\n") + "\n";
+    for (copies, second_header) in [(1, None), (2, Some(40_002))] {
+        let (found, flaws) = read_all(text.repeat(copies).as_bytes()).unwrap();
+        assert!(found == events);
+        assert_eq!(flaws.second_header, second_header);
     }
 }
 
