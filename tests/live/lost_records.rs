@@ -1,32 +1,38 @@
-//! A tracer that falls so far behind that its ring buffer overflows.
+//! A tracer whose ring buffer overflows, or whose table of connections fills.
 
 use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 use throttletrace_tests::cgroup::Sandbox;
 use throttletrace_tests::clock::{sleep_ms, wait_until};
 use throttletrace_tests::ensure_eq;
+use throttletrace_tests::netns::Netns;
 use throttletrace_tests::product::{self, Running, Signal};
 use throttletrace_tests::report::{Cause, Certainty, Outcome, Report};
 use throttletrace_tests::workload::cpus;
 use throttletrace_tests::workload::prober::Client;
 use throttletrace_tests::workload::server::Config;
 
-use crate::shared;
 use crate::subject::{SLEEPING, Subject};
+use crate::{shared, together};
 
 pub fn tests() -> Vec<Trial> {
     tests![
         loss_is_reported,
         probe_in_the_gap_is_not_measured,
-        later_probe_is_measured_again
+        later_probe_is_measured_again,
+        a_full_table_is_a_loss_and_empties_again,
     ]
 }
 
-/// Each round trip makes about four records, so these fill 8 MiB with room to spare.
+/// Each round trip makes four records, so these fill 8 MiB with room to spare.
 pub const FLOOD: &str = "/switches/60000";
 
 static RUN: LazyLock<Result<Report>> = LazyLock::new(|| {
@@ -79,4 +85,58 @@ fn probe_in_the_gap_is_not_measured() -> Result<()> {
 fn later_probe_is_measured_again() -> Result<()> {
     let probe = shared(&RUN)?.only_probe_of(SLEEPING)?;
     probe.timed_out(Cause::Blocked)?.is_measured().map(drop)
+}
+
+/// Holds more connections like kubelet's than the kernel's table has room for, for `ms`.
+fn crowd(network: &Netns, ms: u64) -> Result<()> {
+    const CONNECTIONS: usize = 4400;
+    const BACKLOG: usize = 100;
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit)?;
+    network.enter(|| {
+        // Dropped after the listeners have reset them, so none lingers.
+        let mut clients = Vec::new();
+        let mut listeners = Vec::new();
+        for _ in 0..CONNECTIONS / BACKLOG {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            for _ in 0..BACKLOG {
+                let client = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+                client.set_linger(Some(Duration::from_secs(1)))?;
+                client.connect(&listener.local_addr()?.into())?;
+                clients.push(client);
+            }
+            listeners.push(listener);
+        }
+        sleep_ms(ms);
+        Ok(())
+    })
+}
+
+fn a_full_table_is_a_loss_and_empties_again() -> Result<()> {
+    const CROWDED: &str = "/sleep/3000";
+    let (sandbox, network) = (Sandbox::new()?, Netns::new()?);
+    let mut subject = Subject::new(&sandbox, "app")?;
+    let tracer = Running::tracing(product::trace([subject.cgroup.path()])?.arg("--json"))?;
+    together([
+        &mut || subject.expect(Client::Kubelet, CROWDED, Outcome::Timeout),
+        &mut || {
+            sleep_ms(300);
+            crowd(&network, 200)
+        },
+    ])?;
+    sleep_ms(1000);
+    subject.expect(Client::Kubelet, SLEEPING, Outcome::Timeout)?;
+
+    let report = tracer.report()?;
+    // Each connection takes two of 8,192 places.
+    ensure!(report.lost_events >= 100, "{} lost", report.lost_events);
+    let crowded = report.only_probe_of(CROWDED)?;
+    ensure_eq!(crowded.certainty, Certainty::Suspected, "{crowded:#?}");
+    ensure!(
+        crowded.doubts.contains(&"lost_records".into()),
+        "{crowded:#?}"
+    );
+    let later = report.only_probe_of(SLEEPING)?;
+    later.timed_out(Cause::Blocked)?.is_measured().map(drop)
 }

@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Trial> {
         check_passes_and_names_what_it_tested,
         unprivileged_user_is_told_the_remedy,
         refused_function_hooks_give_a_clear_error,
+        function_hooks_leave_other_system_calls_alone,
     ]
 }
 
@@ -47,6 +48,16 @@ fn check_passes_and_names_what_it_tested() -> Result<()> {
         finished.prints(&[subject])?;
     }
     Ok(())
+}
+
+fn function_hooks_leave_other_system_calls_alone() -> Result<()> {
+    let finished = product::run(product::command()?.args(["check", "--hooks=functions"]))?;
+    let gives_registers = fs::read_to_string("/proc/kallsyms")?.contains(" bpf_task_pt_regs\n");
+    if !finished.status.success() || finished.stdout.contains("kprobes") || !gives_registers {
+        bail!(Unsupported("needs fentry, and Linux 5.15".into()));
+    }
+    ensure!(!finished.stdout.contains("sys_enter"), "{finished}");
+    finished.prints(&["epoll"]).map(drop)
 }
 
 fn unprivileged_user_is_told_the_remedy() -> Result<()> {

@@ -17,7 +17,7 @@ use crate::guest::{self, Arch, Kernel};
 use crate::toolchain::{self, Toolchain};
 use crate::vm::{self, Cgroup};
 use crate::workspace::{self, PRODUCT, Workspace};
-use crate::{bpf, chart, page, root, scorecard};
+use crate::{bench, bpf, chart, page, root, scorecard};
 
 const TESTS_PACKAGE: &str = "throttletrace-tests";
 
@@ -41,7 +41,7 @@ fn guests() -> [vm::Run; 2] {
             Kernel::V6_1,
             Cgroup::V1,
             Hooks::Functions,
-            "pod_network:: protocols::",
+            "pod_network:: protocols:: preflight::function_hooks",
         ),
         guest(
             Kernel::V6_12,
@@ -103,7 +103,7 @@ fn lint(workspace: &Workspace, toolchain: &Toolchain, tally: &mut Tally) {
 }
 
 fn test_sources(workspace: &Workspace, toolchain: &Toolchain, tally: &mut Tally) {
-    for package in [PRODUCT, "xtask"] {
+    for package in [PRODUCT, "xtask", bench::PACKAGE] {
         tally.suite(&format!("unit tests of {package}"), || {
             workspace
                 .cargo("test")
