@@ -3,7 +3,7 @@
 use aya_ebpf::programs::RawTracePointContext;
 
 use crate::{
-    abi::{QueueKey, SyncRecord, command, kind},
+    abi::{QueueKey, SyncRecord, command, kind, visit},
     gate,
     memory::Ptr,
     output::{LOST, now, send},
@@ -34,17 +34,17 @@ pub fn control(arguments: *mut core::ffi::c_void) -> u32 {
     LOST.get() as u32
 }
 
-/// Where the walk of `seed` stands between two runs.
+/// Where `walk` stands between two runs.
 /// Volatile, or the compiler splits it in two and its BTF no longer fits.
 static mut CURSOR: [u64; 2] = [0; 2];
 
 const STEPS_PER_RUN: u32 = 16;
 
-/// Seeds this CPU's queues, a few groups at a time. Its argument is 0 for the first run, and it
-/// returns 1 while there is more to do, which aya's attribute would throw away.
+/// Visits this CPU's queues, a few groups at a time. Its arguments are the number of the run, and
+/// one of [`visit`]. It returns 1 while there is more to do.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]
-pub fn seed(arguments: *mut core::ffi::c_void) -> u32 {
+pub fn walk(arguments: *mut core::ffi::c_void) -> u32 {
     let ctx = RawTracePointContext::new(arguments);
     let root_queue = Queue::root_of_this_cpu();
     let root = root_queue.group();
@@ -56,7 +56,11 @@ pub fn seed(arguments: *mut core::ffi::c_void) -> u32 {
     }
     for _ in 0..STEPS_PER_RUN {
         if !rising {
-            windows::seed(group.queue_beside(root_queue));
+            let queue = group.queue_beside(root_queue);
+            match ctx.arg(1) {
+                visit::SEED => windows::seed(queue),
+                _ => windows::recheck(queue),
+            }
         }
         let Some(next) = group.step(rising, root) else {
             return 0;

@@ -255,6 +255,24 @@ pub fn poll(key: &QueueKey) {
     }
 }
 
+/// Reports what no hook has seen of a queue. Moving a task in or out throttles one with no switch.
+#[inline(never)]
+pub fn recheck(queue: Queue<false>) {
+    if !has_clocks() || (queue.total() | queue.since()) == 0 || !queue.group().is_traced() {
+        return;
+    }
+    let key = key_of(queue);
+    let unseen = QueueState {
+        address: queue.0.address(),
+        total: baseline(queue).0,
+        since: 0,
+        clock_offset: now().wrapping_sub(queue.clock()),
+    };
+    // What a hook has stored is newer.
+    let _ = QUEUES.insert(key, unseen, BPF_NOEXIST.into());
+    poll(&key);
+}
+
 /// Observes `leaf` and the levels above it, up to its scope.
 #[inline(never)]
 fn observe_upwards(leaf: Queue<false>) {

@@ -185,9 +185,8 @@ impl Session {
     }
 
     pub fn finish(mut self) -> Result<Vec<Event>> {
-        // Moving a task out can throttle its queue with no switch, and none may ever follow.
         self.drain();
-        self.tracer.sync(self.reducer.queues())?;
+        self.tracer.recheck()?;
         self.node.refresh(true);
         let (at, counters) = self.node.steady_counters();
         let mut events = self.collect(at, counters, Some(at))?;

@@ -25,6 +25,7 @@ pub fn tests() -> Vec<Trial> {
             stalled_time_never_exceeds_throttled_time,
             windows_longer_than_a_period,
             started_and_stopped_in_mid_throttle,
+            task_that_passes_through_without_running,
         ])
         .collect()
 }
@@ -435,6 +436,32 @@ fn started_and_stopped_in_mid_throttle() -> Result<()> {
         ensure!(plausible.contains(&cgroup.throttled_ns), "{cgroup:#?}");
     }
     Ok(())
+}
+
+/// Up to 6.17 that throttles a queue on which no task is ever switched or woken.
+fn task_that_passes_through_without_running() -> Result<()> {
+    let [home, away, ..] = cpus()?[..] else {
+        bail!(Unsupported("needs two CPUs".into()));
+    };
+    let sandbox = Sandbox::new()?;
+    let (cgroup, outside) = (sandbox.child("app")?, sandbox.child("outside")?);
+    let tracer = Running::tracing(product::trace([cgroup.path()])?.arg("--json"))?;
+    let visitor = Burner::start(&outside, Load::Stopwatch { cpu: away })?;
+    outside.set_limit(Limit::ms(1, 1000))?;
+    let _burner = Burner::start(&cgroup, Load::Stopwatch { cpu: home })?;
+    cgroup.set_limit(Limit::ms(5, 1000))?;
+    sleep_ms(300);
+    visitor.move_to(&cgroup)?;
+    visitor.move_to(&outside)?;
+    sleep_ms(1000);
+    cgroup.lift_limit()?;
+    outside.lift_limit()?;
+    sleep_ms(50);
+
+    let (kernel_ns, report) = (cgroup.throttled_ns(&[&cgroup])?, tracer.report()?);
+    let traced_ns = report.cgroup(&cgroup.path())?.throttled_ns;
+    print_error(traced_ns, kernel_ns);
+    agree("throttled_ns", traced_ns, kernel_ns)
 }
 
 /// The baseline of each queue is taken in a walk of the whole tree, a few cgroups at a time.

@@ -132,6 +132,14 @@ pub mod command {
     pub const COUNT_LOSSES: u64 = 4;
 }
 
+/// What the `walk` program does at each queue.
+pub mod visit {
+    /// Takes its present state as the starting point.
+    pub const SEED: u64 = 0;
+    /// Reports what no hook has seen.
+    pub const RECHECK: u64 = 1;
+}
+
 /// The result of the `verify` program: what [`Layout`] led it to read wrongly.
 pub mod misread {
     pub const NOTHING: u32 = 0;

@@ -72,7 +72,7 @@ pub fn load(choice: &Choice, follow_all: bool, cpus: u32) -> Result<(Ebpf, Vec<H
             UNTYPED_OBJECT
         })
         .map_err(|error| cannot_load(&error, locks_memory))?;
-    for name in ["verify", "control", "seed"] {
+    for name in ["verify", "control", "walk"] {
         let program: &mut RawTracePoint = ebpf.program_mut(name).context(name)?.try_into()?;
         program.load().map_err(|error| {
             log::debug!("{name}: {error:#?}");

@@ -13,7 +13,7 @@ use bytemuck::cast;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{
-    abi::{Followed, MAX_SCOPES, QueueKey, QueueState, RING_BYTES, command},
+    abi::{Followed, MAX_SCOPES, QueueKey, QueueState, RING_BYTES, command, visit},
     hooks::{Hooked, os_error},
     load::{self, Choice},
     memory,
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// Each run takes 16 steps, two to a cgroup, so this covers 65,536 cgroups.
-const MAX_SEED_RUNS: u64 = 8192;
+const MAX_WALK_RUNS: u64 = 8192;
 
 /// A map's key or value, as bytes.
 type Raw<const N: usize> = [u8; N];
@@ -96,32 +96,39 @@ impl Tracer {
                 )
             })?;
         }
-        for cpu in online_cpus()
-            .map_err(|(_, error)| error)
-            .context("cannot list the CPUs")?
-        {
-            self.seed(cpu)
-                .with_context(|| format!("cannot read the run queues of CPU {cpu}"))?;
+        // A CPU that is left out gets its starting point from the first hook to fire there.
+        for cpu in self.walk(visit::SEED)? {
+            self.seeded.set(cpu, 1, 0)?;
         }
-        // Only now, as seeding may meet a cgroup that has just been freed.
+        // Only now, as the walk may meet a cgroup that has just been freed.
         self.run("control", [command::SCOPES_NAMED, 0, 0], None)
             .map(drop)
     }
 
-    /// A CPU that is left out gets its starting point from the first hook to fire there.
-    fn seed(&mut self, cpu: u32) -> Result<()> {
+    /// Has the kernel report the windows that no hook saw.
+    pub fn recheck(&self) -> Result<()> {
+        self.walk(visit::RECHECK).map(drop)
+    }
+
+    /// Returns the CPUs on which it came to the end.
+    fn walk(&self, visit: u64) -> Result<Vec<u32>> {
         let went_offline = |error: &anyhow::Error| {
             os_error(error.as_ref()).is_some_and(|os| os.raw_os_error() == Some(libc::ENXIO))
         };
-        for run in 0..MAX_SEED_RUNS {
-            match self.run("seed", [run, 0, 0], Some(cpu)) {
-                Ok(0) => return Ok(self.seeded.set(cpu, 1, 0)?),
-                Ok(_) => {}
-                Err(error) if went_offline(&error) => break,
-                Err(error) => return Err(error),
+        let online = online_cpus().map_err(|(_, error)| error);
+        let mut done = Vec::new();
+        for cpu in online.context("cannot list the CPUs")? {
+            let mut runs =
+                (0..MAX_WALK_RUNS).map(|run| self.run("walk", [run, visit, 0], Some(cpu)));
+            match runs.find(|more| !matches!(more, Ok(1))) {
+                Some(Ok(_)) => done.push(cpu),
+                Some(Err(error)) if !went_offline(&error) => {
+                    return Err(error.context(format!("cannot read the run queues of CPU {cpu}")));
+                }
+                _ => {}
             }
         }
-        Ok(())
+        Ok(done)
     }
 
     fn run(&self, name: &'static str, arguments: [u64; 3], cpu: Option<u32>) -> Result<u32> {

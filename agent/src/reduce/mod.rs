@@ -165,11 +165,6 @@ impl Reducer {
         self.windows.open()
     }
 
-    /// Every queue that has had a window.
-    pub fn queues(&self) -> impl Iterator<Item = (CgroupId, Cpu)> {
-        self.windows.queues()
-    }
-
     /// The traced cgroups that the next `settle` may speak of.
     pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
         let listeners = self.listeners.iter().map(|socket| CgroupId(socket.cgroup));

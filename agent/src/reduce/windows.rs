@@ -84,10 +84,6 @@ impl Windows {
         self.throttled.iter().copied()
     }
 
-    pub fn queues(&self) -> impl Iterator<Item = Key> {
-        self.queues.keys().copied()
-    }
-
     pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
         self.closed
             .iter()
