@@ -1,6 +1,8 @@
 //! A figure with its 95% confidence interval, and how it stands against a target.
 
 const RESAMPLES: usize = 2000;
+/// Neighbours slow a machine for seconds at a time and never speed it up, so fast samples say most.
+pub const QUIET: f64 = 0.2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
@@ -22,6 +24,14 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
         0 => f64::NAN,
         len => values[(len - 1) / 2].midpoint(values[len / 2]),
     }
+}
+
+/// The value that `share` of them lie below.
+pub fn quantile(share: f64, values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    let rank = (values.len().saturating_sub(1) as f64 * share).round();
+    values.get(rank as usize).copied().unwrap_or(f64::NAN)
 }
 
 impl Estimate {

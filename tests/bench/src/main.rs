@@ -33,7 +33,7 @@ struct Arguments {
     parts: Vec<Part>,
 
     /// How often to repeat each measurement; switches are measured three times as often
-    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
 
     /// Write the results to docs/cost.md
@@ -97,7 +97,7 @@ fn main() -> Result<()> {
 
 fn compare_hook_sets(rounds: usize) -> Result<String> {
     let tracers = ["functions", "tracepoints"].map(|hooks| Tracer::Ours { hooks });
-    Ok(Switches::measure(&tracers, rounds)?.compare_hook_sets())
+    Ok(Switches::measure(&tracers, 3 * rounds)?.compare_hook_sets())
 }
 
 fn measure(arguments: &Arguments) -> Result<String> {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use aya::sys::{Stats, enable_stats};
 use throttletrace_tests::markdown::table;
 
-use crate::estimate::{Estimate, Target, median};
+use crate::estimate::{Estimate, QUIET, Target, quantile};
 use crate::ping_pong::PingPong;
 use crate::stage::Stage;
 use crate::tracer::Tracer;
@@ -21,10 +21,23 @@ const CASES: [&str; 4] = [
 /// Nanoseconds a switch, for each of `CASES`.
 type Sample = [f64; 4];
 
-/// For each tracer, what it added to the mean of the untraced samples before and after it.
 struct Round {
-    untraced: f64,
-    added: Vec<Sample>,
+    /// Of the traced pod and the bystander, after each tracer.
+    untraced: Vec<[f64; 2]>,
+    traced: Vec<Sample>,
+}
+
+fn untraced(rounds: &[&Round], case: usize) -> f64 {
+    let samples = rounds.iter().flat_map(|round| &round.untraced);
+    quantile(QUIET, samples.map(|sample| sample[case % 2]))
+}
+
+fn traced(rounds: &[&Round], tracer: usize, case: usize) -> f64 {
+    quantile(QUIET, rounds.iter().map(|round| round.traced[tracer][case]))
+}
+
+fn added(rounds: &[&Round], tracer: usize, case: usize) -> f64 {
+    traced(rounds, tracer, case) - untraced(rounds, case)
 }
 
 struct Players([PingPong; 2]);
@@ -72,20 +85,16 @@ impl Switches {
             in_hooks: Vec::new(),
             instructions: Vec::new(),
         };
-        let mut before = players.untraced()?;
         for _ in 0..rounds {
-            let (untraced, mut added) = (before[0], Vec::new());
+            let (mut untraced, mut traced) = (Vec::new(), Vec::new());
             for tracer in tracers {
                 stop::check()?;
                 let attached = tracer.start(&stage)?;
-                let traced = players.sample(&mut stage, time)?;
+                traced.push(players.sample(&mut stage, time)?);
                 attached.stop()?;
-                let after = players.untraced()?;
-                let base = |case: usize| before[case % 2].midpoint(after[case % 2]);
-                added.push(std::array::from_fn(|case| traced[case] - base(case)));
-                before = after;
+                untraced.push(players.untraced()?);
             }
-            found.rounds.push(Round { untraced, added });
+            found.rounds.push(Round { untraced, traced });
         }
         // The statistics slow every program, so they are on only for this last pass.
         let _statistics = enable_stats(Stats::RunTime)?;
@@ -105,15 +114,14 @@ impl Switches {
     /// What the first tracer adds, as a share of what the second does.
     pub fn ratio(&self, case: usize) -> Estimate {
         Estimate::of(&self.rounds, |drawn| {
-            let added = |tracer: usize| median(drawn.iter().map(|one| one.added[tracer][case]));
-            added(0) / added(1)
+            added(drawn, 0, case) / added(drawn, 1, case)
         })
     }
 
     pub fn table(&self) -> String {
         let rows = self.names.iter().enumerate().map(|(tracer, name)| {
             let cell = |case: usize| {
-                let added = Estimate::median(&self.rounds, |round| round.added[tracer][case]);
+                let added = Estimate::of(&self.rounds, |drawn| added(drawn, tracer, case));
                 format!("{}; {:.0}", added.show(0, ""), self.in_hooks[tracer][case])
             };
             [name.clone(), cell(0), cell(1), cell(2), cell(3)]
@@ -122,7 +130,7 @@ impl Switches {
         format!(
             "Untraced, a switch takes {} over {} rounds. Each cell has the nanoseconds added to that,\n\
              and after the semicolon the nanoseconds in BPF programs by the kernel's statistics.\n\n{}",
-            Estimate::median(&self.rounds, |round| round.untraced).show(0, " ns"),
+            Estimate::of(&self.rounds, |drawn| untraced(drawn, 0)).show(0, " ns"),
             self.rounds.len(),
             table(["Tracer", a, b, c, d], &Vec::from_iter(rows))
         )
@@ -141,8 +149,19 @@ impl Switches {
 
     /// The first tracer has function hooks, and the second tracepoints.
     pub fn compare_hook_sets(&self) -> String {
-        let ratios = CASES.iter().enumerate();
-        let ratios = ratios.map(|(case, name)| [(*name).into(), self.ratio(case).show(2, "")]);
+        let ratios = CASES.iter().enumerate().map(|(case, name)| {
+            let slowdown = |set| {
+                let ratio = |drawn: &[&Round]| traced(drawn, set, case) / untraced(drawn, case);
+                Estimate::of(&self.rounds, ratio).show(2, "")
+            };
+            let by_kernel = self.in_hooks[0][case] / self.in_hooks[1][case];
+            [
+                (*name).into(),
+                slowdown(0),
+                slowdown(1),
+                format!("{by_kernel:.2}"),
+            ]
+        });
         let own = |set: usize| {
             let programs = self.instructions[set].iter();
             let own = programs.filter(move |one| !self.instructions[1 - set].contains(one));
@@ -151,7 +170,12 @@ impl Switches {
         format!(
             "{}\n{}",
             table(
-                ["Case", "Cost per switch of functions, of tracepoints'"],
+                [
+                    "Case",
+                    "Switch with functions, of untraced",
+                    "With tracepoints",
+                    "Time in BPF: functions, of tracepoints'"
+                ],
                 &Vec::from_iter(ratios)
             ),
             table(

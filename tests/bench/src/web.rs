@@ -12,7 +12,7 @@ use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::workload::{cpus, pin};
 
 use crate::debian::Debian;
-use crate::estimate::{Estimate, Target};
+use crate::estimate::{Estimate, QUIET, Target, quantile};
 use crate::stage::{Place, Stage};
 use crate::tracer::Tracer;
 use crate::{Results, stop};
@@ -32,6 +32,15 @@ const BUSY_CPUS: f64 = 2.0;
 struct Load {
     per_second: f64,
     p99_us: f64,
+}
+
+/// With the quantile at which the machine was quiet.
+type Figure = (fn(Load) -> f64, f64);
+const THROUGHPUT: Figure = (|load| load.per_second, 1.0 - QUIET);
+const P99: Figure = (|load| load.p99_us, QUIET);
+
+fn quiet(rounds: &[&Vec<Vec<Load>>], turn: usize, case: usize, (of, share): Figure) -> f64 {
+    quantile(share, rounds.iter().map(|round| of(round[turn][case])))
 }
 
 fn nginx(debian: &Debian, stage: &Stage, place: &Place, port: u16) -> Result<(Running, TempDir)> {
@@ -132,25 +141,27 @@ pub fn measure(
         for turn in (0..found.len()).map(|turn| (turn + round) % (tracers.len() + 1)) {
             let tracer = turn.checked_sub(1).map(|index| tracers[index]);
             let attached = tracer.map(|tracer| tracer.start(&stage)).transpose()?;
+            // In its first second ours is still finding the pod's ports.
+            sleep_ms(if turn == 1 { 1200 } else { 0 });
             found[turn] = loads(debian, &mut stage)?;
             attached.map(|attached| attached.stop()).transpose()?;
         }
         all.push(found);
     }
-    let share = |turn: usize, case: usize, figure: fn(Load) -> f64| {
-        Estimate::median(&all, |round| {
-            100.0 * figure(round[turn][case]) / figure(round[0][case])
+    let share = |turn: usize, case: usize, figure: Figure| {
+        Estimate::of(&all, |drawn| {
+            100.0 * quiet(drawn, turn, case, figure) / quiet(drawn, 0, case, figure)
         })
     };
 
     let (_statistics, mut rows) = (enable_stats(Stats::RunTime)?, Vec::new());
     for (case, (name, .., least)) in CASES.into_iter().enumerate() {
-        let untraced = |figure: fn(Load) -> f64| Estimate::median(&all, |one| figure(one[0][case]));
+        let untraced = |figure| Estimate::of(&all, |drawn| quiet(drawn, 0, case, figure));
         rows.push([
             name.into(),
             "none".into(),
-            untraced(|load| load.per_second).show(0, "/s"),
-            untraced(|load| load.p99_us).show(0, " us"),
+            untraced(THROUGHPUT).show(0, "/s"),
+            untraced(P99).show(0, " us"),
             String::new(),
         ]);
         for (index, tracer) in tracers.iter().enumerate() {
@@ -159,12 +170,12 @@ pub fn measure(
             load(debian, &mut stage, case)?;
             let in_hooks = (attached.hook_ns() - before) as f64 / 1e7 / BUSY_CPUS;
             attached.stop()?;
-            let throughput = share(index + 1, case, |load| load.per_second);
+            let throughput = share(index + 1, case, THROUGHPUT);
             rows.push([
                 String::new(),
                 tracer.name(),
                 throughput.show(1, "%"),
-                share(index + 1, case, |load| load.p99_us).show(0, "%"),
+                share(index + 1, case, P99).show(0, "%"),
                 format!("{in_hooks:.2}%"),
             ]);
             if index == 0 {
@@ -174,9 +185,8 @@ pub fn measure(
         }
     }
     let head = ["Case", "Tracer", "Throughput", "p99", "CPU in BPF"];
-    let legend = format!(
-        "Each tracer's figures are shares of the untraced ones in the same round, over {rounds} rounds."
-    );
+    let legend =
+        format!("Each tracer's figures are shares of the untraced ones, over {rounds} rounds.");
     results.section("nginx", &format!("{legend}\n\n{}", table(head, &rows)));
     Ok(())
 }
