@@ -4,6 +4,7 @@ mod analysis;
 mod capture;
 mod cli;
 mod cluster;
+mod departed;
 mod event;
 mod render;
 mod spans;

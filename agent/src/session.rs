@@ -6,7 +6,7 @@ mod pace;
 mod rounds;
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::HashSet,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -19,6 +19,7 @@ pub use self::{
     rounds::Rounds,
 };
 use crate::{
+    departed::Departed,
     event::{Counters, Event, FORMAT, Header, Tick},
     kernel::{self, Choice, Hooked, Tracer, preflight, record::Record},
     node::{
@@ -36,7 +37,6 @@ const SWEEP_EVERY: u64 = 10;
 /// After so many steps have been let go at once, their memory is worth giving back.
 const FLOOD_STEPS: usize = 100_000;
 const MAX_STRANGERS: usize = 4096;
-const MAX_DEPARTED: usize = 4096;
 
 /// What to trace, checked as far as it can be without loading anything.
 pub struct Plan {
@@ -75,7 +75,7 @@ pub struct Session {
     start_cpu_ns: u64,
     /// Cgroups that the kernel spoke of and that a scan has been made for.
     strangers: HashSet<CgroupId>,
-    departed: BTreeSet<CgroupId>,
+    departed: Departed,
 }
 
 fn wall(at: Time) -> String {
@@ -139,7 +139,7 @@ impl Session {
             ticks: 0,
             start_cpu_ns: cost::cpu_ns(),
             strangers: HashSet::new(),
-            departed: BTreeSet::new(),
+            departed: Departed::default(),
         };
         events.push(session.tick_event(at, counters));
         Ok((session, events))
@@ -158,7 +158,7 @@ impl Session {
         // their state forgotten, that would report all their past as one window.
         let mut revived = HashSet::new();
         self.tracer.drain(|record| match record {
-            Record::Window(window) if self.departed.contains(&CgroupId(window.cgroup)) => {
+            Record::Window(window) if self.departed.contains(CgroupId(window.cgroup)) => {
                 revived.insert(CgroupId(window.cgroup));
             }
             record => self.reducer.push(record),
@@ -247,10 +247,7 @@ impl Session {
             if let Event::Gone { cgroup, .. } = event {
                 self.reducer.forget_cgroup(*cgroup);
                 self.tracer.forget_cgroup(*cgroup);
-                self.departed.insert(*cgroup);
-                if self.departed.len() > MAX_DEPARTED {
-                    self.departed.pop_first();
-                }
+                self.departed.add(*cgroup);
             }
         }
         events.extend(self.node.spending(&reduced, is_sampled));

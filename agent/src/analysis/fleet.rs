@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::{clock::Clock, specs};
 use crate::{
+    departed::Departed,
     event::{
         Cgroup, Counters, Event, Header, Ignored, LimitChange, Names, Role, Spec, SpecSource, Tick,
     },
@@ -66,6 +67,8 @@ pub struct Fleet {
     /// Rises when every stream needs a tick: records were lost, or the clock was set.
     epoch: u64,
     members: HashMap<CgroupId, Member>,
+    /// No second `Gone` would come for one that was taken in again.
+    departed: Departed,
     homes: BTreeMap<CgroupId, Home>,
     given: Vec<Spec>,
     swept: Time,
@@ -249,6 +252,7 @@ impl Fleet {
                 member.cgroup = cgroup.clone();
                 member.home
             }
+            None if self.departed.contains(id) => return,
             None => {
                 let member = Member {
                     home: self.home_for(&cgroup),
@@ -324,10 +328,42 @@ impl Fleet {
         self.swept = now;
         self.members.retain(|id, member| {
             let stays = member.gone.is_none_or(|gone| now.since(gone) < LINGER_NS);
-            if !stays && self.homes.remove(id).is_some() {
-                shares.entry(*id).or_default().is_last = true;
+            if !stays {
+                self.departed.add(*id);
+                if self.homes.remove(id).is_some() {
+                    shares.entry(*id).or_default().is_last = true;
+                }
             }
             stays
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{APP, POD, START, Story};
+
+    #[test]
+    fn late_word_of_a_removed_pod_does_not_bring_it_back() {
+        let mut fleet = Fleet::default();
+        let mut round = |mut events: Vec<Event>, second: u64| {
+            events.push(Event::Tick(Tick {
+                at: START.plus(second * SECOND),
+                ..Tick::default()
+            }));
+            let readings = Vec::new();
+            let shares = fleet.split(Round { events, readings });
+            Vec::from_iter(shares.iter().map(|(home, share)| (*home, share.is_last)))
+        };
+        let mut arrival = Story::pod().events;
+        assert_eq!(round(arrival.clone(), 1), [(POD, false)]);
+        let gone = [APP, POD].map(|cgroup| Event::Gone { at: START, cgroup });
+        assert_eq!(round(gone.into(), 2), [(POD, false)]);
+        assert_eq!(round(Vec::new(), 30), [(POD, true)]);
+
+        arrival.retain(|event| matches!(event, Event::Cgroup(_)));
+        assert_eq!(round(arrival, 31), []);
+        assert_eq!((fleet.members.len(), fleet.homes.len()), (0, 0));
     }
 }

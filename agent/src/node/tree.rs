@@ -334,9 +334,13 @@ impl Tree {
             let mut cgroup = watched.cgroup.clone();
             let wanted = watched.lacks_a_name() && now.since(watched.found) < PATIENCE_NS;
             if is_new || wanted {
-                cgroup.names = directory
+                let names = directory
                     .get_or_insert_with(|| Directory::read(&self.host_root))
                     .names(&watched.path);
+                // kubelet removes the logs with the pod, which must not cost it its name.
+                if names.pod.is_some() || cgroup.names.pod.is_none() {
+                    cgroup.names = names;
+                }
             }
             if cgroup.role == Role::Container
                 && cgroup.names.container.is_none()

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
+    departed::Departed,
     event::{Cgroup, Event, Header, Limit, LimitChange, Role, Spec, SpecSource, Tick},
     units::CgroupId,
 };
@@ -13,6 +14,8 @@ pub struct Scene {
     pub header: Header,
     /// Parents first.
     cgroups: Vec<Cgroup>,
+    /// The name of a short-lived container can come after its end.
+    departed: Departed,
     limits: BTreeMap<CgroupId, Limit>,
     specs: BTreeMap<(SpecSource, Option<String>), Spec>,
     /// The checkpoint that it stands at. The stream's own start has none.
@@ -30,6 +33,7 @@ impl Scene {
 
     pub fn apply(&mut self, event: &Event) {
         match event {
+            Event::Cgroup(cgroup) if self.departed.contains(cgroup.id) => {}
             Event::Cgroup(cgroup) => {
                 // Its counters no longer start from zero.
                 let cgroup = Cgroup {
@@ -48,6 +52,7 @@ impl Scene {
             Event::Gone { cgroup, .. } => {
                 self.cgroups.retain(|old| old.id != *cgroup);
                 self.limits.remove(cgroup);
+                self.departed.add(*cgroup);
             }
             // Left in, its removal would look like an end that was not seen.
             Event::Exit(exit) => {
@@ -79,5 +84,24 @@ impl Scene {
         });
         let all = specs.chain(cgroups.map(Event::Cgroup)).chain(limits);
         all.chain(self.tick.clone().map(Event::Tick))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{APP, POD, START, Story};
+
+    #[test]
+    fn a_name_that_comes_after_the_end_leaves_no_ghost() {
+        let (mut scene, arrival) = (Scene::default(), Story::pod().events);
+        let gone = Event::Gone {
+            at: START,
+            cgroup: APP,
+        };
+        for event in arrival.iter().chain([&gone]).chain(&arrival) {
+            scene.apply(event);
+        }
+        assert_eq!(Vec::from_iter(scene.cgroups.iter().map(|it| it.id)), [POD]);
     }
 }

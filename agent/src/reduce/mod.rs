@@ -186,6 +186,7 @@ impl Reducer {
 
     pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
         self.windows.forget_cgroup(cgroup);
+        self.probes.forget_cgroup(cgroup);
     }
 
     /// The size of the thread histories, which is most of its memory.

@@ -230,6 +230,10 @@ impl Probes {
         Some(probe)
     }
 
+    pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
+        self.paths.remove(&cgroup);
+    }
+
     fn cap_paths(&mut self, probe: &mut Probe, node: &dyn Surroundings) {
         let Some(path) = &mut probe.path else { return };
         if self.paths.len() >= MAX_PODS {

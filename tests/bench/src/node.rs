@@ -23,6 +23,8 @@ use crate::agent::{cpu_ns, memory_mib};
 use crate::stop;
 
 const PODS: usize = 250;
+/// The others stay throughout, as memory could grow with either kind.
+const SHORT_LIVED: usize = 125;
 const REPLACED_EACH_SECOND: u64 = 2;
 const PROBERS: usize = 50;
 const SCRAPE_EVERY_S: u64 = 15;
@@ -125,7 +127,7 @@ fn run(gap: Duration, seconds: u64) -> Result<Figures> {
         for second in 1..=seconds {
             stop::check()?;
             for turn in 0..REPLACED_EACH_SECOND {
-                let index = (second * REPLACED_EACH_SECOND + turn) as usize * 7 % PODS;
+                let index = (second * REPLACED_EACH_SECOND + turn) as usize * 7 % SHORT_LIVED;
                 let new = start(index)?;
                 let old = std::mem::replace(&mut *slot(index), new);
                 old.end(&node)?;
