@@ -60,6 +60,7 @@ impl Tracer {
             .map_err(|(_, error)| error)
             .context("cannot count the CPUs")? as u32;
         let (mut ebpf, hooked) = load::load(choice, follow_all, cpus)?;
+        memory::keep_little();
         memory::release_heap();
         memory::release_code();
         let verbose = log::log_enabled!(log::Level::Debug);
