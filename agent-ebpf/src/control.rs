@@ -17,17 +17,23 @@ use crate::{
 #[unsafe(link_section = "raw_tp")]
 pub fn control(arguments: *mut core::ffi::c_void) -> u32 {
     let ctx = RawTracePointContext::new(arguments);
+    let queue = QueueKey {
+        cgroup: ctx.arg(1),
+        cpu: ctx.arg(2),
+    };
     match ctx.arg::<u64>(0) {
-        command::POLL => windows::poll(&QueueKey {
-            cgroup: ctx.arg(1),
-            cpu: ctx.arg(2),
-        }),
+        command::POLL => windows::poll(&queue),
         command::SYNC => send(&SyncRecord {
             kind: kind::SYNC,
             _pad: 0,
             at: now(),
         }),
-        command::FORGET => gate::forget(ctx.arg(1)),
+        command::FORGET => gate::forget_if_still(ctx.arg(1), ctx.arg(2)),
+        command::DESCRIBE => gate::describe(ctx.arg(1)),
+        command::FORGET_QUEUE => {
+            scopes::forget(queue.cgroup);
+            windows::forget(&queue);
+        }
         command::SCOPES_NAMED => scopes::complete(),
         _ => {}
     }

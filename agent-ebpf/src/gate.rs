@@ -8,9 +8,9 @@ use aya_ebpf::{
 };
 
 use crate::{
-    abi::{Followed, MAX_FOLLOWED},
+    abi::{Followed, FollowedRecord, MAX_FOLLOWED, kind},
     counter::Counter,
-    output::{count_loss, now},
+    output::{QUIETLY, RECORDS, count_loss, now},
 };
 
 /// Keyed by a process's id or a socket's address, which never collide. A socket's ports would
@@ -71,4 +71,26 @@ pub fn forget(key: u64) {
     if FOLLOWED.remove(key).is_ok() {
         COUNT.add(-1);
     }
+}
+
+/// A socket's address is used again, so the id tells whether it is still the same one.
+#[inline(always)]
+pub fn forget_if_still(key: u64, id: u64) {
+    if followed(key).is_some_and(|state| state.id == id) {
+        forget(key);
+    }
+}
+
+#[inline(always)]
+pub fn describe(key: u64) {
+    let Some(state) = followed(key) else { return };
+    let record = FollowedRecord {
+        kind: kind::FOLLOWED,
+        _pad: 0,
+        key,
+        id: state.id,
+        since: state.since,
+    };
+    // No loss if it does not fit, as the next sweep asks again.
+    let _ = RECORDS.output::<FollowedRecord>(&record, QUIETLY);
 }

@@ -30,9 +30,4 @@ impl Registers {
             self.0.read(layout!(regs_args[1])),
         ]
     }
-
-    #[inline(always)]
-    pub fn result(self) -> u64 {
-        self.0.read(layout!(regs_result))
-    }
 }

@@ -12,7 +12,7 @@ use crate::{abi::RING_BYTES, counter::Counter};
 #[map]
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
-/// Not a map, as the kernel skips every kprobe that interrupts a process reading one.
+/// Not a map, so that `control` can return it.
 pub static LOST: Counter = Counter::new();
 
 /// The agent reads on a timer, so it is woken only for a flood.

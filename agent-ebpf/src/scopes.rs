@@ -26,6 +26,11 @@ pub fn complete() {
     unsafe { (&raw mut IS_COMPLETE).write_volatile(1) };
 }
 
+#[inline(always)]
+pub fn forget(cgroup: u64) {
+    let _ = SCOPES.remove(cgroup);
+}
+
 impl<const TYPED: bool> Group<TYPED> {
     #[inline(always)]
     pub fn is_scope(self) -> bool {

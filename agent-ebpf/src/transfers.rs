@@ -2,8 +2,8 @@
 
 use aya_ebpf::{
     helpers::{bpf_probe_read_user, generated::bpf_probe_read_user as copy_from_user},
-    macros::{fentry, fexit, kprobe, kretprobe},
-    programs::{FEntryContext, FExitContext, ProbeContext, RetProbeContext},
+    macros::{fentry, fexit, kprobe},
+    programs::{FEntryContext, FExitContext, ProbeContext},
 };
 
 use crate::{
@@ -186,10 +186,13 @@ pub fn socket_accept(ctx: FExitContext) -> i32 {
     0
 }
 
-#[kretprobe]
-pub fn accept_return(ctx: RetProbeContext) -> u32 {
+/// On `security_sock_graft`. A kretprobe on the accept itself has room for only a few calls in
+/// progress, which the threads that wait in it would take.
+#[kprobe]
+pub fn accept_entry(ctx: ProbeContext) -> u32 {
     if gate::is_open() {
-        accept(Registers::of(&ctx).result());
+        let [socket, _] = Registers::of(&ctx).arguments();
+        accept(socket);
     }
     0
 }

@@ -76,6 +76,11 @@ fn load(key: &QueueKey) -> Option<QueueState> {
     QUEUES.get_ptr(key).map(|state| unsafe { *state })
 }
 
+#[inline(always)]
+pub fn forget(key: &QueueKey) {
+    let _ = QUEUES.remove(key);
+}
+
 /// (total, since) that a queue with no stored state is taken to have had.
 #[inline(always)]
 fn baseline(queue: Queue<false>) -> (u64, u64) {

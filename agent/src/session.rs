@@ -21,7 +21,7 @@ pub use self::{
 use crate::{
     departed::Departed,
     event::{Counters, Event, FORMAT, Header, Tick},
-    kernel::{self, Choice, Hooked, Tracer, preflight, record::Record},
+    kernel::{self, Choice, Hooked, Tracer, abi::FollowedRecord, preflight, record::Record},
     node::{
         Node,
         hierarchy::Hierarchy,
@@ -76,6 +76,8 @@ pub struct Session {
     /// Cgroups that the kernel spoke of and that a scan has been made for.
     strangers: HashSet<CgroupId>,
     departed: Departed,
+    /// The kernel's answers to the sweep in progress.
+    followed: Vec<FollowedRecord>,
 }
 
 fn wall(at: Time) -> String {
@@ -140,6 +142,7 @@ impl Session {
             start_cpu_ns: cost::cpu_ns(),
             strangers: HashSet::new(),
             departed: Departed::default(),
+            followed: Vec::new(),
         };
         events.push(session.tick_event(at, counters));
         Ok((session, events))
@@ -161,6 +164,7 @@ impl Session {
             Record::Window(window) if self.departed.contains(CgroupId(window.cgroup)) => {
                 revived.insert(CgroupId(window.cgroup));
             }
+            Record::Followed(followed) => self.followed.push(followed),
             record => self.reducer.push(record),
         });
         revived
@@ -177,9 +181,15 @@ impl Session {
 
     fn sweep(&mut self) -> Result<()> {
         self.ticks += 1;
-        if self.ticks.is_multiple_of(SWEEP_EVERY) {
-            self.tracer
-                .forget(|id, start| self.reducer.is_over(id, start))?;
+        if !self.ticks.is_multiple_of(SWEEP_EVERY) {
+            return Ok(());
+        }
+        self.tracer.list_followed()?;
+        self.drain();
+        for followed in std::mem::take(&mut self.followed) {
+            if self.reducer.is_over(followed.id, Time(followed.since)) {
+                self.tracer.forget(&followed)?;
+            }
         }
         Ok(())
     }

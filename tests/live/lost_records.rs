@@ -87,9 +87,12 @@ fn later_probe_is_measured_again() -> Result<()> {
     probe.timed_out(Cause::Blocked)?.is_measured().map(drop)
 }
 
-/// Holds more connections like kubelet's than the kernel's table has room for, for `ms`.
-fn crowd(network: &Netns, ms: u64) -> Result<()> {
-    const CONNECTIONS: usize = 4400;
+/// Holds that many connections like kubelet's open, until `meanwhile` returns.
+pub fn crowd(
+    network: &Netns,
+    connections: usize,
+    meanwhile: impl FnOnce() -> Result<()> + Send,
+) -> Result<()> {
     const BACKLOG: usize = 100;
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
@@ -98,7 +101,7 @@ fn crowd(network: &Netns, ms: u64) -> Result<()> {
         // Dropped after the listeners have reset them, so none lingers.
         let mut clients = Vec::new();
         let mut listeners = Vec::new();
-        for _ in 0..CONNECTIONS / BACKLOG {
+        for _ in 0..connections / BACKLOG {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             for _ in 0..BACKLOG {
                 let client = Socket::new(Domain::IPV4, Type::STREAM, None)?;
@@ -108,8 +111,7 @@ fn crowd(network: &Netns, ms: u64) -> Result<()> {
             }
             listeners.push(listener);
         }
-        sleep_ms(ms);
-        Ok(())
+        meanwhile()
     })
 }
 
@@ -122,7 +124,10 @@ fn a_full_table_is_a_loss_and_empties_again() -> Result<()> {
         &mut || subject.expect(Client::Kubelet, CROWDED, Outcome::Timeout),
         &mut || {
             sleep_ms(300);
-            crowd(&network, 200)
+            crowd(&network, 4400, || {
+                sleep_ms(200);
+                Ok(())
+            })
         },
     ])?;
     sleep_ms(1000);

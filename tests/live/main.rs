@@ -44,6 +44,7 @@ mod protocols;
 mod recorder;
 mod restarts;
 mod sidecar;
+mod skipped_hooks;
 mod subject;
 mod targets;
 mod top;
@@ -79,6 +80,7 @@ fn main() -> ExitCode {
         comparisons::tests(),
         advice::tests(),
         lost_records::tests(),
+        skipped_hooks::tests(),
         restarts::tests(),
         targets::tests(),
         output::tests(),

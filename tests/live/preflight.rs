@@ -43,7 +43,7 @@ fn check_passes_and_names_what_it_tested() -> Result<()> {
         "lockdown",
         "cgroup",
         "sched_switch",
-        "inet_csk_accept",
+        "accept",
     ] {
         finished.prints(&[subject])?;
     }

@@ -61,6 +61,7 @@ pub mod kind {
     pub const EXIT: u32 = 35;
 
     pub const SYNC: u32 = 40;
+    pub const FOLLOWED: u32 = 41;
 }
 
 /// [`SchedRecord::detail`] of a switch-out.
@@ -119,17 +120,24 @@ pub mod tcp {
 }
 
 /// The first argument of the `control` program, which the agent runs by system call.
+///
+/// Once tracing is live, the agent reaches the values in maps only through these. While a process
+/// reads or changes one itself, the kernel skips every kprobe on that CPU.
 pub mod command {
     /// (cgroup, cpu): report whether that queue's window is still open.
     pub const POLL: u64 = 0;
     /// (): write a record, so that the agent knows when it has read up to now.
     pub const SYNC: u64 = 1;
-    /// (socket or process): stop following it.
+    /// (socket or process, id): stop following it, unless it has a new id by now.
     pub const FORGET: u64 = 2;
     /// (): no scope will be added from now on.
     pub const SCOPES_NAMED: u64 = 3;
     /// (): only return the count of lost records, as every command does.
     pub const COUNT_LOSSES: u64 = 4;
+    /// (socket or process): write a record of it, if it is followed.
+    pub const DESCRIBE: u64 = 5;
+    /// (cgroup, cpu): drop what is kept of a removed cgroup.
+    pub const FORGET_QUEUE: u64 = 6;
 }
 
 /// What the `walk` program does at each queue.
@@ -226,7 +234,6 @@ shared! {
         pub file_private: u32,
         pub socket_sock: u32,
         pub regs_args: [u32; 3],
-        pub regs_result: u32,
         /// Absent where no helper gives a task's registers.
         pub regs_call: u32,
 
@@ -360,6 +367,14 @@ shared! {
         pub kind: u32,
         pub _pad: u32,
         pub at: u64,
+    }
+
+    pub struct FollowedRecord {
+        pub kind: u32,
+        pub _pad: u32,
+        pub key: u64,
+        pub id: u64,
+        pub since: u64,
     }
 
     pub struct QueueKey {

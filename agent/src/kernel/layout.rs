@@ -28,7 +28,6 @@ fn missing(what: &str) -> Lack {
 #[cfg(target_arch = "x86_64")]
 mod arch {
     pub const ARGUMENTS: [&str; 3] = ["pt_regs.di", "pt_regs.si", "pt_regs.dx"];
-    pub const RESULT: &str = "pt_regs.ax";
     pub const CALL: &str = "pt_regs.orig_ax";
     pub const OLD_CALLS: [libc::c_long; 3] =
         [libc::SYS_epoll_wait, libc::SYS_poll, libc::SYS_select];
@@ -37,7 +36,6 @@ mod arch {
 #[cfg(not(target_arch = "x86_64"))]
 mod arch {
     pub const ARGUMENTS: [&str; 3] = ["pt_regs.regs[0]", "pt_regs.regs[1]", "pt_regs.regs[2]"];
-    pub const RESULT: &str = ARGUMENTS[0];
     pub const CALL: &str = "pt_regs.syscallno";
     /// Newer architectures have only the calls that replaced these.
     pub const OLD_CALLS: [libc::c_long; 3] =
@@ -147,7 +145,6 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, Lack> {
         file_private: at("file.private_data")?,
         socket_sock: at("socket.sk")?,
         regs_args: [at(first)?, at(second)?, at(third)?],
-        regs_result: at(arch::RESULT)?,
         regs_call: match has_typed_helper("BPF_FUNC_task_pt_regs") {
             true => maybe(arch::CALL),
             false => ABSENT,

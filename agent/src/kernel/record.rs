@@ -4,8 +4,8 @@ use bytemuck::{Pod, try_pod_read_unaligned};
 use bytes::Bytes;
 
 use super::abi::{
-    FILE_BYTES, ProcessRecord, SchedRecord, Side, SocketRecord, SwitchRecord, SyncRecord,
-    WindowRecord, kind,
+    FILE_BYTES, FollowedRecord, ProcessRecord, SchedRecord, Side, SocketRecord, SwitchRecord,
+    SyncRecord, WindowRecord, kind,
 };
 use crate::units::Time;
 
@@ -20,6 +20,8 @@ pub enum Record {
     Process(ProcessRecord, Bytes, Bytes),
     /// Everything that happened before this time has been read.
     Sync(Time),
+    /// An entry of the kernel's table of what it follows.
+    Followed(FollowedRecord),
 }
 
 fn leading<T: Pod>(bytes: &[u8]) -> Option<T> {
@@ -76,6 +78,7 @@ impl Record {
                 Some(Self::Process(leading(bytes)?, Bytes::new(), Bytes::new()))
             }
             kind::SYNC => leading(bytes).map(|sync: SyncRecord| Self::Sync(Time(sync.at))),
+            kind::FOLLOWED => leading(bytes).map(Self::Followed),
             _ => None,
         }
     }

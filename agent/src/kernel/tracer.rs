@@ -9,11 +9,10 @@ use aya::{
     util::{nr_cpus, online_cpus},
 };
 use aya_log::EbpfLogger;
-use bytemuck::cast;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{
-    abi::{Followed, MAX_SCOPES, QueueKey, QueueState, RING_BYTES, command, visit},
+    abi::{Followed, FollowedRecord, MAX_FOLLOWED, MAX_SCOPES, RING_BYTES, command, visit},
     hooks::{Hooked, os_error},
     load::{self, Choice},
     memory,
@@ -26,9 +25,6 @@ use crate::{
 
 /// Each run takes 16 steps, two to a cgroup, so this covers 65,536 cgroups.
 const MAX_WALK_RUNS: u64 = 8192;
-
-/// A map's key or value, as bytes.
-type Raw<const N: usize> = [u8; N];
 
 pub fn clock_ns(clock: ClockId) -> u64 {
     let time = clock_gettime(clock);
@@ -43,8 +39,7 @@ pub struct Tracer {
     ebpf: Ebpf,
     ring: RingBuf<MapData>,
     scopes: HashMap<MapData, u64, u8>,
-    queues: HashMap<MapData, Raw<{ size_of::<QueueKey>() }>, Raw<{ size_of::<QueueState>() }>>,
-    followed: HashMap<MapData, u64, Raw<{ size_of::<Followed>() }>>,
+    followed: HashMap<MapData, u64, [u8; size_of::<Followed>()]>,
     seeded: Array<MapData, u32>,
     lost: u64,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
@@ -69,7 +64,6 @@ impl Tracer {
         Ok(Self {
             ring: take("RECORDS")?.try_into()?,
             scopes: take("SCOPES")?.try_into()?,
-            queues: take("QUEUES")?.try_into()?,
             followed: take("FOLLOWED")?.try_into()?,
             seeded: take("SEEDED")?.try_into()?,
             lost: 0,
@@ -181,26 +175,29 @@ impl Tracer {
         (!total.is_zero()).then_some(total.as_nanos() as u64)
     }
 
-    /// Stops following each (id, start) that `is_over`, which shuts the gate.
-    pub fn forget(&self, is_over: impl Fn(u64, Time) -> bool) -> Result<()> {
-        let followed: Vec<_> = self.followed.iter().flatten().collect();
-        for (key, state) in followed {
-            let state: Followed = cast(state);
-            if is_over(state.id, Time(state.since)) {
-                self.run("control", [command::FORGET, key, 0], None)?;
-            }
+    /// Has the kernel write a record of each socket and process that it follows.
+    pub fn list_followed(&self) -> Result<()> {
+        // The listing starts again when its last key is removed, hence the bound.
+        for key in self.followed.keys().take(MAX_FOLLOWED as usize).flatten() {
+            self.run("control", [command::DESCRIBE, key, 0], None)?;
         }
         Ok(())
     }
 
-    pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
-        // Most of these keys were never there.
-        let _ = self.scopes.remove(&cgroup.0);
+    /// With the last one forgotten, the gate shuts.
+    pub fn forget(&self, followed: &FollowedRecord) -> Result<()> {
+        let arguments = [command::FORGET, followed.key, followed.id];
+        self.run("control", arguments, None).map(drop)
+    }
+
+    pub fn forget_cgroup(&self, cgroup: CgroupId) {
         for cpu in 0..self.cpus {
-            let _ = self.queues.remove(&cast(QueueKey {
-                cgroup: cgroup.0,
-                cpu: cpu.into(),
-            }));
+            // If this fails, so does the next tick, which reports it.
+            let _ = self.run(
+                "control",
+                [command::FORGET_QUEUE, cgroup.0, cpu.into()],
+                None,
+            );
         }
     }
 }

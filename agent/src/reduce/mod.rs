@@ -137,6 +137,7 @@ impl Reducer {
                 .steps()
                 .for_each(|step| kept &= self.threads.push(&step)),
             Record::Sync(at) => self.synced = at,
+            Record::Followed(_) => {}
             Record::Process(..) if self.processes.len() >= MAX_PROCESS_RECORDS => kept = false,
             Record::Process(process, ..) if Time(process.at) < self.start => {}
             Record::Process(process, file, arguments) => {

@@ -141,8 +141,8 @@ pub fn measure(
         for turn in (0..found.len()).map(|turn| (turn + round) % (tracers.len() + 1)) {
             let tracer = turn.checked_sub(1).map(|index| tracers[index]);
             let attached = tracer.map(|tracer| tracer.start(&stage)).transpose()?;
-            // In its first second ours is still finding the pod's ports.
-            sleep_ms(if turn == 1 { 1200 } else { 0 });
+            // In its first second ours is still finding the pod's ports. All get the same pause.
+            sleep_ms(1200);
             found[turn] = loads(debian, &mut stage)?;
             attached.map(|attached| attached.stop()).transpose()?;
         }

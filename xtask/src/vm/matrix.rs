@@ -27,7 +27,9 @@ fn rows() -> Vec<Run> {
         hooks,
         setting,
         skip: SKIPPED.map(String::from).into(),
-        filters: vec!["windows::".into(), "causes::".into()],
+        filters: ["windows::", "causes::", "skipped_hooks::"]
+            .map(String::from)
+            .into(),
     };
     let mut rows = Vec::new();
     for (kernel, offered) in [

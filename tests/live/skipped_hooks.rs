@@ -1,0 +1,74 @@
+//! Conditions under which a kernel skips a kprobe. Every hook set must pass these.
+
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::thread;
+
+use anyhow::{Result, bail, ensure};
+use libtest_mimic::Trial;
+use throttletrace_tests::cgroup::{Limit, Sandbox};
+use throttletrace_tests::clock::sleep_ms;
+use throttletrace_tests::netns::Netns;
+use throttletrace_tests::product::{self, Running};
+use throttletrace_tests::report::Outcome;
+use throttletrace_tests::workload::burner::{Burner, Load};
+use throttletrace_tests::workload::cpus;
+use throttletrace_tests::workload::prober::Client;
+use throttletrace_tests::{Unsupported, ensure_eq};
+
+use crate::lost_records::crowd;
+use crate::subject::Subject;
+
+pub fn tests() -> Vec<Trial> {
+    tests![
+        no_window_is_lost_while_many_connections_are_followed,
+        accept_is_seen_while_other_threads_wait_in_it,
+    ]
+}
+
+/// A kprobe does not run if it interrupts a process that is reading a BPF map.
+fn no_window_is_lost_while_many_connections_are_followed() -> Result<()> {
+    let (sandbox, network) = (Sandbox::new()?, Netns::new()?);
+    let app = sandbox.child("app")?;
+    let _burner = Burner::start(&app, Load::Busy { threads: 2 })?;
+    let tracer = Running::tracing(product::trace([app.path()])?.arg("--json"))?;
+    crowd(&network, 2000, || {
+        app.set_limit(Limit::ms(1, 3))?;
+        sleep_ms(6000);
+        app.lift_limit()
+    })?;
+    let report = tracer.report()?;
+    ensure!(
+        app.stat()?.throttled_periods > 100,
+        "it was hardly throttled"
+    );
+    ensure_eq!(report.lost_events, 0);
+    Ok(())
+}
+
+/// A kretprobe has room for only a few calls in progress: two for each CPU, or ten.
+fn accept_is_seen_while_other_threads_wait_in_it() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let tracer = Running::tracing(product::trace([sandbox.path()])?.arg("--json"))?;
+    let (idle, waiters) = (
+        TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?,
+        (cpus()?.len() * 2 + 20).min(100),
+    );
+    let address = idle.local_addr()?;
+    thread::scope(|scope| {
+        for _ in 0..waiters {
+            scope.spawn(|| idle.accept());
+        }
+        sleep_ms(300);
+        let probed = Subject::new(&sandbox, "app")
+            .and_then(|mut subject| subject.expect(Client::Kubelet, "/sleep/10", Outcome::Ok));
+        (0..waiters).try_for_each(|_| TcpStream::connect(address).map(drop))?;
+        probed
+    })?;
+    let report = tracer.report()?;
+    if report.hooks != "functions" {
+        bail!(Unsupported("needs function hooks".into()));
+    }
+    let probe = report.only_probe_of("/sleep/10")?;
+    ensure!(probe.accept_ns.is_some(), "{probe:#?}");
+    Ok(())
+}
