@@ -29,9 +29,9 @@ pub fn tests() -> Vec<Trial> {
 fn no_window_is_lost_while_many_connections_are_followed() -> Result<()> {
     let (sandbox, network) = (Sandbox::new()?, Netns::new()?);
     let app = sandbox.child("app")?;
-    let _burner = Burner::start(&app, Load::Busy { threads: 2 })?;
     let tracer = Running::tracing(product::trace([app.path()])?.arg("--json"))?;
     crowd(&network, 2000, || {
+        let _burner = Burner::start(&app, Load::Busy { threads: 2 })?;
         app.set_limit(Limit::ms(1, 3))?;
         sleep_ms(6000);
         app.lift_limit()
@@ -48,7 +48,8 @@ fn no_window_is_lost_while_many_connections_are_followed() -> Result<()> {
 /// A kretprobe has room for only a few calls in progress: two for each CPU, or ten.
 fn accept_is_seen_while_other_threads_wait_in_it() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let tracer = Running::tracing(product::trace([sandbox.path()])?.arg("--json"))?;
+    let mut subject = Subject::new(&sandbox, "app")?;
+    let tracer = Running::tracing(product::trace([subject.cgroup.path()])?.arg("--json"))?;
     let (idle, waiters) = (
         TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?,
         (cpus()?.len() * 2 + 20).min(100),
@@ -59,8 +60,7 @@ fn accept_is_seen_while_other_threads_wait_in_it() -> Result<()> {
             scope.spawn(|| idle.accept());
         }
         sleep_ms(300);
-        let probed = Subject::new(&sandbox, "app")
-            .and_then(|mut subject| subject.expect(Client::Kubelet, "/sleep/10", Outcome::Ok));
+        let probed = subject.expect(Client::Kubelet, "/sleep/10", Outcome::Ok);
         (0..waiters).try_for_each(|_| TcpStream::connect(address).map(drop))?;
         probed
     })?;
