@@ -41,7 +41,7 @@ fn guests() -> [vm::Run; 2] {
             Kernel::V6_1,
             Cgroup::V1,
             Hooks::Functions,
-            "pod_network:: protocols:: preflight::function_hooks",
+            "pod_network:: protocols:: preflight::function_hooks skipped_hooks::accept",
         ),
         guest(
             Kernel::V6_12,

@@ -27,9 +27,7 @@ fn rows() -> Vec<Run> {
         hooks,
         setting,
         skip: SKIPPED.map(String::from).into(),
-        filters: ["windows::", "causes::", "skipped_hooks::"]
-            .map(String::from)
-            .into(),
+        filters: vec!["windows::".into(), "causes::".into()],
     };
     let mut rows = Vec::new();
     for (kernel, offered) in [
@@ -48,6 +46,12 @@ fn rows() -> Vec<Run> {
                     .map(|hooks| row(kernel, cgroup, *hooks, Setting::Plain)),
             );
         }
+    }
+    for row in rows
+        .iter_mut()
+        .filter(|row| matches!(row.hooks, Kprobes | Auto))
+    {
+        row.filters.push("skipped_hooks::".into());
     }
     let unusual = <Setting as clap::ValueEnum>::value_variants()
         .iter()
