@@ -2,8 +2,8 @@
 
 use aya_ebpf::{
     helpers::{bpf_probe_read_user, generated::bpf_probe_read_user as copy_from_user},
-    macros::{fentry, fexit, kprobe},
-    programs::{FEntryContext, FExitContext, ProbeContext},
+    macros::{fentry, kprobe},
+    programs::{FEntryContext, ProbeContext},
 };
 
 use crate::{
@@ -171,23 +171,16 @@ fn accept(socket: u64) {
     }
 }
 
-#[fexit]
-pub fn socket_accept(ctx: FExitContext) -> i32 {
+/// On `security_sock_graft`, the last step of an accept. A hook on the accept's return would miss
+/// a call that began before tracing, and waiting threads would take all of a kretprobe's slots.
+#[fentry]
+pub fn socket_accept(ctx: FEntryContext) -> i32 {
     if gate::is_open() {
-        // The result follows the arguments, of which 6.10 removed two. The barrier stops the
-        // compiler from merging both loads into one at a variable offset.
-        let socket = if layout!(accept_arguments) == 2 {
-            core::hint::black_box(ctx.arg(2))
-        } else {
-            ctx.arg(4)
-        };
-        accept(socket);
+        accept(ctx.arg(0));
     }
     0
 }
 
-/// On `security_sock_graft`. A kretprobe on the accept itself has room for only a few calls in
-/// progress, which the threads that wait in it would take.
 #[kprobe]
 pub fn accept_entry(ctx: ProbeContext) -> u32 {
     if gate::is_open() {

@@ -1,4 +1,4 @@
-//! Conditions under which a kernel skips a kprobe. Every hook set must pass these.
+//! Conditions under which a kernel skips a hook. Every hook set must pass these.
 
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::thread;
@@ -45,7 +45,8 @@ fn no_window_is_lost_while_many_connections_are_followed() -> Result<()> {
     Ok(())
 }
 
-/// A kretprobe has room for only a few calls in progress: two for each CPU, or ten.
+/// A return hook misses the first accept, which began before tracing. A kretprobe also misses the
+/// second, as it has room for only a few calls in progress: two for each CPU, or ten.
 fn accept_is_seen_while_other_threads_wait_in_it() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let mut subject = Subject::new(&sandbox, "app")?;
@@ -54,13 +55,16 @@ fn accept_is_seen_while_other_threads_wait_in_it() -> Result<()> {
         TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?,
         (cpus()?.len() * 2 + 20).min(100),
     );
+    let paths = ["/sleep/10", "/sleep/11"];
     let address = idle.local_addr()?;
     thread::scope(|scope| {
         for _ in 0..waiters {
             scope.spawn(|| idle.accept());
         }
         sleep_ms(300);
-        let probed = subject.expect(Client::Kubelet, "/sleep/10", Outcome::Ok);
+        let probed = paths
+            .iter()
+            .try_for_each(|path| subject.expect(Client::Kubelet, path, Outcome::Ok));
         (0..waiters).try_for_each(|_| TcpStream::connect(address).map(drop))?;
         probed
     })?;
@@ -68,7 +72,9 @@ fn accept_is_seen_while_other_threads_wait_in_it() -> Result<()> {
     if report.hooks != "functions" {
         bail!(Unsupported("needs function hooks".into()));
     }
-    let probe = report.only_probe_of("/sleep/10")?;
-    ensure!(probe.accept_ns.is_some(), "{probe:#?}");
+    for path in paths {
+        let probe = report.only_probe_of(path)?;
+        ensure!(probe.accept_ns.is_some(), "{probe:#?}");
+    }
     Ok(())
 }

@@ -243,7 +243,6 @@ shared! {
         pub throttles_whole_queue: u32,
         /// 1 where a helper gives the running task with its type, so that plain loads read it.
         pub has_typed_current: u32,
-        pub accept_arguments: u32,
         pub iter_ubuf: u32,
         pub iter_iovec: u32,
         /// Clears the direction, where the kernel keeps it in the same field as the kind.

@@ -153,9 +153,6 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, Lack> {
         queues_per_cpu: (types.pointer_depth("task_group.cfs_rq") == 1).into(),
         throttles_whole_queue: types.offset("task_struct.throttled").is_none().into(),
         has_typed_current: has_typed_helper("BPF_FUNC_get_current_task_btf").into(),
-        accept_arguments: types
-            .argument_count("inet_csk_accept")
-            .map_or(ABSENT, |n| n as u32),
         iter_ubuf: types.enumerator("ITER_UBUF").unwrap_or(ABSENT),
         iter_iovec: value("ITER_IOVEC")?,
         iter_kind_mask: if has_own_kind_field { 0xff } else { 0xfc },

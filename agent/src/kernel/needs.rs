@@ -108,6 +108,7 @@ fn need(fact: &'static str, ways: Vec<Way>) -> Need {
 pub fn needs(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<Need> {
     const THROTTLE: &str = "tg_throttle_down";
     const UNTHROTTLE: &str = "tg_unthrottle_up";
+    const ACCEPT: &str = "security_sock_graft";
     const CHANGED: &str = "its arguments are not as expected";
 
     let trampolines = |hooks| {
@@ -149,9 +150,8 @@ pub fn needs(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<Need> 
             ..need(
                 "accept",
                 vec![
-                    trampolines(&[("socket_accept", "inet_csk_accept")])
-                        .unless(!matches!(layout.accept_arguments, 2 | 4), CHANGED),
-                    kprobes(&[("accept_entry", "security_sock_graft")]),
+                    trampolines(&[("socket_accept", ACCEPT)]),
+                    kprobes(&[("accept_entry", ACCEPT)]),
                 ],
             )
         },

@@ -47,11 +47,12 @@ fn rows() -> Vec<Run> {
             );
         }
     }
-    for row in rows
-        .iter_mut()
-        .filter(|row| matches!(row.hooks, Kprobes | Auto))
-    {
-        row.filters.push("skipped_hooks::".into());
+    for row in &mut rows {
+        row.filters.extend(match row.hooks {
+            Kprobes | Auto => Some("skipped_hooks::".into()),
+            Functions => Some("skipped_hooks::accept".into()),
+            Tracepoints => None,
+        });
     }
     let unusual = <Setting as clap::ValueEnum>::value_variants()
         .iter()
