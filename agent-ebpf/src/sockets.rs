@@ -191,6 +191,10 @@ pub fn socket_state(ctx: Arguments) -> i32 {
     let (old, new): (u32, u32) = (ctx.arg(1), ctx.arg(2));
     let is_open = gate::is_open();
     if new == tcp::SYN_SENT {
+        // An earlier socket at this address is still followed if the hook for its close was skipped.
+        if is_open && gate::followed(sock.0.address()).is_some() {
+            gate::forget(sock.0.address());
+        }
         if sock.lingers_like_a_probe() && sock.is_tcp() {
             begin(&ctx, sock, false);
         } else if is_open {

@@ -15,6 +15,7 @@ use throttletrace_tests::workload::cpus;
 use throttletrace_tests::workload::prober::Client;
 use throttletrace_tests::{Unsupported, ensure_eq};
 
+use crate::in_parallel;
 use crate::lost_records::crowd;
 use crate::subject::Subject;
 
@@ -22,6 +23,7 @@ pub fn tests() -> Vec<Trial> {
     tests![
         no_window_is_lost_while_many_connections_are_followed,
         accept_is_seen_while_other_threads_wait_in_it,
+        no_probe_goes_missing_in_silence,
     ]
 }
 
@@ -76,5 +78,28 @@ fn accept_is_seen_while_other_threads_wait_in_it() -> Result<()> {
         let probe = report.only_probe_of(path)?;
         ensure!(probe.accept_ns.is_some(), "{probe:#?}");
     }
+    Ok(())
+}
+
+/// A hook is skipped while a task that was preempted in it waits for that CPU.
+fn no_probe_goes_missing_in_silence() -> Result<()> {
+    const PROBERS: usize = 8;
+    const EACH: usize = 300;
+    let sandbox = Sandbox::new()?;
+    let subjects = (0..PROBERS).map(|index| Subject::new(&sandbox, &format!("app{index}")));
+    let mut subjects = subjects.collect::<Result<Vec<_>>>()?;
+    let targets = subjects.iter().map(|subject| subject.cgroup.path());
+    let tracer = Running::tracing(product::trace(targets)?.arg("--json"))?;
+    let results = in_parallel(&mut subjects, |subject| {
+        (0..EACH).try_for_each(|_| subject.expect(Client::Kubelet, "/sleep/0", Outcome::Ok))
+    });
+    results.into_iter().collect::<Result<()>>()?;
+    let report = tracer.report()?;
+    let (sent, counted) = (PROBERS * EACH, report.summary.probes);
+    eprint!("({counted} of {sent}, {} lost) ", report.lost_events);
+    ensure!(
+        counted <= sent && counted + report.lost_events as usize >= sent,
+        "more probes are missing than records were lost"
+    );
     Ok(())
 }

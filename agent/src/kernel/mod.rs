@@ -9,6 +9,7 @@ pub mod memory;
 mod needs;
 pub mod preflight;
 pub mod record;
+mod skips;
 mod symbols;
 mod tracer;
 

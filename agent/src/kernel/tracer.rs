@@ -17,6 +17,7 @@ use super::{
     load::{self, Choice},
     memory,
     record::Record,
+    skips::Skips,
 };
 use crate::{
     lack::Lack,
@@ -42,6 +43,7 @@ pub struct Tracer {
     followed: HashMap<MapData, u64, [u8; size_of::<Followed>()]>,
     seeded: Array<MapData, u32>,
     lost: u64,
+    skips: Skips,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     cpus: u32,
     pub hooked: Vec<Hooked>,
@@ -67,6 +69,7 @@ impl Tracer {
             followed: take("FOLLOWED")?.try_into()?,
             seeded: take("SEEDED")?.try_into()?,
             lost: 0,
+            skips: Skips::of(&ebpf),
             ebpf,
             logger,
             cpus,
@@ -162,7 +165,7 @@ impl Tracer {
     pub fn lost(&mut self) -> Result<u64> {
         let low_half = self.run("control", [command::COUNT_LOSSES, 0, 0], None)?;
         self.lost += u64::from(low_half.wrapping_sub(self.lost as u32));
-        Ok(self.lost)
+        Ok(self.lost + self.skips.total())
     }
 
     /// The time in all programs, if the kernel has been counting it.

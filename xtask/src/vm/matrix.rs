@@ -48,11 +48,15 @@ fn rows() -> Vec<Run> {
         }
     }
     for row in &mut rows {
-        row.filters.extend(match row.hooks {
-            Kprobes | Auto => Some("skipped_hooks::".into()),
-            Functions => Some("skipped_hooks::accept".into()),
-            Tracepoints => None,
-        });
+        let extra = [
+            ("no_window", matches!(row.hooks, Kprobes | Auto)),
+            ("accept", !matches!(row.hooks, Tracepoints)),
+            // This guest preempts tasks in hooks.
+            ("no_probe", matches!(row.kernel, Kernel::V7)),
+        ];
+        for (test, _) in extra.iter().filter(|(_, applies)| *applies) {
+            row.filters.push(format!("skipped_hooks::{test}"));
+        }
     }
     let unusual = <Setting as clap::ValueEnum>::value_variants()
         .iter()

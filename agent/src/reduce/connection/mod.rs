@@ -132,7 +132,9 @@ impl Connection {
             &mut self.prober
         };
         match (record.kind, record.state) {
-            (kind::ACCEPT, _) => self.accept = Some(touch),
+            // A later one is of another socket at the same address, after skipped hooks.
+            (kind::ACCEPT, _) if !end.reads.is_empty() || !end.writes.is_empty() => {}
+            (kind::ACCEPT, _) => self.accept = self.accept.or(Some(touch)),
             (kind::READ, _) => end.reads.push(touch),
             (kind::WRITE, _) => {
                 end.established.get_or_insert(touch.at);
