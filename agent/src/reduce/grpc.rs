@@ -3,7 +3,9 @@
 const FRAME_HEADER_BYTES: usize = 9;
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
+const RST_STREAM: u8 = 3;
 const SETTINGS: u8 = 4;
+const GOAWAY: u8 = 7;
 /// An uncompressed message's flag and length.
 const MESSAGE_PREFIX_BYTES: usize = 5;
 /// Field 1, `status`, with the value SERVING.
@@ -14,6 +16,11 @@ pub struct Answer {
     /// Where the reply starts. SETTINGS and PING come even when the call times out.
     pub at: Option<usize>,
     pub serving: Option<bool>,
+}
+
+/// Whether this frame gives up the call or the connection.
+pub fn is_ending(frame: &[u8]) -> bool {
+    matches!(frame.get(3), Some(&(RST_STREAM | GOAWAY)))
 }
 
 /// `None` if this is not the start of what an HTTP/2 server sends.

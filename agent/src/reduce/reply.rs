@@ -60,6 +60,15 @@ pub fn tls_request(prober: &End) -> Option<Time> {
         .map(|write| write.by.at)
 }
 
+/// Whether a prober's `writes` show that it is done, which TLS and HTTP/2 say before they close.
+pub fn is_goodbye(kind: Kind, writes: &[Write]) -> bool {
+    match (kind, writes) {
+        (Kind::Https, [_, .., last]) => last.len <= ALERT_BYTES,
+        (Kind::Grpc, [_, later @ ..]) => later.iter().any(|write| grpc::is_ending(&write.head)),
+        _ => false,
+    }
+}
+
 impl<'a> Reply<'a> {
     pub fn of(kind: Option<Kind>, mut writes: &'a [Write]) -> Self {
         let mut reply = Self {

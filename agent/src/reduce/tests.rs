@@ -386,3 +386,57 @@ fn a_loss_taints_only_the_probes_of_its_time() {
     };
     assert_eq!((lossy(1200, 1300), lossy(1400, 1500)), (true, false));
 }
+
+/// A TLS client that has sent its request, and has read nothing since the handshake.
+fn tls_request() -> Trace {
+    const RECORD: &[u8] = b"\x16\x03\x01 and enough bytes to be more than an alert";
+    Trace::connect()
+        .prober(0, kind::STATE, tcp::ESTABLISHED, b"")
+        .server(0, 0, kind::STATE, tcp::ESTABLISHED, b"")
+        .prober(9, kind::WRITE, 0, RECORD)
+        .reads(11, HANDLER)
+        .server(48, HANDLER, kind::WRITE, 0, RECORD)
+        .prober(49, kind::READ, 0, b"")
+        .prober(50, kind::WRITE, 0, RECORD)
+        .prober(51, kind::WRITE, 0, RECORD)
+}
+
+/// The prober says `goodbye`, and the server closes before the prober itself can.
+fn ending_after_goodbye(trace: Trace, ms: u64, goodbye: &'static [u8]) -> Ending {
+    let trace = trace
+        .prober(ms, kind::WRITE, 0, goodbye)
+        .prober(ms + 3, kind::STATE, tcp::CLOSE_WAIT, b"")
+        .prober(ms + 5, kind::STATE, tcp::CLOSE, b"");
+    trace.probe().ending
+}
+
+const TLS_ALERT: &[u8] = b"\x17\x03\x03\x00\x13nineteen bytes here";
+
+#[test]
+fn a_close_in_answer_to_a_tls_goodbye_is_no_reply() {
+    let ending = ending_after_goodbye(tls_request(), 1000, TLS_ALERT);
+    assert_eq!(ending, Ending::GaveUp);
+}
+
+#[test]
+fn a_slow_tls_reply_before_the_goodbye_is_an_answer() {
+    let answered = tls_request()
+        .server(1499, HANDLER, kind::WRITE, 0, &[0x17; 64])
+        .prober(1500, kind::READ, 0, b"");
+    let ending = ending_after_goodbye(answered, 1501, TLS_ALERT);
+    assert_eq!(ending, Ending::Answered);
+}
+
+#[test]
+fn a_close_in_answer_to_a_grpc_goodbye_is_no_reset() {
+    const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
+    const GO_AWAY: &[u8] = b"\0\0\x08\x07\0\0\0\0\0\0\0\0\0\0\0\0\0";
+    let asked = Trace::connect()
+        .prober(0, kind::STATE, tcp::ESTABLISHED, b"")
+        .server(0, 0, kind::STATE, tcp::ESTABLISHED, b"")
+        .prober(1, kind::WRITE, 0, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+        .reads(2, HANDLER)
+        .server(3, HANDLER, kind::WRITE, 0, SETTINGS)
+        .prober(4, kind::READ, 0, b"");
+    assert_eq!(ending_after_goodbye(asked, 1000, GO_AWAY), Ending::GaveUp);
+}

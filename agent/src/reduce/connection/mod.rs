@@ -126,6 +126,10 @@ impl Connection {
         if self.client.is_none() {
             self.infer_client(record, touch, &head);
         }
+        // A server that closes because the prober said goodbye has neither answered nor reset.
+        if !is_server && record.state == tcp::CLOSE_WAIT && self.has_said_goodbye() {
+            return;
+        }
         let end = if is_server {
             &mut self.server
         } else {
@@ -154,6 +158,11 @@ impl Connection {
             (_, tcp::CLOSE_WAIT) => end.peer_closed = Some(touch.at),
             _ => end.closed = end.closed.or(Some((touch, record.error))),
         }
+    }
+
+    fn has_said_goodbye(&self) -> bool {
+        let request = self.request().flatten();
+        request.is_some_and(|request| reply::is_goodbye(request.kind, &self.prober.writes))
     }
 
     /// Fills in the client's end from what the server's shows of it.
