@@ -12,3 +12,6 @@ record pod-security "${PLUGIN[@]}" fixed --duration 1s --debug-namespace baselin
 mkfifo /run/no-keys
 record profile debug_node general "--cgroup fixed" <>/run/no-keys
 end_tracer plugin "$plugin"
+
+debug_pod=$(grep -o 'throttletrace-[0-9a-f]\{8\}' plugin/stderr.txt | head -n 1)
+await "the plugin's pod is gone" pod_has "$debug_pod" '"type":"DELETED"'
