@@ -42,7 +42,7 @@ pub fn tests() -> Vec<Trial> {
 const MODELS: [(&str, Model); 4] = [
     ("thread_per_connection", Model::ThreadPerConnection),
     ("single_thread", Model::SingleThread),
-    ("worker_pool", Model::WorkerPool),
+    ("worker_pool", Model::WorkerPool(3)),
     ("busy_event_loop", Model::BusyEventLoop),
 ];
 

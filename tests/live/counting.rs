@@ -59,7 +59,7 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
         &mut || {
             let mut numbers = (0..PATHS).chain([0]);
             numbers.try_for_each(|number| {
-                varied.expect(Client::Kubelet, &format!("/path/{number}"), Outcome::Ok)
+                varied.expect(Client::Kubelet, &format!("/path/n{number}"), Outcome::Ok)
             })
         },
         &mut || {
@@ -101,7 +101,7 @@ fn distinct_paths_are_capped() -> Result<()> {
     ensure_eq!(kept.count(), MOST_PATHS, "{paths:?}");
     ensure!(paths.len() <= MOST_PATHS + 1, "{paths:?}");
     ensure_eq!(
-        report.probes_of("/path/0").len(),
+        report.probes_of("/path/n0").len(),
         2,
         "a known path keeps its name"
     );

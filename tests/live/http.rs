@@ -34,7 +34,7 @@ const TWICE: &str = "/redirect/0/redirect/0/status/204";
 const TO_AN_ERROR: &str = "/redirect/0/status/503";
 /// Each request is quick enough by itself.
 const TOO_SLOW_IN_ALL: &str = "/redirect/600/sleep/700";
-const SLOW_BODY: &str = "/slow-body/1300";
+const SLOW_BODY: &str = "/headers/1300";
 
 static RUN: LazyLock<Result<Report>> = LazyLock::new(|| {
     let sandbox = Sandbox::new()?;

@@ -102,8 +102,8 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
         let (only, dual) = (listen(v6)?, listen(Ipv6Addr::UNSPECIFIED.into())?);
         for (server, ip, path) in [
             (&only, v6, "/ipv6"),
-            (&dual, v4, "/dual/4"),
-            (&dual, v6, "/dual/6"),
+            (&dual, v4, "/dual/v4"),
+            (&dual, v6, "/dual/v6"),
         ] {
             for _ in 0..3 {
                 let address = SocketAddr::new(ip, server.address.port());
@@ -183,8 +183,8 @@ fn ipv6() -> Result<()> {
 
 fn dual_stack() -> Result<()> {
     shared(&shared(&RUN)?.ipv6)?;
-    check("/dual/4")?;
-    check("/dual/6").map(drop)
+    check("/dual/v4")?;
+    check("/dual/v6").map(drop)
 }
 
 fn statuses() -> Result<()> {

@@ -4,8 +4,6 @@
 pub mod ci;
 pub mod measure;
 pub mod record;
-#[path = "../servers/server.rs"]
-pub mod rust_server;
 pub mod scenario;
 pub mod scenarios;
 pub mod schedule;

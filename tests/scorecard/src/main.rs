@@ -15,7 +15,7 @@ use throttletrace_scorecard::scenario::Scenario;
 use throttletrace_scorecard::schedule::{self, Finished};
 use throttletrace_scorecard::score::Scored;
 use throttletrace_scorecard::toolchain::Toolchain;
-use throttletrace_scorecard::{ci, rust_server, scenarios, stage, table, trial};
+use throttletrace_scorecard::{ci, scenarios, stage, table, trial};
 use throttletrace_tests::{markdown, product, workload};
 
 /// Scores throttletrace's verdicts against scenarios whose truth is measured. Needs root.
@@ -64,7 +64,8 @@ fn main() -> Result<ExitCode> {
     if arguments.enter {
         stage::process::enter(&arguments.filters)?;
     } else if arguments.serve {
-        rust_server::serve()?;
+        workload::server::start_from_env()?;
+        std::io::stdin().lines().for_each(drop);
     } else if arguments.list {
         choose(&arguments)?
             .iter()

@@ -7,7 +7,7 @@ use throttletrace_tests::report::{Certainty, Outcome};
 
 use crate::record::Record;
 use crate::scenario::{Group, Truth};
-use crate::verdicts::Verdict;
+use crate::verdicts::{Verdict, blames_throttling};
 
 /// The threshold of the usual CPUThrottlingHigh alert.
 pub const ALERT_PERCENT: u64 = 25;
@@ -122,7 +122,7 @@ impl Scored {
                 continue;
             };
             let verdict = unclaimed.remove(index);
-            let (right, blames) = (verdict.cause == cause, verdict.blames_throttling());
+            let (right, blames) = (verdict.cause == cause, blames_throttling(verdict));
             score.count(verdict, right);
             score.attributed += u32::from(throttled_timeout && blames);
             score.right_by_us += u32::from(blames == by_limit);
@@ -186,8 +186,7 @@ mod tests {
             cause: Some(cause),
             certainty,
             overlap_ns: 1,
-            doubts: Vec::new(),
-            evidence: None,
+            ..Verdict::default()
         }
     }
 

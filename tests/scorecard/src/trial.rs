@@ -1,6 +1,6 @@
 //! Applies a report's advice to its scenario, and finds what would have been just enough.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use throttletrace_tests::markdown::table;
 use throttletrace_tests::product::Finished;
@@ -24,18 +24,7 @@ pub struct Advised {
 impl Advised {
     /// From a run with `--json`.
     pub fn parse(finished: &Finished) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Advice {
-            fix: String,
-            millicores: Option<u64>,
-            seconds: Option<u64>,
-        }
-        #[derive(Deserialize)]
-        struct Report {
-            advice: Vec<Advice>,
-        }
-        let report: Report =
-            serde_json::from_str(&finished.exits(0)?.stdout).context("not a report")?;
+        let report = finished.report()?;
         let of = |fix: &str| report.advice.iter().find(|advice| advice.fix == fix);
         Ok(Self {
             millicores: of("cpu_limit").and_then(|advice| advice.millicores),

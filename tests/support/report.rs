@@ -1,5 +1,8 @@
 //! The JSON report as a script sees it. Renaming a field in the product breaks these on purpose.
 
+use std::fmt;
+use std::time::Duration;
+
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hdrhistogram::serialization::Deserializer;
@@ -20,6 +23,8 @@ pub struct Report {
     pub cgroups: Vec<CgroupReport>,
     pub probes: Vec<Probe>,
     pub other_execs: Vec<OtherExec>,
+    pub restarts: Vec<Restart>,
+    pub advice: Vec<Advice>,
     /// The whole document, with the fields that are not named here.
     #[serde(skip)]
     pub json: Value,
@@ -27,12 +32,33 @@ pub struct Report {
 
 #[derive(Debug, Deserialize, PartialEq)]
 pub struct Summary {
+    pub answer: String,
     pub probes: usize,
     pub failed: usize,
     pub timeouts: usize,
     pub timeouts_coincided: usize,
     pub timeouts_caused: usize,
     pub timeouts_caused_suspected: usize,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Restart {
+    pub time: Timestamp,
+    pub cgroup: String,
+    pub pod: Option<String>,
+    pub exit_code: Option<u32>,
+    pub reason: String,
+    pub certainty: Certainty,
+    pub evidence: String,
+    pub cause: Option<Cause>,
+    pub restarted: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Advice {
+    pub fix: String,
+    pub millicores: Option<u64>,
+    pub seconds: Option<u64>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -89,7 +115,7 @@ pub struct OtherExec {
     pub exit_code: Option<u32>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Hop {
     pub cgroup: String,
     pub address: Option<String>,
@@ -105,7 +131,7 @@ pub struct Histogram {
     pub hdr_base64: String,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Probe {
     pub start: Timestamp,
     pub cgroup: String,
@@ -119,7 +145,7 @@ pub struct Probe {
     pub outcome: Outcome,
     pub cause: Option<Cause>,
     pub certainty: Certainty,
-    pub doubts: Vec<Value>,
+    pub doubts: Vec<String>,
     pub deadline_ns: Option<u64>,
     pub duration_ns: u64,
     pub overlap_ns: u64,
@@ -142,7 +168,7 @@ fn empty_if_null<'de, D: serde::Deserializer<'de>>(input: D) -> Result<String, D
     Option::deserialize(input).map(Option::unwrap_or_default)
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Time {
     pub total_ns: u64,
     pub throttled_ns: u64,
@@ -152,7 +178,7 @@ pub struct Time {
     pub unknown_ns: u64,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Ok,
@@ -162,10 +188,11 @@ pub enum Outcome {
     BadStatus,
     Failed,
     Answered,
+    #[default]
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     Throttling,
@@ -180,11 +207,18 @@ pub enum Cause {
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
 pub enum Certainty {
     Measured,
+    #[default]
     Suspected,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 impl Report {
@@ -244,7 +278,33 @@ impl Report {
     }
 }
 
+/// The verdict, in one line.
+impl fmt::Display for Probe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(cause) = self.cause else {
+            return f.write_str("passed");
+        };
+        match self.certainty {
+            Certainty::Measured => write!(f, "{cause}, measured")?,
+            Certainty::Suspected => write!(f, "{cause}, suspected ({})", self.doubts.join(", "))?,
+        }
+        write!(f, ": {}", self.evidence.as_deref().unwrap_or_default())
+    }
+}
+
 impl Probe {
+    pub fn end(&self) -> Timestamp {
+        self.start + Duration::from_nanos(self.duration_ns)
+    }
+
+    pub fn passed(&self) -> bool {
+        matches!(self.outcome, Outcome::Ok | Outcome::Answered)
+    }
+
+    pub fn is_failure(&self) -> bool {
+        !self.passed() && self.outcome != Outcome::Unknown
+    }
+
     /// Checks the outcome and the cause.
     pub fn ended(&self, outcome: Outcome, cause: Option<Cause>) -> Result<&Self> {
         ensure_eq!((self.outcome, self.cause), (outcome, cause), "{self:#?}");
@@ -282,8 +342,7 @@ impl Probe {
             "the overlap is longer than the probe"
         );
         if self.outcome != Outcome::Unknown {
-            let passed = matches!(self.outcome, Outcome::Ok | Outcome::Answered);
-            ensure_eq!(self.cause.is_none(), passed);
+            ensure_eq!(self.cause.is_none(), self.passed());
         }
         let steps = [self.accept_ns, self.read_ns, self.reply_ns];
         ensure!(

@@ -7,6 +7,7 @@
 pub mod burner;
 mod grpc;
 pub mod prober;
+mod request;
 pub mod server;
 mod tls;
 
@@ -136,7 +137,7 @@ fn spawn_thread(work: impl FnOnce() -> Result<()> + Send + 'static) {
 }
 
 /// Uses that much CPU time, however long it takes.
-fn spend_cpu(ns: u64) {
+pub fn spend_cpu(ns: u64) {
     let end_ns = thread_cpu_ns() + ns;
     while thread_cpu_ns() < end_ns {
         for step in 0..1000 {
