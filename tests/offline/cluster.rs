@@ -3,14 +3,14 @@
 //! `cargo xtask e2e --keep` records them.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
-use serde_json::{Value, json};
 use throttletrace_tests::ensure_eq;
-use throttletrace_tests::report::{Probe, Report};
+use throttletrace_tests::kubelet::outcome_in;
+use throttletrace_tests::report::Certainty::{Measured, Suspected};
+use throttletrace_tests::report::{Cause, Report, Restart};
 
 use crate::truth;
 
@@ -41,17 +41,12 @@ struct End {
 }
 
 impl End {
-    fn within<'a>(&self, report: &'a Report) -> Result<&'a Value> {
-        let is_it = |restart: &&Value| restart["cgroup"].to_string().contains(&self.container_id);
-        let restart = truth::restarts(report).iter().find(is_it);
+    fn within<'a>(&self, report: &'a Report) -> Result<&'a Restart> {
+        let restart = (report.restarts.iter()).find(|it| it.cgroup.contains(&self.container_id));
         let restart = restart.with_context(|| format!("the report lacks {self:?}"))?;
-        ensure_eq!(restart["exit_code"], self.exit_code, "{self:?}");
+        ensure_eq!(restart.exit_code, Some(self.exit_code), "{self:?}");
         Ok(restart)
     }
-}
-
-fn ended(probe: &Probe) -> Timestamp {
-    probe.start + Duration::from_nanos(probe.duration_ns)
 }
 
 #[test]
@@ -62,14 +57,14 @@ fn the_examples_failed_probes_are_the_clusters_events() -> Result<()> {
     };
     for tracer in ["plugin", "debug"] {
         let report = truth::replay(&format!("cluster-example-{tracer}"))?;
-        let mut probes = truth::probes_of(&report, "restart-loop", "app");
+        let mut probes = report.probes_of_pod("restart-loop", Some("app"));
         let span = first.time - TOLERANCE..last.time + TOLERANCE;
-        probes.retain(|probe| probe.cause.is_some() && span.contains(&ended(probe)));
+        probes.retain(|probe| probe.cause.is_some() && span.contains(&probe.end()));
         ensure_eq!(probes.len(), failures.len(), "failures by {tracer}");
         for (probe, failure) in probes.iter().zip(&failures) {
             ensure!(
-                ended(probe).duration_since(failure.time).abs() <= TOLERANCE
-                    && probe.outcome == truth::outcome_in(&failure.message),
+                probe.end().duration_since(failure.time).abs() <= TOLERANCE
+                    && probe.outcome == outcome_in(&failure.message),
                 "{tracer}: {probe:#?} is not {failure:#?}"
             );
         }
@@ -87,8 +82,13 @@ fn the_examples_kill_is_put_down_to_throttling() -> Result<()> {
         for end in &ends {
             let restart = end.within(&report)?;
             ensure_eq!(
-                json!(["reason", "certainty", "cause", "restarted"].map(|field| &restart[field])),
-                json!([end.reason, "measured", "throttling", true]),
+                (
+                    &restart.reason,
+                    restart.certainty,
+                    restart.cause,
+                    restart.restarted
+                ),
+                (&end.reason, Measured, Some(Cause::Throttling), true),
                 "{tracer}"
             );
         }
@@ -105,12 +105,12 @@ fn with_the_api_server_each_end_has_the_clusters_reason() -> Result<()> {
         ["evicted", "exited", "liveness", "oom", "startup", "stopped"]
     );
     let report = truth::replay("cluster-endings-api")?;
-    ensure_eq!(truth::restarts(&report).len(), ends.len(), "ends");
+    ensure_eq!(report.restarts.len(), ends.len(), "ends");
     for end in &ends {
         let restart = end.within(&report)?;
         ensure!(
-            restart["reason"] == end.reason && restart["certainty"] == "measured",
-            "{restart:#} is not {end:?}"
+            restart.reason == end.reason && restart.certainty == Measured,
+            "{restart:#?} is not {end:?}"
         );
     }
     Ok(())
@@ -120,18 +120,18 @@ fn with_the_api_server_each_end_has_the_clusters_reason() -> Result<()> {
 fn without_it_an_eviction_is_a_stop_and_a_liveness_kill_is_suspected() -> Result<()> {
     let Truth { ends, .. } = truth::read("cluster-endings", "truth")?;
     let report = truth::replay("cluster-endings-node")?;
-    ensure_eq!(truth::restarts(&report).len(), ends.len(), "ends");
+    ensure_eq!(report.restarts.len(), ends.len(), "ends");
     for end in &ends {
         let expected = match end.reason.as_str() {
             // That pod's readiness probe was failing, and its role is not known.
-            "evicted" if end.pod == "evicted" => ["stopped", "suspected"],
-            "evicted" => ["stopped", "measured"],
-            "liveness" | "startup" => ["liveness", "suspected"],
-            other => [other, "measured"],
+            "evicted" if end.pod == "evicted" => ("stopped", Suspected),
+            "evicted" => ("stopped", Measured),
+            "liveness" | "startup" => ("liveness", Suspected),
+            other => (other, Measured),
         };
         let restart = end.within(&report)?;
-        let found = [&restart["reason"], &restart["certainty"]];
-        ensure_eq!(found, expected, "{restart:#}");
+        let found = (restart.reason.as_str(), restart.certainty);
+        ensure_eq!(found, expected, "{restart:#?}");
     }
     Ok(())
 }
@@ -152,7 +152,9 @@ fn each_container_is_charged_only_with_the_periods_of_its_own_life() -> Result<(
 #[test]
 fn no_container_is_stalled_for_longer_than_the_kernel_says() -> Result<()> {
     for name in ["cluster-example-plugin", "cluster-example-debug"] {
-        for cgroup in truth::replay(name)?.cgroups {
+        let cgroups = truth::replay(name)?.cgroups;
+        ensure!(cgroups.iter().any(|it| it.throttled_ns > 0), "no stall");
+        for cgroup in cgroups {
             // The last reading of a removed cgroup's counter lacks a few windows.
             let most_ns = cgroup.kernel_throttled_ns.context("no counter")? + 1_000_000_000;
             ensure!(cgroup.throttled_ns <= most_ns, "{name}: {cgroup:#?}");

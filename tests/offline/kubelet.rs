@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::json;
 use throttletrace_tests::ensure_eq;
-use throttletrace_tests::report::{Cause, Outcome, Report};
+use throttletrace_tests::kubelet::outcome_in;
+use throttletrace_tests::report::{Cause, Certainty, Outcome, Report};
 
 use crate::truth;
 
@@ -42,10 +42,10 @@ fn every_kind_of_probe_has_the_attempts_and_results_that_kubelet_logged() -> Res
         let (first, rest) = logged.split_first().context("no attempt")?;
         let last = rest.last().context("only one attempt")?;
         let theirs = rest.iter().map(|attempt| match &attempt.output {
-            Some(output) => truth::outcome_in(output),
+            Some(output) => outcome_in(output),
             None => Outcome::Ok,
         });
-        let mut probes = truth::probes_of(&report, pod, container);
+        let mut probes = report.probes_of_pod(pod, Some(container));
         probes.retain(|probe| (first.time..last.time).contains(&probe.start));
         let ours = probes.iter().map(|probe| match probe.outcome {
             Outcome::Answered => Outcome::Ok,
@@ -69,12 +69,22 @@ fn every_kind_of_probe_has_the_attempts_and_results_that_kubelet_logged() -> Res
 #[test]
 fn the_one_restart_is_a_liveness_kill_that_throttling_caused() -> Result<()> {
     let report = report()?;
-    let found = truth::restarts(&report)
-        .iter()
-        .map(|restart| json!(["pod", "reason", "certainty", "cause"].map(|field| &restart[field])));
+    let found = (report.restarts.iter()).map(|it| {
+        (
+            it.pod.as_deref(),
+            it.reason.as_str(),
+            it.certainty,
+            it.cause,
+        )
+    });
     ensure_eq!(
         Vec::from_iter(found),
-        [json!(["busy-node1", "liveness", "measured", "throttling"])]
+        [(
+            Some("busy-node1"),
+            "liveness",
+            Certainty::Measured,
+            Some(Cause::Throttling)
+        )]
     );
     Ok(())
 }

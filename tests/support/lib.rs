@@ -3,6 +3,7 @@
 
 pub mod cgroup;
 pub mod clock;
+pub mod kubelet;
 pub mod markdown;
 pub mod metrics;
 pub mod netns;

@@ -263,6 +263,23 @@ impl Report {
         self.probes.iter().filter(asks).collect()
     }
 
+    /// Of every instance of a pod's containers, or of the one that is named.
+    pub fn probes_of_pod(&self, pod: &str, container: Option<&str>) -> Vec<&Probe> {
+        let is_wanted = |cgroup: &CgroupReport| {
+            cgroup.pod.as_deref() == Some(pod)
+                && (container.is_none() || cgroup.container.as_deref() == container)
+        };
+        let is_its = |probe: &&Probe| self.cgroup(&probe.cgroup).is_ok_and(is_wanted);
+        self.probes.iter().filter(is_its).collect()
+    }
+
+    pub fn has_no_note(&self, codes: &[&str]) -> Result<()> {
+        for note in &self.notes {
+            ensure!(!codes.contains(&note.code.as_str()), "{}", note.text);
+        }
+        Ok(())
+    }
+
     /// The one probe of `path`.
     pub fn only_probe_of(&self, path: &str) -> Result<&Probe> {
         let probes = self.probes_of(path);

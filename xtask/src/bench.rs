@@ -48,7 +48,8 @@ pub fn run(workspace: &Workspace, args: &[String]) -> Result<ExitCode> {
 fn in_a_guest(workspace: &Workspace, product: &Path, bench: &Path, args: &[String]) -> Result<()> {
     let (write_docs, args): (Vec<_>, Vec<_>) =
         (args.iter().map(String::as_str)).partition(|arg| *arg == "--write-docs");
-    let guest = Guest::new(workspace, "bench", Image::get(Kernel::V6_12, &[])?, "bench")?;
+    let job = workspace.root.join("xtask/guest/bench");
+    let guest = Guest::new(workspace, "bench", Image::get(Kernel::V6_12, &[])?, &job)?;
     guest.install("throttletrace", product)?;
     guest.install("bench", bench)?;
     guest.set_env(&[("ARGUMENTS", args.join(" "))])?;

@@ -29,7 +29,7 @@ const RENDERED: [(&str, &[&str]); 2] = [
         ],
     ),
 ];
-pub const MONITORING: &str = "deploy/monitoring.yaml";
+const MONITORING: &str = "deploy/monitoring.yaml";
 
 fn why_unavailable() -> Option<String> {
     let missing = command::find("micromamba").is_none();

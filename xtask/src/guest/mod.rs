@@ -46,13 +46,12 @@ impl Guest {
         workspace.target.join("guest").join(name)
     }
 
-    pub fn new(workspace: &Workspace, name: &str, image: Image, job: &str) -> Result<Self> {
+    pub fn new(workspace: &Workspace, name: &str, image: Image, job: &Path) -> Result<Self> {
         let dir = Self::dir(workspace, name);
         let _lock = files::lock(&dir.with_added_extension("lock"))?;
         files::fresh_dir(&dir)?;
-        for layer in ["common", job] {
-            let layer = workspace.root.join("xtask/guest").join(layer);
-            files::copy_tree(&layer, &dir.join("in"))?;
+        for layer in [&workspace.root.join("xtask/guest/common"), job] {
+            files::copy_tree(layer, &dir.join("in"))?;
         }
         Ok(Self {
             dir,

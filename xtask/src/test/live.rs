@@ -51,12 +51,13 @@ impl Live {
         variables
     }
 
-    /// Runs the tests named in `only`, or else all.
-    pub fn run_here(&self, only: &[String]) -> Result<Transcript> {
+    pub fn run_here(&self) -> Result<Transcript> {
         let mut variables = Self::variables(&self.product, Hooks::Auto);
-        variables.push(("THROTTLETRACE_ONLY", only.join(" ")));
-        let prometheus = chart::prometheus().map(|bin| bin.display().to_string());
-        variables.extend(prometheus.map(|bin| ("THROTTLETRACE_PROMETHEUS", bin)));
+        match chart::prometheus() {
+            Ok(bin) => variables.push(("THROTTLETRACE_PROMETHEUS", bin.display().to_string())),
+            // Its test then says that it cannot run, or under CI fails.
+            Err(error) => eprintln!("There is no Prometheus: {error:#}"),
+        }
         root::command(&self.tests, &variables).watch(TIME_LIMIT)
     }
 }

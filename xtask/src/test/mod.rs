@@ -11,13 +11,13 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use self::live::{Hooks, Live};
-pub use self::tally::Tally;
+pub use self::tally::{KNOWN_MISS, Tally};
 use crate::command::CommandExt;
 use crate::guest::{self, Arch, Kernel};
 use crate::toolchain::{self, Toolchain};
 use crate::vm::{self, Cgroup};
 use crate::workspace::{self, PRODUCT, Workspace};
-use crate::{bench, bpf, chart, page, root, scorecard};
+use crate::{bench, bpf, chart, e2e, page, root, scorecard};
 
 const TESTS_PACKAGE: &str = "throttletrace-tests";
 
@@ -103,7 +103,7 @@ fn lint(workspace: &Workspace, toolchain: &Toolchain, tally: &mut Tally) {
 }
 
 fn test_sources(workspace: &Workspace, toolchain: &Toolchain, tally: &mut Tally) {
-    for package in [PRODUCT, "xtask", bench::PACKAGE] {
+    for package in [PRODUCT, "xtask", bench::PACKAGE, e2e::PACKAGE] {
         tally.suite(&format!("unit tests of {package}"), || {
             workspace
                 .cargo("test")
@@ -150,11 +150,10 @@ fn test_binary(workspace: &Workspace, live: &Live, no_guests: Option<&str>, tall
         tally.lack(here, &reason);
         tally.lack(scenarios, &reason);
     } else {
-        tally.live_suite(here, |only| live.run_here(only));
-        tally.live_suite(scenarios, |only| {
+        tally.suite(here, || live.run_here());
+        tally.suite(scenarios, || {
             scorecard::command(workspace, &live.product)?
                 .arg("--ci")
-                .args(only)
                 .watch(TIME_LIMIT)
         });
     }
@@ -162,9 +161,7 @@ fn test_binary(workspace: &Workspace, live: &Live, no_guests: Option<&str>, tall
     for guest in &guests() {
         match no_guests {
             Some(reason) => tally.lack(&guest.to_string(), reason),
-            None => tally.live_suite(&guest.to_string(), |only| {
-                guest.narrowed_to(only).boot(workspace, live)
-            }),
+            None => tally.suite(&guest.to_string(), || guest.boot(workspace, live)),
         }
     }
 }

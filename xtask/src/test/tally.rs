@@ -9,8 +9,8 @@ use anyhow::Result;
 use super::libtest;
 use crate::command::Transcript;
 
-/// More failures than this in one suite are not put down to a noisy machine.
-const MAX_SECOND_TRIES: usize = 3;
+/// How the reason begins for a test that the product is known to fail.
+pub const KNOWN_MISS: &str = "known miss";
 
 #[derive(Default)]
 pub struct Tally {
@@ -19,7 +19,9 @@ pub struct Tally {
     passed: usize,
     failures: Vec<String>,
     skips: Vec<String>,
-    second_tries: Vec<String>,
+    known_misses: Vec<String>,
+    /// Each scenario that a test had to stage again, and why.
+    restaged: Vec<String>,
 }
 
 impl Tally {
@@ -33,14 +35,11 @@ impl Tally {
     /// Runs a step that counts as one test, and returns what it made.
     pub fn step<T>(&mut self, title: &str, step: impl FnOnce() -> Result<T>) -> Option<T> {
         let result = timed(title, step);
-        self.count(title, result)
-    }
-
-    /// Counts a comparison that has already been made.
-    pub fn check(&mut self, title: &str, result: Result<()>) {
-        let verdict = if result.is_ok() { "ok" } else { "FAILED" };
-        println!("check {title} ... {verdict}");
-        self.count(title, result);
+        match &result {
+            Ok(_) => self.passed += 1,
+            Err(error) => self.fail(title, &format!("{error:#}")),
+        }
+        result.ok()
     }
 
     /// Runs a libtest harness, and counts each of its tests.
@@ -48,28 +47,6 @@ impl Tally {
         match timed(title, harness) {
             Ok(transcript) => self.add_suite(title, &transcript),
             Err(error) => self.fail(title, &format!("{error:#}")),
-        }
-    }
-
-    /// The same for live tests, of which a few get a second try. `harness` is given their names.
-    pub fn live_suite(&mut self, title: &str, harness: impl Fn(&[String]) -> Result<Transcript>) {
-        let before = self.failures.len();
-        let mut failed = Vec::new();
-        self.suite(title, || {
-            harness(&[]).inspect(|first| failed = libtest::parse(&first.stdout).failed_names)
-        });
-        if !(1..=MAX_SECOND_TRIES).contains(&failed.len())
-            || failed.len() != self.failures.len() - before
-        {
-            return;
-        }
-        let again = timed(&format!("{title}, second try"), || harness(&failed));
-        let has_passed = |again: Transcript| {
-            again.status.success() && libtest::parse(&again.stdout).passed >= failed.len()
-        };
-        if again.is_ok_and(has_passed) {
-            self.passed += failed.len();
-            self.second_tries.extend(self.failures.drain(before..));
         }
     }
 
@@ -89,37 +66,28 @@ impl Tally {
         }
     }
 
-    pub fn has_failures(&self) -> bool {
-        !self.failures.is_empty()
-    }
-
     /// Prints every skip and failure, and then the totals.
     pub fn finish(self) -> ExitCode {
         println!();
-        for skip in &self.skips {
-            println!("skipped: {skip}");
-        }
-        for test in &self.second_tries {
-            println!("passed only at the second try: {test}");
-        }
-        for failure in &self.failures {
-            println!("FAILED: {failure}");
+        for (label, lines) in [
+            ("skipped", &self.skips),
+            (KNOWN_MISS, &self.known_misses),
+            ("staged again", &self.restaged),
+            ("FAILED", &self.failures),
+        ] {
+            lines.iter().for_each(|line| println!("{label}: {line}"));
         }
         println!("{}", self.totals());
-        ExitCode::from(u8::from(self.has_failures()))
+        ExitCode::from(u8::from(!self.failures.is_empty()))
     }
 
     fn totals(&self) -> String {
         let (failed, skipped) = (self.failures.len(), self.skips.len());
-        format!("{} passed, {failed} failed, {skipped} skipped", self.passed)
-    }
-
-    fn count<T>(&mut self, title: &str, result: Result<T>) -> Option<T> {
-        match &result {
-            Ok(_) => self.passed += 1,
-            Err(error) => self.fail(title, &format!("{error:#}")),
+        let totals = format!("{} passed, {failed} failed, {skipped} skipped", self.passed);
+        match self.known_misses.len() {
+            0 => totals,
+            misses => format!("{totals}, {misses} known to miss"),
         }
-        result.ok()
     }
 
     fn fail(&mut self, title: &str, reason: &str) {
@@ -135,10 +103,15 @@ impl Tally {
         }
         for index in 0..results.ignored {
             match results.reasons.get(index) {
+                Some((name, reason)) if let Some(why) = reason.strip_prefix(KNOWN_MISS) => {
+                    self.known_misses.push(format!("{title}: {name}{why}"));
+                }
                 Some((name, reason)) => self.skip(title, &format!("{name}: {reason}")),
                 None => self.skip(title, "a test; see above"),
             }
         }
+        let restaged = (transcript.stdout.lines()).filter_map(|it| it.strip_prefix("staged again"));
+        (self.restaged).extend(restaged.map(|why| format!("{title}{why}")));
         // A harness that crashed or did not build has no count of its own.
         if results.failed == 0 && !transcript.status.success() {
             self.fail(
@@ -192,25 +165,11 @@ mod tests {
     }
 
     #[test]
-    fn a_live_test_fails_unless_its_second_try_passes() {
-        const FAILED: &str = "failures:\n    a::b\n\ntest result: FAILED. 3 passed; 1 failed;";
-        for (second, code, expected) in [
-            ("test result: ok. 1 passed;", 0, "4 passed, 0 failed"),
-            ("test result: ok. 0 passed;", 0, "3 passed, 1 failed"),
-            (FAILED, 101, "3 passed, 1 failed"),
-        ] {
-            let mut tally = Tally::default();
-            tally.live_suite("suite", |only| {
-                let (stdout, code) = match only {
-                    [] => (FAILED, 101),
-                    _ => (second, code),
-                };
-                let (stdout, status) = (stdout.into(), ExitStatus::from_raw(code << 8));
-                Ok(Transcript { stdout, status })
-            });
-            assert_eq!(tally.totals(), format!("{expected}, 0 skipped"));
-            assert_eq!(tally.second_tries.len() + tally.failures.len(), 1);
-        }
+    fn a_known_miss_is_neither_a_pass_nor_a_skip() {
+        let output = "test a ... ignored (known miss: it is blamed)\n\
+                      test result: ok. 3 passed; 0 failed; 1 ignored;";
+        let totals = totals_after(output, 0);
+        assert_eq!(totals, "3 passed, 0 failed, 0 skipped, 1 known to miss");
     }
 
     #[test]

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::{Cgroup, Run, Setting, name};
 use crate::command::Transcript;
 use crate::guest::{Arch, Kernel};
-use crate::test::{Hooks, Live, Tally};
+use crate::test::{Hooks, KNOWN_MISS, Live, Tally};
 use crate::workspace::Workspace;
 use crate::{cache, files};
 
@@ -21,13 +21,31 @@ const HEADING: &str = "\
 
 fn rows() -> Vec<Run> {
     use Hooks::{Auto, Functions, Kprobes, Tracepoints};
-    let row = |kernel, cgroup, hooks, setting| Run {
-        kernel,
-        cgroup,
-        hooks,
-        setting,
-        skip: SKIPPED.map(String::from).into(),
-        filters: vec!["windows::".into(), "causes::".into()],
+    let row = |kernel, cgroup, hooks, setting| {
+        let plain = setting == Setting::Plain;
+        let filters = [
+            ("windows::", true),
+            ("causes::", true),
+            (
+                "skipped_hooks::no_window",
+                plain && matches!(hooks, Kprobes | Auto),
+            ),
+            (
+                "skipped_hooks::accept",
+                plain && !matches!(hooks, Tracepoints),
+            ),
+            // This guest preempts tasks in hooks.
+            ("skipped_hooks::no_probe", matches!(kernel, Kernel::V7)),
+        ];
+        let filters = filters.into_iter().filter(|(_, applies)| *applies);
+        Run {
+            kernel,
+            cgroup,
+            hooks,
+            setting,
+            skip: SKIPPED.map(String::from).into(),
+            filters: filters.map(|(filter, _)| filter.into()).collect(),
+        }
     };
     let mut rows = Vec::new();
     for (kernel, offered) in [
@@ -45,17 +63,6 @@ fn rows() -> Vec<Run> {
                     .iter()
                     .map(|hooks| row(kernel, cgroup, *hooks, Setting::Plain)),
             );
-        }
-    }
-    for row in &mut rows {
-        let extra = [
-            ("no_window", matches!(row.hooks, Kprobes | Auto)),
-            ("accept", !matches!(row.hooks, Tracepoints)),
-            // This guest preempts tasks in hooks.
-            ("no_probe", matches!(row.kernel, Kernel::V7)),
-        ];
-        for (test, _) in extra.iter().filter(|(_, applies)| *applies) {
-            row.filters.push(format!("skipped_hooks::{test}"));
         }
     }
     let unusual = <Setting as clap::ValueEnum>::value_variants()
@@ -140,7 +147,9 @@ fn line(row: &Run, output: &str) -> String {
         let causes = format!(
             "{} of {}",
             passed("test causes::"),
-            tests("test causes::").count()
+            tests("test causes::")
+                .filter(|line| !line.contains(KNOWN_MISS))
+                .count()
         );
         format!(
             "{} | {} | {causes}{failed}",

@@ -79,7 +79,6 @@ fn name(value: impl ValueEnum) -> String {
         .into()
 }
 
-#[derive(Clone)]
 pub struct Run {
     pub kernel: Kernel,
     pub cgroup: Cgroup,
@@ -108,22 +107,14 @@ impl Run {
         Image::get(self.kernel, &[])
     }
 
-    /// With no `tests` named, it stays as it is.
-    pub fn narrowed_to(&self, tests: &[String]) -> Self {
-        let mut run = self.clone();
-        if !tests.is_empty() {
-            run.filters = tests.into();
-        }
-        run
-    }
-
     fn name(&self) -> String {
         let (cgroup, setting) = (name(self.cgroup), name(self.setting));
         format!("live-{}-{cgroup}-{}-{setting}", self.kernel, self.hooks)
     }
 
     pub fn boot(&self, workspace: &Workspace, live: &Live) -> Result<Transcript> {
-        let mut guest = Guest::new(workspace, &self.name(), self.image()?, "live")?;
+        let job = workspace.root.join("xtask/guest/live");
+        let mut guest = Guest::new(workspace, &self.name(), self.image()?, &job)?;
         if self.setting == Setting::CpuOffline {
             guest.cpus = 4;
         }

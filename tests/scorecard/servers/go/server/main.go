@@ -59,6 +59,10 @@ func run(steps string) int {
 			status = get(&http.Client{}, "http://"+os.Getenv("PEER")+"/work", nil)
 		case "forward":
 			status = forward()
+		case "trouble":
+			if _, err := os.Stat("/control/trouble"); err == nil {
+				time.Sleep(time.Duration(number) * time.Millisecond)
+			}
 		case "status":
 			status = number
 		default:

@@ -1,0 +1,166 @@
+//! Runs the jobs of `tests/cluster` under real Kubernetes in guests, and then their checks.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+
+use crate::command::CommandExt;
+use crate::guest::{self, Guest, Image, Kernel};
+use crate::test::Tally;
+use crate::workspace::Workspace;
+use crate::{cache, conda, dist, image};
+
+pub const PACKAGE: &str = "throttletrace-cluster-tests";
+
+const JOBS: [&str; 2] = ["kubelet", "cluster"];
+/// In the order in which they run. `patched` needs `example`.
+const STAGES: [&str; 7] = [
+    "manifests",
+    "fixed",
+    "example",
+    "patched",
+    "recorder",
+    "endings",
+    "outage",
+];
+
+const KUBERNETES_VERSION: &str = "1.34.3";
+const GO_VERSION: &str = "1.26.3";
+/// The same for every job, so that one image is made.
+const DEBIAN_PACKAGES: [&str; 9] = [
+    "bsdutils",
+    "containerd",
+    "containernetworking-plugins",
+    "curl",
+    "etcd-server",
+    "openssl",
+    "procps",
+    "runc",
+    "systemd",
+];
+const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Args)]
+pub struct Options {
+    /// Only static pods under kubelet alone, or only the cluster with an API server [default: both]
+    #[arg(long, value_parser = JOBS)]
+    job: Option<String>,
+    /// A stage of the job `cluster` to run; repeatable [default: all]
+    #[arg(long = "stage", value_parser = STAGES)]
+    stages: Vec<String>,
+    /// Boot no guest, and check the output of the last run again
+    #[arg(long)]
+    recheck: bool,
+    /// If all is well, save the captures and the truth in tests/captures
+    #[arg(long)]
+    keep: bool,
+}
+
+pub fn run(workspace: &Workspace, options: &Options, tally: &mut Tally) -> Result<()> {
+    if let Some(reason) = guest::why_unavailable() {
+        bail!(reason);
+    }
+    let product = dist::build(workspace)?;
+    let build = |name| {
+        let mut build = workspace.cargo("build");
+        dist::static_executable(build.args(["--package", PACKAGE]), name)
+    };
+    let (checks, pod) = (build(PACKAGE)?, build("pod")?);
+    let stages = chosen(&STAGES, &options.stages);
+    for job in chosen(&JOBS, options.job.as_slice()) {
+        let name = format!("e2e-{job}");
+        let out = Guest::dir(workspace, &name).join("out");
+        let boot = || {
+            let guest = node(workspace, &name, job)?;
+            guest.install("pod", &pod)?;
+            guest.install("throttletrace", &product)?;
+            match job {
+                "kubelet" => guest.install("go-server", &go_server(workspace)?)?,
+                _ => add_control_plane(workspace, &guest, &product, &stages)?,
+            }
+            let status = guest.run(TIME_LIMIT)?.status;
+            println!("Logs, captures and reports are in {}", out.display());
+            ensure!(status.success(), "the job failed ({status})");
+            Ok(())
+        };
+        if options.recheck || tally.step(&format!("the job {job}"), boot).is_some() {
+            let keep = (options.keep).then(|| format!("--keep={}", Kernel::default()));
+            tally.suite(&format!("checks of {job}"), || {
+                Command::new(&checks)
+                    .env("THROTTLETRACE_BIN", &product)
+                    .args(keep)
+                    .arg(job)
+                    .arg(&out)
+                    .args(&stages)
+                    .watch(TIME_LIMIT)
+            });
+        }
+    }
+    Ok(())
+}
+
+/// Those of `all` that are `named`, or else every one.
+fn chosen(all: &[&'static str], named: &[String]) -> Vec<&'static str> {
+    let is_chosen = |one: &&str| named.is_empty() || named.iter().any(|name| name == one);
+    all.iter().copied().filter(is_chosen).collect()
+}
+
+/// A guest with containerd, kubelet and the files of `job`.
+fn node(workspace: &Workspace, name: &str, job: &str) -> Result<Guest> {
+    let image = Image::get(Kernel::default(), &DEBIAN_PACKAGES)?;
+    let layers = workspace.root.join("tests/cluster/guest");
+    let guest = Guest::new(workspace, name, image, &layers.join(job))?;
+    guest.overlay(&layers.join("node"), "")?;
+    guest.install("kubelet", &kubernetes("node", "kubelet")?)?;
+    guest.set_env(&[])?;
+    Ok(guest)
+}
+
+fn add_control_plane(
+    workspace: &Workspace,
+    guest: &Guest,
+    product: &Path,
+    stages: &[&str],
+) -> Result<()> {
+    // The name that the plugin and the examples use, whatever a release would call it.
+    let name = concat!("localhost/throttletrace:", env!("CARGO_PKG_VERSION"));
+    let options = image::Options {
+        binaries: vec![product.into()],
+        name: Some(name.into()),
+    };
+    let archive = image::build(workspace, &options)?;
+    guest.add(&archive, "job/throttletrace.oci.tar")?;
+    guest.overlay(&workspace.root.join("deploy"), "job/deploy")?;
+    for (part, program) in [
+        ("client", "kubectl"),
+        ("server", "kube-apiserver"),
+        ("server", "kube-controller-manager"),
+        ("server", "kube-scheduler"),
+    ] {
+        guest.install(program, &kubernetes(part, program)?)?;
+    }
+    guest.set_env(&[("IMAGE", name.into()), ("STAGES", stages.join(" "))])
+}
+
+/// A program from the package `kubernetes-PART`.
+fn kubernetes(part: &str, program: &str) -> Result<PathBuf> {
+    let prefix = conda::package(&format!("kubernetes-{part}"), KUBERNETES_VERSION)?;
+    Ok(prefix.join("bin").join(program))
+}
+
+/// It has real TLS and HTTP/2, which the Rust server only imitates.
+fn go_server(workspace: &Workspace) -> Result<PathBuf> {
+    let program = workspace.target.join("guest/go-server");
+    Command::new(conda::package("go", GO_VERSION)?.join("go/bin/go"))
+        .current_dir(workspace.root.join("tests/scorecard/servers/go/server"))
+        .env_remove("GOROOT")
+        .envs([("CGO_ENABLED", "0"), ("GOTOOLCHAIN", "local")])
+        .env("GOCACHE", cache::dir()?.join("go-build"))
+        .args(["build", "-trimpath", "-buildvcs=false", "-ldflags=-s", "-o"])
+        .arg(&program)
+        .run()?;
+    Ok(program)
+}
