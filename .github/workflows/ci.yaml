@@ -20,7 +20,7 @@ env:
   RUSTUP_TOOLCHAIN: 1.95.0
 
 jobs:
-  # The tests that need guests are left to `cargo xtask test` on a Debian machine.
+  # The tests that need guests or Prometheus are left to `cargo xtask test` on a Debian machine.
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
@@ -33,11 +33,11 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt,rust-src
       - run: cargo fmt --all --check
       - run: cargo clippy --locked --all-targets -- -D warnings
-      - run: cargo test --locked --package throttletrace --package xtask
+      - run: cargo test --locked --package throttletrace --package throttletrace-cluster-tests --package xtask
       - run: cargo xtask bpf --check
       - run: cargo xtask image
       - run: cargo test --locked --package throttletrace-tests --test offline
-      - run: cargo test --locked --package throttletrace-tests --test live
+      - run: cargo test --locked --package throttletrace-tests --test live -- --skip prometheus::
         env:
           CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER: sudo --preserve-env
 

@@ -7,10 +7,10 @@ use libtest_mimic::Trial;
 use serde_json::Value;
 use tempfile::TempDir;
 use throttletrace_tests::cgroup::{Limit, Sandbox};
-use throttletrace_tests::clock::sleep_ms;
+use throttletrace_tests::clock::{MS, sleep_ms};
 use throttletrace_tests::ensure_eq;
 use throttletrace_tests::product::{self, Running};
-use throttletrace_tests::report::{Outcome, Report};
+use throttletrace_tests::report::Report;
 use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::prober::Client;
 
@@ -32,7 +32,7 @@ struct Run {
     comparison: Value,
 }
 
-static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<Run>> = once!(|| {
     let (sandbox, dir) = (Sandbox::new()?, TempDir::new()?);
     let (mut subject, crowded) = (Subject::new(&sandbox, "app")?, sandbox.child("crowded")?);
     subject.cgroup.set_limit(LIMIT)?;
@@ -49,7 +49,7 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
     };
 
     let tracer = trace("before")?;
-    subject.expect(Client::Kubelet, BUSY, Outcome::Timeout)?;
+    subject.expect_throttled(Client::Kubelet, BUSY)?;
     // Threads are sampled once a second.
     sleep_ms(1200);
     let before = tracer.report()?;
@@ -61,7 +61,17 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
     // Twice the advice, as a noisy machine must not fail the test. The scorecard applies it as it is.
     subject.cgroup.set_limit(Limit::ms(millicores / 5, 100))?;
     let tracer = trace("after")?;
-    (0..3).try_for_each(|_| subject.expect(Client::Kubelet, BUSY, Outcome::Ok))?;
+    for _ in 0..3 {
+        let before_ns = subject.cgroup.stat()?.throttled_ns;
+        let passed = subject.expect_within(BUSY, 1000);
+        // Only a probe that was late with little throttling is put down to the machine.
+        let throttled_ms = (subject.cgroup.stat()?.throttled_ns - before_ns) / MS;
+        ensure!(
+            passed.is_ok() || throttled_ms < 500,
+            "at twice the {millicores}m advised, a late probe was throttled for {throttled_ms} ms"
+        );
+        passed?;
+    }
     tracer.report()?;
     let mut compare = product::command()?;
     compare.args(["compare", "before", "after", "--json"]);

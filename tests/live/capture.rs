@@ -14,7 +14,8 @@ use throttletrace_tests::cgroup::{Cgroup, Sandbox};
 use throttletrace_tests::clock::wait_until;
 use throttletrace_tests::ensure_eq;
 use throttletrace_tests::product::{self, Running, Signal};
-use throttletrace_tests::workload::prober::Prober;
+use throttletrace_tests::report::Outcome;
+use throttletrace_tests::workload::prober::{Client, Prober};
 use throttletrace_tests::workload::server::{Config, Server};
 
 pub fn tests() -> Vec<Trial> {
@@ -90,7 +91,7 @@ fn full_disk_still_gives_the_report() -> Result<()> {
     let finished = product::run(trace_briefly(&sandbox, &full)?.arg("--force"))?;
     finished
         .exits(1)?
-        .says(&["no space", "disk is full"])?
+        .says(&["no space"])?
         .says(&[&full.to_string_lossy()])?;
     finished.prints(&["no probe"])?;
     let after = fs::metadata(&full)?;
@@ -129,14 +130,17 @@ fn kill_9_leaves_a_cut_capture_and_nothing_loaded() -> Result<()> {
             .arg("--capture")
             .arg(&capture),
     )?;
-    let programs = bpf_programs_of(tracer.pid())?;
+    let programs = tracer.fdinfo("prog_id")?;
     ensure!(!programs.is_empty(), "it traces with no BPF program");
     for &id in &programs {
         ensure!(is_loaded(id)?, "program {id} is open but not loaded");
     }
 
-    for path in ["/healthz", "/status/500"] {
-        kubelet.probe_patiently(server.address, path)?;
+    for (path, outcome) in [
+        ("/healthz", Outcome::Ok),
+        ("/status/500", Outcome::BadStatus),
+    ] {
+        kubelet.expect(Client::Kubelet, server.address, path, outcome)?;
     }
     wait_until("the probes reach the capture", || {
         let text = fs::read_to_string(&capture)?;
@@ -162,27 +166,13 @@ fn kill_9_leaves_a_cut_capture_and_nothing_loaded() -> Result<()> {
     Ok(())
 }
 
-fn bpf_programs_of(pid: u32) -> Result<Vec<u32>> {
-    let mut ids = Vec::new();
-    for entry in fs::read_dir(format!("/proc/{pid}/fdinfo"))? {
-        // The process opens and closes other files meanwhile.
-        let info = fs::read_to_string(entry?.path()).unwrap_or_default();
-        for id in info
-            .lines()
-            .filter_map(|line| line.strip_prefix("prog_id:"))
-        {
-            ids.push(id.trim().parse()?);
-        }
-    }
-    Ok(ids)
-}
-
 #[expect(
     unsafe_code,
     reason = "only bpf(2) can list programs, and rustix does not wrap it"
 )]
-fn is_loaded(id: u32) -> Result<bool> {
+fn is_loaded(id: u64) -> Result<bool> {
     const BPF_PROG_GET_NEXT_ID: libc::c_long = 11;
+    let id = u32::try_from(id)?;
     // `start_id`, `next_id` and `open_flags` of `union bpf_attr`.
     let mut attr = [id - 1, 0, 0];
     let size = mem::size_of_val(&attr);

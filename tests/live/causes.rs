@@ -4,15 +4,17 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use libtest_mimic::Trial;
-use throttletrace_tests::cgroup::{Cgroup, Limit, Sandbox};
+use throttletrace_tests::cgroup::Sandbox;
 use throttletrace_tests::clock::MS;
 use throttletrace_tests::ensure_eq;
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::{Cause, Certainty, Outcome, Probe, Report};
 use throttletrace_tests::workload::burner::{Burner, Load};
-use throttletrace_tests::workload::prober::Prober;
-use throttletrace_tests::workload::server::{Config, Model, Server};
+use throttletrace_tests::workload::prober::Client;
+use throttletrace_tests::workload::server::{Config, Model};
 
+use crate::staging::known_miss;
+use crate::subject::{LIMIT, SLEEPING, Subject};
 use crate::{in_parallel, shared};
 
 pub fn tests() -> Vec<Trial> {
@@ -30,7 +32,8 @@ pub fn tests() -> Vec<Trial> {
         ));
     }
     tests.extend(tests![
-        busy_event_loop_is_not_blamed_on_throttling,
+        busy_event_loop_sleeping_handler_is_blocked,
+        busy_event_loop_gets_no_wrong_measured_verdict,
         slow_handler,
         bad_status,
         reset,
@@ -46,12 +49,9 @@ const MODELS: [(&str, Model); 4] = [
     ("busy_event_loop", Model::BusyEventLoop),
 ];
 
-const LIMIT: Limit = Limit::ms(10, 100);
-
 /// More than a whole second's quota, so it is late however the CPUs share that out.
 const BUSY: &str = "/cpu/130";
 const BUSY_WITHOUT_LIMIT: &str = "/cpu/130/unlimited";
-const SLEEPING: &str = "/sleep/1300";
 const SLOW: &str = "/cpu/1300";
 const ROUNDS: usize = 2;
 
@@ -60,50 +60,41 @@ struct Run {
     paths: Vec<(Model, String)>,
 }
 
-/// A server that is probed, and its own prober, so that several can be probed at once.
-struct Subject {
-    model: Model,
-    cgroup: Cgroup,
-    server: Server,
-    prober: Prober,
-}
-
-static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<Run>> = once!(|| {
     let sandbox = Sandbox::new()?;
-    let mut free = Subject::new(&sandbox, "free", Model::ThreadPerConnection)?;
-    let mut subjects = Vec::new();
+    let mut free = Subject::new(&sandbox, "free")?;
+    let (mut subjects, mut paths) = (Vec::new(), Vec::new());
     for (name, model) in MODELS {
-        subjects.push(Subject::new(&sandbox, name, model)?);
+        let config = Config {
+            model,
+            ..Config::default()
+        };
+        let subject = Subject::start(&sandbox, sandbox.child(name)?, config)?;
+        paths.push((model, subject.cgroup.path()));
+        subjects.push((model, subject));
     }
-    let paths = Vec::from_iter(
-        subjects
-            .iter()
-            .map(|subject| (subject.model, subject.cgroup.path())),
-    );
-    let targets = subjects
-        .iter()
-        .chain([&free])
-        .map(|subject| subject.cgroup.path());
-    let tracer = Running::tracing(product::trace(targets)?.arg("--json"))?;
+    let targets = paths.iter().map(|(_, path)| path.clone());
+    let mut command = product::trace(targets.chain([free.cgroup.path()]))?;
+    let tracer = Running::tracing(command.arg("--json"))?;
 
     // One at a time, as unlimited burners would starve one another.
     let mut burners = Vec::new();
-    for subject in subjects.iter_mut().rev() {
-        if subject.model != Model::BusyEventLoop {
+    for (model, subject) in subjects.iter_mut().rev() {
+        if *model != Model::BusyEventLoop {
             burners.push(Burner::start(&subject.cgroup, Load::Busy { threads: 2 })?);
-            subject.expect(BUSY_WITHOUT_LIMIT, Outcome::Ok)?;
+            subject.expect_within(BUSY_WITHOUT_LIMIT, 1000)?;
         }
         subject.cgroup.set_limit(LIMIT)?;
     }
-    free.expect(SLOW, Outcome::Timeout)?;
-    free.expect("/status/500", Outcome::BadStatus)?;
-    free.expect("/reset", Outcome::Reset)?;
-    let results = in_parallel(&mut subjects, |subject| {
+    free.expect(Client::Kubelet, SLOW, Outcome::Timeout)?;
+    free.expect(Client::Kubelet, "/status/500", Outcome::BadStatus)?;
+    free.expect(Client::Kubelet, "/reset", Outcome::Reset)?;
+    let results = in_parallel(&mut subjects, |(model, subject)| {
         for _ in 0..ROUNDS {
-            if subject.model != Model::BusyEventLoop {
-                subject.expect(BUSY, Outcome::Timeout)?;
+            if *model != Model::BusyEventLoop {
+                subject.expect_throttled(Client::Kubelet, BUSY)?;
             }
-            subject.expect(SLEEPING, Outcome::Timeout)?;
+            subject.expect_throttled(Client::Kubelet, SLEEPING)?;
         }
         Ok(())
     });
@@ -111,35 +102,6 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
     let report = tracer.report()?;
     Ok(Run { report, paths })
 });
-
-impl Subject {
-    fn new(sandbox: &Cgroup, name: &str, model: Model) -> Result<Self> {
-        let cgroup = sandbox.child(name)?;
-        Ok(Self {
-            model,
-            server: Server::start(
-                &cgroup,
-                Config {
-                    model,
-                    ..Config::default()
-                },
-            )?,
-            prober: Prober::start(&sandbox.child("kubelet")?)?,
-            cgroup,
-        })
-    }
-
-    /// Probes, and lets the handler finish: a verdict is only `measured` once the reply was seen.
-    fn expect(&mut self, path: &str, outcome: Outcome) -> Result<()> {
-        let attempt = self.prober.probe(self.server.address, path)?;
-        ensure_eq!(
-            attempt.outcome,
-            outcome,
-            "the scenario itself went wrong: {attempt:?}"
-        );
-        self.server.wait_for_answer(path)
-    }
-}
 
 fn probes(model: Model, path: &str, count: usize) -> Result<Vec<&'static Probe>> {
     let run = shared(&RUN)?;
@@ -160,9 +122,7 @@ fn probes(model: Model, path: &str, count: usize) -> Result<Vec<&'static Probe>>
 }
 
 fn only_probe(path: &str) -> Result<&'static Probe> {
-    let probes = shared(&RUN)?.report.probes_of(path);
-    ensure_eq!(probes.len(), 1, "probes of {path}");
-    Ok(probes[0])
+    shared(&RUN)?.report.only_probe_of(path)
 }
 
 fn check_timeout(probe: &Probe, cause: Cause) -> Result<()> {
@@ -217,10 +177,7 @@ fn busy_handler_is_throttled(model: Model) -> Result<()> {
 fn sleeping_handler_is_blocked(model: Model) -> Result<()> {
     for probe in probes(model, SLEEPING, ROUNDS)? {
         check_timeout(probe, Cause::Blocked)?;
-        ensure!(
-            probe.overlap_ns > probe.duration_ns / 2,
-            "not much of a decoy: {probe:#?}"
-        );
+        ensure!(probe.overlap_ns > probe.duration_ns / 2, "{probe:#?}");
         ensure!(
             (1200 * MS..1500 * MS).contains(&probe.time.blocked_ns),
             "{probe:#?}"
@@ -230,16 +187,18 @@ fn sleeping_handler_is_blocked(model: Model) -> Result<()> {
 }
 
 /// The kernel sees a thread that was throttled all along, though the timer alone was too long.
-fn busy_event_loop_is_not_blamed_on_throttling() -> Result<()> {
+fn busy_event_loop_sleeping_handler_is_blocked() -> Result<()> {
+    let probes = probes(Model::BusyEventLoop, SLEEPING, ROUNDS)?;
+    let is_blocked = |probe: &&Probe| probe.timed_out(Cause::Blocked).map(drop);
+    let what = "a timer in a busy event loop is not seen, so throttling is suspected";
+    known_miss(what, probes.iter().try_for_each(is_blocked))
+}
+
+fn busy_event_loop_gets_no_wrong_measured_verdict() -> Result<()> {
     for probe in probes(Model::BusyEventLoop, SLEEPING, ROUNDS)? {
-        ensure_eq!(probe.outcome, Outcome::Timeout);
-        if probe.cause == Some(Cause::Throttling) {
-            ensure_eq!(probe.certainty, Certainty::Suspected, "{probe:#?}");
-            ensure!(
-                !probe.doubts.is_empty(),
-                "suspected for no stated reason: {probe:#?}"
-            );
-        }
+        let verdict = (probe.outcome, probe.certainty);
+        ensure_eq!(verdict, (Outcome::Timeout, Certainty::Suspected));
+        ensure!(!probe.doubts.is_empty(), "no reason to doubt: {probe:#?}");
     }
     Ok(())
 }
@@ -282,10 +241,9 @@ fn summary_keeps_cause_and_coincidence_apart() -> Result<()> {
     ensure_eq!(summary.failed, summary.timeouts + 2);
     ensure_eq!(summary.probes, summary.failed + 3);
     ensure_eq!(summary.timeouts_coincided, busy + sleeping);
-    ensure_eq!(
-        summary.timeouts_caused,
-        busy + summary.timeouts_caused_suspected
-    );
-    ensure!(summary.timeouts_caused_suspected <= ROUNDS, "{summary:?}");
+    let mut blamed = probes(Model::BusyEventLoop, SLEEPING, ROUNDS)?;
+    blamed.retain(|probe| probe.cause == Some(Cause::Throttling));
+    ensure_eq!(summary.timeouts_caused, busy + blamed.len());
+    ensure_eq!(summary.timeouts_caused_suspected, blamed.len());
     Ok(())
 }

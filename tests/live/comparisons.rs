@@ -21,7 +21,7 @@ pub fn tests() -> Vec<Trial> {
 
 const AFTER: usize = 2;
 
-static RUN: LazyLock<Result<Report>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<Report>> = once!(|| {
     let sandbox = Sandbox::new()?;
     let (mut busy, mut sleeper) = (
         Subject::new(&sandbox, "busy")?,
@@ -37,12 +37,15 @@ static RUN: LazyLock<Result<Report>> = LazyLock::new(|| {
         (&mut sleeper, Some(burner), SLEEPING, Outcome::Timeout),
     ];
     let results = in_parallel(plans, |(subject, burner, path, afterwards)| {
-        subject.expect(Client::Kubelet, path, Outcome::Timeout)?;
+        subject.expect_throttled(Client::Kubelet, path)?;
         drop(burner);
         subject.cgroup.lift_limit()?;
         // Limits are polled, so the change shows a little later.
         sleep_ms(500);
-        (0..AFTER).try_for_each(|_| subject.expect(Client::Kubelet, path, afterwards))
+        (0..AFTER).try_for_each(|_| match afterwards {
+            Outcome::Ok => subject.expect_within(path, 1000),
+            _ => subject.expect(Client::Kubelet, path, afterwards),
+        })
     });
     results.into_iter().collect::<Result<()>>()?;
     tracer.report()

@@ -35,7 +35,7 @@ struct Run {
     imitated: String,
 }
 
-static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<Run>> = once!(|| {
     let sandbox = Sandbox::new()?;
     let node = Node::new(&sandbox, Driver::Cgroupfs)?;
     let container = |name| {
@@ -53,20 +53,18 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
     let tracer = Running::tracing(command.arg("--json").arg("--host-root").arg(node.root()))?;
     together([
         &mut || {
-            slow.expect(Client::Kubelet, "/sleep/50", Outcome::Ok)?;
-            slow.expect(Client::Kubelet, NEARLY_LATE, Outcome::Ok)
+            slow.expect_within("/sleep/50", 500)?;
+            slow.expect_within(NEARLY_LATE, 1000)
         },
         &mut || {
             let mut numbers = (0..PATHS).chain([0]);
-            numbers.try_for_each(|number| {
-                varied.expect(Client::Kubelet, &format!("/path/n{number}"), Outcome::Ok)
-            })
+            numbers.try_for_each(|number| varied.expect_within(&format!("/path/n{number}"), 500))
         },
         &mut || {
             for client in [Client::Kubelet, Client::Https, Client::Grpc, Client::Tcp] {
                 imitator.expect(client, imitated.server.address, "/imitation", Outcome::Ok)?;
             }
-            imitated.expect(Client::Kubelet, "/real", Outcome::Ok)
+            imitated.expect_within("/real", 500)
         },
     ])?;
     let [slow, varied, imitated] = paths;

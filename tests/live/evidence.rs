@@ -48,7 +48,7 @@ struct Run {
     database: SocketAddr,
 }
 
-static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<Run>> = once!(|| {
     let (sandbox, file) = (Sandbox::new()?, NamedTempFile::new()?);
     let node = Node::new(&sandbox, Driver::Cgroupfs)?;
     let limited = |pod_limit, container_limit| -> Result<_> {
@@ -75,7 +75,7 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
         |subject: &mut Subject, path: &str| subject.expect(Client::Kubelet, path, Outcome::Timeout);
     together([
         &mut || late(&mut in_pod, BUSY),
-        &mut || late(&mut in_container, BUSY),
+        &mut || in_container.expect_throttled(Client::Kubelet, BUSY),
         &mut || late(&mut timer, SLEEPING),
         &mut || late(&mut mutex, "/mutex/1300"),
         &mut || {

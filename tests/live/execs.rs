@@ -14,7 +14,8 @@ use libtest_mimic::Trial;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::TempDir;
 use throttletrace_tests::cgroup::{Cgroup, Sandbox};
-use throttletrace_tests::clock::{MS, sleep_ms};
+use throttletrace_tests::clock::MS;
+use throttletrace_tests::ensure_staged;
 use throttletrace_tests::node::{Driver, Node, PodSpec};
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::{Cause, Outcome, Probe, Report};
@@ -23,6 +24,7 @@ use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::prober::TIMEOUT;
 use throttletrace_tests::{Unsupported, ensure_eq};
 
+use crate::staging::playable;
 use crate::subject::LIMIT;
 use crate::{in_parallel, shared};
 
@@ -45,6 +47,9 @@ const SHELL: &str = "/bin/sh";
 const PRIVATE_ARGUMENT: &str = "private-argument-text";
 /// Three in step make a period. The first is often late, as nothing is cached yet.
 const REGULAR: &[u64] = &[0, 3000, 6000, 9000];
+/// Well inside the tenth of a period by which a probe may be out of step.
+const JITTER: Duration = Duration::from_millis(200);
+
 const CPU_MS: u64 = 200;
 
 /// How a runtime gets a process into the container.
@@ -139,10 +144,16 @@ struct Run {
     report: Report,
     capture: String,
     /// Of each case that could be played.
-    cgroups: Vec<Result<String>>,
+    played: Vec<Result<Played>>,
 }
 
-static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+struct Played {
+    cgroup: String,
+    /// The longest that a run took on the test's clock.
+    longest: Duration,
+}
+
+static RUN: LazyLock<Result<Run>> = once!(|| {
     let (sandbox, dir) = (Sandbox::new()?, TempDir::new()?);
     let node = Node::new(&sandbox, Driver::Cgroupfs)?;
     let pod = node.pod(PodSpec::new("shop", "api"))?;
@@ -161,22 +172,21 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
     let mut command = product::trace([&pod.spec.name])?;
     command.arg("--json").arg("--capture").arg(&capture);
     let tracer = Running::tracing(command.arg("--host-root").arg(node.root()))?;
-    let cgroups = in_parallel(CASES.iter().zip(&cgroups), |(case, cgroup)| {
-        play(case, cgroup).map(|()| cgroup.path())
-    });
+    let play = |(case, cgroup)| play(case, cgroup);
+    let played = playable(in_parallel(CASES.iter().zip(&cgroups), play))?;
     Ok(Run {
         report: tracer.report()?,
         capture: fs::read_to_string(capture)?,
-        cgroups,
+        played,
     })
 });
 
-fn play(case: &Case, cgroup: &Cgroup) -> Result<()> {
+fn play(case: &Case, cgroup: &Cgroup) -> Result<Played> {
     if case.entry == Entry::CloneInto && !cgroup.dir().join("cgroup.controllers").exists() {
         bail!(Unsupported("CLONE_INTO_CGROUP needs cgroup v2".into()));
     }
     let script = format!("spend() {{ \"$0\" {SPEND_CPU} $1; }}; {}", case.script);
-    let began = Instant::now();
+    let (began, mut entries, mut longest) = (Instant::now(), Vec::new(), Duration::ZERO);
     for &start_ms in case.starts_ms {
         thread::sleep(Duration::from_millis(start_ms).saturating_sub(began.elapsed()));
         let mut command = Command::new(SHELL);
@@ -184,28 +194,41 @@ fn play(case: &Case, cgroup: &Cgroup) -> Result<()> {
             .args(["-c", &script])
             .arg(env::current_exe()?)
             .arg(PRIVATE_ARGUMENT);
-        let pid = exec_in(cgroup, case.entry, command)?;
+        let before = Instant::now();
+        let (pid, entered) = exec_in(cgroup, case.entry, command)?;
+        let running = Instant::now();
+        entries.push(entered);
         if case.exit_code.is_none() {
             // As containerd does: timed from the start of the command, and sparing its children.
-            sleep_ms(TIMEOUT.as_millis().try_into()?);
+            thread::sleep(TIMEOUT);
             kill_process(pid, Signal::KILL)?;
         }
+        let killed_ms = running.elapsed().as_millis();
         let (_, status) = waitpid(Some(pid), WaitOptions::empty())?.context("no status")?;
-        ensure_eq!(
-            status.exit_status(),
-            case.exit_code,
-            "the scenario itself went wrong"
-        );
+        longest = longest.max(before.elapsed());
+        let (name, code) = (case.name, status.exit_status());
+        ensure_staged!(code == case.exit_code, "{name} exited with {code:?}");
+        ensure_staged!(killed_ms < 1250, "{name} was killed after {killed_ms} ms");
     }
-    Ok(())
+    let in_step = |three: &[Instant]| (three[1] - three[0]).abs_diff(three[2] - three[1]) < JITTER;
+    ensure_staged!(
+        entries.windows(3).any(in_step) == (case.starts_ms == REGULAR),
+        "{} ran at {:?}",
+        case.name,
+        Vec::from_iter(entries.iter().map(|entered| *entered - began))
+    );
+    Ok(Played {
+        cgroup: cgroup.path(),
+        longest,
+    })
 }
 
-/// Returns once the command runs, as a child of this process.
+/// Returns once the command runs, as a child of this process, with the time when it entered.
 #[expect(
     unsafe_code,
     reason = "only clone3(2) has these flags, and rustix does not wrap it"
 )]
-fn exec_in(cgroup: &Cgroup, entry: Entry, mut command: Command) -> Result<Pid> {
+fn exec_in(cgroup: &Cgroup, entry: Entry, mut command: Command) -> Result<(Pid, Instant)> {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
     let dir = File::open(cgroup.dir())?;
     let mut procs = File::options()
@@ -247,11 +270,13 @@ fn exec_in(cgroup: &Cgroup, entry: Entry, mut command: Command) -> Result<Pid> {
         let mut pid = [0; 4];
         pids.read_exact(&mut pid).map(|()| u32::from_ne_bytes(pid))
     };
+    let mut moved_at = None;
     // `spawn` returns only after the exec, so another thread must do the move.
     let mut first = thread::scope(|scope| {
         let spawner = scope.spawn(move || command.stdin(Stdio::null()).spawn());
         if matches!(entry, Entry::Moved | Entry::HandOver) {
             let moved = cgroup.add(next_pid()?);
+            moved_at = Some(Instant::now());
             permit_output.write_all(&[0])?;
             moved?;
         }
@@ -260,14 +285,17 @@ fn exec_in(cgroup: &Cgroup, entry: Entry, mut command: Command) -> Result<Pid> {
     if matches!(entry, Entry::HandOver | Entry::CloneInto) {
         first.wait()?;
     }
-    Pid::from_raw(next_pid()?.try_into()?).context("no process")
+    let pid = Pid::from_raw(next_pid()?.try_into()?).context("no process")?;
+    Ok((pid, moved_at.unwrap_or_else(Instant::now)))
+}
+
+fn played(name: &str) -> Result<&'static Played> {
+    let index = CASES.iter().position(|case| case.name == name);
+    shared(&shared(&RUN)?.played[index.context("no such case")?])
 }
 
 fn cgroup_of(name: &str) -> Result<&'static str> {
-    let index = CASES.iter().position(|case| case.name == name);
-    Ok(shared(
-        &shared(&RUN)?.cgroups[index.context("no such case")?],
-    )?)
+    Ok(&played(name)?.cgroup)
 }
 
 /// The exit code of each of a container's other execs.
@@ -296,14 +324,15 @@ fn probes(name: &str, count: usize) -> Result<Vec<&'static Probe>> {
 }
 
 fn regular_runs_are_probes() -> Result<()> {
-    let mut total_ns = 0;
+    let (mut total_ns, longest) = (0, played("passing")?.longest);
     for probe in probes("passing", REGULAR.len())? {
         ensure_eq!(probe.ended(Outcome::Ok, None)?.exit_code, Some(0));
         let cpu_ns = probe.cpu_ns.unwrap_or(0);
-        // The shell's own start comes on top, and whatever a hypervisor took.
+        // The shell and its child can be on two CPUs for a moment.
+        let most_ns = u64::try_from(longest.as_nanos())? + 20 * MS;
         ensure!(
-            ((CPU_MS - 20) * MS..2 * CPU_MS * MS).contains(&cpu_ns),
-            "{probe:#?}"
+            ((CPU_MS - 20) * MS..most_ns).contains(&cpu_ns),
+            "the longest run took {longest:?}: {probe:#?}"
         );
         total_ns += cpu_ns;
     }

@@ -8,6 +8,7 @@ use libtest_mimic::Trial;
 use throttletrace_tests::cgroup::Sandbox;
 use throttletrace_tests::clock::{MS, PATIENCE, sleep_ms};
 use throttletrace_tests::ensure_eq;
+use throttletrace_tests::ensure_staged;
 use throttletrace_tests::netns::PodNetwork;
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::{Cause, Outcome, Probe, Report};
@@ -36,7 +37,7 @@ const TO_AN_ERROR: &str = "/redirect/0/status/503";
 const TOO_SLOW_IN_ALL: &str = "/redirect/600/sleep/700";
 const SLOW_BODY: &str = "/headers/1300";
 
-static RUN: LazyLock<Result<Report>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<Report>> = once!(|| {
     let sandbox = Sandbox::new()?;
     let (mut first, mut second) = (
         Subject::new(&sandbox, "first")?,
@@ -143,9 +144,10 @@ fn dial_that_outlives_its_probe() -> Result<()> {
     let tracer = Running::tracing(product::trace([app.path()])?.arg("--json"))?;
     together([
         &mut || {
-            kubelet
-                .expect(Client::DetachedDial, address, "/", Outcome::Timeout)
-                .map(drop)
+            let attempt = kubelet.expect(Client::DetachedDial, address, "/", Outcome::Timeout)?;
+            let took_ms = attempt.span.length_ns() / MS;
+            ensure_staged!(took_ms > 1550, "the dial took only {took_ms} ms");
+            Ok(())
         },
         &mut || {
             // After the first repeat of the SYN, so that it connects well past the deadline.

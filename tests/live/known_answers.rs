@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 use throttletrace_tests::cgroup::{Cgroup, Limit, Sandbox};
 use throttletrace_tests::clock::{MS, Span, sleep_ms};
+use throttletrace_tests::ensure_staged;
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::Report;
 use throttletrace_tests::workload::burner::{Burner, Load};
@@ -50,7 +51,7 @@ struct Run {
     free_attempts: Vec<Attempt>,
 }
 
-static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<Run>> = once!(|| {
     let sandbox = Sandbox::new()?;
     let (one, two) = (sandbox.child("one-cpu")?, sandbox.child("two-cpus")?);
     let free = sandbox.child("free")?;
@@ -75,10 +76,10 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
         Ok(())
     })?;
     let two_cpus = match cpus.get(..2) {
-        Some(cpus) => throttle(&two, cpus, || {
+        Some(cpus) => Ok(throttle(&two, cpus, || {
             sleep_ms(1500);
             Ok(())
-        }),
+        })?),
         None => Err(Unsupported("needs two CPUs".into()).into()),
     };
     let free_attempts = SLEEPS_MS.iter().map(|ms| probe(&free_server, ms));
@@ -104,17 +105,32 @@ fn throttle(
     cgroup.set_limit(LIMIT)?;
     meanwhile()?;
     cgroup.lift_limit()?;
-    Ok(Throttled {
+    let throttled = Throttled {
         path: cgroup.path(),
         kernel_ns: cgroup.throttled_ns(&[cgroup])?,
         gaps: burners
             .into_iter()
             .map(Burner::gaps)
             .collect::<Result<_>>()?,
-    })
+    };
+    // The margins grow with the noise, so with much of it they would accept anything.
+    let (kernel_ms, noise_ms) = (throttled.kernel_ns / MS, throttled.noise_ns() / MS);
+    let together_ms = throttled.together_ns() / MS;
+    ensure_staged!(
+        kernel_ms > 1000 && noise_ms < kernel_ms / 2 && together_ms > 500,
+        "{kernel_ms} ms throttled, {noise_ms} ms of noise, all CPUs stopped for {together_ms} ms"
+    );
+    Ok(throttled)
 }
 
 impl Throttled {
+    /// How long the first burner and the last were both stopped.
+    fn together_ns(&self) -> u64 {
+        let (first, last) = (&self.gaps[0], &self.gaps[self.gaps.len() - 1]);
+        let overlaps = |a: &Span| last.iter().map(|b| a.overlap_ns(*b)).sum::<u64>();
+        first.iter().map(overlaps).sum()
+    }
+
     fn gaps_ns(&self) -> u64 {
         self.gaps.iter().flatten().map(|gap| gap.length_ns()).sum()
     }
@@ -141,7 +157,6 @@ fn stalled_time_on_one_cpu() -> Result<()> {
     } = shared(&RUN)?;
     let stalled_ns = report.cgroup(&one_cpu.path)?.stalled_ns;
     let kernel_ns = one_cpu.kernel_ns;
-    ensure!(kernel_ns > 1000 * MS, "too little throttling to judge");
     ensure!(
         stalled_ns.abs_diff(kernel_ns) <= kernel_ns / 1000,
         "stalled for {stalled_ns} ns, but its only CPU was throttled for {kernel_ns}"
@@ -157,17 +172,6 @@ fn stalled_time_on_one_cpu() -> Result<()> {
 fn stalled_time_counts_two_cpus_once() -> Result<()> {
     let run = shared(&RUN)?;
     let truth = shared(&run.two_cpus)?;
-    let [first, second] = &truth.gaps[..] else {
-        bail!("expected two burners");
-    };
-    let pairs = first
-        .iter()
-        .flat_map(|a| second.iter().map(|b| a.overlap_ns(*b)));
-    let both_ns: u64 = pairs.sum();
-    ensure!(
-        both_ns > 500 * MS,
-        "the CPUs were seldom throttled together"
-    );
     let cgroup = run.report.cgroup(&truth.path)?;
     matches_gaps(
         "throttled_ns",
@@ -178,7 +182,7 @@ fn stalled_time_counts_two_cpus_once() -> Result<()> {
     matches_gaps(
         "stalled_ns",
         cgroup.stalled_ns,
-        truth.gaps_ns() - both_ns,
+        truth.gaps_ns() - truth.together_ns(),
         truth.noise_ns(),
     )
 }

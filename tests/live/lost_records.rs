@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
@@ -13,6 +13,7 @@ use tempfile::TempDir;
 use throttletrace_tests::cgroup::Sandbox;
 use throttletrace_tests::clock::{sleep_ms, wait_until};
 use throttletrace_tests::ensure_eq;
+use throttletrace_tests::ensure_staged;
 use throttletrace_tests::netns::Netns;
 use throttletrace_tests::product::{self, Running, Signal};
 use throttletrace_tests::report::{Cause, Certainty, Outcome, Report};
@@ -35,7 +36,7 @@ pub fn tests() -> Vec<Trial> {
 /// Each round trip makes four records, so these fill 8 MiB with room to spare.
 pub const FLOOD: &str = "/switches/60000";
 
-static RUN: LazyLock<Result<Report>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<Report>> = once!(|| {
     let (sandbox, dir) = (Sandbox::new()?, TempDir::new()?);
     // On one CPU, every message is a switch.
     let config = Config {
@@ -64,7 +65,7 @@ fn loss_is_reported() -> Result<()> {
     } = shared(&RUN)?;
     ensure!(*lost_events > 0, "no records were lost");
     ensure!(
-        notes.iter().any(|note| note.code.contains("lost")),
+        notes.iter().any(|note| note.code == "lost_events"),
         "{notes:#?}"
     );
     Ok(())
@@ -120,11 +121,14 @@ fn a_full_table_is_a_loss_and_empties_again() -> Result<()> {
     let (sandbox, network) = (Sandbox::new()?, Netns::new()?);
     let mut subject = Subject::new(&sandbox, "app")?;
     let tracer = Running::tracing(product::trace([subject.cgroup.path()])?.arg("--json"))?;
+    let began = Instant::now();
     together([
         &mut || subject.expect(Client::Kubelet, CROWDED, Outcome::Timeout),
         &mut || {
             sleep_ms(300);
             crowd(&network, 4400, || {
+                let took_ms = began.elapsed().as_millis();
+                ensure_staged!(took_ms < 3000, "the table was full only after {took_ms} ms");
                 sleep_ms(200);
                 Ok(())
             })

@@ -2,7 +2,7 @@
 //!
 //! The truth always comes from outside the product: the kernel's counters, the prober's own record,
 //! or the same workload with no limit. Starting a trace is slow in an emulated guest, so the tests
-//! of one file mostly share a run.
+//! of one file mostly share a run. A run is played again only where `ensure_staged!` fails.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -13,12 +13,19 @@
 //! | `THROTTLETRACE_ONLY` | run only the tests whose names contain one of these words |
 //! | `THROTTLETRACE_REMEDY` | in a guest that cannot be traced: the remedy that must be given |
 //! | `THROTTLETRACE_UNPLUG` | in a guest: the file that takes a CPU offline, to write while tracing |
-//! | `CI` | without root or cgroups, fail instead of ignoring the tests |
+//! | `CI` | without root, cgroups or Prometheus, fail instead of ignoring tests |
 
 /// Names each test function after its module and itself.
 macro_rules! tests {
     ($($test:ident),+ $(,)?) => {
         vec![$(crate::test(module_path!(), stringify!($test), $test)),+]
+    };
+}
+
+/// A scenario that is played once for all the tests that read it.
+macro_rules! once {
+    ($scenario:expr) => {
+        std::sync::LazyLock::new(|| crate::staging::stage(module_path!(), $scenario))
     };
 }
 
@@ -45,6 +52,7 @@ mod recorder;
 mod restarts;
 mod sidecar;
 mod skipped_hooks;
+mod staging;
 mod subject;
 mod targets;
 mod top;
@@ -54,7 +62,7 @@ use std::process::ExitCode;
 use std::sync::LazyLock;
 use std::{env, thread};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use libtest_mimic::{Arguments, Completion, Trial};
 use throttletrace_tests::cgroup::{Limit, Sandbox};
 use throttletrace_tests::{Unsupported, workload};
@@ -64,6 +72,7 @@ fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads = Some(1);
     let tests = [
+        staging::tests(),
         preflight::tests(),
         windows::tests(),
         known_answers::tests(),
@@ -93,20 +102,21 @@ fn main() -> ExitCode {
     let only = env::var("THROTTLETRACE_ONLY").unwrap_or_default();
     let is_wanted =
         |test: &Trial| only.is_empty() || only.split(' ').any(|part| test.name().contains(part));
-    libtest_mimic::run(
-        &arguments,
-        tests.into_iter().flatten().filter(is_wanted).collect(),
-    )
-    .exit_code()
+    let wanted = tests.into_iter().flatten().filter(is_wanted).collect();
+    let conclusion = libtest_mimic::run(&arguments, wanted);
+    staging::print_restaged();
+    conclusion.exit_code()
 }
 
-fn test(module: &str, name: &str, body: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
+fn test(module: &str, name: &str, body: impl Fn() -> Result<()> + Send + 'static) -> Trial {
     static MACHINE: LazyLock<Result<()>> = LazyLock::new(check_machine);
     let name = format!("{}::{name}", module.trim_start_matches("live::"));
-    Trial::ignorable_test(name, || match shared(&MACHINE).and_then(|()| body()) {
-        Ok(()) => Ok(Completion::Completed),
-        Err(error) if error.is::<Unsupported>() => Ok(Completion::ignored_with(error)),
-        Err(error) => Err(format!("{error:#}").into()),
+    Trial::ignorable_test(name.clone(), move || {
+        match shared(&MACHINE).and_then(|()| staging::stage(&name, body)) {
+            Ok(()) => Ok(Completion::Completed),
+            Err(error) if error.is::<Unsupported>() => Ok(Completion::ignored_with(error)),
+            Err(error) => Err(format!("{error:#}").into()),
+        }
     })
 }
 
@@ -116,10 +126,14 @@ fn check_machine() -> Result<()> {
     } else {
         Err(anyhow!("needs root"))
     };
-    match result {
-        Err(error) if env::var_os("CI").is_some() => bail!("CI must run this test: {error:#}"),
-        Err(error) => bail!(Unsupported(format!("{error:#}"))),
-        Ok(()) => Ok(()),
+    result.map_err(|error| lack(format!("{error:#}")))
+}
+
+/// The error for something that CI is meant to have.
+fn lack(reason: String) -> anyhow::Error {
+    match env::var_os("CI") {
+        Some(_) => anyhow!("CI must run this test: {reason}"),
+        None => Unsupported(reason).into(),
     }
 }
 

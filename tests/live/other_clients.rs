@@ -38,7 +38,7 @@ struct Run {
     by_name: (String, String),
 }
 
-static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<Run>> = once!(|| {
     let (sandbox, root) = (Sandbox::new()?, TempDir::new()?);
     let container = |id: &str, name: &str, cgroup: String| {
         let state = root.path().join("var/lib/docker/containers").join(id);
@@ -65,7 +65,7 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
     }
     let tracer = Running::tracing(command.arg("--json").arg("--host-root").arg(root.path()))?;
     together([
-        &mut || unit.expect(Client::Ordinary, BUSY, Outcome::Timeout),
+        &mut || unit.expect_throttled(Client::Ordinary, BUSY),
         &mut || by_id.expect(Client::Ordinary, SLEEPING, Outcome::Timeout),
         &mut || {
             for path in [

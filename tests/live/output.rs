@@ -13,7 +13,7 @@ use throttletrace_tests::ensure_eq;
 use throttletrace_tests::node::{Driver, Node, PodSpec};
 use throttletrace_tests::product::{self, Finished, Running, Signal, mentions};
 use throttletrace_tests::report::{Outcome, Report};
-use throttletrace_tests::workload::prober::Prober;
+use throttletrace_tests::workload::prober::{Client, Prober};
 use throttletrace_tests::workload::server::{Config, Server};
 
 use crate::shared;
@@ -54,7 +54,7 @@ struct Run {
     _dir: TempDir,
 }
 
-static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<Run>> = once!(|| {
     let (sandbox, dir) = (Sandbox::new()?, TempDir::new()?);
     let node = Node::new(&sandbox, Driver::Systemd)?;
     let pod = node.pod(PodSpec::new(NAMESPACE, POD))?;
@@ -76,15 +76,16 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
     )?;
 
     let long_path = format!("/status/503/{}", "a-long-segment/".repeat(6));
-    kubelet.probe_patiently(server.address, "/healthz")?;
-    kubelet.probe_patiently(server.address, &long_path)?;
-    kubelet.probe_patiently(server.address, "/status/500/\x1b[2J\x1b]0;title\x07")?;
+    for (path, outcome) in [
+        ("/healthz", Outcome::Ok),
+        (&long_path, Outcome::BadStatus),
+        ("/status/500/\x1b[2J\x1b]0;title\x07", Outcome::BadStatus),
+    ] {
+        kubelet.expect(Client::Kubelet, server.address, path, outcome)?;
+    }
     cgroup.set_limit(Limit::ms(10, 100))?;
     for path in ["/cpu/150", "/sleep/1300"] {
-        ensure_eq!(
-            kubelet.probe(server.address, path)?.outcome,
-            Outcome::Timeout
-        );
+        kubelet.expect(Client::Kubelet, server.address, path, Outcome::Timeout)?;
         server.wait_for_answer(path)?;
     }
     let shown_while_tracing =
@@ -213,7 +214,7 @@ fn replayed_json_equals_live_json() -> Result<()> {
 
 fn no_probe_seen_is_not_no_failures() -> Result<()> {
     let Trace { finished, capture } = &shared(&RUN)?.idle;
-    finished.prints(&["no probe was seen", "no probes were seen"])?;
+    finished.prints(&["no probe was seen"])?;
     let reassurance = ["no failure", "no probe failed", "passed", "0 of 0"];
     ensure!(!mentions(&finished.stdout, &reassurance), "{finished}");
     let report = product::run(product::replay(capture)?.arg("--json"))?.report()?;

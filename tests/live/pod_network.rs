@@ -13,7 +13,7 @@ use throttletrace_tests::netns::PodNetwork;
 use throttletrace_tests::node::{Driver, Node, PodSpec};
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::{Cause, Outcome, Probe, Report};
-use throttletrace_tests::workload::prober::Prober;
+use throttletrace_tests::workload::prober::{Client, Prober};
 use throttletrace_tests::workload::server::{Config, Model, Server};
 
 use crate::shared;
@@ -35,7 +35,7 @@ struct Run {
     stuck: SocketAddr,
 }
 
-static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<Run>> = once!(|| {
     let (sandbox, network) = (Sandbox::new()?, PodNetwork::new()?);
     let node = Node::new(&sandbox, Driver::Systemd)?;
     let pod = node.pod(PodSpec::new("shop", "api"))?;
@@ -66,18 +66,8 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
     let mut command = product::trace([&pod.spec.name])?;
     let tracer = Running::tracing(command.arg("--json").arg("--host-root").arg(node.root()))?;
 
-    let mut expect = |address, outcome| {
-        let attempt = match outcome {
-            Outcome::Timeout => kubelet.probe(address, "/healthz")?,
-            _ => kubelet.probe_patiently(address, "/healthz")?,
-        };
-        ensure_eq!(
-            attempt.outcome,
-            outcome,
-            "the scenario itself went wrong: {attempt:?}"
-        );
-        Ok(())
-    };
+    let mut expect =
+        |address, outcome| kubelet.expect(Client::Kubelet, address, "/healthz", outcome);
     // First, so that no earlier answer can tell the product whose address this is.
     let closed = SocketAddr::from((PodNetwork::POD_ADDRESS, 80));
     expect(closed, Outcome::Refused)?;
@@ -86,12 +76,12 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
         expect(proxy_server.address, Outcome::Ok)?;
     }
     expect((PodNetwork::NODE_ADDRESS, 80).into(), Outcome::Refused)?;
-    ensure_eq!(
-        imitator
-            .probe_patiently(app_server.address, "/imitation")?
-            .outcome,
-        Outcome::Ok
-    );
+    imitator.expect(
+        Client::Kubelet,
+        app_server.address,
+        "/imitation",
+        Outcome::Ok,
+    )?;
 
     // The queue holds one more than the backlog. It is full before the probe, with no overflow yet.
     let stuck = stuck_server.address;

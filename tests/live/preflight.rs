@@ -52,6 +52,9 @@ fn check_passes_and_names_what_it_tested() -> Result<()> {
 
 fn function_hooks_leave_other_system_calls_alone() -> Result<()> {
     let finished = product::run(product::command()?.args(["check", "--hooks=functions"]))?;
+    if product::hook_set() == "functions" {
+        finished.exits(0)?;
+    }
     let gives_registers = fs::read_to_string("/proc/kallsyms")?.contains(" bpf_task_pt_regs\n");
     if !finished.status.success() || finished.stdout.contains("kprobes") || !gives_registers {
         bail!(Unsupported("needs fentry, and Linux 5.15".into()));
@@ -112,9 +115,7 @@ fn refused_function_hooks_give_a_clear_error() -> Result<()> {
     if finished.status.success() {
         bail!(allowed());
     }
-    finished
-        .exits(1)?
-        .says(&["leave out --hooks", "--hooks auto"])?;
+    finished.exits(1)?.says(&["leave out --hooks"])?;
     let dump = product::mentions(
         &finished.stderr,
         &["verifier output", "insns", "R1=", "stack depth"],

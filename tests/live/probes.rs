@@ -46,7 +46,7 @@ struct Run {
     ipv6: Result<()>,
 }
 
-static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<Run>> = once!(|| {
     let (sandbox, dir) = (Sandbox::new()?, TempDir::new()?);
     let (target, outside) = (sandbox.child("app")?, sandbox.child("outside")?);
     let listen = |ip: IpAddr| {

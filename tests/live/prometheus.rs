@@ -8,11 +8,9 @@ use anyhow::{Context, Result, ensure};
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use throttletrace_tests::Unsupported;
 use throttletrace_tests::clock::wait_until;
 use throttletrace_tests::metrics::request;
 use throttletrace_tests::product::{self, Running};
-use throttletrace_tests::report::Outcome;
 use throttletrace_tests::workload::prober::Client;
 
 use crate::flight::Site;
@@ -26,7 +24,7 @@ pub fn tests() -> Vec<Trial> {
 }
 
 fn scrapes_alerts_and_answers_the_dashboard() -> Result<()> {
-    let missing = || Unsupported("THROTTLETRACE_PROMETHEUS names no Prometheus".into());
+    let missing = || crate::lack("THROTTLETRACE_PROMETHEUS names no Prometheus".into());
     let bin = PathBuf::from(env::var_os("THROTTLETRACE_PROMETHEUS").ok_or_else(missing)?);
     let (site, dir) = (Site::new()?, TempDir::new()?);
     let (mut subject, pod) = site.serve("api")?;
@@ -62,7 +60,7 @@ fn scrapes_alerts_and_answers_the_dashboard() -> Result<()> {
 
     subject.cgroup.set_limit(LIMIT)?;
     for _ in 0..4 {
-        subject.expect(Client::Kubelet, BUSY, Outcome::Timeout)?;
+        subject.expect_throttled(Client::Kubelet, BUSY)?;
     }
     finds(&format!(
         r#"throttletrace_probe_duration_seconds_count{{pod="{pod}"}} == 4"#
@@ -71,7 +69,8 @@ fn scrapes_alerts_and_answers_the_dashboard() -> Result<()> {
         r#"ALERTS{{alertname="ThrottlingFailsProbes", pod="{pod}"}}"#
     ))?;
     let dashboard: Value = serde_json::from_str(DASHBOARD)?;
-    for panel in dashboard["panels"].as_array().context("no panels")? {
+    let panels = dashboard["panels"].as_array().filter(|all| !all.is_empty());
+    for panel in panels.context("no panels")? {
         let text = panel["targets"][0]["expr"].as_str().context("no query")?;
         let text = text.replace("$namespace", ".*").replace("$pod", ".*");
         let text = text

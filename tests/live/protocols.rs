@@ -63,7 +63,7 @@ const CASES: &[Case] = &[
 const ROUNDS: usize = 2;
 
 /// With the cgroup of each case.
-static RUN: LazyLock<Result<(Report, Vec<String>)>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<(Report, Vec<String>)>> = once!(|| {
     let sandbox = Sandbox::new()?;
     let subjects = CASES.iter().map(|case| Subject::new(&sandbox, case.name));
     let mut subjects = subjects.collect::<Result<Vec<_>>>()?;
@@ -79,7 +79,10 @@ fn play((case, subject): (&Case, &mut Subject)) -> Result<()> {
         subject.cgroup.set_limit(LIMIT)?;
     }
     if case.client != Client::Tcp {
-        return (0..ROUNDS).try_for_each(|_| subject.expect(case.client, case.path, case.outcome));
+        return (0..ROUNDS).try_for_each(|_| match case.path {
+            BUSY => subject.expect_throttled(case.client, BUSY),
+            path => subject.expect(case.client, path, case.outcome),
+        });
     }
     let Subject {
         cgroup,

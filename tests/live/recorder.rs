@@ -49,7 +49,7 @@ struct Run {
 }
 
 /// It ends in `kill -9`, and another recorder then opens the folder.
-static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<Run>> = once!(|| {
     let (site, dir) = (Site::new()?, TempDir::new()?);
     fs::write(dir.path().join("notes.jsonl"), "mine")?;
     let recorder = site.record(dir.path(), &[])?;
@@ -63,7 +63,7 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
     subject.expect(Client::Kubelet, BUSY, Outcome::Ok)?;
     first.set_limit(LIMIT)?;
     for _ in 0..3 {
-        subject.expect(Client::Kubelet, BUSY, Outcome::Timeout)?;
+        subject.expect_throttled(Client::Kubelet, BUSY)?;
     }
     kill_process(Pid::from_child(&main), Signal::TERM)?;
     first.lift_limit()?;
@@ -116,7 +116,10 @@ fn saved(dir: &Path, pod: &str, trigger: &str) -> Result<Report> {
     ensure!(!report.cut, "{file:?} is cut");
     let cgroups = report.json["cgroups"].as_array().context("no cgroups")?;
     let is_sound = |it: &serde_json::Value| it["pod"] == pod && it["agrees_with_kernel"] != false;
-    ensure!(cgroups.iter().all(is_sound), "{cgroups:#?}");
+    ensure!(
+        !cgroups.is_empty() && cgroups.iter().all(is_sound),
+        "{cgroups:#?}"
+    );
     Ok(report)
 }
 
@@ -249,8 +252,9 @@ fn it_serves_two_paths_and_no_client_can_block_them() -> Result<()> {
 fn with_no_flag_it_opens_no_port() -> Result<()> {
     let (site, dir) = (Site::new()?, TempDir::new()?);
     let running = Running::tracing(site.command("record")?.arg("--dir").arg(dir.path()))?;
-    let tables = ["tcp", "tcp6"]
-        .map(|name| fs::read_to_string(format!("/proc/self/net/{name}")).unwrap_or_default());
+    let table = |name| fs::read_to_string(format!("/proc/self/net/{name}"));
+    // A kernel may have no IPv6.
+    let tables = [table("tcp")?, table("tcp6").unwrap_or_default()];
     let inodes = Vec::from_iter(
         tables
             .iter()

@@ -133,15 +133,10 @@ fn play(
         subject.cgroup.set_limit(LIMIT)?;
     }
     for _ in 0..failures {
-        subject.expect(
-            Client::Kubelet,
-            path,
-            if path == BUSY {
-                Outcome::Timeout
-            } else {
-                Outcome::BadStatus
-            },
-        )?;
+        match path {
+            BUSY => subject.expect_throttled(Client::Kubelet, path)?,
+            _ => subject.expect(Client::Kubelet, path, Outcome::BadStatus)?,
+        }
     }
     for (index, signal) in case.signals.iter().enumerate() {
         sleep_ms(index as u64 * GRACE_MS);
@@ -158,7 +153,7 @@ fn play(
         .transpose()
 }
 
-static REPORT: LazyLock<Result<Value>> = LazyLock::new(|| {
+static REPORT: LazyLock<Result<Value>> = once!(|| {
     let (sandbox, dir) = (Sandbox::new()?, TempDir::new()?);
     let node = Node::new(&sandbox, Driver::Systemd)?;
     let (mut staged, mut specs, mut names) = (Vec::new(), Vec::new(), Vec::new());

@@ -62,7 +62,7 @@ struct Run {
     closed: Route,
 }
 
-static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<Run>> = once!(|| {
     let (sandbox, network) = (Sandbox::new()?, PodNetwork::new()?);
     let node = Node::new(&sandbox, Driver::Systemd)?;
     let pod = node.pod(PodSpec::new("shop", "api"))?;

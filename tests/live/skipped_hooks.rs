@@ -3,13 +3,14 @@
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::thread;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use libtest_mimic::Trial;
 use throttletrace_tests::cgroup::{Limit, Sandbox};
 use throttletrace_tests::clock::sleep_ms;
+use throttletrace_tests::ensure_staged;
 use throttletrace_tests::netns::Netns;
 use throttletrace_tests::product::{self, Running};
-use throttletrace_tests::report::Outcome;
+use throttletrace_tests::report::{Certainty, Outcome};
 use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::cpus;
 use throttletrace_tests::workload::prober::Client;
@@ -39,7 +40,7 @@ fn no_window_is_lost_while_many_connections_are_followed() -> Result<()> {
         app.lift_limit()
     })?;
     let report = tracer.report()?;
-    ensure!(
+    ensure_staged!(
         app.stat()?.throttled_periods > 100,
         "it was hardly throttled"
     );
@@ -94,12 +95,18 @@ fn no_probe_goes_missing_in_silence() -> Result<()> {
         (0..EACH).try_for_each(|_| subject.expect(Client::Kubelet, "/sleep/0", Outcome::Ok))
     });
     results.into_iter().collect::<Result<()>>()?;
+    let skips: u64 = tracer.fdinfo("recursion_misses")?.iter().sum();
     let report = tracer.report()?;
-    let (sent, counted) = (PROBERS * EACH, report.summary.probes);
-    eprint!("({counted} of {sent}, {} lost) ", report.lost_events);
-    ensure!(
-        counted <= sent && counted + report.lost_events as usize >= sent,
-        "more probes are missing than records were lost"
-    );
+    let (sent, counted, lost) = (PROBERS * EACH, report.summary.probes, report.lost_events);
+    eprint!("({counted} of {sent}, {skips} skipped, {lost} lost) ");
+    // Only a skip that the kernel counted excuses anything, and each excuses one probe.
+    let missing = sent.checked_sub(counted).context("it invented probes")? as u64;
+    ensure!(missing <= skips.min(lost), "{missing} are missing");
+    ensure!(skips > 0 || lost == 0, "records were lost with no skip");
+    let mut wrong = Vec::from_iter(&report.probes);
+    wrong.retain(|probe| !probe.passed());
+    ensure!(wrong.len() as u64 + missing <= skips, "{wrong:#?}");
+    wrong.retain(|probe| probe.is_failure() && probe.certainty == Certainty::Measured);
+    ensure!(wrong.is_empty(), "every probe passed, but: {wrong:#?}");
     Ok(())
 }

@@ -12,9 +12,9 @@ use throttletrace_tests::clock::{sleep_ms, wait_until};
 use throttletrace_tests::ensure_eq;
 use throttletrace_tests::node::{Container, Driver, Node, Pod, PodSpec, Qos, Runtime, random_hex};
 use throttletrace_tests::product::{self, Running};
-use throttletrace_tests::report::Report;
+use throttletrace_tests::report::{Outcome, Report};
 use throttletrace_tests::workload::burner::{Burner, Load};
-use throttletrace_tests::workload::prober::Prober;
+use throttletrace_tests::workload::prober::{Client, Prober};
 use throttletrace_tests::workload::server::{Config, Server};
 
 use crate::shared;
@@ -104,8 +104,8 @@ struct Run {
     restarted: Pod,
 }
 
-static CGROUPFS: LazyLock<Result<Run>> = LazyLock::new(|| trace_node(Driver::Cgroupfs));
-static SYSTEMD: LazyLock<Result<Run>> = LazyLock::new(|| trace_node(Driver::Systemd));
+static CGROUPFS: LazyLock<Result<Run>> = once!(|| trace_node(Driver::Cgroupfs));
+static SYSTEMD: LazyLock<Result<Run>> = once!(|| trace_node(Driver::Systemd));
 
 fn trace_node(driver: Driver) -> Result<Run> {
     let sandbox = Sandbox::new()?;
@@ -148,7 +148,7 @@ fn trace_node(driver: Driver) -> Result<Run> {
             instance = node.container(&restarted, "app")?;
         }
         let server = Server::start(&instance.cgroup, Config::default())?;
-        kubelet.probe_patiently(server.address, "/healthz")?;
+        kubelet.expect(Client::Kubelet, server.address, "/healthz", Outcome::Ok)?;
         let throttled_ns = throttle_briefly(&instance.cgroup, &burner, &rest)?;
         instances.push((instance.clone(), throttled_ns));
         // Names and limits are polled, so a container must not be gone within a tick.

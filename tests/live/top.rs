@@ -38,7 +38,7 @@ fn it_ranks_by_harm_and_writes_nothing() -> Result<()> {
     let (mut late, failing) = site.serve("d-failing")?;
     throttled.cgroup.set_limit(LIMIT)?;
     let _burner = Burner::start(&throttled.cgroup, Load::Busy { threads: 1 })?;
-    slow.expect(Client::Kubelet, "/sleep/600", Outcome::Ok)?;
+    slow.expect_within("/sleep/600", 1000)?;
     late.expect(Client::Kubelet, SLEEPING, Outcome::Timeout)?;
     wait_until("the lines have a cause", || {
         Ok(plain.stdout().contains("blocked"))

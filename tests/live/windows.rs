@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use libtest_mimic::Trial;
 use throttletrace_tests::cgroup::{Cgroup, Limit, Sandbox, Stat};
 use throttletrace_tests::clock::{MS, monotonic_ns, sleep_ms};
+use throttletrace_tests::ensure_staged;
 use throttletrace_tests::node::{Driver, Node, PodSpec};
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::Report;
@@ -13,6 +14,7 @@ use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::cpus;
 use throttletrace_tests::{Unsupported, ensure_eq};
 
+use crate::staging::playable;
 use crate::{in_parallel, shared};
 
 pub fn tests() -> Vec<Trial> {
@@ -181,7 +183,7 @@ struct Run {
     truths: Vec<Result<Vec<Truth>>>,
 }
 
-static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
+static RUN: LazyLock<Result<Run>> = once!(|| {
     let sandbox = Sandbox::new()?;
     let node = Node::new(&sandbox, Driver::Cgroupfs)?;
     let stages = CASES.iter().map(|case| Stage::new(case, &sandbox, &node));
@@ -207,7 +209,7 @@ static RUN: LazyLock<Result<Run>> = LazyLock::new(|| {
             unplugged.is_none_or(|it| matches!(it.join(), Ok(Ok(())))),
             "no CPU went offline"
         );
-        Ok(truths)
+        playable(truths)
     })?;
     let [tracer, second]: [Running; 2] = tracers.try_into().ok().context("no tracers")?;
     let (report, other) = (
@@ -284,11 +286,8 @@ impl Stage {
 
         for level in &limited {
             level.lift_limit()?;
-            ensure!(
-                level.stat()?.throttled_ns > 0,
-                "{} was never throttled",
-                level.path()
-            );
+            let path = level.path();
+            ensure_staged!(level.stat()?.throttled_ns > 0, "{path} was never throttled");
         }
         drop(burners);
         let truth = |cgroup: &Cgroup| {
@@ -297,9 +296,15 @@ impl Stage {
             } else {
                 cgroup
             };
+            let throttled_ns = cgroup.throttled_ns(&limited)?;
+            let name = case.name;
+            ensure_staged!(
+                throttled_ns > 200 * MS,
+                "{name} was throttled for only {throttled_ns} ns"
+            );
             Ok(Truth {
                 path: reported.path(),
-                throttled_ns: cgroup.throttled_ns(&limited)?,
+                throttled_ns,
                 stat: (limited.len() == 1).then_some(limited[0].stat()?),
             })
         };
@@ -316,10 +321,6 @@ fn check_case(index: usize) -> Result<()> {
     for truth in shared(&run.truths[index])? {
         let cgroup = run.report.cgroup(&truth.path)?;
         let context = || format!("{} records lost, {cgroup:#?}", run.report.lost_events);
-        ensure!(
-            truth.throttled_ns > 200 * MS,
-            "too little throttling to judge"
-        );
         print_error(cgroup.throttled_ns, truth.throttled_ns);
         agree("throttled_ns", cgroup.throttled_ns, truth.throttled_ns).with_context(context)?;
         let kernel_ns = cgroup.kernel_throttled_ns.with_context(context)?;
@@ -366,7 +367,9 @@ fn two_copies_agree() -> Result<()> {
 
 /// One is the union of the windows, and the other their sum.
 fn stalled_time_never_exceeds_throttled_time() -> Result<()> {
-    for cgroup in &shared(&RUN)?.report.cgroups {
+    let cgroups = &shared(&RUN)?.report.cgroups;
+    ensure!(cgroups.len() >= CASES.len(), "{cgroups:#?}");
+    for cgroup in cgroups {
         ensure!(cgroup.stalled_ns <= cgroup.throttled_ns, "{cgroup:#?}");
     }
     Ok(())
@@ -459,6 +462,7 @@ fn task_that_passes_through_without_running() -> Result<()> {
     sleep_ms(50);
 
     let (kernel_ns, report) = (cgroup.throttled_ns(&[&cgroup])?, tracer.report()?);
+    ensure_staged!(kernel_ns > 0, "it was never throttled");
     let traced_ns = report.cgroup(&cgroup.path())?.throttled_ns;
     print_error(traced_ns, kernel_ns);
     agree("throttled_ns", traced_ns, kernel_ns)
@@ -481,7 +485,7 @@ fn earlier_throttling_is_not_counted_among_many_cgroups() -> Result<()> {
     let earlier_ns = throttle()?;
     let tracer = Running::tracing(product::trace([cgroup.path()])?.arg("--json"))?;
     let kernel_ns = throttle()? - earlier_ns;
-    ensure!(earlier_ns > 0 && kernel_ns > 0, "it was never throttled");
+    ensure_staged!(earlier_ns > 0 && kernel_ns > 0, "it was never throttled");
     agree(
         "throttled_ns",
         tracer.report()?.cgroup(&cgroup.path())?.throttled_ns,

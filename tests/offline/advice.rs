@@ -48,17 +48,17 @@ fn what_if_answers_each_question() -> Result<()> {
 
 #[test]
 fn a_bad_question_is_a_usage_error() -> Result<()> {
-    for question in [
-        "800m",
-        "cpu=lots",
-        "cpu=0",
-        "memory=1Gi",
-        "cpu=1,cpu=2",
-        "timeout=-1",
+    for (question, hint) in [
+        ("800m", "write cpu=800m"),
+        ("cpu=lots", "such as 800m"),
+        ("cpu=0", "10m or more"),
+        ("memory=1Gi", "write cpu=800m"),
+        ("cpu=1,cpu=2", "twice"),
+        ("timeout=-1", "above zero"),
     ] {
         replay(SAMPLE, &["--what-if", question])?
             .exits(2)?
-            .says(&["such as", "cpu=800m", "twice"])?;
+            .says(&[hint])?;
     }
     Ok(())
 }

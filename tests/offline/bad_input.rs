@@ -32,14 +32,14 @@ fn foreign_files() -> Result<()> {
         b"{\"level\":\"info\",\"msg\":\"another tool's log\"}\n",
         b"{\"type\":\"header\",\"tool\":\"another\",\"format\":1}\n",
         b"\x1b[2J\x1b[31mescapes\n",
-        own_report.as_bytes(),
         &binary,
         &one_endless_line,
     ] {
-        let reasons = ["not a throttletrace capture", "not a capture"];
-        check_refused(&replay(bytes, &[])?, "input.jsonl", &reasons)?;
+        let reason = ["not a throttletrace capture"];
+        check_refused(&replay(bytes, &[])?, "input.jsonl", &reason)?;
     }
-    Ok(())
+    let reason = ["a report from --json, not a capture"];
+    check_refused(&replay(own_report, &[])?, "input.jsonl", &reason)
 }
 
 #[test]
@@ -87,18 +87,18 @@ fn newer_format() -> Result<()> {
     Ok(())
 }
 
-/// The line is skipped, the rest is read, and a note mentions one of `reasons`.
-fn check_skipped(line: &[u8], reasons: &[&str]) -> Result<()> {
+/// The line is skipped, the rest is read, and a note gives the `reason`.
+fn check_skipped(line: &[u8], reason: &str) -> Result<()> {
     let (found, whole) = (report(sample_with(line))?, report(SAMPLE)?);
     same_findings(&found, &whole)?;
     let noted = found.notes.iter().any(|note| {
         let is_new = whole.notes.iter().all(|old| old.code != note.code);
-        is_new && product::mentions(&note.text, reasons)
+        is_new && product::mentions(&note.text, &[reason])
     });
     ensure!(noted && !found.cut, "{:#?}", found.notes);
     replay(sample_with(line), &[])?
         .exits(0)?
-        .prints(reasons)?
+        .prints(&[reason])?
         .is_plain_text()?;
     Ok(())
 }
@@ -106,10 +106,7 @@ fn check_skipped(line: &[u8], reasons: &[&str]) -> Result<()> {
 #[test]
 fn over_long_line() -> Result<()> {
     let line = json!({"type": "tick", "padding": "x".repeat(1 << 20)});
-    check_skipped(
-        line.to_string().as_bytes(),
-        &["1 MiB", "too long", "longer than"],
-    )
+    check_skipped(line.to_string().as_bytes(), "over 1 MiB")
 }
 
 #[test]
@@ -120,7 +117,7 @@ fn damaged_lines() -> Result<()> {
         b"{\"type\":\"\xff\xfe\x00\"}",
         "{\"nested\":".repeat(50_000).as_bytes(),
     ] {
-        check_skipped(line, &["skipped"])?;
+        check_skipped(line, "skipped")?;
     }
     Ok(())
 }
@@ -149,6 +146,7 @@ fn extreme_numbers() -> Result<()> {
         "quota_us",
         "period_us",
     ] {
+        ensure!(SAMPLE.contains(&format!("\"{field}\":")), "no {field}");
         for number in [0, u64::MAX] {
             let mut capture = String::new();
             for line in SAMPLE.lines() {

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use throttletrace_tests::clock::wait_until;
@@ -65,7 +65,7 @@ impl Laptop {
 
     fn deleted_its_pod(&self) -> Result<()> {
         let cluster = self.server.cluster();
-        let created = cluster.created.clone().unwrap_or_default();
+        let created = cluster.created.as_ref().context("it created no pod")?;
         ensure_eq!(
             json!(cluster.deleted),
             json!([created["metadata"]["name"]]),

@@ -71,6 +71,7 @@ fn a_real_incident_is_told_as_the_report_tells_it() -> Result<()> {
     ensure_eq!(json!(browser.text("h1")?), page.report["summary"]["answer"]);
     let all = browser.eval("document.body.textContent")?;
     let all = all.as_str().unwrap_or_default();
+    ensure_eq!(page.report["restarts"].as_array().map(Vec::len), Some(1));
     for (list, field) in [("restarts", "evidence"), ("notes", "text")] {
         for item in page.report[list].as_array().context("no list")? {
             let text = item[field].as_str().context("no text")?;

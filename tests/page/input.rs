@@ -1,6 +1,6 @@
 //! The keyboard and the pointer.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use crate::Page;
@@ -13,12 +13,12 @@ fn tab_to(browser: &mut Browser, is_focused: &str) -> Result<()> {
     for _ in 0..30 {
         browser.press("Tab", 0)?;
         if browser.eval(&format!("document.activeElement.{is_focused}"))? == true {
-            break;
+            let outline = browser.eval("getComputedStyle(document.activeElement).outlineStyle")?;
+            ensure!(outline == "solid", "the focus does not show");
+            return Ok(());
         }
     }
-    let outline = browser.eval("getComputedStyle(document.activeElement).outlineStyle")?;
-    ensure!(outline == "solid", "the focus does not show");
-    Ok(())
+    bail!("Tab never reaches {is_focused}")
 }
 
 #[test]

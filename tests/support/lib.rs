@@ -26,6 +26,27 @@ impl fmt::Display for Unsupported {
 
 impl std::error::Error for Unsupported {}
 
+/// The error for a scenario that did not happen as it was built to, so that it has no right answer.
+#[derive(Debug)]
+pub struct Unstaged(pub String);
+
+impl fmt::Display for Unstaged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unstaged {}
+
+/// Returns [`Unstaged`] unless the condition holds. That may rest on the prober, the kernel or the
+/// test's own clock, and never on what the product said.
+#[macro_export]
+macro_rules! ensure_staged {
+    ($condition:expr, $($why:tt)+) => {
+        ::anyhow::ensure!($condition, $crate::Unstaged(format!($($why)+)))
+    };
+}
+
 /// Like `assert_eq!`, but returns an error.
 #[macro_export]
 macro_rules! ensure_eq {

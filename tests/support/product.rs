@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::{env, fmt};
+use std::{env, fmt, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 pub use rustix::process::Signal;
@@ -112,6 +112,19 @@ impl Running {
 
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// The values of `key` that the kernel gives for its descriptors.
+    pub fn fdinfo(&self, key: &str) -> Result<Vec<u64>> {
+        let mut values = Vec::new();
+        for entry in fs::read_dir(format!("/proc/{}/fdinfo", self.pid()))? {
+            // The process opens and closes other files meanwhile.
+            let info = fs::read_to_string(entry?.path()).unwrap_or_default();
+            for value in info.lines().filter_map(|line| line.strip_prefix(key)) {
+                values.push(value.trim_start_matches(':').trim().parse()?);
+            }
+        }
+        Ok(values)
     }
 
     /// Waits for a line on stderr.
@@ -226,21 +239,20 @@ impl Finished {
         Ok(self)
     }
 
-    /// Checks that stderr has one of `phrases`, in any case.
+    /// Checks that stderr has each of `phrases`, in any case.
     pub fn says(&self, phrases: &[&str]) -> Result<&Self> {
-        ensure!(
-            mentions(&self.stderr, phrases),
-            "none of {phrases:?} on stderr: {self}"
-        );
-        Ok(self)
+        self.has(&self.stderr, phrases).context("on stderr")
     }
 
-    /// Checks that stdout has one of `phrases`, in any case.
+    /// Checks that stdout has each of `phrases`, in any case.
     pub fn prints(&self, phrases: &[&str]) -> Result<&Self> {
-        ensure!(
-            mentions(&self.stdout, phrases),
-            "none of {phrases:?} on stdout: {self}"
-        );
+        self.has(&self.stdout, phrases).context("on stdout")
+    }
+
+    fn has(&self, text: &str, phrases: &[&str]) -> Result<&Self> {
+        for phrase in phrases {
+            ensure!(mentions(text, &[phrase]), "no {phrase:?}: {self}");
+        }
         Ok(self)
     }
 

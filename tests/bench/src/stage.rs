@@ -7,11 +7,10 @@ use std::thread;
 use anyhow::{Context, Result, anyhow};
 use throttletrace_tests::cgroup::{Cgroup, Sandbox};
 use throttletrace_tests::clock::sleep_ms;
-use throttletrace_tests::ensure_eq;
 use throttletrace_tests::netns::Netns;
 use throttletrace_tests::node::{Driver, Node, Pod, PodSpec};
 use throttletrace_tests::report::Outcome;
-use throttletrace_tests::workload::prober::Prober;
+use throttletrace_tests::workload::prober::{Client, Prober};
 use throttletrace_tests::workload::server::{Config, Server};
 
 /// The peers filter by cgroup v2. Where the cpu controller is on v1, a container needs one in each.
@@ -107,11 +106,12 @@ impl Stage {
     pub fn in_a_probe<T>(&mut self, ms: u64, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let (prober, address) = (&mut self.prober, self.server.address);
         thread::scope(|scope| {
-            let probe = scope.spawn(|| prober.probe_patiently(address, &format!("/sleep/{ms}")));
+            let path = format!("/sleep/{ms}");
+            let probe =
+                scope.spawn(move || prober.expect(Client::Kubelet, address, &path, Outcome::Ok));
             sleep_ms(50);
             let result = work()?;
-            let attempt = probe.join().map_err(|_| anyhow!("a thread panicked"))??;
-            ensure_eq!(attempt.outcome, Outcome::Ok);
+            probe.join().map_err(|_| anyhow!("a thread panicked"))??;
             Ok(result)
         })
     }

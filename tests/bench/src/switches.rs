@@ -101,9 +101,9 @@ impl Switches {
         for tracer in tracers {
             let attached = tracer.start(&stage)?;
             found.in_hooks.push(players.sample(&mut stage, |player| {
-                let before = attached.hook_ns();
+                let before = attached.hook_ns()?;
                 let switches = player.play(SAMPLE_MS, None)?.switches;
-                Ok((attached.hook_ns() - before) as f64 / switches as f64)
+                Ok((attached.hook_ns()? - before) as f64 / switches as f64)
             })?);
             found.instructions.push(attached.instructions());
             attached.stop()?;

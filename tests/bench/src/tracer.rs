@@ -96,12 +96,13 @@ pub struct Attached(pub Running);
 
 impl Attached {
     /// The time spent in its programs. It grows only while the kernel's statistics are on.
-    pub fn hook_ns(&self) -> u64 {
+    pub fn hook_ns(&self) -> Result<u64> {
         let programs = descriptors(self.0.pid(), "run_time_ns").into_iter();
         let mut times = Vec::from_iter(programs.map(|(ns, text)| (field(&text, "prog_id"), ns)));
         times.sort();
         times.dedup_by_key(|(id, _)| *id);
-        times.iter().map(|(_, ns)| ns).sum()
+        ensure!(!times.is_empty(), "the tracer has no program to time");
+        Ok(times.iter().map(|(_, ns)| ns).sum())
     }
 
     /// Each program's name and length in instructions, after the verifier has dropped dead code.

@@ -9,6 +9,8 @@ use tempfile::TempDir;
 use throttletrace_tests::clock::{sleep_ms, wait_until};
 use throttletrace_tests::markdown::table;
 use throttletrace_tests::product::{self, Running};
+use throttletrace_tests::report::Outcome;
+use throttletrace_tests::workload::prober::Client;
 use throttletrace_tests::workload::{cpus, pin};
 
 use crate::debian::Debian;
@@ -69,6 +71,8 @@ fn nginx(debian: &Debian, stage: &Stage, place: &Place, port: u16) -> Result<(Ru
 
 fn parse(output: &str) -> Option<Load> {
     let after = |key| (output.lines()).find_map(|line| Some(line.trim().strip_prefix(key)?.trim()));
+    // Errors are quick, and would count as throughput.
+    after("Non-2xx").is_none().then_some(())?;
     let p99 = after("99%")?;
     let (number, unit) = p99.split_at(p99.find(char::is_alphabetic)?);
     let scale = [("us", 1.0), ("ms", 1e3), ("s", 1e6)].into_iter();
@@ -100,7 +104,7 @@ fn load(debian: &Debian, stage: &mut Stage, case: usize) -> Result<Load> {
     let finished = thread::scope(|scope| {
         let probe = scope.spawn(|| {
             sleep_ms(300);
-            prober.probe_patiently(address, "/healthz")
+            prober.expect(Client::Kubelet, address, "/healthz", Outcome::Ok)
         });
         let running = stage.network.enter(|| {
             pin(cpus()?.first().copied())?;
@@ -166,9 +170,9 @@ pub fn measure(
         ]);
         for (index, tracer) in tracers.iter().enumerate() {
             let attached = tracer.start(&stage)?;
-            let before = attached.hook_ns();
+            let before = attached.hook_ns()?;
             load(debian, &mut stage, case)?;
-            let in_hooks = (attached.hook_ns() - before) as f64 / 1e7 / BUSY_CPUS;
+            let in_hooks = (attached.hook_ns()? - before) as f64 / 1e7 / BUSY_CPUS;
             attached.stop()?;
             let throughput = share(index + 1, case, THROUGHPUT);
             rows.push([

@@ -12,8 +12,8 @@ use socket2::{Domain, Socket, Type};
 
 use super::{Process, Role, grpc, receive, send, tls};
 use crate::cgroup::Cgroup;
-use crate::clock::{Span, monotonic_ns};
-use crate::ensure_eq;
+use crate::clock::{MS, Span, monotonic_ns};
+use crate::ensure_staged;
 use crate::report::Outcome;
 
 /// kubelet's default `timeoutSeconds`.
@@ -56,6 +56,15 @@ pub struct Attempt {
     pub span: Span,
 }
 
+impl Attempt {
+    /// Checks that the scenario was staged, where it needs a probe to be that quick.
+    pub fn took_under(&self, ms: u64) -> Result<()> {
+        let (took_ms, path) = (self.span.length_ns() / MS, &self.request.path);
+        ensure_staged!(took_ms < ms, "the prober took {took_ms} ms for {path}");
+        Ok(())
+    }
+}
+
 pub struct Prober(Process);
 
 impl Prober {
@@ -86,11 +95,15 @@ impl Prober {
             _ => LONG_TIMEOUT,
         };
         let attempt = self.request(client, address, path, timeout)?;
-        ensure_eq!(
-            attempt.outcome,
-            outcome,
-            "the scenario itself went wrong: {attempt:?}"
+        ensure_staged!(
+            attempt.outcome == outcome,
+            "the prober saw {:?} for {path}, not {outcome:?}",
+            attempt.outcome
         );
+        // A prober that is held up closes late, and by then the reply may have come.
+        if outcome == Outcome::Timeout && client != Client::DetachedDial {
+            attempt.took_under(1250)?;
+        }
         Ok(attempt)
     }
 
