@@ -16,9 +16,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs, process, thread};
 
 use anyhow::{Result, bail};
-use throttletrace_tests::clock::{MS, sleep_ms};
+use throttletrace_tests::clock::sleep_ms;
 use throttletrace_tests::workload::server::{self, TROUBLE_FILE};
-use throttletrace_tests::workload::spend_cpu;
 
 const QUIT_FILE: &str = "/control/quit";
 const POLL_MS: u64 = 250;
@@ -83,7 +82,7 @@ fn burn() {
     loop {
         thread::park();
         while IN_TROUBLE.load(Ordering::Relaxed) {
-            spend_cpu(MS);
+            black_box(());
         }
     }
 }

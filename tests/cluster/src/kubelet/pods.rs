@@ -1,5 +1,7 @@
 //! The pods of `guest/kubelet/etc/kubernetes/manifests`, and what is true of each.
 
+use throttletrace_tests::report::Cause;
+
 pub const NAMESPACE: &str = "shop";
 
 pub struct Pod {

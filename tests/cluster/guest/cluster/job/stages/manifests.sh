@@ -10,7 +10,8 @@ dry_run namespace.yaml
 kubectl apply -f /job/deploy/namespace.yaml
 await_namespace throttletrace
 # The chart is there as it renders. The guest has no Prometheus Operator to know its kinds.
-find /job/deploy -name '*.y*ml' ! -path '*/chart/*' ! -name monitoring.yaml -printf '%P\n' | sort >list.txt
+shopt -s globstar
+(cd /job/deploy && printf '%s\n' **/*.y*ml) | grep -Ev '^(chart/|monitoring\.yaml$)' >list.txt
 for manifest in $(<list.txt); do
     [ "$manifest" = namespace.yaml ] || dry_run "$manifest"
 done
