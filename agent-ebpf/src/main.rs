@@ -5,7 +5,7 @@
 #![feature(asm_experimental_arch)]
 #![allow(unsafe_code, reason = "BPF reaches the kernel through raw pointers")]
 
-#[path = "../../agent/src/kernel/abi.rs"]
+#[path = "../../agent/core/src/record/abi.rs"]
 mod abi;
 mod context;
 mod control;

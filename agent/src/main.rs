@@ -1,31 +1,25 @@
 //! Shows which Kubernetes probe timeouts CPU throttling caused.
 
-mod analysis;
-mod capture;
+mod captures;
 mod cli;
 mod cluster;
-mod departed;
-mod event;
-mod render;
-mod spans;
-#[cfg(test)]
-mod testing;
-mod units;
 
 #[cfg(target_os = "linux")]
 mod demo;
 #[cfg(target_os = "linux")]
 mod kernel;
 #[cfg(target_os = "linux")]
-mod lack;
+mod monitor;
 #[cfg(target_os = "linux")]
 mod node;
 #[cfg(target_os = "linux")]
 mod recorder;
 #[cfg(target_os = "linux")]
-mod reduce;
+mod requirement;
 #[cfg(target_os = "linux")]
 mod session;
+#[cfg(target_os = "linux")]
+mod small_file;
 
 fn main() -> std::process::ExitCode {
     cli::run()

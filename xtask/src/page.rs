@@ -80,7 +80,7 @@ pub fn test(workspace: &Workspace, product: &Path, tally: &mut Tally) {
     match why_no_checker() {
         Some(reason) => tally.lack(title, reason),
         None => drop(tally.step(title, || {
-            let assets = workspace.root.join("agent/src/render/html/assets");
+            let assets = workspace.root.join("agent/core/src/render/html/assets");
             checker()?.arg("--project").arg(assets).run()
         })),
     }

@@ -11,6 +11,7 @@ use crate::command::CommandExt;
 
 /// The name of the package and of its binary.
 pub const PRODUCT: &str = "throttletrace";
+pub const CORE: &str = "throttletrace-core";
 
 #[derive(Deserialize)]
 pub struct Workspace {

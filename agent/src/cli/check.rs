@@ -6,10 +6,10 @@ use serde::Serialize;
 use super::{Exit, args::Node, output};
 use crate::{
     kernel::{Hooked, Tracer, preflight},
-    lack::Lack,
     node::{self, hierarchy::Hierarchy},
-    render::wrap,
+    requirement::UnmetRequirement,
 };
+use throttletrace_core::render::wrap;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -30,7 +30,7 @@ struct Check {
 }
 
 impl Check {
-    fn of(name: &str, found: Result<String, Lack>) -> Self {
+    fn of(name: &str, found: Result<String, UnmetRequirement>) -> Self {
         match found {
             Ok(detail) => Self {
                 name: name.into(),
@@ -38,11 +38,11 @@ impl Check {
                 detail,
                 remedy: None,
             },
-            Err(lack) => Self {
+            Err(unmet) => Self {
                 name: name.into(),
                 status: Status::Failed,
-                detail: lack.problem,
-                remedy: Some(lack.remedy),
+                detail: unmet.problem,
+                remedy: Some(unmet.remedy),
             },
         }
     }
@@ -60,7 +60,7 @@ impl Check {
                 status: Status::Limited,
                 ..Self::of(&name, Ok(format!("the first read stands in{refused}")))
             },
-            Err(lack) => Self::of(&name, Err(lack)),
+            Err(unmet) => Self::of(&name, Err(unmet)),
         }
     }
 
@@ -118,10 +118,10 @@ fn checks(flags: &Node) -> Vec<Check> {
     match can_load.then(|| Tracer::load(&flags.choice(), false)) {
         Some(Ok(tracer)) => checks.extend(tracer.hooked.iter().map(Check::of_hook)),
         Some(Err(error)) => {
-            let lack = error
-                .downcast()
-                .unwrap_or_else(|other| Lack::new(format!("{other:#}"), "`check -v` shows more."));
-            checks.push(Check::of("hooks", Err(lack)));
+            let unmet = error.downcast().unwrap_or_else(|other| {
+                UnmetRequirement::new(format!("{other:#}"), "`check -v` shows more.")
+            });
+            checks.push(Check::of("hooks", Err(unmet)));
         }
         None => checks.push(Check {
             status: Status::Skipped,

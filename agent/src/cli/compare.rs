@@ -10,7 +10,7 @@ use super::{
     args::{FailOn, Specs},
     output, report,
 };
-use crate::{
+use throttletrace_core::{
     analysis::{Analysis, compare::compare},
     render,
 };

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::render::printable;
+use throttletrace_core::escape::printable;
 
 pub fn say(text: &str) {
     let _ = writeln!(anstream::stderr(), "{text}");

@@ -7,8 +7,8 @@ use crate::{
     demo::{self, Incident},
     kernel::preflight,
     node::hierarchy::Hierarchy,
-    render::wrap,
 };
+use throttletrace_core::render::wrap;
 
 pub fn run(flags: &Tracing) -> Result<Exit> {
     preflight::privileges()?;

@@ -5,9 +5,10 @@ use std::{fs::File, io, path::Path};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{Exit, args::Replay, console, output};
-use crate::{
-    capture::{Listing, Saved},
-    render::{self, count, printable},
+use crate::captures::{Listing, Saved};
+use throttletrace_core::{
+    escape::printable,
+    render::{self, count},
 };
 
 pub fn list(replay: &Replay) -> Result<Exit> {
@@ -47,7 +48,9 @@ pub fn show(listing: &Listing, all: usize, as_json: bool, next: &str) -> Result<
         (0, all) => format!("No incident matches, of {all} saved.\n"),
         (found, _) => {
             let total = format!("{}. {next}", count(found as u64, "incident"));
-            render::incidents(&listing.incidents) + &render::wrap("", &total)
+            let entries = (listing.incidents.iter())
+                .map(|it| render::incident(&it.incident, it.node.as_deref()));
+            String::from_iter(entries) + &render::wrap("", &total)
         }
     };
     output::print(anstream::stdout(), &text)?;

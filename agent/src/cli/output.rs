@@ -13,9 +13,11 @@ use super::{
     console,
     files::OutFile,
 };
-use crate::{
-    analysis::{Analysis, advice, report::Report},
+use throttletrace_core::escape::printable;
+use throttletrace_core::{
+    analysis::{Analysis, advice},
     render,
+    report::Report,
 };
 
 /// Makes the text of the file at a path, and remarks on it.
@@ -95,7 +97,7 @@ fn write_files(report: &Report, flags: &Output) -> bool {
             Ok(remarks) => {
                 let wrote = format!("Wrote {}.", file.path.display());
                 for line in [wrote].iter().chain(&remarks) {
-                    console::say(&render::printable(line));
+                    console::say(&printable(line));
                 }
             }
             Err(error) => {

@@ -7,17 +7,14 @@ use clap::ValueEnum;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Exit, block_on, console, plugin_args::PluginArguments, sink::Sink, stop::Stop};
-use crate::{
-    cluster::{
-        Feed,
-        api::{self, Api},
-        plugin::{DebugPod, Log, Settings, Subject, failed},
-    },
-    event::Event,
-    render::{printable, wrap},
+use crate::cluster::{
+    Feed,
+    api::{self, Api},
+    plugin::{DebugPod, Log, Settings, Subject, failed},
 };
+use throttletrace_core::{escape::printable, event::Event, render::wrap};
 
-/// Testimony is saved even while the log is silent.
+/// PodEvent is saved even while the log is silent.
 const FEED_CHECK: Duration = Duration::from_millis(500);
 const TOO_SOON: &str = "stopped before tracing began, so there is no report";
 

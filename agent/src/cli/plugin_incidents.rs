@@ -7,13 +7,13 @@ use futures_util::{StreamExt, stream};
 
 use super::{Exit, block_on, console, files::OutFile, incidents, plugin_args::Incidents};
 use crate::{
-    capture::{Listing, Saved},
+    captures::{Listing, Saved},
     cluster::{
         api::{self, Api},
         plugin::{Recorder, failed},
     },
-    render::printable,
 };
+use throttletrace_core::escape::printable;
 
 const NODES_AT_ONCE: usize = 8;
 

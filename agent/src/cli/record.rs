@@ -1,16 +1,20 @@
 //! `throttletrace record --dir DIR`
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Exit, block_on, console, node_args::Record, scope::time_is_up, stop::Stop};
+use crate::kernel;
 use crate::{
-    event::{Event, Says, Tick},
+    monitor::Update,
     recorder::{Bounds, Outcome, Recorder, Saver, Store, server},
-    render::{Exporter, count, printable},
-    session::Update,
+};
+use throttletrace_core::{
+    escape::printable,
+    event::{Event, Says, Tick},
+    render::{Exporter, count},
 };
 
 /// Much of a round's cost is waking up with cold caches, and no key press waits for one.
@@ -28,7 +32,10 @@ async fn record(flags: &Record) -> Result<Exit> {
         bytes: flags.max_size,
         age: flags.max_age,
     };
-    let (store, exporter) = (Store::open(&flags.dir, bounds)?, Exporter::new());
+    let (store, exporter) = (
+        Store::open(&flags.dir, bounds)?,
+        Exporter::new(kernel::now()),
+    );
     if let Some(address) = flags.listen {
         let address = server::start(address, exporter.clone())?;
         console::say(&format!("Serving http://{address}/metrics"));
@@ -85,14 +92,14 @@ fn count_in(exporter: &Exporter, updates: &[Update], tick: &Tick) {
         }
     }
     metrics.containers.expire(tick.at);
-    (metrics.lost_events, metrics.updated) = (tick.lost, Instant::now());
+    (metrics.lost_events, metrics.updated) = (tick.lost, kernel::now());
 }
 
 /// Returns whether it had cause to.
 fn complain(updates: &[Update]) -> bool {
     let mut events = updates.iter().flat_map(|update| &update.share.events);
     let why = events.find_map(|event| match event {
-        Event::Testimony(said) => match &said.says {
+        Event::PodEvent(said) => match &said.says {
             Says::Unavailable { why } => Some(why),
             _ => None,
         },

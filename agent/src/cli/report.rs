@@ -13,12 +13,8 @@ use super::{
     args::{Replay, Specs},
     console, output,
 };
-use crate::{
-    analysis::{Analysis, report::Report},
-    capture,
-    cluster::spec,
-    render::count,
-};
+use crate::cluster::spec;
+use throttletrace_core::{analysis::Analysis, capture, render::count, report::Report};
 
 fn open(file: &Path) -> Result<Box<dyn Read + Send>> {
     if file == Path::new("-") {

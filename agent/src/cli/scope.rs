@@ -6,30 +6,31 @@ use anyhow::Result;
 
 use super::{console, node_args::Scope};
 use crate::{
-    cluster::{Inquirer, StaticPods, api, spec},
-    render::wrap,
-    session::{Informants, Monitor, Plan, Rounds, Update},
+    cluster::{NodePoller, StaticPods, api, spec},
+    monitor::{ClusterSources, Monitor, Update},
+    session::{Plan, Rounds},
 };
+use throttletrace_core::render::wrap;
 
 impl Scope {
     /// Checks all that it can without loading anything.
-    pub fn plan(&self) -> Result<(Plan, Informants)> {
+    pub fn plan(&self) -> Result<(Plan, ClusterSources)> {
         let host_root = self.node.host_root();
         let given = spec::events(&self.specs.files)?;
         let config = api::granted(self.kubeconfig.as_deref())?;
         let plan = Plan::new(&self.targets, &host_root)?;
-        let informants = Informants {
+        let sources = ClusterSources {
             given,
             static_pods: StaticPods::new(&host_root),
-            inquirer: config.map(Inquirer::start).transpose()?,
+            poller: config.map(NodePoller::start).transpose()?,
         };
-        Ok((plan, informants))
+        Ok((plan, sources))
     }
 
     /// Says that tracing is live, and then `more`. `pace` is the time between two rounds.
     pub fn start(
         &self,
-        (plan, informants): (Plan, Informants),
+        (plan, sources): (Plan, ClusterSources),
         pace: Duration,
         more: &str,
     ) -> Result<(Monitor, Vec<Update>)> {
@@ -41,7 +42,7 @@ impl Scope {
                 "Cgroups are scanned each second, as inotify failed: {error}. Raising fs.inotify.max_user_instances or max_user_watches saves CPU."
             ));
         }
-        let mut monitor = Monitor::new(rounds, informants, pace)?;
+        let mut monitor = Monitor::new(rounds, sources, pace)?;
         let updates = monitor.take(first);
         console::say(wrap("", &announcement).trim_end());
         Ok((monitor, updates))

@@ -5,9 +5,10 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use anyhow::Result;
 
 use super::{Exit, args::Results, console, output};
-use crate::{
+use crate::captures::Writer;
+use throttletrace_core::{
     analysis::Analysis,
-    capture::{Flaws, Writer},
+    capture::Flaws,
     event::Event,
     render::{self, WIDTH},
 };

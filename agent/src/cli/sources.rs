@@ -3,14 +3,12 @@
 use anyhow::Result;
 
 use super::args::Tracing;
-use crate::{
-    cluster::{
-        Feed, StaticPods,
-        api::{self, Api},
-        spec,
-    },
-    event::Event,
+use crate::cluster::{
+    Feed, StaticPods,
+    api::{self, Api},
+    spec,
 };
+use throttletrace_core::event::Event;
 
 pub struct Sources {
     /// Until the header has passed.

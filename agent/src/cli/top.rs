@@ -8,16 +8,16 @@ use std::{
 use anyhow::{Context, Result};
 use ratatui::{
     DefaultTerminal,
-    crossterm::event::{self, Event, KeyCode, KeyEventKind, KeyModifiers},
+    crossterm::event::{self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers},
 };
 use serde_json::json;
 
 use super::{Exit, block_on, console, node_args::Top, scope::time_is_up, stop::Stop};
-use crate::{
-    analysis::board::{Board, Row, WINDOW_NS},
+use crate::{monitor::Update, session::TICK};
+use throttletrace_core::{
+    analysis::pods::ranking::{Ranking, Row, WINDOW_NS},
     event::Tick,
-    render::{Screen, WIDTH, board},
-    session::{TICK, Update},
+    render::{Key, Screen, WIDTH, top},
 };
 
 /// Gives the terminal back, however `top` ends.
@@ -45,7 +45,7 @@ async fn top(flags: &Top) -> Result<()> {
         terminal.context("cannot take over the terminal\nPipe the output, or add --json.")?;
     let mut display = terminal.map(|terminal| Display(terminal, Screen::default()));
 
-    let (mut board, start) = (Board::default(), monitor.now().at);
+    let (mut ranking, start) = (Ranking::default(), monitor.now().at);
     let mut time_is_up = std::pin::pin!(time_is_up(flags.scope.duration));
     let mut due = Instant::now()
         + if is_interactive {
@@ -56,18 +56,18 @@ async fn top(flags: &Top) -> Result<()> {
     let mut is_last = false;
     loop {
         let tick = monitor.now();
-        post(&mut board, &std::mem::take(&mut updates), tick);
+        post(&mut ranking, &std::mem::take(&mut updates), tick);
         let is_due = Instant::now() >= due;
         if is_due {
             due = Instant::now() + flags.interval;
-            board.age(tick.at);
+            ranking.age(tick.at);
         }
         let elapsed_ns = tick.at.since(start);
         let goes_on = match &mut display {
             Some(display) if is_due || event::poll(Duration::ZERO)? => {
-                display.refresh(&board.rows(), elapsed_ns, tick)?
+                display.refresh(&ranking.rows(), elapsed_ns, tick)?
             }
-            None if is_due || is_last => print(&board.rows(), elapsed_ns, tick, flags.json)?,
+            None if is_due || is_last => print(&ranking.rows(), elapsed_ns, tick, flags.json)?,
             _ => true,
         };
         if is_last || !goes_on {
@@ -94,13 +94,30 @@ async fn top(flags: &Top) -> Result<()> {
     Ok(())
 }
 
-fn post(board: &mut Board, updates: &[Update], tick: &Tick) {
+fn post(ranking: &mut Ranking, updates: &[Update], tick: &Tick) {
     for update in updates {
-        board.add(update.home, &update.findings, tick.at);
+        ranking.add(update.home, &update.findings, tick.at);
         if update.share.is_last {
-            board.depart(update.home);
+            ranking.depart(update.home);
         }
     }
+}
+
+fn key(event: KeyEvent) -> Option<Key> {
+    Some(match event.code {
+        _ if event.kind != KeyEventKind::Press => return None,
+        KeyCode::Char('c') if event.modifiers == KeyModifiers::CONTROL => Key::Quit,
+        KeyCode::Char('q') => Key::Quit,
+        KeyCode::Esc => Key::Escape,
+        KeyCode::Enter => Key::Enter,
+        KeyCode::Left => Key::Left,
+        KeyCode::Right => Key::Right,
+        KeyCode::Up | KeyCode::Char('k') => Key::Up,
+        KeyCode::Down | KeyCode::Char('j') => Key::Down,
+        KeyCode::PageUp => Key::PageUp,
+        KeyCode::PageDown => Key::PageDown,
+        _ => return None,
+    })
 }
 
 impl Display {
@@ -108,17 +125,13 @@ impl Display {
     fn refresh(&mut self, rows: &[Row<'_>], elapsed_ns: u64, tick: &Tick) -> Result<bool> {
         let Self(terminal, screen) = self;
         while event::poll(Duration::ZERO)? {
-            if let Event::Key(key) = event::read()?
-                && key.kind == KeyEventKind::Press
+            if let Event::Key(pressed) = event::read()?
+                && key(pressed).is_some_and(|key| !screen.press(key, rows))
             {
-                let is_ctrl_c =
-                    key.code == KeyCode::Char('c') && key.modifiers == KeyModifiers::CONTROL;
-                if is_ctrl_c || !screen.press(key.code, rows) {
-                    return Ok(false);
-                }
+                return Ok(false);
             }
         }
-        let title = board::title(rows, elapsed_ns, tick.lost);
+        let title = top::title(rows, elapsed_ns, tick.lost);
         terminal.draw(|frame| screen.draw(frame, &title, rows))?;
         Ok(true)
     }
@@ -131,10 +144,10 @@ fn print(rows: &[Row<'_>], elapsed_ns: u64, tick: &Tick, as_json: bool) -> Resul
         json!({ "time": tick.wall, "window_ns": window_ns, "lost_events": tick.lost, "containers": rows }).to_string()
     } else {
         let time = tick.wall.get(11..19).unwrap_or_default();
-        let title = format!("{time} UTC  {}", board::title(rows, elapsed_ns, tick.lost));
-        let lines = rows.iter().map(|row| board::row(row, WIDTH));
-        let lines = [title, board::heading(WIDTH)].into_iter().chain(lines);
-        String::from_iter(lines.chain([board::LEGEND.into()]).map(|line| line + "\n"))
+        let title = format!("{time} UTC  {}", top::title(rows, elapsed_ns, tick.lost));
+        let lines = rows.iter().map(|row| top::row(row, WIDTH));
+        let lines = [title, top::heading(WIDTH)].into_iter().chain(lines);
+        String::from_iter(lines.chain([top::LEGEND.into()]).map(|line| line + "\n"))
     };
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),

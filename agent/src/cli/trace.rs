@@ -14,11 +14,11 @@ use super::{
     stop::Stop,
 };
 use crate::{
-    capture::Flaws,
     kernel::{Choice, Wanted},
-    node, render,
+    node,
     session::{Due, Plan, Session, TICK},
 };
+use throttletrace_core::{capture::Flaws, render};
 
 impl Node {
     pub fn host_root(&self) -> PathBuf {

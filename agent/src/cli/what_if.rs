@@ -1,7 +1,8 @@
 //! Reads `--what-if cpu=800m,timeout=3s`.
 
 use super::args::parse_duration;
-use crate::{analysis::advice::Question, cluster::spec::millicores};
+use crate::cluster::spec::millicores;
+use throttletrace_core::analysis::advice::Question;
 
 const EXAMPLE: &str = "write cpu=800m, timeout=3s or both with a comma; cpu=none is no limit";
 

@@ -14,12 +14,12 @@ use tokio::{
 };
 
 use super::{
-    MAX_PODS, PodName, Roster,
+    MAX_PODS, PodName, TracedPods,
     api::{Api, Fault},
-    testimony::Statement,
-    witness::Witness,
+    pod_events::Statement,
+    pod_poller::PodPoller,
 };
-use crate::event::{Event, Says};
+use throttletrace_core::event::{Event, Says};
 
 const FIRST_WAIT: Duration = Duration::from_secs(2);
 const LAST_WAIT: Duration = Duration::from_secs(3);
@@ -38,10 +38,10 @@ enum News {
 }
 
 pub struct Feed {
-    roster: Roster,
+    traced_pods: TracedPods,
     start: SystemTime,
     /// Closing it asks for the last poll.
-    witnesses: Option<Sender<Witness>>,
+    witnesses: Option<Sender<PodPoller>>,
     news: Receiver<News>,
     has_complained: bool,
 }
@@ -59,7 +59,7 @@ impl Feed {
             .spawn(move || runtime.block_on(poll(connect, arrivals, reports)))
             .context("cannot start a thread for the API server")?;
         Ok(Self {
-            roster: Roster::default(),
+            traced_pods: TracedPods::default(),
             start: SystemTime::now(),
             witnesses: Some(witnesses),
             news,
@@ -73,8 +73,8 @@ impl Feed {
             if let Event::Header(header) = event {
                 self.start = humantime::parse_rfc3339(&header.wall).unwrap_or(self.start);
             }
-            if let (Some(pod), Some(witnesses)) = (self.roster.learn(event), &self.witnesses) {
-                let _ = witnesses.try_send(Witness::new(pod, self.start));
+            if let (Some(pod), Some(witnesses)) = (self.traced_pods.learn(event), &self.witnesses) {
+                let _ = witnesses.try_send(PodPoller::new(pod, self.start));
             }
         }
     }
@@ -92,7 +92,7 @@ impl Feed {
     pub async fn first(&mut self) -> Vec<Event> {
         let mut events = Vec::new();
         let round = async {
-            while !self.roster.0.is_empty() {
+            while !self.traced_pods.0.is_empty() {
                 match self.news.recv().await {
                     None | Some(News::RoundOver) => break,
                     Some(news) => events.extend(self.events(news)),
@@ -124,7 +124,12 @@ impl Feed {
             News::Heard(events) => events,
             News::Fault(fault) if !self.has_complained => {
                 self.has_complained = true;
-                Vec::from_iter(self.roster.0.first().map(|pod| unavailable(pod, &fault)))
+                Vec::from_iter(
+                    self.traced_pods
+                        .0
+                        .first()
+                        .map(|pod| unavailable(pod, &fault)),
+                )
             }
             News::Fault(_) | News::RoundOver => Vec::new(),
         }
@@ -141,13 +146,13 @@ pub(super) fn unavailable(pod: &PodName, fault: &Fault) -> Event {
         Some(code) => format!("it answered with status {code}; give --pod-spec"),
         None => "it could not be reached; check the connection, or give --pod-spec".into(),
     };
-    pod.testimony(Statement::of_pod(None, Says::Unavailable { why }))
+    pod.event(Statement::of_pod(None, Says::Unavailable { why }))
 }
 
 /// Ends after the last poll, or when nobody listens.
 async fn poll(
     connect: impl FnOnce() -> Result<Api, Fault>,
-    mut arrivals: Receiver<Witness>,
+    mut arrivals: Receiver<PodPoller>,
     reports: Sender<News>,
 ) -> Option<()> {
     let mut witnesses = vec![arrivals.recv().await?];
@@ -161,13 +166,13 @@ async fn poll(
     loop {
         let is_last = loop {
             match arrivals.try_recv() {
-                Ok(witness) => witnesses.push(witness),
+                Ok(poller) => witnesses.push(poller),
                 Err(error) => break error == TryRecvError::Disconnected,
             }
         };
         let mut period = PERIOD;
         let mut answers = stream::iter(&mut witnesses)
-            .map(|witness| witness.poll(&api))
+            .map(|poller| poller.poll(&api))
             .buffer_unordered(PODS_AT_ONCE);
         while let Some((events, fault)) = answers.next().await {
             reports.send(News::Heard(events)).await.ok()?;

@@ -3,18 +3,18 @@
 pub mod api;
 mod feed;
 #[cfg(target_os = "linux")]
-mod inquirer;
+mod node_poller;
 pub mod plugin;
+mod pod_events;
+mod pod_poller;
 pub mod spec;
 #[cfg(target_os = "linux")]
 mod static_pods;
-mod testimony;
-mod witness;
 
 pub use self::feed::Feed;
 #[cfg(target_os = "linux")]
-pub use self::{inquirer::Inquirer, static_pods::StaticPods};
-use crate::event::{Cgroup, Event};
+pub use self::{node_poller::NodePoller, static_pods::StaticPods};
+use throttletrace_core::event::{Cgroup, Event};
 
 /// Traced pods that are looked up. Any more are traced without a spec.
 const MAX_PODS: usize = 64;
@@ -39,9 +39,9 @@ impl PodName {
 
 /// The traced pods, learnt from the stream.
 #[derive(Default)]
-struct Roster(Vec<PodName>);
+struct TracedPods(Vec<PodName>);
 
-impl Roster {
+impl TracedPods {
     /// The pod that `event` names, the first time only.
     fn learn(&mut self, event: &Event) -> Option<PodName> {
         let Event::Cgroup(cgroup) = event else {

@@ -5,21 +5,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{PodName, Roster, spec};
-use crate::event::{Event, Spec, SpecSource};
+use super::{PodName, TracedPods, spec};
+use throttletrace_core::event::{Event, Spec, SpecSource};
 
 const MAX_MANIFESTS: usize = 256;
 
 pub struct StaticPods {
     folder: PathBuf,
-    roster: Roster,
+    traced_pods: TracedPods,
 }
 
 impl StaticPods {
     pub fn new(host_root: &Path) -> Self {
         Self {
             folder: host_root.join("etc/kubernetes/manifests"),
-            roster: Roster::default(),
+            traced_pods: TracedPods::default(),
         }
     }
 
@@ -28,7 +28,7 @@ impl StaticPods {
         // kubelet gives a static pod a hash for a uid, which has no dashes.
         let is_static = |event: &&Event| matches!(event, Event::Cgroup(it) if it.names.pod_uid.as_ref().is_some_and(|uid| !uid.contains('-')));
         (events.iter().filter(is_static))
-            .filter_map(|event| self.roster.learn(event))
+            .filter_map(|event| self.traced_pods.learn(event))
             .filter_map(|pod| find(&self.folder, &pod))
             .map(|spec| Event::Spec(Box::new(spec)))
             .collect()
@@ -65,7 +65,7 @@ fn find(folder: &Path, pod: &PodName) -> Option<Spec> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::event::{Cgroup, Names};
+    use throttletrace_core::event::{Cgroup, Names};
 
     fn cgroup(pod: &str, uid: &str, selected: bool) -> Event {
         Event::Cgroup(Box::new(Cgroup {

@@ -8,10 +8,11 @@ use aya::{
 };
 
 use super::{
-    needs::{Hook, Mechanism, Need, Way},
+    hook_groups::{Hook, HookGroup, HookOption, Mechanism},
     symbols,
 };
-use crate::{event::HookSet, lack::Lack};
+use crate::requirement::UnmetRequirement;
+use throttletrace_core::event::HookSet;
 
 /// Debian's and Ubuntu's kernels ask this of kprobes while `perf_event_paranoid` is over 2.
 const NEEDS_ADMIN: &str = "the kernel does not permit it without CAP_SYS_ADMIN";
@@ -42,7 +43,7 @@ impl Wanted {
 pub struct Hooked {
     pub fact: &'static str,
     /// The hooks in use; `None` if an optional fact is done without.
-    pub using: Result<Option<String>, Lack>,
+    pub using: Result<Option<String>, UnmetRequirement>,
     /// Each way that was tried first, and why it failed.
     pub refused: Vec<(String, String)>,
     by_function: Option<bool>,
@@ -73,7 +74,7 @@ impl<'a> Attacher<'a> {
     pub fn attach_all(
         ebpf: &'a mut Ebpf,
         btf: &'a Btf,
-        needs: &[Need],
+        hook_groups: &[HookGroup],
         wanted: Wanted,
     ) -> Vec<Hooked> {
         let mut attacher = Self {
@@ -82,39 +83,40 @@ impl<'a> Attacher<'a> {
             attached: Vec::new(),
             is_forbidden: false,
         };
-        needs
+        hook_groups
             .iter()
-            .map(|need| attacher.meet(need, wanted))
+            .map(|group| attacher.meet(group, wanted))
             .collect()
     }
 
-    fn meet(&mut self, need: &Need, wanted: Wanted) -> Hooked {
-        let by_function = |way: &Way| way.mechanism != Mechanism::Tracepoint;
-        let has_choice = need.ways.iter().any(by_function) && !need.has_fallback;
+    fn meet(&mut self, group: &HookGroup, wanted: Wanted) -> Hooked {
+        let by_function = |option: &HookOption| option.mechanism != Mechanism::Tracepoint;
+        let has_choice = group.options.iter().any(by_function) && !group.has_fallback;
         let mut hooked = Hooked {
-            fact: need.fact,
+            fact: group.fact,
             using: Ok(None),
             refused: Vec::new(),
             by_function: has_choice.then_some(false),
         };
-        for way in &need.ways {
-            if (has_choice || by_function(way)) && !wanted.allows(way.mechanism, self.is_forbidden)
+        for option in &group.options {
+            if (has_choice || by_function(option))
+                && !wanted.allows(option.mechanism, self.is_forbidden)
             {
                 continue;
             }
-            match way
+            match option
                 .unfit
-                .map_or_else(|| self.attach_way(way), |why| Err(why.into()))
+                .map_or_else(|| self.attach_way(option), |why| Err(why.into()))
             {
                 Ok(()) => {
-                    hooked.by_function = has_choice.then_some(by_function(way));
-                    hooked.using = Ok(Some(way.name()));
+                    hooked.by_function = has_choice.then_some(by_function(option));
+                    hooked.using = Ok(Some(option.name()));
                     return hooked;
                 }
-                Err(why) => hooked.refused.push((way.name(), why)),
+                Err(why) => hooked.refused.push((option.name(), why)),
             }
         }
-        if !need.optional || matches!(wanted, Wanted::Functions | Wanted::Kprobes) {
+        if !group.optional || matches!(wanted, Wanted::Functions | Wanted::Kprobes) {
             let tried = hooked
                 .refused
                 .iter()
@@ -127,8 +129,8 @@ impl<'a> Attacher<'a> {
             } else {
                 "This kernel cannot be traced. Please report it, with the output of `check -v`."
             };
-            hooked.using = Err(Lack::new(
-                format!("cannot hook {} ({tried})", need.fact),
+            hooked.using = Err(UnmetRequirement::new(
+                format!("cannot hook {} ({tried})", group.fact),
                 remedy,
             ));
         }
@@ -136,9 +138,9 @@ impl<'a> Attacher<'a> {
     }
 
     /// Attaches all of a way's hooks, or none.
-    fn attach_way(&mut self, way: &Way) -> Result<(), String> {
+    fn attach_way(&mut self, option: &HookOption) -> Result<(), String> {
         let before = self.attached.len();
-        for &(program, target) in &way.hooks {
+        for &(program, target) in &option.hooks {
             // A program that took the hook for an earlier need does this one's job too.
             if self.attached[..before]
                 .iter()
@@ -152,7 +154,7 @@ impl<'a> Attacher<'a> {
                 for (program, _) in self.attached.split_off(before) {
                     self.detach(program);
                 }
-                self.is_forbidden |= way.mechanism == Mechanism::Trampoline && is_denial(&error);
+                self.is_forbidden |= option.mechanism == Mechanism::Trampoline && is_denial(&error);
                 return Err(explain(&error));
             }
         }

@@ -2,23 +2,24 @@
 
 use rustix::time::{ClockId, clock_getres};
 
-use super::{
-    abi::{ABSENT, Layout},
-    btf::Types,
+use super::btf::Types;
+use crate::requirement::UnmetRequirement;
+use throttletrace_core::{
+    record::abi::{ABSENT, Layout},
+    units::SECOND,
 };
-use crate::{lack::Lack, units::SECOND};
 
 pub const REPORT_IT: &str =
     "Try a newer throttletrace, or report this with the output of `uname -a`.";
 
-fn missing(what: &str) -> Lack {
+fn missing(what: &str) -> UnmetRequirement {
     if what.starts_with("task_group") || what.starts_with("cfs_rq") || what.contains("task_group") {
-        Lack::new(
+        UnmetRequirement::new(
             format!("this kernel has no CPU limits (its BTF lacks {what})"),
             "Nothing can be throttled here. CPU limits need a kernel with CONFIG_CFS_BANDWIDTH=y.",
         )
     } else {
-        Lack::new(
+        UnmetRequirement::new(
             format!("this kernel's BTF lacks {what}, which throttletrace reads"),
             REPORT_IT,
         )
@@ -48,7 +49,7 @@ fn ticks_per_second() -> u32 {
     ((SECOND + tick_ns / 2) / tick_ns) as u32
 }
 
-pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, Lack> {
+pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetRequirement> {
     let any_of = |paths: &[&str]| {
         let found = paths.iter().find_map(|path| types.offset(path));
         found.ok_or_else(|| missing(&paths.join(" or ")))

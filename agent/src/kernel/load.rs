@@ -14,14 +14,14 @@ use rustix::{
 };
 
 use super::{
-    abi::{ABSENT, misread},
     btf::Types,
+    hook_groups::hook_groups,
     hooks::{Attacher, Hooked, Wanted, explain, os_error},
     layout,
-    needs::needs,
     preflight::{self, BtfSource},
 };
-use crate::lack::Lack;
+use crate::requirement::UnmetRequirement;
+use throttletrace_core::record::abi::{ABSENT, misread};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("throttletrace.bpf.o");
 /// The same programs for a kernel without BTF, which loads neither tp_btf nor fentry.
@@ -42,11 +42,11 @@ pub fn load(choice: &Choice, follow_all: bool, cpus: u32) -> Result<(Ebpf, Vec<H
     let kernel_has_btf = source.file.is_none();
     let types = Types::parse(&source.bytes).map_err(|why| source.unreadable(&why))?;
     let mut layout =
-        layout::of_kernel(&types, kernel_has_btf).map_err(|lack| source.blame(lack))?;
+        layout::of_kernel(&types, kernel_has_btf).map_err(|unmet| source.blame(unmet))?;
     layout.follow_all = follow_all.into();
     // From 5.11 BPF memory is charged to the cgroup instead.
     let locks_memory = types.offset("bpf_map.memory").is_some();
-    let needs = needs(&types, &layout, kernel_has_btf);
+    let hook_groups = hook_groups(&types, &layout, kernel_has_btf);
     // A new loader parses the kernel's BTF for itself, and will not share it.
     let (mut loader, btf) = thread::scope(|scope| {
         let loader = thread::Builder::new().spawn_scoped(scope, EbpfLoader::new);
@@ -76,14 +76,14 @@ pub fn load(choice: &Choice, follow_all: bool, cpus: u32) -> Result<(Ebpf, Vec<H
         let program: &mut RawTracePoint = ebpf.program_mut(name).context(name)?.try_into()?;
         program.load().map_err(|error| {
             log::debug!("{name}: {error:#?}");
-            Lack::new(
+            UnmetRequirement::new(
                 format!("cannot load the BPF program `{name}`: {}", explain(&error)),
                 "Lockdown in confidentiality mode does this. `check -v` shows the kernel's reason.",
             )
         })?;
     }
     verify(&ebpf, &source)?;
-    let hooked = Attacher::attach_all(&mut ebpf, &btf, &needs, choice.hooks);
+    let hooked = Attacher::attach_all(&mut ebpf, &btf, &hook_groups, choice.hooks);
     Ok((ebpf, hooked))
 }
 
@@ -120,33 +120,33 @@ fn verify(ebpf: &Ebpf, source: &BtfSource) -> Result<()> {
         misread::CGROUP => "root cgroup",
         _ => "socket",
     };
-    let lack = Lack::new(
+    let unmet = UnmetRequirement::new(
         format!("a trial read of this process's own {what} in the kernel gave wrong values"),
         layout::REPORT_IT,
     );
-    Err(source.blame(lack).into())
+    Err(source.blame(unmet).into())
 }
 
-fn cannot_load(error: &(dyn Error + 'static), locks_memory: bool) -> Lack {
+fn cannot_load(error: &(dyn Error + 'static), locks_memory: bool) -> UnmetRequirement {
     log::debug!("{error:#?}");
     let os = os_error(error);
     if os.is_none_or(|os| os.raw_os_error() != Some(libc::EPERM)) {
         let why = os.map_or(error.to_string(), ToString::to_string);
-        return Lack::new(
+        return UnmetRequirement::new(
             format!("cannot set up BPF: {why}"),
             "`check -v` shows the kernel's reason. Tracing needs Linux 5.10 or later.",
         );
     }
     // aya has already tried to lift the limit.
     match getrlimit(Resource::Memlock).current {
-        Some(bytes) if locks_memory => Lack::new(
+        Some(bytes) if locks_memory => UnmetRequirement::new(
             format!(
                 "this kernel counts BPF maps as locked memory, of which this process may have {} KiB",
                 bytes / 1024
             ),
             "Add CAP_SYS_RESOURCE, or run `ulimit -l unlimited` first; for the kubectl plugin, give --privileged.",
         ),
-        _ => Lack::new(
+        _ => UnmetRequirement::new(
             "the kernel refuses BPF to this process: a user namespace, seccomp or a security module",
             preflight::GET_PRIVILEGES,
         ),

@@ -21,16 +21,3 @@ pub fn release_heap() {
         libc::malloc_trim(0);
     }
 }
-
-/// Unmaps this program's code. What is run again comes back from the file.
-pub fn release_code() {
-    unsafe extern "C" {
-        static __executable_start: u8;
-        static etext: u8;
-    }
-    let (start, end) = (&raw const __executable_start, &raw const etext);
-    let page = rustix::param::page_size();
-    let len = end.addr().saturating_sub(start.addr()) / page * page;
-    // SAFETY: the linker puts only read-only pages between these two, so nothing written is lost.
-    unsafe { libc::madvise(start.cast_mut().cast(), len, libc::MADV_DONTNEED) };
-}

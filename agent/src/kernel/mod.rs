@@ -1,14 +1,12 @@
 //! Loads the BPF programs and reads what they write.
 
-pub mod abi;
 mod btf;
+mod hook_groups;
 mod hooks;
 mod layout;
 mod load;
 pub mod memory;
-mod needs;
 pub mod preflight;
-pub mod record;
 mod skips;
 mod symbols;
 mod tracer;

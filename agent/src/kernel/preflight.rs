@@ -8,7 +8,7 @@ use std::{
 
 use rustix::thread::{CapabilitySet, capabilities};
 
-use crate::lack::Lack;
+use crate::requirement::UnmetRequirement;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 /// A kernel's BTF has 3 to 8 MiB.
@@ -19,7 +19,7 @@ const LOCKDOWN_PATH: &str = "sys/kernel/security/lockdown";
 pub const GET_PRIVILEGES: &str =
     "Run it with sudo, or from `kubectl debug node/NODE --profile=sysadmin`.";
 
-pub fn privileges() -> Result<String, Lack> {
+pub fn privileges() -> Result<String, UnmetRequirement> {
     let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     let needed = [
         (CapabilitySet::BPF, "CAP_BPF"),
@@ -38,11 +38,11 @@ pub fn privileges() -> Result<String, Lack> {
             "tracing needs root: this process lacks {}",
             lacking.join(" and ")
         );
-        Err(Lack::new(problem, GET_PRIVILEGES))
+        Err(UnmetRequirement::new(problem, GET_PRIVILEGES))
     }
 }
 
-pub fn lockdown(host_root: &Path) -> Result<String, Lack> {
+pub fn lockdown(host_root: &Path) -> Result<String, UnmetRequirement> {
     let read = |root: &Path| fs::read_to_string(root.join(LOCKDOWN_PATH));
     judge_lockdown(
         &read(host_root)
@@ -51,12 +51,12 @@ pub fn lockdown(host_root: &Path) -> Result<String, Lack> {
     )
 }
 
-fn judge_lockdown(modes: &str) -> Result<String, Lack> {
+fn judge_lockdown(modes: &str) -> Result<String, UnmetRequirement> {
     match modes
         .split_once('[')
         .and_then(|(_, rest)| rest.split_once(']'))
     {
-        Some(("confidentiality", _)) => Err(Lack::new(
+        Some(("confidentiality", _)) => Err(UnmetRequirement::new(
             "the kernel is locked down in confidentiality mode, which forbids BPF to read it",
             "Boot the node with lockdown=integrity, which allows tracing.",
         )),
@@ -66,16 +66,16 @@ fn judge_lockdown(modes: &str) -> Result<String, Lack> {
 }
 
 /// BPF programs read the node's clock, so this process must too.
-pub fn clock() -> Result<String, Lack> {
+pub fn clock() -> Result<String, UnmetRequirement> {
     judge_offsets(&fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default())
 }
 
-fn judge_offsets(offsets: &str) -> Result<String, Lack> {
+fn judge_offsets(offsets: &str) -> Result<String, UnmetRequirement> {
     let monotonic = offsets
         .lines()
         .find_map(|line| line.strip_prefix("monotonic"));
     if monotonic.is_some_and(|offset| offset.split_whitespace().any(|part| part != "0")) {
-        return Err(Lack::new(
+        return Err(UnmetRequirement::new(
             "this process is in a time namespace whose clock differs from the kernel's",
             "Run it on the node, or in a container without a time offset.",
         ));
@@ -91,41 +91,42 @@ pub struct BtfSource {
 }
 
 impl BtfSource {
-    pub fn unreadable(&self, why: &str) -> Lack {
+    pub fn unreadable(&self, why: &str) -> UnmetRequirement {
         let problem = format!("cannot parse the BTF: {why}");
-        self.blame(Lack::new(problem, "Try a newer throttletrace."))
+        self.blame(UnmetRequirement::new(problem, "Try a newer throttletrace."))
     }
 
     /// What is wrong with the types is most likely the file's fault, if they came from one.
-    pub fn blame(&self, lack: Lack) -> Lack {
+    pub fn blame(&self, unmet: UnmetRequirement) -> UnmetRequirement {
         match &self.file {
-            Some(file) => Lack::new(
+            Some(file) => UnmetRequirement::new(
                 format!(
                     "{} is not this kernel's BTF: {}",
                     file.display(),
-                    lack.problem
+                    unmet.problem
                 ),
                 GET_BTF,
             ),
-            None => lack,
+            None => unmet,
         }
     }
 }
 
 /// The kernel's own BTF cannot be wrong, so `stand_in` is read only where that is missing.
-pub fn read_btf(stand_in: Option<&Path>) -> Result<BtfSource, Lack> {
+pub fn read_btf(stand_in: Option<&Path>) -> Result<BtfSource, UnmetRequirement> {
     let file = match (fs::read(BTF_PATH), stand_in) {
         (Ok(bytes), _) => return Ok(BtfSource { bytes, file: None }),
         (Err(_), Some(file)) => file,
         (Err(error), None) => {
-            return Err(Lack::new(
+            return Err(UnmetRequirement::new(
                 format!("cannot read the kernel's BTF at {BTF_PATH}: {error}"),
                 "In a container, mount the node's /sys. For a kernel built without CONFIG_DEBUG_INFO_BTF, give --btf FILE.",
             ));
         }
     };
-    let bytes = read_btf_file(file)
-        .map_err(|error| Lack::new(format!("cannot use {}: {error}", file.display()), GET_BTF))?;
+    let bytes = read_btf_file(file).map_err(|error| {
+        UnmetRequirement::new(format!("cannot use {}: {error}", file.display()), GET_BTF)
+    })?;
     Ok(BtfSource {
         bytes,
         file: Some(file.into()),
@@ -157,8 +158,8 @@ mod tests {
             "integrity"
         );
         assert_eq!(judge_lockdown("").unwrap(), "none reported");
-        let lack = judge_lockdown("none integrity [confidentiality]\n").unwrap_err();
-        assert!(lack.remedy.contains("lockdown=integrity"));
+        let unmet = judge_lockdown("none integrity [confidentiality]\n").unwrap_err();
+        assert!(unmet.remedy.contains("lockdown=integrity"));
     }
 
     #[test]

@@ -5,13 +5,12 @@
 
 use std::{
     fs::File,
-    os::{
-        fd::{AsFd, AsRawFd},
-        unix::fs::FileExt,
-    },
+    os::fd::{AsFd, AsRawFd},
 };
 
 use aya::Ebpf;
+
+use crate::small_file::content;
 
 /// The socket hooks, which run with interrupts on.
 const PROGRAMS: [&str; 5] = [
@@ -45,9 +44,8 @@ impl Skips {
 }
 
 fn read(file: &File) -> Option<u64> {
-    let mut text = [0; 1024];
-    let len = file.read_at(&mut text, 0).ok()?;
-    let mut lines = str::from_utf8(text.get(..len)?).ok()?.lines();
+    let text = content(file)?;
+    let mut lines = text.lines();
     let count = lines.find_map(|line| line.strip_prefix("recursion_misses:"))?;
     count.trim().parse().ok()
 }

@@ -12,15 +12,17 @@ use aya_log::EbpfLogger;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{
-    abi::{Followed, FollowedRecord, MAX_FOLLOWED, MAX_SCOPES, RING_BYTES, command, visit},
     hooks::{Hooked, os_error},
     load::{self, Choice},
     memory,
-    record::Record,
     skips::Skips,
 };
-use crate::{
-    lack::Lack,
+use crate::requirement::UnmetRequirement;
+use throttletrace_core::{
+    record::{
+        Record,
+        abi::{Followed, FollowedRecord, MAX_FOLLOWED, MAX_SCOPES, RING_BYTES, command, visit},
+    },
     units::{CgroupId, Cpu, SECOND, Time},
 };
 
@@ -59,7 +61,6 @@ impl Tracer {
         let (mut ebpf, hooked) = load::load(choice, follow_all, cpus)?;
         memory::keep_little();
         memory::release_heap();
-        memory::release_code();
         let verbose = log::log_enabled!(log::Level::Debug);
         let logger = verbose.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
         let mut take = |name: &'static str| ebpf.take_map(name).context(name);
@@ -78,7 +79,7 @@ impl Tracer {
     }
 
     /// The first hook that tracing cannot do without and does not have.
-    pub fn lack(&self) -> Option<Lack> {
+    pub fn unmet(&self) -> Option<UnmetRequirement> {
         self.hooked
             .iter()
             .find_map(|hooked| hooked.using.clone().err())

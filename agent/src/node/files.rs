@@ -1,11 +1,11 @@
 //! Reads the kernel's small files again and again. Opening one costs several times what reading does.
 
+use crate::small_file::content;
 use std::{
     cell::RefCell,
     collections::HashMap,
     ffi::OsString,
     fs::File,
-    os::unix::fs::FileExt,
     path::Path,
     time::{Duration, Instant},
 };
@@ -13,8 +13,6 @@ use std::{
 /// Half of the usual limit on descriptors. Further files are opened each time.
 const MAX_OPEN: usize = 512;
 const IDLE: Duration = Duration::from_secs(5);
-/// The kernel gives all of such a file in one read.
-const MAX_BYTES: usize = 2048;
 
 #[derive(Debug, Default)]
 struct Table {
@@ -25,12 +23,6 @@ struct Table {
 
 #[derive(Debug, Default)]
 pub struct Files(RefCell<Table>);
-
-fn content(file: &File) -> Option<String> {
-    let mut buffer = [0; MAX_BYTES];
-    let len = file.read_at(&mut buffer, 0).ok()?;
-    Some(String::from_utf8_lossy(&buffer[..len]).into())
-}
 
 impl Files {
     pub fn read(&self, folder: &Path, name: &str) -> Option<String> {

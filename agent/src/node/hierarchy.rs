@@ -7,9 +7,9 @@ use std::{
 };
 
 use super::files::Files;
-use crate::{
+use crate::requirement::UnmetRequirement;
+use throttletrace_core::{
     event::{Counters, Limit},
-    lack::Lack,
     units::CgroupId,
 };
 
@@ -92,12 +92,12 @@ pub struct Hierarchy {
 }
 
 impl Hierarchy {
-    pub fn find(host_root: &Path) -> Result<Self, Lack> {
+    pub fn find(host_root: &Path) -> Result<Self, UnmetRequirement> {
         let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
         Self::from_mount_table(&String::from_utf8_lossy(&table), host_root)
     }
 
-    pub fn from_mount_table(table: &str, host_root: &Path) -> Result<Self, Lack> {
+    pub fn from_mount_table(table: &str, host_root: &Path) -> Result<Self, UnmetRequirement> {
         let mut mounts: Vec<Mount> = table.lines().filter_map(Mount::parse).collect();
         // A container's own mount may show only its part of the tree.
         mounts.sort_by_key(|mount| {
@@ -113,7 +113,7 @@ impl Hierarchy {
             .find(|mount| mount.has("cpu"))
             .cloned()
             .ok_or_else(|| {
-                Lack::new(
+                UnmetRequirement::new(
                     "no cgroup tree with the cpu controller is mounted",
                     "In a container, mount the node's /sys/fs/cgroup, or the whole node at /host.",
                 )

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::hierarchy::Hierarchy;
-use crate::units::CgroupId;
+use throttletrace_core::units::CgroupId;
 
 /// Ids remembered as not found, so that each costs one walk of the tree.
 const MAX_MISSING: usize = 4096;

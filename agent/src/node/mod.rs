@@ -9,10 +9,10 @@ mod network;
 mod notices;
 mod procfs;
 mod readings;
-mod sparing;
 pub mod target;
 mod threads;
 mod tree;
+mod updater;
 mod usage;
 
 use std::{
@@ -28,12 +28,11 @@ use self::{
     target::Target,
     tree::{Tree, Watched},
 };
-pub use self::{readings::Readings, sparing::Sparing};
-use crate::{
+pub use self::{readings::Readings, updater::Updater};
+use crate::{kernel::now, requirement::UnmetRequirement};
+use throttletrace_core::{
     event::{Counters, Event, Overflows, Role},
-    kernel::now,
-    lack::Lack,
-    reduce::{Destination, Surroundings},
+    reduce::{Destination, NodeFacts},
     units::{CgroupId, SECOND, Span, Time},
 };
 
@@ -49,12 +48,15 @@ pub fn default_host_root() -> PathBuf {
 }
 
 /// For `check`: whether pods can be named here.
-pub fn check_names(host_root: &Path) -> Result<String, Lack> {
+pub fn check_names(host_root: &Path) -> Result<String, UnmetRequirement> {
     let directory = names::Directory::read(host_root);
     let folder = directory.logs.join("pods");
     if directory.is_empty() {
         let remedy = "Name targets by cgroup path or id; or, if the node is mounted elsewhere, give --host-root.";
-        return Err(Lack::new(format!("none in {}", folder.display()), remedy));
+        return Err(UnmetRequirement::new(
+            format!("none in {}", folder.display()),
+            remedy,
+        ));
     }
     Ok(format!(
         "{} in {}",
@@ -218,7 +220,7 @@ impl Node {
     }
 }
 
-impl Surroundings for Node {
+impl NodeFacts for Node {
     fn home(&self, cgroup: CgroupId) -> Option<CgroupId> {
         self.tree.watched.get(&cgroup).map(|watched| watched.home)
     }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::layout;
-use crate::event::Names;
+use throttletrace_core::event::Names;
 
 /// Entries read from each folder.
 const MAX_ENTRIES: usize = 65_536;

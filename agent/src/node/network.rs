@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::procfs;
-use crate::{
+use throttletrace_core::{
     event::Overflows,
     reduce::Destination,
     units::{CgroupId, SECOND, Span, Time},

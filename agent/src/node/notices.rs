@@ -10,7 +10,7 @@ use rustix::{
     io::Errno,
 };
 
-use crate::units::CgroupId;
+use throttletrace_core::units::CgroupId;
 
 /// Taken at once; the rest wait in the kernel's queue, which tells if it overflows.
 const MAX_NOTICES: usize = 16_384;

@@ -11,10 +11,8 @@ use std::{
 use rustix::time::ClockId;
 
 use super::files::Files;
-use crate::{
-    kernel::{clock_ns, now},
-    units::{MS, Time},
-};
+use crate::kernel::{clock_ns, now};
+use throttletrace_core::units::{MS, Time};
 
 /// USER_HZ is 100 on every architecture that BPF runs on.
 pub const CLOCK_TICK_NS: u64 = 10 * MS;

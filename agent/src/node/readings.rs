@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{Node, tree::Watched};
-use crate::{
-    analysis::fleet::Reading,
-    event::{Event, Role},
+use throttletrace_core::{
+    event::{Event, Reading, Role},
     units::{CgroupId, MS, SECOND, Time},
 };
 

@@ -12,7 +12,7 @@ use super::{
     layout::{self, Level},
     names::Directory,
 };
-use crate::{event::Names, render::printable};
+use throttletrace_core::{escape::printable, event::Names};
 
 const MAX_CANDIDATES: usize = 8;
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{procfs, tree::Tree};
-use crate::{
+use throttletrace_core::{
     event::{Event, Spender, Spending},
     units::{CgroupId, SECOND, Time},
 };

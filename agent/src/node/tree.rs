@@ -13,7 +13,7 @@ use super::{
     target::{Target, outermost_scopes},
     usage::Usage,
 };
-use crate::{
+use throttletrace_core::{
     event::{Cgroup, Counters, Event, Limit, LimitChange, Role},
     units::{CgroupId, SECOND, Time},
 };

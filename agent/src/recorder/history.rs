@@ -9,9 +9,9 @@ use std::{
 
 use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
 
-use super::scene::Scene;
-use crate::{
-    analysis::fleet::Share,
+use throttletrace_core::capture::Preamble;
+use throttletrace_core::{
+    analysis::pods::split::Share,
     event::{Event, Header, Incident, Tick},
     units::{SECOND, Span, Time},
 };
@@ -32,7 +32,7 @@ struct Segment {
 /// A clone shares the segments, and leaves out what came after the last.
 #[derive(Clone, Default)]
 pub struct Past {
-    start: Scene,
+    start: Preamble,
     segments: VecDeque<Arc<Segment>>,
 }
 
@@ -56,7 +56,7 @@ impl History {
             serde_json::to_writer(&mut self.lines, event)?;
             self.lines.push(b'\n');
             self.changes
-                .extend(Scene::is_changed_by(event).then(|| event.clone()));
+                .extend(Preamble::is_changed_by(event).then(|| event.clone()));
             if matches!(event, Event::Probe(_) | Event::Window(_) | Event::Exit(_)) {
                 self.last_activity = Some(now);
             }

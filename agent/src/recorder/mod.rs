@@ -3,7 +3,6 @@
 mod history;
 mod policy;
 mod saver;
-mod scene;
 pub mod server;
 mod store;
 
@@ -16,10 +15,10 @@ pub use self::{
     saver::{Outcome, Saver},
     store::{Bounds, Store},
 };
-use crate::{
-    analysis::watch::Finding,
+use crate::monitor::{Monitor, Update};
+use throttletrace_core::{
+    analysis::pods::follow::Finding,
     event::{Event, Incident, Trigger},
-    session::{Monitor, Update},
     units::{CgroupId, SECOND, Time},
 };
 

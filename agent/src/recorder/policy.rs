@@ -1,6 +1,6 @@
 //! Which of one pod's troubles become incidents, and when each is written. Pure.
 
-use crate::{
+use throttletrace_core::{
     event::Trigger,
     units::{SECOND, Time},
 };

@@ -12,10 +12,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{history::Past, store::Store};
-use crate::{
+use throttletrace_core::{
     analysis::Analysis,
     capture::Flaws,
-    event::{Event, Incident},
+    event::{Event, Incident, Trigger},
     units::{CgroupId, Time},
 };
 
@@ -87,7 +87,7 @@ impl Job {
         (
             self.home,
             self.since,
-            self.incident.trigger == crate::event::Trigger::Signal,
+            self.incident.trigger == Trigger::Signal,
         )
     }
 

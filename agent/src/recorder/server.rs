@@ -12,14 +12,16 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::render::Exporter;
+use throttletrace_core::{render::Exporter, units::SECOND};
+
+use crate::kernel;
 
 /// The oldest gives way, so that idle connections cannot keep a scrape or kubelet out.
 const MAX_CONNECTIONS: usize = 16;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// With no round for this long, tracing is stuck.
-const STUCK: Duration = Duration::from_secs(60);
+const STUCK_NS: u64 = 60 * SECOND;
 
 /// Returns the address that it got.
 pub fn start(address: SocketAddr, exporter: Exporter) -> Result<SocketAddr> {
@@ -80,7 +82,7 @@ fn answer<B>(request: &Request<B>, exporter: &Exporter) -> Response<String> {
                 "cannot encode the metrics\n".into(),
             ),
         },
-        "/healthz" if exporter.metrics().updated.elapsed() < STUCK => {
+        "/healthz" if kernel::now().since(exporter.metrics().updated) < STUCK_NS => {
             (StatusCode::OK, "ok\n".into())
         }
         "/healthz" => (StatusCode::SERVICE_UNAVAILABLE, "tracing is stuck\n".into()),

@@ -11,10 +11,8 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::{
-    capture::{Listing, Saved},
-    event::{Incident, Trigger},
-};
+use crate::captures::{Listing, Saved};
+use throttletrace_core::event::{Incident, Trigger};
 
 pub const MAX_FILES: usize = 4096;
 const PART: &str = ".throttletrace.part";

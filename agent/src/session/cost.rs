@@ -4,7 +4,8 @@ use std::fs;
 
 use rustix::time::ClockId;
 
-use crate::{event::Cost, kernel::clock_ns};
+use crate::kernel::clock_ns;
+use throttletrace_core::event::Cost;
 
 /// Of all this process's threads so far.
 pub fn cpu_ns() -> u64 {

@@ -6,10 +6,11 @@ use anyhow::Result;
 
 use super::{Pace, Plan, Session};
 use crate::{
-    analysis::fleet::Round,
-    event::Event,
     kernel::{self, Choice},
-    node::{Readings, Sparing},
+    node::{Readings, Updater},
+};
+use throttletrace_core::{
+    event::{Event, Round},
     units::CgroupId,
 };
 
@@ -19,7 +20,7 @@ const RETRY: Duration = Duration::from_millis(7);
 
 pub struct Rounds {
     session: Session,
-    sparing: Sparing,
+    updater: Updater,
     readings: Readings,
 }
 
@@ -28,7 +29,7 @@ impl Rounds {
     pub fn start(plan: Plan, hooks: Choice, probe_paths: &[String]) -> Result<(Self, Vec<Round>)> {
         let (mut session, events) = Session::start(plan, hooks, probe_paths)?;
         let mut rounds = Self {
-            sparing: Sparing::new(&mut session.node, kernel::now()),
+            updater: Updater::new(&mut session.node, kernel::now()),
             readings: Readings::default(),
             session,
         };
@@ -54,7 +55,7 @@ impl Rounds {
 
     /// Why changes to cgroups have to be polled for, if they do.
     pub fn handicap(&self) -> Option<&std::io::Error> {
-        self.sparing.handicap()
+        self.updater.handicap()
     }
 
     /// Has a pod's counters read in the next round.
@@ -77,13 +78,13 @@ impl Rounds {
         let readings = self.readings.read(&mut session.node, at);
         session.catch_up()?;
         // After the records, so that the notice of each cgroup that they name has come.
-        self.sparing.refresh(&mut session.node, kernel::now());
+        self.updater.refresh(&mut session.node, kernel::now());
         if session.meet_strangers() {
-            self.sparing
+            self.updater
                 .look_for_strangers(&mut session.node, kernel::now());
         }
         let mut events: Vec<Event> = session.settle(None, |home| self.readings.is_troubled(home));
-        self.sparing.observe(&events);
+        self.updater.observe(&events);
         let readings = self.readings.confirm(readings, &events, &session.node);
         events.push(session.tick_event(at, Vec::new()));
         session.sweep()?;

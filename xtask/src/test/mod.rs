@@ -16,7 +16,7 @@ use crate::command::CommandExt;
 use crate::guest::{self, Arch, Kernel};
 use crate::toolchain::{self, Toolchain};
 use crate::vm::{self, Cgroup};
-use crate::workspace::{self, PRODUCT, Workspace};
+use crate::workspace::{self, CORE, PRODUCT, Workspace};
 use crate::{bench, bpf, chart, e2e, page, root, scorecard};
 
 const TESTS_PACKAGE: &str = "throttletrace-tests";
@@ -103,7 +103,7 @@ fn lint(workspace: &Workspace, toolchain: &Toolchain, tally: &mut Tally) {
 }
 
 fn test_sources(workspace: &Workspace, toolchain: &Toolchain, tally: &mut Tally) {
-    for package in [PRODUCT, "xtask", bench::PACKAGE, e2e::PACKAGE] {
+    for package in [CORE, PRODUCT, "xtask", bench::PACKAGE, e2e::PACKAGE] {
         tally.suite(&format!("unit tests of {package}"), || {
             workspace
                 .cargo("test")

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use futures_util::{AsyncBufRead, AsyncBufReadExt};
 use tokio::time::{Instant, timeout_at};
 
-use crate::{
+use throttletrace_core::{
     capture::{Flaws, MAX_LINE_BYTES},
     event::{Event, FORMAT},
 };

@@ -7,7 +7,7 @@ use tokio::{io::AsyncReadExt, process::Command, time::timeout};
 
 use super::failed;
 use crate::{
-    capture::Listing,
+    captures::Listing,
     cluster::{
         api::{Api, pods_path},
         items, text,

@@ -3,13 +3,11 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::failed;
-use crate::{
-    cluster::{
-        api::{Api, pod_path},
-        items, spec, text,
-    },
-    event::{Spec, SpecSource},
+use crate::cluster::{
+    api::{Api, pod_path},
+    items, spec, text,
 };
+use throttletrace_core::event::{Spec, SpecSource};
 
 pub struct Subject {
     /// As `--cgroup` takes it.

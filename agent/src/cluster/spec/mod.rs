@@ -17,7 +17,7 @@ use serde_json::Value;
 
 pub use self::pod::{millicores, reduce};
 use super::{items, text};
-use crate::event::{Event, Spec, SpecSource};
+use throttletrace_core::event::{Event, Spec, SpecSource};
 
 const MAX_FILE_MIB: u64 = 8;
 const MAX_SPECS: usize = 1024;

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
-use crate::{
-    cluster::{items, text},
-    event::{ContainerSpec, Kind, Owner, ProbeRole, ProbeSpec, Spec, SpecSource, command_digest},
+use crate::cluster::{items, text};
+use throttletrace_core::event::{
+    ContainerSpec, Kind, Owner, ProbeRole, ProbeSpec, Spec, SpecSource, command_digest,
 };
 
 // These keep a spec within one line of a capture.

@@ -1,5 +1,5 @@
 use super::{pod::millicores, *};
-use crate::event::{Kind, ProbeRole, command_digest};
+use throttletrace_core::event::{Kind, ProbeRole, command_digest};
 
 const WORKLOAD: &str = "\
 kind: Service

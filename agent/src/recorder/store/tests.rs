@@ -1,5 +1,5 @@
 use super::*;
-use crate::event::{Event, Header};
+use throttletrace_core::event::{Event, Header};
 
 const BYTES: u64 = 2000;
 

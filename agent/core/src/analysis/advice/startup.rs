@@ -1,0 +1,161 @@
+//! A startup probe, where the failures come before the container is up.
+
+use super::{
+    Advice, Edit, Fix, Handler,
+    container::{Container, is_liveness},
+};
+use crate::{
+    event::{Kind, ProbeRole},
+    render::{duration, percent},
+    report::{Cause, CgroupReport, Outcome, ProbeReport, Reason},
+    units::SECOND,
+};
+
+const PERIOD_S: u64 = 5;
+/// Start-up varies with the node far more than a handler does.
+const FACTOR: u64 = 2;
+/// For a start-up that was never seen to end.
+const GUESS_FACTOR: u64 = 10;
+/// A container that was older than this when tracing began may have been up before.
+const YOUNG_NS: u64 = 10 * SECOND;
+/// A port that is closed for longer than this after the start was closed for another reason.
+const LONGEST_NS: u64 = 900 * SECOND;
+
+/// One instance's failures before it was up.
+struct Start<'a> {
+    instance: &'a CgroupReport,
+    failure: &'a ProbeReport,
+    len_ns: u64,
+    ended: bool,
+}
+
+/// Readiness and startup probes are meant to fail for a while, so only a kill makes theirs a fault.
+fn is_at_risk(container: &Container, probe: &ProbeReport) -> bool {
+    is_liveness(probe) != Some(false)
+        || (container.restarts.iter())
+            .any(|restart| restart.unit == probe.unit && restart.reason == Reason::Startup)
+}
+
+fn start<'a>(container: &Container<'a>, instance: &'a CgroupReport) -> Option<Start<'a>> {
+    let probes = container.probes.iter().copied();
+    let probes = Vec::from_iter(probes.filter(|probe| probe.unit == instance.id));
+    let first = probes.iter().find(|probe| is_at_risk(container, probe))?;
+    let series = probes.iter().copied().filter(|probe| {
+        is_at_risk(container, probe)
+            && probe.address == first.address
+            && (probe.path == first.path || probe.kind_inferred || first.kind_inferred)
+    });
+    let series = Vec::from_iter(series);
+    let up = series.iter().position(|probe| !probe.outcome.is_failure());
+    let (early, later) = series.split_at(up.unwrap_or(series.len()));
+    let (failure, life) = (*early.last()?, instance.setup.life);
+    let refused = |probe: &&ProbeReport| probe.cause == Some(Cause::NotListening);
+    let port = failure.address.map(|address| address.port());
+    let mut ports = instance.ports_opened.iter();
+    let opened = ports.find(|opened| Some(opened.port) == port && opened.at > first.at);
+    let started = instance.setup.started?;
+
+    let (len_ns, ended) = match (later.first(), opened) {
+        (_, Some(opened)) if early.iter().all(refused) => (opened.after_start_ns, true),
+        // Failures that go on after a pass are no matter of start-up.
+        (Some(pass), _) if later.iter().all(|probe| !probe.outcome.is_failure()) => {
+            let is_young = life.start.since(started) <= YOUNG_NS || refused(first);
+            (is_young.then(|| pass.at.since(started))?, true)
+        }
+        // A handler that never passes may never do so, but a server that has opened no port is not up.
+        (None, None) if early.iter().all(refused) && instance.ports_opened.is_empty() => {
+            (life.end.since(started), false)
+        }
+        _ => return None,
+    };
+    (len_ns <= LONGEST_NS).then_some(Start {
+        instance,
+        failure,
+        len_ns,
+        ended,
+    })
+}
+
+/// The failing probe's own handler, as far as it is known.
+fn handler(container: &Container, failure: &ProbeReport) -> Option<Handler> {
+    let specs = failure.candidates.iter();
+    if let Some(spec) = specs.min_by_key(|spec| spec.role) {
+        return Some(Handler {
+            kind: spec.kind,
+            port: spec.port.filter(|_| failure.hops.is_empty())?,
+            path: spec.path.clone(),
+            timeout_s: spec.timeout_s.into(),
+        });
+    }
+    let mut probes = container.probes.iter();
+    let seen = probes.find(|probe| {
+        probe.address == failure.address && probe.outcome == Outcome::Ok && probe.hops.is_empty()
+    });
+    let (kind, path) = match seen {
+        Some(seen) if seen.kind == Kind::Http => (Kind::Http, seen.path.clone()),
+        _ => (Kind::Tcp, None),
+    };
+    Some(Handler {
+        kind,
+        port: failure.address.filter(|_| failure.hops.is_empty())?.port(),
+        path,
+        timeout_s: failure.deadline_ns.unwrap_or(SECOND).div_ceil(SECOND),
+    })
+}
+
+pub fn advise(container: &Container) -> Option<Advice> {
+    let starts =
+        Vec::from_iter((container.instances.iter()).filter_map(|one| start(container, one)));
+    let worst = starts.iter().max_by_key(|one| (one.ended, one.len_ns))?;
+    let longest_ns = starts.iter().map(|one| one.len_ns).max()?;
+    let existing = container
+        .spec()
+        .and_then(|spec| (spec.probes.iter()).find(|probe| probe.role == ProbeRole::Startup));
+    let period_s = existing.map_or(PERIOD_S, |spec| spec.period_s.max(1).into());
+    let factor = if worst.ended { FACTOR } else { GUESS_FACTOR };
+    let threshold = (longest_ns * factor).div_ceil(period_s * SECOND).max(3);
+    if existing.is_some_and(|spec| u64::from(spec.failure_threshold) >= threshold) {
+        return None;
+    }
+    let seconds = threshold * period_s;
+
+    let action = match (existing, is_liveness(worst.failure)) {
+        (Some(_), _) => "Let the startupProbe allow",
+        (None, Some(_)) => "Add a startupProbe that allows",
+        (None, None) => "If this is a liveness probe, add a startupProbe that allows",
+    };
+    let took = duration(longest_ns);
+    let basis = match worst.ended {
+        true => format!("Start-up took {took}, and this allows at least twice that."),
+        false => format!(
+            "The port was still closed {took} after the start, so this is a guess: trace again to size it."
+        ),
+    };
+    let mut text = format!(
+        "{action} {seconds} s: periodSeconds {period_s}, failureThreshold {threshold}. {basis}"
+    );
+    let (instance, life_ns) = (worst.instance, worst.instance.setup.life.len_ns());
+    let mut ports = instance.ports_opened.iter();
+    let stalled = match ports.find(|opened| opened.was_delayed_by_throttling()) {
+        Some(opened) => Some(percent(opened.stalled_ns, opened.traced_ns)),
+        None => (!worst.ended && instance.stalled_ns > life_ns / 2)
+            .then(|| percent(instance.stalled_ns, life_ns)),
+    };
+    if let Some(share) = stalled {
+        text +=
+            &format!(" It was throttled for {share} of that, so a higher limit may shorten it.");
+    }
+    let handler = match existing {
+        Some(_) => Some(None),
+        None => handler(container, worst.failure).map(Some),
+    };
+    Some(Advice {
+        seconds: Some(seconds),
+        edits: Vec::from_iter(handler.map(|handler| Edit::Startup {
+            handler,
+            period_s,
+            threshold,
+        })),
+        ..container.advice(Fix::StartupProbe, text)
+    })
+}

@@ -1,0 +1,260 @@
+use proptest::prelude::*;
+
+use super::{Advice, Fix, Question, ask};
+use crate::{
+    analysis::compare::{Change, compare},
+    event::*,
+    render,
+    report::Report,
+    testing::{APP, Story, late, seeded, split},
+    units::{MS, SECOND},
+};
+
+fn fixes(report: &Report) -> Vec<Fix> {
+    report.advice.iter().map(|advice| advice.fix).collect()
+}
+
+fn advice(report: &Report, fix: Fix) -> &Advice {
+    let found = report.advice.iter().find(|advice| advice.fix == fix);
+    found.unwrap_or_else(|| panic!("{:#?}", report.advice))
+}
+
+fn probe_spec(role: ProbeRole) -> ProbeSpec {
+    ProbeSpec {
+        role,
+        kind: Kind::Http,
+        port: Some(8080),
+        path: Some("/healthz".into()),
+        digest: None,
+        timeout_s: 1,
+        period_s: 10,
+        initial_delay_s: 0,
+        failure_threshold: 3,
+        success_threshold: 1,
+    }
+}
+
+fn with_spec(roles: &[ProbeRole]) -> Story {
+    Story::pod().then(Event::Spec(Box::new(Spec {
+        containers: vec![ContainerSpec {
+            name: "app".into(),
+            cpu_request_millicores: Some(50),
+            cpu_limit_millicores: Some(100),
+            probes: roles.iter().copied().map(probe_spec).collect(),
+            ..ContainerSpec::default()
+        }],
+        name: Some("api".into()),
+        ..Spec::default()
+    })))
+}
+
+/// Each needs 200 ms of CPU, and so 2 s at the story's 100m.
+fn starved(story: Story, probes: usize) -> Story {
+    (0..probes).fold(story, |story, _| story.timeout("/healthz", 1800, 200, 0))
+}
+
+fn passes(probes: usize) -> Report {
+    let story = (0..probes).fold(Story::pod(), |story, _| story.passing("/healthz", 5));
+    story.report()
+}
+
+fn question(millicores: u64) -> Question {
+    Question {
+        millicores: Some(Some(millicores)),
+        timeout_ns: None,
+    }
+}
+
+#[test]
+fn measured_throttling_gets_a_timeout_and_then_a_limit() {
+    let report = starved(Story::pod(), 1).report();
+    assert_eq!(fixes(&report), [Fix::Timeout, Fix::CpuLimit]);
+    assert_eq!(advice(&report, Fix::Timeout).seconds, Some(3));
+    // 200 ms of CPU within a second takes 200m.
+    let millicores = advice(&report, Fix::CpuLimit).millicores.unwrap();
+    assert!((250..=300).contains(&millicores), "{millicores}");
+    assert!(report.experiments.is_empty());
+}
+
+#[test]
+fn suspected_throttling_gets_an_experiment_and_no_limit() {
+    let mut probe = late(split(1800, 0, 200, 0));
+    probe.critical_path.shared = probe.critical_path.time;
+    let report = Story::pod().probe(probe).report();
+    assert!(!fixes(&report).contains(&Fix::CpuLimit));
+    let command = report.experiments[0].command.as_deref().unwrap();
+    assert!(command.starts_with("kubectl patch pod api -n shop --subresource resize"));
+}
+
+#[test]
+fn harmless_throttling_gets_no_advice_and_says_so() {
+    let report = passes(3);
+    assert_eq!(fixes(&report), []);
+    assert!(render::text(&report).contains("harmless"));
+}
+
+#[test]
+fn a_sleeping_handler_gets_no_limit() {
+    let report = Story::pod().timeout("/db", 88, 1, 1300).report();
+    assert_eq!(fixes(&report), [Fix::Timeout]);
+}
+
+#[test]
+fn a_late_error_is_not_mended_by_waiting_for_it() {
+    let probe = Probe {
+        status: Some(503),
+        ..late(split(1800, 0, 200, 0))
+    };
+    assert_eq!(fixes(&Story::pod().probe(probe).report()), []);
+}
+
+#[test]
+fn contention_gets_a_higher_request() {
+    let story = with_spec(&[ProbeRole::Liveness]).probe(late(split(0, 1500, 100, 0)));
+    let report = story.report();
+    assert_eq!(fixes(&report), [Fix::Timeout, Fix::CpuRequest]);
+    assert_eq!(advice(&report, Fix::CpuRequest).millicores, Some(150));
+}
+
+#[test]
+fn a_liveness_handler_that_waits_for_a_peer_is_named() {
+    let mut probe = late(split(0, 0, 1, 1300));
+    probe.critical_path.segments = vec![Segment {
+        at_ns: 0,
+        len_ns: 1300 * MS,
+        state: State::Blocked,
+        thread: None,
+        wait: Some(Wait::Socket),
+        peer: Some(([10, 0, 3, 7], 5432).into()),
+        behind_lock: false,
+    }];
+    let of = |role| with_spec(&[role]).probe(probe.clone()).report();
+    let liveness = of(ProbeRole::Liveness);
+    let text = &advice(&liveness, Fix::ProbeDesign).text;
+    assert!(text.contains("10.0.3.7:5432"), "{text}");
+    assert!(!fixes(&of(ProbeRole::Readiness)).contains(&Fix::ProbeDesign));
+}
+
+#[test]
+fn a_shared_endpoint_is_named_and_both_timeouts_are_patched() {
+    let both = [ProbeRole::Liveness, ProbeRole::Readiness];
+    let report = starved(with_spec(&both), 1).report();
+    assert!(advice(&report, Fix::ProbeDesign).text.contains("share"));
+    let patch: serde_json::Value = serde_json::from_str(&render::patch(&report, "f").json).unwrap();
+    let container = &patch["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(container["name"], "app");
+    assert_eq!(container["livenessProbe"]["timeoutSeconds"], 3);
+    assert_eq!(container["readinessProbe"]["timeoutSeconds"], 3);
+}
+
+#[test]
+fn more_busy_threads_than_cores_get_the_runtimes_setting() {
+    let spending = |thread: &str, go| {
+        let spender = Spender {
+            process: "server".into(),
+            thread: thread.into(),
+            threads: 16,
+            processes: 1,
+            cpu_ns: 100 * MS,
+            go,
+        };
+        let story = starved(Story::pod(), 1);
+        let sample = Spending {
+            at: story.now,
+            cgroup: APP,
+            usage_ns: 100 * MS,
+            spenders: vec![spender],
+        };
+        let report = story.then(Event::Spending(sample)).report();
+        advice(&report, Fix::Parallelism).text.clone()
+    };
+    assert!(spending("server", true).contains("GOMAXPROCS=2"));
+    assert!(spending("GC Thread", false).contains("ActiveProcessorCount=1"));
+}
+
+#[test]
+fn a_port_that_opens_late_gets_a_startup_probe_of_twice_the_time() {
+    let mut story = with_spec(&[ProbeRole::Liveness]);
+    let started = story.now;
+    for event in &mut story.events {
+        if let Event::Cgroup(cgroup) = event {
+            cgroup.started = Some(started);
+        }
+    }
+    let refused = Probe {
+        cgroup: APP,
+        address: Some(([10, 0, 0, 7], 8080).into()),
+        ending: Ending::Refused,
+        ..Probe::default()
+    };
+    let story = story.throttled(100).probe(refused).throttled(100);
+    let opened = Listen {
+        at: story.now,
+        cgroup: APP,
+        port: 8080,
+        started,
+        cpu_ns: 2 * SECOND,
+    };
+    let story = story.then(Event::Listen(opened)).throttled(1);
+    let report = story.passing("/healthz", 5).report();
+    assert_eq!(fixes(&report), [Fix::StartupProbe]);
+    assert_eq!(report.advice[0].seconds, Some(40));
+}
+
+#[test]
+fn what_if_counts_failures_and_restarts() {
+    let mut report = starved(with_spec(&[ProbeRole::Liveness]), 3).report();
+    let longer = Question {
+        millicores: None,
+        timeout_ns: Some(3 * SECOND),
+    };
+    ask(&mut report, &[question(150), question(400), longer]);
+    let found = report.what_if[0].predictions.iter();
+    let found = Vec::from_iter(found.map(|one| (one.failures, one.restarts.unwrap())));
+    assert_eq!(found, [(3, 1), (3, 1), (0, 0), (0, 0)]);
+}
+
+#[test]
+fn what_if_does_not_predict_from_a_suspected_path() {
+    let mut probe = late(split(1800, 0, 200, 0));
+    probe.critical_path.shared = probe.critical_path.time;
+    let mut report = Story::pod().probe(probe).report();
+    ask(&mut report, &[question(4000)]);
+    let found = &report.what_if[0].predictions[1];
+    assert_eq!((found.failures, found.unknown), (0, 1));
+}
+
+#[test]
+fn a_fix_needs_enough_passes_to_rule_out_luck() {
+    let always = starved(Story::pod(), 3).report();
+    let mut seldom = starved(Story::pod(), 1);
+    for _ in 0..9 {
+        seldom = seldom.passing("/healthz", 5);
+    }
+    let seldom = seldom.report();
+    let result = |before, after: &Report| compare(before, after).result;
+    assert_eq!(result(&always, &passes(3)), Change::Fixed);
+    assert_eq!(result(&seldom, &passes(3)), Change::Inconclusive);
+    assert_eq!(result(&seldom, &passes(30)), Change::Fixed);
+    assert_eq!(result(&always, &passes(0)), Change::Inconclusive);
+    assert_eq!(result(&always, &always), Change::NotFixed);
+    assert_eq!(result(&always, &seldom), Change::Improved);
+    assert_eq!(compare(&passes(3), &always).result, Change::Worse);
+}
+
+proptest! {
+    #![proptest_config(seeded(64))]
+
+    #[test]
+    fn more_cpu_never_fails_more_and_the_advised_limit_fails_none(
+        throttled in 1000..4000u64, running in 1..300u64, blocked in 0..500u64,
+    ) {
+        let mut report = Story::pod().timeout("/healthz", throttled, running, blocked).report();
+        let advised = advice(&report, Fix::CpuLimit).millicores.unwrap();
+        prop_assert!(advised > 100);
+        ask(&mut report, &[100, 100.max(advised / 2), advised, advised * 2].map(question));
+        let failures = Vec::from_iter(report.what_if[0].predictions.iter().map(|one| one.failures));
+        prop_assert!(failures.is_sorted_by(|a, b| a >= b), "{failures:?}");
+        prop_assert_eq!((failures[1], failures[3]), (1, 0));
+    }
+}

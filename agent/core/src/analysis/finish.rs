@@ -1,0 +1,362 @@
+//! Puts the report together, once every event is in.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Analysis,
+    advice::{self, Setup},
+    answer, evidence, notes,
+    restarts::Ending,
+    spending, streaks,
+    totals::CgroupTotals,
+    unit::Unit,
+};
+use crate::{
+    capture::Flaws,
+    event::{Cgroup, Header, Role},
+    report::{
+        Cause, CgroupReport, PortOpened, ProbeReport, REPORT_FORMAT, Report, Restart, Summary,
+        Tally,
+    },
+    units::{CgroupId, SECOND, Time},
+};
+
+/// How long before an exit a lost record could have been its signal.
+const STOPPING_NS: u64 = 35 * SECOND;
+/// From the end of a stopped pod's last container to that of its sandbox or cgroup.
+const TEARDOWN_NS: u64 = 15 * SECOND;
+
+impl Analysis {
+    /// Containers are reported; a level above them only for what they do not cover.
+    fn is_reported(&self, account: &CgroupTotals) -> bool {
+        let cgroup = &account.cgroup;
+        let Some(unit) = self
+            .units
+            .get(&cgroup.id)
+            .filter(|_| cgroup.role != Role::Ancestor)
+        else {
+            return false;
+        };
+        if unit.tally.probes > 0 {
+            // A probe that is the pod's, of no known container, may be the target's.
+            return cgroup.selected || cgroup.role == Role::Pod || unit.implicated;
+        }
+        match cgroup.role {
+            _ if !cgroup.selected => false,
+            Role::Ancestor | Role::Infrastructure => false,
+            // Beside named containers, one that has no logs is the sandbox.
+            Role::Container => {
+                let is_named = |other: &Cgroup| other.selected && other.names.container.is_some();
+                is_named(cgroup)
+                    || !self.siblings(cgroup).any(is_named)
+                    || self.cgroups.has_own_limit(account)
+            }
+            Role::Pod | Role::Plain => {
+                let is_covered = |below: &&CgroupTotals| {
+                    matches!(below.cgroup.role, Role::Container | Role::Pod)
+                };
+                !self.cgroups.below(account).iter().any(is_covered)
+                    || self.cgroups.has_limit_inside(account)
+            }
+        }
+    }
+
+    fn pod_of(&self, container: &Cgroup) -> Option<&CgroupTotals> {
+        self.cgroups
+            .get(container.parent?)
+            .filter(|parent| parent.cgroup.role == Role::Pod)
+    }
+
+    /// Everything in the container's pod, itself included.
+    fn siblings(&self, container: &Cgroup) -> impl Iterator<Item = &Cgroup> {
+        self.pod_of(container)
+            .into_iter()
+            .flat_map(|pod| self.cgroups.below(pod))
+            .map(|account| &account.cgroup)
+    }
+
+    fn cgroup_report(
+        &self,
+        account: &CgroupTotals,
+        unit: &Unit,
+        probes: &[&ProbeReport],
+    ) -> CgroupReport {
+        let cgroup = &account.cgroup;
+        let end = unit
+            .exit
+            .map(|exit| exit.at)
+            .or(unit.life.1)
+            .unwrap_or(self.last_tick);
+        let life = cgroup
+            .started
+            .unwrap_or(unit.life.0)
+            .max(self.header.at)
+            .to(end);
+        let all_listed = probes.len() as u64 == unit.tally.probes;
+        let throttling = self.cgroups.report(account, self.last_tick);
+        CgroupReport {
+            quota_spent_after_ns: spending::spent_after_ns(&throttling, unit.stalled.total_ns()),
+            spenders: unit.spending.report(),
+            setup: Setup {
+                started: cgroup.started,
+                life,
+                cpus: self.header.cpus,
+                spec: (self.specs.of_container(&cgroup.names)).map(|(_, spec)| spec.clone()),
+                owner: (self.specs.of_pod(&cgroup.names)).and_then(|spec| spec.owner.clone()),
+            },
+            stalled_ns: unit.stalled.total_ns(),
+            probe_histogram: unit.latencies.report(),
+            summary: unit.tally.clone(),
+            exec_cpu_ns: unit.exec_cpu_ns,
+            ports_opened: unit.ports.clone(),
+            comparisons: unit.phases.comparisons(),
+            started: cgroup.started.map(|started| self.clock.wall(started)),
+            unready_ns: streaks::unready_ns(probes, life, cgroup.new).filter(|_| all_listed),
+            probe_specs: self.specs.report(&cgroup.names, probes),
+            ..throttling
+        }
+    }
+
+    /// Adds what only later events could tell.
+    fn complete(&self, probe: &mut ProbeReport) {
+        if probe.kind_inferred {
+            probe.kind = self.endpoints.kind(probe.address).unwrap_or(probe.kind);
+        }
+        if let (Some(Cause::NotListening), Some(text), Some(unit)) = (
+            probe.cause,
+            &mut probe.evidence,
+            self.units.get(&probe.unit),
+        ) {
+            let port = probe
+                .hops
+                .last()
+                .map_or(probe.address, |hop| hop.address)
+                .map(|address| address.port());
+            let later = |opened: &&PortOpened| Some(opened.port) == port && opened.at > probe.at;
+            // If it is known only as the pod's, any container may be the one to open it.
+            let below = self
+                .cgroups
+                .get(probe.unit)
+                .map(|account| self.cgroups.below(account))
+                .unwrap_or_default();
+            let others = below
+                .into_iter()
+                .map(|account| account.cgroup.id)
+                .chain(probe.hops.iter().map(|hop| hop.unit));
+            let opened = [unit]
+                .into_iter()
+                .chain(others.filter_map(|id| self.units.get(&id)))
+                .flat_map(|unit| &unit.ports)
+                .find(later);
+            let traced_ns = unit.life.1.unwrap_or(self.last_tick).since(unit.life.0);
+            *text += &evidence::of_port(opened, unit.stalled.total_ns(), traced_ns);
+            probe.throttling_contributed =
+                opened.is_some_and(PortOpened::was_delayed_by_throttling);
+        }
+    }
+
+    /// The first container of the same name to start after this one.
+    fn successor(&self, container: &Cgroup) -> Option<(Time, CgroupId)> {
+        let namesakes = self.siblings(container).filter(|other| {
+            other.role == Role::Container
+                && other.names.container.is_some()
+                && other.names.container == container.names.container
+        });
+        namesakes
+            .filter(|other| other.started > container.started)
+            .filter_map(|other| Some((other.started?, other.id)))
+            .min()
+    }
+
+    /// Not so for a container that was killed, and whose pod was deleted during its back-off.
+    fn ended_with_its_pod(&self, container: &Cgroup) -> bool {
+        let end_of = |cgroup: &Cgroup| {
+            let unit = self.units.get(&cgroup.id)?;
+            unit.exit.map(|exit| exit.at).or(unit.life.1)
+        };
+        let sandboxes = self.siblings(container).filter(|other| {
+            other.role == Role::Infrastructure && other.names.container_id.is_some()
+        });
+        let pod = self.pod_of(container).map(|pod| &pod.cgroup);
+        let pods_end = sandboxes.chain(pod).filter_map(end_of).min();
+        let Some((own_end, pods_end)) = end_of(container).zip(pods_end) else {
+            return false;
+        };
+        // The sandbox waits for the slowest container, but all are told to stop at about one time.
+        let near = own_end.minus(STOPPING_NS)..own_end.plus(TEARDOWN_NS);
+        let mut signals = (self.siblings(container))
+            .filter(|other| other.names.container != container.names.container)
+            .filter_map(|other| self.units.get(&other.id))
+            .flat_map(|unit| &unit.signals);
+        pods_end < near.end || signals.any(|signal| near.contains(&signal.at))
+    }
+
+    pub(super) fn restart(&self, cgroup: &Cgroup) -> Option<Restart> {
+        let unit = self
+            .units
+            .get(&cgroup.id)
+            .filter(|_| cgroup.role == Role::Container)?;
+        let next = self.successor(cgroup);
+        let names = &cgroup.names;
+        let pod_events = self.pod_events.iter().filter(|(_, said)| {
+            (names.namespace.as_ref(), names.pod.as_ref())
+                == (Some(&said.namespace), Some(&said.pod))
+                && (said.container.is_none() || said.container == names.container)
+        });
+        // What was said of an earlier container of its name is not about it.
+        let pod_events = pod_events.filter(|(at, _)| {
+            cgroup
+                .started
+                .is_none_or(|started| at.plus(SECOND) >= started)
+        });
+        let ending = Ending {
+            cgroup,
+            unit,
+            next: next.and_then(|(start, id)| Some((start, self.units.get(&id)?))),
+            pod_stopped: next.is_none() && self.ended_with_its_pod(cgroup),
+            pod_events: pod_events.map(|(at, said)| (*at, &said.says)).collect(),
+            lossy: unit.exit.is_some_and(|exit| {
+                self.lossy
+                    .overlap_ns(exit.at.minus(STOPPING_NS).to(exit.at))
+                    > 0
+            }),
+            clock: &self.clock,
+        };
+        ending.explain()
+    }
+
+    fn restarts(&self, reported: &[&CgroupTotals]) -> Vec<Restart> {
+        let mut restarts: BTreeMap<CgroupId, Restart> = reported
+            .iter()
+            .filter_map(|account| Some((account.cgroup.id, self.restart(&account.cgroup)?)))
+            .collect();
+        for account in reported {
+            let is_a_probes = |id| {
+                restarts
+                    .get(&id)
+                    .is_some_and(|restart| restart.reason.is_a_probes())
+            };
+            let looping = is_a_probes(account.cgroup.id)
+                && self
+                    .successor(&account.cgroup)
+                    .is_some_and(|(_, next)| is_a_probes(next));
+            restarts
+                .entry(account.cgroup.id)
+                .and_modify(|restart| restart.looping = looping);
+        }
+        let mut restarts: Vec<Restart> = restarts.into_values().collect();
+        restarts.sort_by_key(|restart| restart.at);
+        restarts
+    }
+
+    /// The listed probes of the containers that are reported, in order.
+    fn take_probes(&mut self, is_reported: impl Fn(CgroupId) -> bool) -> Vec<ProbeReport> {
+        let all_listed = self.failed.len() + self.others.len() < super::MAX_LISTED;
+        let mut probes = std::mem::take(&mut self.failed);
+        probes.append(&mut self.others);
+        probes.sort_by_key(|probe| probe.at);
+        // A timeout is decided late, so the numbers given as they came may be out of turn.
+        let mut by_container: BTreeMap<CgroupId, Vec<&mut ProbeReport>> = BTreeMap::new();
+        for probe in probes.iter_mut().filter(|_| all_listed) {
+            by_container
+                .entry(probe.hops.last().map_or(probe.unit, |hop| hop.unit))
+                .or_default()
+                .push(probe);
+        }
+        by_container
+            .values_mut()
+            .for_each(|probes| streaks::number(probes));
+        probes.retain(|probe| is_reported(probe.unit));
+        probes.iter_mut().for_each(|probe| self.complete(probe));
+        probes
+    }
+
+    pub fn finish(mut self, flaws: &Flaws) -> Report {
+        let ids: Vec<CgroupId> = self
+            .cgroups
+            .all()
+            .filter(|account| self.is_reported(account))
+            .map(|account| account.cgroup.id)
+            .collect();
+        let is_reported = |unit| ids.binary_search(&unit).is_ok();
+        let timeline = (self.timeline.take()).map(|timeline| timeline.finish(&self, &ids));
+        let probes = self.take_probes(is_reported);
+        let rest = self.execs.take_rest();
+        self.list_other_execs(rest);
+        self.other_execs.retain(|run| is_reported(run.unit));
+        self.other_execs.sort_by(|a, b| a.start.cmp(&b.start));
+
+        let reported: Vec<&CgroupTotals> =
+            ids.iter().filter_map(|id| self.cgroups.get(*id)).collect();
+        let mut by_unit: BTreeMap<CgroupId, Vec<&ProbeReport>> = BTreeMap::new();
+        probes
+            .iter()
+            .for_each(|probe| by_unit.entry(probe.unit).or_default().push(probe));
+        let describe = |account: &&CgroupTotals| {
+            let id = account.cgroup.id;
+            Some(self.cgroup_report(
+                account,
+                self.units.get(&id)?,
+                by_unit.get(&id).map_or(&[], Vec::as_slice),
+            ))
+        };
+        let cgroups: Vec<CgroupReport> = reported.iter().filter_map(describe).collect();
+        let restarts = self.restarts(&reported);
+        let mut tally = Tally::default();
+        cgroups
+            .iter()
+            .for_each(|cgroup| tally.merge(&cgroup.summary));
+        self.gaps.spec_unused = self
+            .specs
+            .file_fits_none(cgroups.iter().map(|cgroup| &cgroup.names));
+        let is_stopping = |id: &&CgroupId| self.units.get(id).is_some_and(Unit::is_stopping);
+        self.gaps.stopping = cgroups
+            .iter()
+            .filter(|cgroup| is_stopping(&&cgroup.id))
+            .map(CgroupReport::label)
+            .take(8)
+            .collect();
+
+        let Header {
+            wall,
+            at,
+            kernel,
+            cgroup_mode,
+            hooks,
+            hooked,
+            targets,
+            probe_paths,
+            ..
+        } = self.header;
+        let mut report = Report {
+            format: REPORT_FORMAT,
+            paths: self.paths,
+            timeline,
+            probes_omitted: tally.probes.saturating_sub(probes.len() as u64),
+            summary: Summary {
+                answer: answer::answer(&tally, &cgroups, &restarts),
+                tally,
+            },
+            targets,
+            probe_paths,
+            start: wall,
+            duration_ns: self.last_tick.since(at),
+            cut: !self.ended,
+            kernel,
+            cgroup_mode,
+            hooks,
+            hooked,
+            lost_events: self.lost,
+            cost: self.cost,
+            notes: Vec::new(),
+            restarts,
+            cgroups,
+            probes,
+            other_execs: self.other_execs,
+            ..Report::default()
+        };
+        advice::add_to(&mut report);
+        report.notes = notes::notes(&report, &self.gaps, flaws);
+        report
+    }
+}

@@ -1,0 +1,217 @@
+//! Everything that limits the answer. The report never guesses silently.
+
+use crate::{
+    capture::Flaws,
+    event::Ignored,
+    render::{count, duration},
+    report::{Note, Report},
+    units::SECOND,
+};
+
+/// kubelet's default time between probes.
+const USUAL_PERIOD_NS: u64 = 10 * SECOND;
+
+/// What the analysis met and could not use.
+#[derive(Default)]
+pub struct Gaps {
+    pub ignored: Ignored,
+    pub unplaced_windows: u64,
+    pub read_late: u64,
+    pub spec_unused: bool,
+    pub api_unavailable: Option<String>,
+    /// Containers that were told to stop and had not ended.
+    pub stopping: Vec<String>,
+    /// Windows and probes of cgroups that were never described.
+    pub strays: u64,
+}
+
+pub fn notes(report: &Report, gaps: &Gaps, flaws: &Flaws) -> Vec<Note> {
+    [on_capture(report, flaws), on_tracing(report, gaps)].concat()
+}
+
+fn on_capture(report: &Report, flaws: &Flaws) -> Vec<Note> {
+    let mut notes = Vec::new();
+    let mut note = |applies: bool, code, text: String| {
+        notes.extend(applies.then_some(Note {
+            code,
+            text,
+            about_capture: true,
+        }))
+    };
+    let traced = duration(report.duration_ns);
+
+    note(
+        report.cut,
+        "cut",
+        format!("The capture is cut off after {traced}. This report covers its whole records."),
+    );
+    let (damaged, too_long) = (flaws.damaged, flaws.too_long);
+    note(
+        damaged.count > 0,
+        "damaged_records",
+        format!(
+            "Skipped {} in the capture, the first at line {}.",
+            count(damaged.count, "damaged record"),
+            damaged.first_line
+        ),
+    );
+    note(
+        too_long.count > 0,
+        "long_lines",
+        format!(
+            "Skipped {} too long to be a record (over 1 MiB), the first at line {}.",
+            count(too_long.count, "line"),
+            too_long.first_line
+        ),
+    );
+    if let Some(line) = flaws.second_header {
+        note(
+            true,
+            "second_capture",
+            format!("Another capture starts at line {line}. Split the file there to read it."),
+        );
+    }
+    if let Some(why) = &flaws.unreadable {
+        note(
+            true,
+            "unreadable",
+            format!("Reading the capture stopped early: {why}."),
+        );
+    }
+    notes
+}
+
+fn on_tracing(report: &Report, gaps: &Gaps) -> Vec<Note> {
+    let mut notes = Vec::new();
+    let mut note = |applies: bool, code, text: String| {
+        notes.extend(applies.then_some(Note {
+            code,
+            text,
+            about_capture: false,
+        }))
+    };
+    let (tally, traced) = (&report.summary.tally, duration(report.duration_ns));
+
+    note(
+        report.lost_events > 0,
+        "lost_events",
+        format!(
+            "Lost {}. The verdicts of that time are only suspected.",
+            count(report.lost_events, "event")
+        ),
+    );
+    for cgroup in report
+        .cgroups
+        .iter()
+        .filter(|cgroup| cgroup.agrees_with_kernel == Some(false))
+    {
+        let (ours, theirs) = (cgroup.throttled_ns, cgroup.kernel_throttled_ns.unwrap_or(0));
+        let text = format!(
+            "The traced total of {} ({}) disagrees with the kernel's counter ({}) by {}. Trust the counter.",
+            cgroup.label(),
+            duration(ours),
+            duration(theirs),
+            duration(ours.abs_diff(theirs)),
+        );
+        note(true, "counter_disagrees", text);
+    }
+    note(
+        gaps.unplaced_windows > 0,
+        "unplaced_windows",
+        format!(
+            "The start of {} is an estimate; the length is exact.",
+            count(gaps.unplaced_windows, "window")
+        ),
+    );
+    note(
+        gaps.strays > 0,
+        "unknown_cgroups",
+        format!(
+            "Left out {} of cgroups that were too short-lived or too many to list.",
+            count(gaps.strays, "record")
+        ),
+    );
+
+    let why_none = if report.duration_ns < USUAL_PERIOD_NS {
+        format!("Tracing lasted {traced}, and kubelet probes every 10 s by default. Or the")
+    } else {
+        "The".into()
+    };
+    note(
+        tally.probes == 0,
+        "no_probes",
+        format!(
+            "{why_none} pod may have no probes or be in its initialDelaySeconds. An exec probe is recognised at its \
+             third run. Requests from curl or a load balancer count only with --probe-path."
+        ),
+    );
+    note(
+        !gaps.stopping.is_empty(),
+        "stopping",
+        format!(
+            "Sent SIGTERM, and still running when tracing ended: {}.",
+            gaps.stopping.join(", ")
+        ),
+    );
+    note(
+        gaps.spec_unused,
+        "spec_unused",
+        "The --pod-spec file names none of the traced pods, so it was not used. Check its name and namespace.".into(),
+    );
+    if let Some(why) = &gaps.api_unavailable {
+        note(
+            true,
+            "api_unavailable",
+            format!("The API server could not be asked, so an eviction shows as a stop: {why}"),
+        );
+    }
+    note(
+        gaps.read_late > 0,
+        "prober_read_late",
+        format!(
+            "The pod answered {} promptly but the prober read late, and may have counted a timeout. Is the node overloaded?",
+            count(gaps.read_late, "probe"),
+        ),
+    );
+    note(
+        gaps.ignored.unread > 0,
+        "unread_requests",
+        format!(
+            "Not counted: {} given up before the server read them, so their path is unknown.",
+            count(gaps.ignored.unread, "request"),
+        ),
+    );
+    note(
+        tally.undecided > 0,
+        "undecided",
+        format!(
+            "{} had no result yet when watching ended.",
+            count(tally.undecided, "probe")
+        ),
+    );
+    note(
+        gaps.ignored.from_inside > 0,
+        "from_inside",
+        format!(
+            "Ignored {} made from inside the target.",
+            count(gaps.ignored.from_inside, "probe-like connection")
+        ),
+    );
+    note(
+        gaps.ignored.unowned > 0,
+        "unowned_probes",
+        format!(
+            "Not counted: {} to a shared address, on ports that the target was never seen to open.",
+            count(gaps.ignored.unowned, "failed probe"),
+        ),
+    );
+    note(
+        report.probes_omitted > 0,
+        "probes_omitted",
+        format!(
+            "The list of probes leaves out {}; the counts include them.",
+            report.probes_omitted
+        ),
+    );
+    notes
+}

@@ -1,0 +1,309 @@
+//! Follows one pod for as long as it lives, and tells each finding once, as it is decided.
+//!
+//! The verdicts are those of [`Analysis`], which here keeps only what later verdicts need.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::Serialize;
+
+use crate::{
+    analysis::{Analysis, streaks},
+    event::{Cgroup, Event, Role, Window},
+    report::{Cause, Outcome, ProbeReport, Reason, Restart},
+    units::{CgroupId, SECOND, Span, Time},
+};
+
+/// After an exit, the time allowed for late replies, the sandbox's end and the API server's word.
+const SETTLING_NS: u64 = 5 * SECOND;
+/// How long findings wait for their container's name, and how many may.
+const NAMING_NS: u64 = 15 * SECOND;
+const MAX_HELD: usize = 4096;
+/// Twice kubelet's longest back-off.
+const SUCCESSION_NS: u64 = 600 * SECOND;
+/// Longer than any probe is followed.
+const STALLS_KEPT_NS: u64 = 150 * SECOND;
+/// A container with no failures keeps its passes for this long, and at least this many.
+const PASSES_KEPT: (u64, usize) = (15 * SECOND, 8);
+/// kubelet's default.
+const USUAL_THRESHOLD: u32 = 3;
+/// For this long, a port that has never answered is taken to be on its way up.
+const START_UP_NS: u64 = 300 * SECOND;
+const SHORT_ID: usize = 12;
+
+/// Whom a finding is about. A part that does not apply is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct ContainerName {
+    pub namespace: String,
+    pub pod: String,
+    pub container: String,
+}
+
+impl ContainerName {
+    pub fn label(&self) -> String {
+        let parts = [&self.namespace, &self.pod, &self.container].map(String::as_str);
+        Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("/")
+    }
+
+    /// Where names are missing, ids and paths stand in.
+    fn of(cgroup: &Cgroup) -> Self {
+        let names = cgroup.names.clone();
+        let pod = names.pod.or(names.pod_uid);
+        let id = names
+            .container_id
+            .map(|id| id.chars().take(SHORT_ID).collect());
+        let path = pod.is_none().then(|| cgroup.path.clone());
+        Self {
+            namespace: names.namespace.unwrap_or_default(),
+            pod: pod.unwrap_or_default(),
+            container: names.container.or(id).or(path).unwrap_or_default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Finding {
+    /// A container is running.
+    Present,
+    /// The length of one window.
+    Stall(u64),
+    /// Further wall time with a CPU throttled.
+    Stalled(u64),
+    Probe(Box<ProbeReport>),
+    /// As many failures in a row as kubelet acts on.
+    FailureRun,
+    Restart(Box<Restart>),
+}
+
+pub type Findings = Vec<(Arc<ContainerName>, Finding)>;
+
+#[derive(Default)]
+struct Entry {
+    subject: Option<Arc<ContainerName>>,
+    held: Vec<Finding>,
+    stalled_ns: u64,
+    has_passed: bool,
+    end_is_told: bool,
+}
+
+pub struct PodAnalysis {
+    analysis: Analysis,
+    entries: BTreeMap<CgroupId, Entry>,
+    tidied: Time,
+}
+
+fn has_its_name(cgroup: &Cgroup) -> bool {
+    let names = &cgroup.names;
+    names.pod_uid.is_none()
+        || (names.pod.is_some() && (names.container.is_some() || names.container_id.is_none()))
+}
+
+/// An end that is harm in itself. Any other counts only if the container is started again.
+fn is_harm(end: &Restart) -> bool {
+    match end.reason {
+        Reason::Liveness | Reason::Startup | Reason::Oom | Reason::Evicted => true,
+        Reason::Exited => end.exit_code != Some(0),
+        Reason::Stopped | Reason::Unknown => false,
+    }
+}
+
+impl Default for PodAnalysis {
+    fn default() -> Self {
+        Self {
+            analysis: Analysis {
+                outbox: Some(Vec::new()),
+                ..Analysis::default()
+            },
+            entries: BTreeMap::new(),
+            tidied: Time(0),
+        }
+    }
+}
+
+impl PodAnalysis {
+    pub fn push(&mut self, event: Event, findings: &mut Findings) {
+        let (window, described) = match &event {
+            Event::Window(window) => (Some(*window), None),
+            Event::Cgroup(cgroup) => (None, Some(cgroup.id)),
+            // Only a report has a use for it.
+            Event::Spending(_) => return,
+            _ => (None, None),
+        };
+        self.analysis.push(event);
+        if let Some(window) = window.filter(|window| !window.open) {
+            self.window(&window, findings);
+        }
+        if let Some(id) = described {
+            self.name(id, false, findings);
+        }
+        let probes = self.analysis.outbox.as_mut().map(std::mem::take);
+        for probe in probes.into_iter().flatten() {
+            self.probe(probe, findings);
+        }
+    }
+
+    /// Tells what the passing of time decides. With `is_last`, nothing waits.
+    pub fn poll(&mut self, now: Time, is_last: bool, findings: &mut Findings) {
+        if !is_last && now.since(self.tidied) < SECOND {
+            return;
+        }
+        self.tidied = now;
+        for id in Vec::from_iter(self.analysis.units.keys().copied()) {
+            self.review(id, now, is_last, findings);
+        }
+    }
+
+    /// For each container in trouble, or lately ended: from the first failure or signal that may
+    /// explain its end, up to that end or `now`. A capture that starts within would misjudge it.
+    pub fn stories(&self, now: Time) -> Vec<Span> {
+        let stories = self.analysis.units.values().filter_map(|unit| {
+            let end = unit.exit.map(|exit| exit.at).or(unit.life.1).unwrap_or(now);
+            // A signal that it has long outlived was a reload.
+            let signals = unit.signals.iter().map(|signal| signal.at);
+            let signal = signals.filter(|at| end.since(*at) < SUCCESSION_NS).min();
+            let latest = streaks::latest(unit.recent.iter(), signal.unwrap_or(end).plus(SECOND));
+            let runs = latest
+                .into_iter()
+                .filter_map(|last| Some(streaks::streak(unit.recent.iter(), last).0.first()?.at));
+            Some(runs.chain(signal).min()?.to(end))
+        });
+        stories.collect()
+    }
+
+    fn cgroup(&self, id: CgroupId) -> Option<&Cgroup> {
+        self.analysis.cgroups.get(id).map(|account| &account.cgroup)
+    }
+
+    /// Settles whom a unit's findings are about, once its name is known or `at_last`.
+    fn name(&mut self, id: CgroupId, at_last: bool, findings: &mut Findings) {
+        let Some(cgroup) = self.cgroup(id).filter(|cgroup| cgroup.unit == id) else {
+            return;
+        };
+        if !at_last && !has_its_name(cgroup) {
+            return;
+        }
+        let is_present = cgroup.selected
+            && cgroup.started.is_some()
+            && matches!(cgroup.role, Role::Container | Role::Plain)
+            && has_its_name(cgroup);
+        let subject = Arc::new(ContainerName::of(cgroup));
+        let entry = self.entries.entry(id).or_default();
+        let news = is_present.then_some(Finding::Present).into_iter();
+        let news = news.chain(std::mem::take(&mut entry.held));
+        findings.extend(news.map(|finding| (subject.clone(), finding)));
+        entry.subject = Some(subject);
+    }
+
+    fn tell(&mut self, id: CgroupId, finding: Finding, findings: &mut Findings) {
+        let entry = self.entries.entry(id).or_default();
+        match &entry.subject {
+            Some(subject) => findings.push((subject.clone(), finding)),
+            None => entry.held.push(finding),
+        }
+        if entry.held.len() >= MAX_HELD {
+            self.name(id, true, findings);
+        }
+    }
+
+    fn window(&mut self, window: &Window, findings: &mut Findings) {
+        let cgroups = &self.analysis.cgroups;
+        let Some(account) = cgroups.unit_of(window.cgroup) else {
+            return;
+        };
+        let (id, own) = (account.cgroup.id, &account.cgroup);
+        // A pod's windows are its containers' too.
+        let is_shown = match own.role {
+            Role::Container | Role::Plain => own.selected,
+            Role::Pod => own.selected && cgroups.below(account).is_empty(),
+            Role::Ancestor | Role::Infrastructure => false,
+        };
+        let Some(unit) = self.analysis.units.get(&id).filter(|_| is_shown) else {
+            return;
+        };
+        let mut counted = cgroups.counted(account).into_iter();
+        let is_counted = counted.any(|level| level.cgroup.id == window.cgroup);
+        let total_ns = unit.stalled.total_ns();
+        let told_ns = &mut self.entries.entry(id).or_default().stalled_ns;
+        let more_ns = total_ns.saturating_sub(std::mem::replace(told_ns, total_ns));
+        if is_counted {
+            self.tell(id, Finding::Stall(window.len_ns), findings);
+        }
+        if more_ns > 0 {
+            self.tell(id, Finding::Stalled(more_ns), findings);
+        }
+    }
+
+    fn probe(&mut self, probe: ProbeReport, findings: &mut Findings) {
+        let id = probe.unit;
+        let (Some(cgroup), Some(unit)) = (self.cgroup(id), self.analysis.units.get(&id)) else {
+            return;
+        };
+        if !cgroup.selected && cgroup.role != Role::Pod && !unit.implicated {
+            return;
+        }
+        let has_passed = self.entries.get(&id).is_some_and(|entry| entry.has_passed);
+        let born = cgroup.started.unwrap_or(unit.life.0);
+        // Neither of these is trouble: most pods fail a few probes on their way up and down.
+        let is_starting = !has_passed
+            && probe.cause == Some(Cause::NotListening)
+            && probe.at.since(born) < START_UP_NS;
+        let is_ending = unit.is_stopping() || unit.exit.is_some() || unit.life.1.is_some();
+        let threshold = probe.failure_threshold.unwrap_or(USUAL_THRESHOLD).max(1);
+        let is_run = probe.failures_in_a_row >= threshold && !is_starting && !is_ending;
+        self.entries.entry(id).or_default().has_passed |=
+            matches!(probe.outcome, Outcome::Ok | Outcome::Answered);
+        self.tell(id, Finding::Probe(Box::new(probe)), findings);
+        if is_run {
+            self.tell(id, Finding::FailureRun, findings);
+        }
+    }
+
+    fn review(&mut self, id: CgroupId, now: Time, is_last: bool, findings: &mut Findings) {
+        let Some(unit) = self.analysis.units.get_mut(&id) else {
+            return;
+        };
+        unit.stalled.forget_before(now.minus(STALLS_KEPT_NS));
+        let (passes_ns, passes) = PASSES_KEPT;
+        if unit.recent.len() > passes
+            && unit.signals.is_empty()
+            && !unit.recent.iter().any(|probe| probe.outcome.is_failure())
+        {
+            let old = unit
+                .recent
+                .partition_point(|probe| now.since(probe.at) > passes_ns);
+            unit.recent.drain(..old.min(unit.recent.len() - passes));
+        }
+        let (found, gone) = unit.life;
+        let ended = unit.exit.map(|exit| exit.at).or(gone);
+        let entry = self.entries.get(&id);
+        let is_untold = entry.is_none_or(|entry| !entry.end_is_told);
+        if is_untold && ended.is_some_and(|at| is_last || now.since(at) >= SETTLING_NS) {
+            self.end(id, findings);
+        }
+        let is_held = self
+            .entries
+            .get(&id)
+            .is_some_and(|entry| !entry.held.is_empty());
+        if is_held && (is_last || now.since(found) >= NAMING_NS) {
+            self.name(id, true, findings);
+        }
+        if gone.is_some_and(|gone| now.since(gone) > SUCCESSION_NS) {
+            self.analysis.cgroups.forget(id);
+            self.analysis.units.remove(&id);
+            self.entries.remove(&id);
+        }
+    }
+
+    fn end(&mut self, id: CgroupId, findings: &mut Findings) {
+        let cgroup = self.cgroup(id).filter(|cgroup| cgroup.selected);
+        // In a pod, a container that never had a name is the sandbox.
+        let cgroup = cgroup.filter(|cgroup| has_its_name(cgroup) || cgroup.names.pod.is_none());
+        let Some(end) = cgroup.and_then(|cgroup| self.analysis.restart(cgroup)) else {
+            self.entries.entry(id).or_default().end_is_told = true;
+            return;
+        };
+        if end.restarted || is_harm(&end) {
+            self.entries.entry(id).or_default().end_is_told = true;
+            self.tell(id, Finding::Restart(Box::new(end)), findings);
+        }
+    }
+}

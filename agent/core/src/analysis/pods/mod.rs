@@ -1,0 +1,6 @@
+//! Many pods at once, for as long as they live: what `top` and `record` need.
+
+pub mod follow;
+pub mod metrics;
+pub mod ranking;
+pub mod split;

@@ -1,0 +1,199 @@
+//! Turns one probe event into its line of the report.
+
+use super::{
+    advice::Recorded,
+    clock::Clock,
+    evidence::{Setting, evidence},
+    outcome::Decision,
+    totals::CgroupTree,
+    verdict,
+};
+use crate::{
+    event::{Cgroup, Kind, Probe, Role},
+    report::{Cause, Certainty, Doubt, HopReport, Outcome, ProbeReport, TimeReport, label},
+    units::{CgroupId, Span},
+};
+
+pub struct Describer<'a> {
+    pub cgroups: &'a CgroupTree,
+    pub clock: &'a Clock,
+}
+
+impl<'a> Describer<'a> {
+    fn unit(&self, cgroup: CgroupId) -> Option<&'a Cgroup> {
+        self.cgroups.unit_of(cgroup).map(|account| &account.cgroup)
+    }
+
+    /// The container that a probe is reported under: behind a sidecar, the one that held it up.
+    pub fn subject(&self, probe: &Probe, decision: &Decision) -> Option<&'a Cgroup> {
+        let holder = probe
+            .critical_path
+            .holders
+            .first()
+            .filter(|_| probe.hop.is_some() && decision.outcome.is_failure());
+        holder
+            .and_then(|holder| self.unit(holder.cgroup))
+            .or(self.unit(probe.cgroup))
+    }
+
+    pub fn describe(
+        &self,
+        probe: &Probe,
+        decision: &Decision,
+        subject: &Cgroup,
+        overlap_ns: u64,
+    ) -> ProbeReport {
+        let verdict = verdict::judge(probe, decision, overlap_ns);
+        let holder = probe
+            .critical_path
+            .holders
+            .first()
+            .map_or(probe.cgroup, |holder| holder.cgroup);
+        let watched = Span::new(probe.start, probe.critical_path.time.total_ns());
+        let limit = (overlap_ns > 0 || probe.critical_path.time.throttled_ns > 0)
+            .then(|| self.cgroups.tightest_within(holder, watched))
+            .flatten();
+        let doubts = match &verdict {
+            Some(verdict) => verdict.doubts.clone(),
+            None => Vec::from_iter(probe.lossy.then_some(Doubt::LostRecords)),
+        };
+        let mut report = ProbeReport {
+            at: probe.start,
+            unit: subject.id,
+            start: self.clock.wall(probe.start),
+            cgroup: subject.path.clone(),
+            kind: probe.kind.unwrap_or(Kind::Tcp),
+            kind_inferred: probe.kind.is_none() && decision.outcome != Outcome::Ok,
+            role: None,
+            failures_in_a_row: 0,
+            failure_threshold: None,
+            candidates: Vec::new(),
+            address: probe.address,
+            method: probe.method.clone(),
+            path: probe.path.clone(),
+            // The prober never saw a late status.
+            status: probe
+                .status
+                .filter(|_| decision.outcome != Outcome::Timeout),
+            outcome: decision.outcome,
+            duration_ns: decision.duration_ns,
+            deadline_ns: decision.deadline_ns,
+            overlap_ns,
+            connect_ns: probe.connected_ns,
+            accept_ns: probe.accept_ns,
+            read_ns: probe.read_ns,
+            reply_ns: probe.reply_ns,
+            time: TimeReport {
+                total_ns: probe.critical_path.time.total_ns(),
+                split: probe.critical_path.time,
+            },
+            cause: verdict.as_ref().map(|verdict| verdict.cause),
+            certainty: if doubts.is_empty() {
+                Certainty::Measured
+            } else {
+                Certainty::Suspected
+            },
+            doubts,
+            evidence: None,
+            throttling_contributed: verdict.as_ref().is_some_and(|verdict| {
+                verdict.cause == Cause::Backlog
+                    && verdict.time.throttled_ns > verdict.time.total_ns() / 2
+            }),
+            near_miss: decision.near_miss,
+            other_client: probe.other_client,
+            redirects: probe.redirects,
+            exit_code: probe.exec.and_then(|exec| exec.exit_code),
+            cpu_ns: probe.exec.map(|exec| exec.cpu_ns),
+            throttled_by: limit.map(|(level, _)| level.path.clone()),
+            hops: self.hops(probe),
+            recorded: Recorded {
+                limit: self.cgroups.limit_to_raise(holder, watched),
+                ..Recorded::of(probe, decision, &subject.path)
+            },
+        };
+        if let Some(verdict) = verdict {
+            let holder = self.unit(holder);
+            let is_news =
+                holder.is_some_and(|holder| probe.hop.is_some() || holder.id != subject.id);
+            let setting = Setting {
+                limit: limit.map(|(level, limit)| (whose(level, holder), limit)),
+                rivals: probe
+                    .critical_path
+                    .rivals
+                    .iter()
+                    .map(|rival| (self.rival(&rival.path, subject), rival.len_ns))
+                    .collect(),
+                holder: holder
+                    .filter(|_| is_news && !probe.critical_path.holders.is_empty())
+                    .map(short_name),
+            };
+            report.evidence = Some(evidence(probe, &report, &verdict, &setting));
+        }
+        report
+    }
+
+    fn rival(&self, path: &str, subject: &Cgroup) -> String {
+        match self
+            .cgroups
+            .all()
+            .map(|account| &account.cgroup)
+            .find(|cgroup| cgroup.path == path)
+        {
+            Some(cgroup) if cgroup.unit == subject.id => "its own other threads".into(),
+            Some(cgroup) => label(&cgroup.names, path),
+            None if path == "/" => "the root cgroup".into(),
+            None => path.into(),
+        }
+    }
+
+    fn hops(&self, probe: &Probe) -> Vec<HopReport> {
+        let Some(hop) = &probe.hop else {
+            return Vec::new();
+        };
+        let ends = [
+            (hop.sidecar, probe.address, &probe.path, probe.status),
+            (probe.cgroup, Some(hop.address), &hop.path, hop.status),
+        ];
+        let report = |(cgroup, address, path, status): (_, _, &Option<String>, _)| {
+            let unit = self.unit(cgroup)?;
+            let own = probe.critical_path.holders.iter().filter(|holder| {
+                self.unit(holder.cgroup)
+                    .is_some_and(|other| other.id == unit.id)
+            });
+            let held_ns = own.map(|holder| holder.len_ns).fold(0, u64::saturating_add);
+            Some(HopReport {
+                unit: unit.id,
+                cgroup: unit.path.clone(),
+                container: unit.names.container.clone(),
+                address,
+                path: path.clone(),
+                status,
+                held_ns: (!probe.critical_path.holders.is_empty()).then_some(held_ns),
+            })
+        };
+        ends.into_iter().filter_map(report).collect()
+    }
+}
+
+fn short_name(cgroup: &Cgroup) -> String {
+    cgroup
+        .names
+        .container
+        .clone()
+        .unwrap_or_else(|| label(&cgroup.names, &cgroup.path))
+}
+
+fn whose(level: &Cgroup, holder: Option<&Cgroup>) -> String {
+    match level.role {
+        Role::Pod => "the pod's".into(),
+        _ if holder.is_some_and(|holder| holder.id == level.id) && level.role == Role::Plain => {
+            "its own".into()
+        }
+        _ if holder.is_some_and(|holder| holder.id == level.unit)
+            && level.names.container_id.is_some() =>
+        {
+            "the container's".into()
+        }
+        _ => format!("{}'s", level.path),
+    }
+}

@@ -1,0 +1,149 @@
+//! Why a container ended (docs/restarts.md). An exit code alone proves nothing.
+
+mod reason;
+mod timeline;
+
+use super::{clock::Clock, unit::Unit};
+use crate::{
+    event::{Cgroup, Exit, Says, Signal},
+    report::{Cause, Certainty, ProbeReport, Reason, Restart},
+    units::{SECOND, Time},
+};
+
+const SIGKILL: u32 = 9;
+const SIGTERM: u32 = 15;
+/// INT, QUIT, KILL and TERM always mean stop. Another may be a reload, unless the end follows.
+const SURE_STOPS: [u32; 4] = [2, 3, SIGKILL, SIGTERM];
+const USUAL_GRACE_NS: u64 = 31 * SECOND;
+
+/// All that is known of one container's end.
+pub struct Ending<'a> {
+    pub cgroup: &'a Cgroup,
+    pub unit: &'a Unit,
+    /// The next container of its name, with its start.
+    pub next: Option<(Time, &'a Unit)>,
+    /// The sandbox ended too, so the whole pod was being stopped.
+    pub pod_stopped: bool,
+    /// What the API server said of it or its pod.
+    pub pod_events: Vec<(Time, &'a Says)>,
+    pub lossy: bool,
+    pub clock: &'a Clock,
+}
+
+struct Finding<'a> {
+    reason: Reason,
+    sure: bool,
+    evidence: String,
+    failures: Vec<&'a ProbeReport>,
+}
+
+fn finding<'a>(reason: Reason, sure: bool, evidence: impl Into<String>) -> Finding<'a> {
+    Finding {
+        reason,
+        sure,
+        evidence: evidence.into(),
+        failures: Vec::new(),
+    }
+}
+
+fn signal_name(number: u32) -> String {
+    let names = [
+        (1, "HUP"),
+        (2, "INT"),
+        (3, "QUIT"),
+        (6, "ABRT"),
+        (9, "KILL"),
+        (11, "SEGV"),
+        (15, "TERM"),
+    ];
+    let name = names.iter().find(|(known, _)| *known == number);
+    name.map_or(format!("signal {number}"), |(_, name)| format!("SIG{name}"))
+}
+
+impl<'a> Ending<'a> {
+    /// The first signal that was meant to stop the main process, and a later SIGKILL.
+    fn signals(&self, exit: &Exit) -> (Option<&'a Signal>, Option<&'a Signal>) {
+        let own = self
+            .unit
+            .signals
+            .iter()
+            .filter(|signal| signal.process == exit.process && signal.at <= exit.at);
+        let sure = own
+            .clone()
+            .find(|signal| SURE_STOPS.contains(&signal.number) && signal.number != SIGKILL);
+        let stop = sure.or(own
+            .clone()
+            .find(|signal| exit.at.since(signal.at) < USUAL_GRACE_NS || signal.number == SIGKILL));
+        (
+            stop,
+            own.clone()
+                .find(|signal| signal.number == SIGKILL && Some(*signal) != stop),
+        )
+    }
+
+    /// `None` while the container runs.
+    pub fn explain(&self) -> Option<Restart> {
+        let (at, found, timeline, grace_ns) = match &self.unit.exit {
+            Some(exit) => {
+                let (stop, kill) = self.signals(exit);
+                let found = self.find(exit, stop);
+                let grace_ns = stop.map(|stop| kill.map_or(exit.at, |kill| kill.at).since(stop.at));
+                let timeline = self.timeline(&found, exit);
+                (exit.at, found, timeline, grace_ns)
+            }
+            None => {
+                let gone = self.unit.life.1.filter(|_| self.cgroup.started.is_some())?;
+                (
+                    gone,
+                    finding(
+                        Reason::Unknown,
+                        false,
+                        "Its cgroup went, but its exit was not seen.",
+                    ),
+                    Vec::new(),
+                    None,
+                )
+            }
+        };
+        let certainty = |sure| {
+            if sure {
+                Certainty::Measured
+            } else {
+                Certainty::Suspected
+            }
+        };
+        let cause = found
+            .failures
+            .iter()
+            .filter_map(|probe| probe.cause)
+            .reduce(|a, b| if a == b { a } else { Cause::Mixed });
+        let all_measured = found
+            .failures
+            .iter()
+            .all(|probe| probe.certainty == Certainty::Measured);
+        let names = self.cgroup.names.clone();
+        Some(Restart {
+            at,
+            unit: self.cgroup.id,
+            time: self.clock.wall(at),
+            cgroup: self.cgroup.path.clone(),
+            namespace: names.namespace,
+            pod: names.pod,
+            container: names.container,
+            exit_code: self.unit.exit.map(|exit| exit.code),
+            reason: found.reason,
+            certainty: certainty(found.sure),
+            evidence: found.evidence,
+            cause,
+            cause_certainty: cause.map(|_| certainty(all_measured && found.sure)),
+            restarted: self.next.is_some(),
+            grace_ns,
+            backoff_ns: self.next.map(|(start, _)| start.since(at)),
+            looping: false,
+            timeline,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

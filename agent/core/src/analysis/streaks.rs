@@ -1,0 +1,107 @@
+//! Counts a container's probes as kubelet does: failures in a row, and time spent unready.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    event::ProbeRole,
+    report::{Outcome, ProbeReport},
+    units::{Span, Time},
+};
+
+/// The probes that kubelet counts together, as far as they can be told apart.
+fn series(probe: &ProbeReport) -> (Option<ProbeRole>, Option<u16>, Option<&str>) {
+    match probe.role {
+        Some(role) => (Some(role), None, None),
+        None => (
+            None,
+            probe.address.map(|address| address.port()),
+            probe.path.as_deref(),
+        ),
+    }
+}
+
+/// One that never connected has no path, and may belong to any series on its port.
+fn belongs(probe: &ProbeReport, to: &ProbeReport) -> bool {
+    let (one, other) = (series(probe), series(to));
+    one == other
+        || (one.0.is_none() && one.1 == other.1 && (probe.kind_inferred || to.kind_inferred))
+}
+
+fn counts(probe: &ProbeReport) -> bool {
+    probe.outcome != Outcome::Unknown && !probe.other_client
+}
+
+/// The failures in a row that end with `last`, and whether a pass was seen before them.
+///
+/// `probes` are in order of start.
+pub fn streak<'a>(
+    probes: impl DoubleEndedIterator<Item = &'a ProbeReport>,
+    last: &ProbeReport,
+) -> (Vec<&'a ProbeReport>, bool) {
+    let mut earlier = probes
+        .rev()
+        .filter(|probe| probe.at <= last.at && counts(probe) && belongs(probe, last))
+        .peekable();
+    let mut failures: Vec<_> =
+        std::iter::from_fn(|| earlier.next_if(|probe| probe.outcome.is_failure())).collect();
+    failures.reverse();
+    (failures, earlier.peek().is_some())
+}
+
+/// The last probe of each series that started before `time`.
+pub fn latest<'a>(
+    probes: impl Iterator<Item = &'a ProbeReport>,
+    time: Time,
+) -> Vec<&'a ProbeReport> {
+    let before = probes.filter(|probe| counts(probe) && probe.at.plus(probe.duration_ns) <= time);
+    before
+        .map(|probe| (series(probe), probe))
+        .collect::<BTreeMap<_, _>>()
+        .into_values()
+        .collect()
+}
+
+/// Numbers the failures of one container's probes, which are in order of start.
+pub fn number(probes: &mut [&mut ProbeReport]) {
+    let mut runs = BTreeMap::new();
+    for probe in probes.iter_mut().filter(|probe| counts(probe)) {
+        let (role, port, path) = series(probe);
+        let run: &mut u32 = runs
+            .entry((role, port, path.map(String::from)))
+            .or_default();
+        *run = if probe.outcome.is_failure() {
+            run.saturating_add(1)
+        } else {
+            0
+        };
+        probe.failures_in_a_row = *run;
+    }
+}
+
+/// Within `life`, by the readiness probes among `probes`. A new container starts unready.
+pub fn unready_ns(probes: &[&ProbeReport], life: Span, is_new: bool) -> Option<u64> {
+    let mut readiness = probes
+        .iter()
+        .filter(|probe| probe.role == Some(ProbeRole::Readiness) && counts(probe))
+        .peekable();
+    readiness.peek()?;
+    let (mut unready_since, mut passes, mut total_ns) = (is_new.then_some(life.start), 0u32, 0u64);
+    for probe in readiness {
+        let (spec, result) = (
+            probe.candidates.first()?,
+            probe.at.plus(probe.duration_ns).min(life.end),
+        );
+        passes = if probe.outcome.is_failure() {
+            0
+        } else {
+            passes.saturating_add(1)
+        };
+        if probe.failures_in_a_row >= spec.failure_threshold.max(1) {
+            unready_since.get_or_insert(result);
+        } else if passes >= spec.success_threshold.max(1) {
+            total_ns = total_ns
+                .saturating_add(unready_since.take().map_or(0, |since| result.since(since)));
+        }
+    }
+    Some(total_ns.saturating_add(unready_since.map_or(0, |since| life.end.since(since))))
+}

@@ -1,0 +1,128 @@
+//! What is gathered for each container, or whatever else is reported as one.
+
+use std::collections::VecDeque;
+
+use super::{histogram::Histogram, phases::Phases, spending::Totals, streaks};
+use crate::{
+    event::{Exit, Limit, ProbeRole, Signal},
+    report::{Outcome, PortOpened, ProbeReport, Tally},
+    spans::SpanSet,
+    units::{SECOND, Span, Time},
+};
+
+/// Probes kept to explain a kill. It covers a startup threshold of 30 beside two other probes.
+const MAX_RECENT: usize = 96;
+const STOPPING_NS: u64 = 600 * SECOND;
+const MAX_SIGNALS: usize = 32;
+const MAX_PORTS: usize = 64;
+
+#[derive(Default)]
+pub struct Unit {
+    /// When any of its CPUs was throttled.
+    pub stalled: SpanSet,
+    /// When it was first seen, and when found gone.
+    pub life: (Time, Option<Time>),
+    pub latencies: Histogram,
+    pub tally: Tally,
+    pub exec_cpu_ns: u64,
+    pub ports: Vec<PortOpened>,
+    pub phases: Phases,
+    pub spending: Totals,
+    /// It held up a probe of a selected container.
+    pub implicated: bool,
+    /// In order of start.
+    pub recent: VecDeque<ProbeReport>,
+    pub signals: VecDeque<Signal>,
+    pub exit: Option<Exit>,
+    /// Its startup probe has passed, or another has run, which waits for that.
+    pub past_startup: bool,
+    first_pass: Option<Time>,
+    last_result: Time,
+}
+
+impl Unit {
+    pub fn first_seen(at: Time) -> Self {
+        Self {
+            life: (at, None),
+            ..Self::default()
+        }
+    }
+
+    /// `limit` is the one that it ran under, unless that changed meanwhile.
+    pub fn count(&mut self, probe: &ProbeReport, limit: Option<Option<Limit>>) {
+        self.tally.count(probe);
+        self.exec_cpu_ns = self.exec_cpu_ns.saturating_add(probe.cpu_ns.unwrap_or(0));
+        if probe.outcome != Outcome::Unknown {
+            self.latencies.record(probe.duration_ns);
+        }
+        if let Some(limit) = limit {
+            self.phases.count(probe, limit);
+        }
+    }
+
+    /// Keeps a probe that kubelet counts against this container. Returns its failures in a row.
+    pub fn remember(&mut self, probe: &ProbeReport) -> u32 {
+        let result = probe.at.plus(probe.duration_ns);
+        let passed = matches!(probe.outcome, Outcome::Ok | Outcome::Answered);
+        let may_be_startup = probe
+            .candidates
+            .iter()
+            .any(|spec| spec.role == ProbeRole::Startup);
+        self.past_startup |= !probe.candidates.is_empty() && (passed || !may_be_startup);
+        self.last_result = self.last_result.max(result);
+        if passed {
+            self.first_pass = Some(self.first_pass.map_or(result, |first| first.min(result)));
+        }
+        // Once it is being stopped, later results must not push out the ones that led to that.
+        if self.recent.len() == MAX_RECENT {
+            if self
+                .signals
+                .back()
+                .is_some_and(|signal| (signal.at..signal.at.plus(STOPPING_NS)).contains(&probe.at))
+            {
+                return 0;
+            }
+            self.recent.pop_front();
+        }
+        let index = self.recent.partition_point(|other| other.at <= probe.at);
+        self.recent.insert(
+            index,
+            ProbeReport {
+                evidence: None,
+                hops: Vec::new(),
+                ..probe.clone()
+            },
+        );
+        streaks::streak(self.recent.iter(), probe).0.len() as u32
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        if self.signals.len() == MAX_SIGNALS {
+            self.signals.pop_front();
+        }
+        self.signals.push_back(signal);
+    }
+
+    /// It has had SIGTERM and is still there.
+    pub fn is_stopping(&self) -> bool {
+        const SIGTERM: u32 = 15;
+        self.exit.is_none()
+            && self.life.1.is_none()
+            && self.signals.iter().any(|signal| signal.number == SIGTERM)
+    }
+
+    pub fn open_port(&mut self, opened: PortOpened) {
+        if self.ports.len() < MAX_PORTS {
+            self.ports.push(opened);
+        }
+    }
+
+    /// From `start` to its first passing probe, and whether there was one.
+    pub fn startup(&self, start: Time) -> Option<(Span, bool)> {
+        let end = self
+            .first_pass
+            .or(self.exit.map(|exit| exit.at))
+            .unwrap_or(self.last_result);
+        (end > start).then(|| (start.to(end), self.first_pass.is_some()))
+    }
+}

@@ -1,0 +1,282 @@
+//! What was seen of one probe. Its outcome and cause are for the analysis to decide.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+use crate::units::{CgroupId, Tid, Time};
+
+/// Every `_ns` is the time since `start`, the prober's connect.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Probe {
+    pub start: Time,
+    pub cgroup: CgroupId,
+    /// Not kubelet's: it was chosen by its path.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub other_client: bool,
+    pub address: Option<SocketAddr>,
+    /// `None` if the prober sent nothing.
+    pub kind: Option<Kind>,
+    pub method: Option<String>,
+    /// Without the query. For an exec, the program.
+    pub path: Option<String>,
+    pub status: Option<u16>,
+    /// A gRPC health check's answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serving: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub redirects: u32,
+    pub connected_ns: Option<u64>,
+    pub request_ns: Option<u64>,
+    pub accept_ns: Option<u64>,
+    pub read_ns: Option<u64>,
+    /// Later than `end_ns` if the prober had given up.
+    pub reply_ns: Option<u64>,
+    /// When the prober last read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken_ns: Option<u64>,
+    pub ending: Ending,
+    pub end_ns: u64,
+    /// For a connection that stalled: how much ListenOverflows rose in the pod meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overflows: Option<Overflows>,
+    /// Records were lost while it was in flight.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lossy: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hop: Option<Hop>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exec: Option<Exec>,
+    #[serde(rename = "route")]
+    pub critical_path: CriticalPath,
+}
+
+/// The second connection of a probe that a sidecar passed on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hop {
+    pub sidecar: CgroupId,
+    pub address: SocketAddr,
+    pub path: Option<String>,
+    pub status: Option<u16>,
+    pub start_ns: u64,
+    pub ending: Ending,
+    pub end_ns: u64,
+}
+
+/// A process that came in from outside. Only its regularity tells a probe from `kubectl exec`.
+///
+/// The probe's `start` is its entry, and `read_ns` its execve.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exec {
+    /// Numbers the command lines of one capture; 0 if it is not known.
+    pub command: u32,
+    /// To compare with a pod spec's.
+    #[serde(default)]
+    pub digest: Option<u16>,
+    /// 128 plus the signal, if one ended it.
+    pub exit_code: Option<u32>,
+    /// Of the process and all that it started.
+    pub cpu_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Http,
+    Https,
+    Tcp,
+    Grpc,
+    Exec,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// The prober got its reply, or the command ended.
+    Answered,
+    /// It connected, sent nothing and closed.
+    Connected,
+    GaveUp,
+    Refused,
+    /// The network returned an error other than a refusal.
+    NetworkError,
+    /// The pod closed or reset the connection with no reply.
+    Dropped,
+    /// There was no result when watching ended.
+    #[default]
+    #[serde(other)]
+    Open,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overflows {
+    pub rise: u64,
+    /// Other servers count towards the same figure.
+    pub shared: bool,
+    /// The most connections seen waiting at the probe's own port.
+    #[serde(default)]
+    pub waiting: Option<u32>,
+}
+
+/// The path: where the time went between the connect and the reply.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CriticalPath {
+    pub anchor: Anchor,
+    pub time: Split,
+    /// The share of `time` that passed before the server read the request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub before_read: Split,
+    /// The share of `time` on threads that may have been running other work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shared: Split,
+    /// A wait on another connection that began at the read and ended at the reply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<Upstream>,
+    /// Who had the CPU while it was queued, the most first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rivals: Vec<Rival>,
+    /// How long each cgroup's threads were on it, the most first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<Holder>,
+    /// The prober's close woke a thread on it, so the handler may have been cut short.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interrupted: bool,
+    /// The longest stretches, in order. Quick probes have none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub segments: Vec<Segment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Upstream {
+    pub peer: SocketAddr,
+    pub wait_ns: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rival {
+    pub path: String,
+    pub len_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holder {
+    pub cgroup: CgroupId,
+    pub len_ns: u64,
+}
+
+/// Where the walk back through the threads began.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Anchor {
+    Reply,
+    /// The thread that ended it short of a reply, or was killed.
+    Close,
+    /// The same thread, when the one sleep that the close had broken into came to its end.
+    Resumed,
+    /// The thread that had the request when watching ended.
+    Reader,
+    /// No thread took it up. The path is that of the thread that takes up others, if one was seen;
+    /// otherwise only the time when all of them slept is placed.
+    Nobody,
+    /// It never reached the pod's threads.
+    #[default]
+    #[serde(other)]
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Throttled,
+    Queued,
+    Running,
+    Blocked,
+    #[serde(other)]
+    Unknown,
+}
+
+/// What ended a blocked stretch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wait {
+    Timer,
+    Socket,
+    Disk,
+    Lock,
+    /// A process outside the pod.
+    Process,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Segment {
+    pub at_ns: u64,
+    pub len_ns: u64,
+    pub state: State,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thread: Option<Tid>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait: Option<Wait>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<SocketAddr>,
+    /// The thread is one that the handler waited for on a lock.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub behind_lock: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Split {
+    pub throttled_ns: u64,
+    pub queued_ns: u64,
+    pub running_ns: u64,
+    pub blocked_ns: u64,
+    pub unknown_ns: u64,
+}
+
+impl Split {
+    pub fn add(&mut self, state: State, ns: u64) {
+        let part = match state {
+            State::Throttled => &mut self.throttled_ns,
+            State::Queued => &mut self.queued_ns,
+            State::Running => &mut self.running_ns,
+            State::Blocked => &mut self.blocked_ns,
+            State::Unknown => &mut self.unknown_ns,
+        };
+        *part = part.saturating_add(ns);
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_sub)
+    }
+
+    fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
+        Self {
+            throttled_ns: with(self.throttled_ns, other.throttled_ns),
+            queued_ns: with(self.queued_ns, other.queued_ns),
+            running_ns: with(self.running_ns, other.running_ns),
+            blocked_ns: with(self.blocked_ns, other.blocked_ns),
+            unknown_ns: with(self.unknown_ns, other.unknown_ns),
+        }
+    }
+
+    pub fn unthrottled_ns(&self) -> u64 {
+        let parts = [
+            self.queued_ns,
+            self.running_ns,
+            self.blocked_ns,
+            self.unknown_ns,
+        ];
+        parts.into_iter().fold(0, u64::saturating_add)
+    }
+
+    pub fn total_ns(&self) -> u64 {
+        self.unthrottled_ns().saturating_add(self.throttled_ns)
+    }
+}

@@ -1,0 +1,21 @@
+//! The pure half of throttletrace: from the kernel's records to the words of a report.
+//!
+//! It has no clock, file system, kernel or network. It is no interface either: only the
+//! `throttletrace` program uses it, and any release may change any of it.
+//!
+//! Data flows one way: [`record`], [`reduce`], [`event`] (which [`capture`] reads back from a
+//! file), [`analysis`], [`report`], [`render`].
+
+pub mod analysis;
+pub mod capture;
+pub mod escape;
+pub mod event;
+pub mod record;
+pub mod reduce;
+pub mod removed;
+pub mod render;
+pub mod report;
+pub mod spans;
+#[cfg(test)]
+mod testing;
+pub mod units;

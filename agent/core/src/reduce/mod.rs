@@ -1,0 +1,273 @@
+//! Turns the kernel's records into events: windows, and probes with their paths. Pure.
+
+mod exits;
+mod path;
+mod probe;
+mod threads;
+mod window;
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+
+use self::{
+    exits::Exits,
+    path::{Answer, History},
+    probe::{
+        Probes,
+        connection::address_of,
+        execs::{Execs, Taken},
+    },
+    threads::Threads,
+    window::Windows,
+};
+use crate::{
+    event::{Event, Ignored, Listen, Overflows},
+    record::{
+        Record,
+        abi::{ProcessRecord, SocketRecord, flag, kind},
+    },
+    spans::SpanSet,
+    units::{CgroupId, Cpu, MS, SECOND, Span, Tid, Time},
+};
+
+/// Where a connection went.
+#[derive(Clone, Copy, Debug)]
+pub struct Destination {
+    pub address: SocketAddr,
+    pub client_netns: u32,
+    /// With the address as the server sees it, once the handshake has reached a listener.
+    pub server: Option<(u32, SocketAddr)>,
+}
+
+/// What only the node can tell.
+pub trait NodeFacts {
+    /// The pod, or else the target, that a traced cgroup belongs to.
+    fn home(&self, cgroup: CgroupId) -> Option<CgroupId>;
+    /// Of any cgroup on the node.
+    fn path(&mut self, cgroup: CgroupId) -> Option<String>;
+    fn is_in_a_pod(&mut self, cgroup: CgroupId) -> bool;
+    /// Whether a process of this age is its container's first, and so no exec.
+    fn is_first_process(&mut self, cgroup: CgroupId, started: Time) -> bool;
+    /// The container that `cgroup` is part of, and whether no process is left in it.
+    fn container(&self, cgroup: CgroupId) -> Option<(CgroupId, bool)>;
+    /// Returns when the listener's container started, if that was seen.
+    fn note_listener(&mut self, netns: u32, address: SocketAddr, cgroup: CgroupId) -> Option<Time>;
+    /// The traced cgroup that should have answered.
+    fn owner(&self, destination: &Destination) -> Option<CgroupId>;
+    /// Whether it lies in a network namespace that the target shares with others.
+    fn might_own(&self, destination: &Destination) -> bool;
+    /// How many connections wait to be accepted there now.
+    fn waiting(&self, destination: &Destination) -> Option<u32>;
+    fn overflows(&mut self, destination: &Destination, span: Span) -> Option<Overflows>;
+}
+
+/// A record may be stamped a moment before it takes its place in the ring.
+const DISORDER_NS: u64 = 20 * MS;
+/// These two are for what comes between two ticks.
+const MAX_PROCESS_RECORDS: usize = 16_384;
+const MAX_LISTENERS: usize = 1024;
+/// Long waits on other connections kept as evidence.
+const MAX_ANSWERS: usize = 16_384;
+/// When memory for thread histories runs short, whatever has lasted this long is let go.
+const PATIENCE_WHEN_CROWDED_NS: u64 = 12 * SECOND;
+
+/// How far things are decided.
+#[derive(Clone, Copy)]
+struct Horizon {
+    now: Time,
+    /// What began before this is concluded, finished or not.
+    overdue: Time,
+}
+
+pub struct Reducer {
+    start: Time,
+    /// All records up to this time have been read.
+    synced: Time,
+    windows: Windows,
+    threads: Threads,
+    probes: Probes,
+    execs: Execs,
+    exits: Exits,
+    /// Held until the node can be asked about their cgroups.
+    processes: Vec<(ProcessRecord, Bytes, Bytes)>,
+    listeners: Vec<SocketRecord>,
+    answers: Vec<Answer>,
+    lossy: SpanSet,
+    lost_in_kernel: u64,
+    dropped: u64,
+    loss_checked: (Time, u64),
+}
+
+impl Reducer {
+    /// Any client's request for one of `probe_paths` counts as a probe.
+    pub fn new(start: Time, probe_paths: Vec<String>) -> Self {
+        Self {
+            start,
+            synced: start,
+            windows: Windows::new(start),
+            threads: Threads::default(),
+            probes: Probes::new(probe_paths),
+            execs: Execs::default(),
+            exits: Exits::default(),
+            processes: Vec::new(),
+            listeners: Vec::new(),
+            answers: Vec::new(),
+            lossy: SpanSet::default(),
+            lost_in_kernel: 0,
+            dropped: 0,
+            loss_checked: (start, 0),
+        }
+    }
+
+    pub fn push(&mut self, record: Record) {
+        let mut kept = true;
+        match record {
+            Record::Window(window) => self.windows.push(&window),
+            Record::Sched(step) => kept = self.threads.push(&step),
+            Record::Switch(switch) => switch
+                .steps()
+                .for_each(|step| kept &= self.threads.push(&step)),
+            Record::Sync(at) => self.synced = at,
+            Record::Followed(_) => {}
+            Record::Process(..) if self.processes.len() >= MAX_PROCESS_RECORDS => kept = false,
+            Record::Process(process, ..) if Time(process.at) < self.start => {}
+            Record::Process(process, file, arguments) => {
+                self.processes.push((process, file, arguments))
+            }
+            Record::Socket(socket, head) => match socket.kind {
+                kind::LISTEN if self.listeners.len() < MAX_LISTENERS => self.listeners.push(socket),
+                kind::UPSTREAM if self.answers.len() < MAX_ANSWERS => self.answers.push(Answer {
+                    wait: Time(socket.since).to(Time(socket.at)),
+                    process: Tid(socket.process),
+                    peer: address_of(&socket),
+                    from_traced: socket.flags & flag::TRACED != 0,
+                }),
+                kind::LISTEN | kind::UPSTREAM => {}
+                kind::CONNECT if Time(socket.at) < self.start => {}
+                _ => {
+                    self.threads.note_socket(&socket);
+                    kept = self.probes.push(&socket, head);
+                }
+            },
+        }
+        self.dropped += u64::from(!kept);
+    }
+
+    pub fn open_windows(&self) -> impl Iterator<Item = (CgroupId, Cpu)> {
+        self.windows.open()
+    }
+
+    /// The traced cgroups that the next `settle` may speak of.
+    pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
+        let listeners = self.listeners.iter().map(|socket| CgroupId(socket.cgroup));
+        self.windows
+            .cgroups()
+            .chain(self.probes.cgroups())
+            .chain(
+                self.processes
+                    .iter()
+                    .map(|(process, ..)| CgroupId(process.cgroup)),
+            )
+            .chain(listeners)
+    }
+
+    /// Whether the kernel need no longer follow what it gave this id at `start`.
+    pub fn is_over(&self, id: u64, start: Time) -> bool {
+        start.plus(DISORDER_NS) < self.synced && !self.probes.follows(id) && !self.execs.follows(id)
+    }
+
+    pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
+        self.windows.forget_cgroup(cgroup);
+        self.probes.forget_cgroup(cgroup);
+    }
+
+    /// The size of the thread histories, which is most of its memory.
+    pub fn steps_held(&self) -> usize {
+        self.threads.steps_held()
+    }
+
+    pub fn lost(&self) -> u64 {
+        self.lost_in_kernel + self.dropped
+    }
+
+    pub fn ignored(&self) -> Ignored {
+        self.probes.ignored()
+    }
+
+    /// Takes the kernel's count of lost records, as read at `at`.
+    pub fn note_losses(&mut self, at: Time, lost_in_kernel: u64) {
+        self.lost_in_kernel = lost_in_kernel;
+        let (checked, before) =
+            std::mem::replace(&mut self.loss_checked, (at, lost_in_kernel + self.dropped));
+        if self.lost() > before {
+            self.lossy.add(checked.to(at));
+        }
+    }
+
+    /// Everything that can be decided by now. With `end`, tracing is over and nothing waits.
+    pub fn settle(&mut self, node: &mut dyn NodeFacts, end: Option<Time>) -> Vec<Event> {
+        let now = end.unwrap_or(self.synced.minus(DISORDER_NS));
+        let overdue = match end {
+            Some(_) => Time(u64::MAX),
+            None if self.threads.is_crowded() => now.minus(PATIENCE_WHEN_CROWDED_NS),
+            None => Time(0),
+        };
+        let horizon = Horizon { now, overdue };
+        let mut events = self.windows.take_closed(end);
+        let open = self.windows.open_until(now);
+
+        for (record, file, arguments) in self.processes.drain(..) {
+            match self.execs.push(&record, &file, &arguments, node) {
+                Taken::Yes => {}
+                Taken::No => events.extend(self.exits.push(&record)),
+                Taken::NoRoom => self.dropped += 1,
+            }
+        }
+        events.extend(self.exits.settle(now, node));
+        for socket in self.listeners.drain(..) {
+            let (cgroup, address) = (CgroupId(socket.cgroup), address_of(&socket));
+            let started = node
+                .note_listener(socket.netns, address, cgroup)
+                .unwrap_or(Time(socket.since));
+            events.push(Event::Listen(Listen {
+                at: Time(socket.at),
+                cgroup,
+                port: address.port(),
+                started,
+                cpu_ns: socket.len,
+            }));
+        }
+        let history = History {
+            threads: &self.threads,
+            windows: &self.windows,
+            answers: &self.answers,
+            lossy: &self.lossy,
+        };
+        let mut probes = self.probes.settle(horizon, &history, node);
+        probes.extend(self.execs.settle(horizon, &history, node));
+        if end.is_some() || !probes.is_empty() {
+            events.extend(open);
+        }
+        events.extend(
+            probes
+                .into_iter()
+                .map(|probe| Event::Probe(Box::new(probe))),
+        );
+
+        let oldest = self
+            .probes
+            .oldest()
+            .into_iter()
+            .chain(self.execs.oldest())
+            .fold(now, Time::min);
+        self.threads.forget_before(oldest);
+        self.windows.forget_before(oldest);
+        self.lossy.forget_before(oldest);
+        self.answers.retain(|answer| answer.wait.end >= oldest);
+        events
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,162 @@
+//! Finds the thread to walk back from when there is no reply to show it.
+
+use super::{History, LEAST_WORK_NS, Leg, Origin, SocketCall, WAKE_UP_NS};
+use crate::{
+    event::{Anchor, Wait},
+    reduce::threads::{Activity, Sleep, Threads},
+    units::{CgroupId, Span, Tid, Time},
+};
+
+const MAX_HAND_OFFS: usize = 8;
+
+fn running_ns(threads: &Threads, tid: Tid, span: Span) -> u64 {
+    let running = threads
+        .history(tid, span)
+        .into_iter()
+        .filter(|(_, doing)| *doing == Activity::Running);
+    running.map(|(stretch, _)| stretch.len_ns()).sum()
+}
+
+/// The thread that takes up the pod's other connections, and so would have taken up this one.
+pub fn acceptor(threads: &Threads, span: Span, same_pod: &dyn Fn(CgroupId) -> bool) -> Option<Tid> {
+    let members = threads.active(span).filter(|(_, cgroup)| same_pod(*cgroup));
+    let calls = members.map(|(tid, _)| (threads.socket_calls(tid, span), tid));
+    calls
+        .filter(|((accepts, _), _)| *accepts > 0)
+        .max()
+        .map(|(_, tid)| tid)
+}
+
+/// The thread that still had the work at the end: the reader, or an idle or new one that it woke.
+/// `None` if the reader sleeps and passed it to nobody.
+pub fn holder(
+    threads: &Threads,
+    reader: &SocketCall,
+    leg: &Leg,
+    start: Time,
+    same_pod: &dyn Fn(CgroupId) -> bool,
+) -> Option<Tid> {
+    // A prober's goodbye, or a kill, wakes a thread a moment before it is reported.
+    let until = start.to(leg
+        .given_up
+        .map_or(leg.origin.at, |at| at.minus(WAKE_UP_NS)));
+    let state = |tid| {
+        threads
+            .history(tid, until)
+            .last()
+            .map_or(Activity::Unknown, |(_, doing)| *doing)
+    };
+    if reader.schedules_itself {
+        // A goroutine moves between threads with no wake-up to show for it.
+        let awake = threads
+            .of_process(reader.process, until)
+            .filter(|tid| state(*tid).is_awake());
+        let busiest = awake
+            .map(|tid| (running_ns(threads, tid, until), tid))
+            .max();
+        let work_ns: u64 = threads
+            .of_process(reader.process, until)
+            .map(|tid| running_ns(threads, tid, until))
+            .sum();
+        return busiest
+            .filter(|_| work_ns > LEAST_WORK_NS)
+            .map(|(_, tid)| tid);
+    }
+    let wakings = threads.first_wakings(until);
+    let (mut holder, mut since) = (reader.tid, reader.at);
+    for _ in 0..MAX_HAND_OFFS {
+        if state(holder).is_awake() {
+            return Some(holder);
+        }
+        let woken = wakings.iter().filter(|(at, waker, tid)| {
+            *waker == holder && *at >= since && threads.cgroup(*tid).is_some_and(same_pod)
+        });
+        let alive = woken
+            .map(|(at, _, tid)| (state(*tid), *at, *tid))
+            .filter(|(state, ..)| *state != Activity::Dead);
+        let Some((_, at, next)) = alive.max_by_key(|(state, at, _)| (state.is_awake(), *at)) else {
+            break;
+        };
+        (holder, since) = (next, at);
+    }
+    (holder != reader.tid).then_some(holder)
+}
+
+/// An event loop drops the connection when the prober does, and never replies. If its whole process
+/// slept from the read until then, the next timer or awaited answer is the end of the handler's wait.
+pub fn resumed(history: &History, leg: &Leg) -> Option<Leg> {
+    let (threads, reader, given_up) = (history.threads, leg.reader?, leg.given_up?);
+    if !matches!(leg.origin.anchor, Anchor::Close | Anchor::Reader) {
+        return None;
+    }
+    let sleeps = |tid, span: Span| {
+        threads
+            .history(tid, reader.at.to(leg.watched_until))
+            .into_iter()
+            .filter_map(move |(stretch, doing)| match doing {
+                Activity::Asleep(sleep)
+                    if stretch
+                        .within(span)
+                        .is_some_and(|part| part.len_ns() > WAKE_UP_NS) =>
+                {
+                    Some((stretch, sleep))
+                }
+                _ => None,
+            })
+    };
+    let waited = reader.at.to(given_up);
+    let candidates: Vec<Tid> = if reader.schedules_itself {
+        let work_ns: u64 = threads
+            .of_process(reader.process, waited)
+            .map(|tid| running_ns(threads, tid, waited))
+            .sum();
+        threads
+            .of_process(reader.process, reader.at.to(leg.watched_until))
+            .filter(|_| work_ns < LEAST_WORK_NS)
+            .collect()
+    } else {
+        // A loop that woke in between has timers of its own, and one woken by a worker has passed the work on.
+        let closer = leg.origin.thread?;
+        let one_sleep = matches!(
+            sleeps(closer, waited).collect::<Vec<_>>()[..],
+            [(_, Sleep { waker: None, .. })]
+        );
+        let passed_on = holder(threads, &reader, leg, leg.from, &|_| true)
+            .is_some_and(|tid| running_ns(threads, tid, waited) > LEAST_WORK_NS);
+        Vec::from_iter((one_sleep && !passed_on).then_some(closer))
+    };
+
+    let after = leg.origin.at.to(leg.watched_until);
+    let ended = candidates
+        .into_iter()
+        .flat_map(|tid| sleeps(tid, after).map(move |(stretch, sleep)| (stretch.end, tid, sleep)));
+    let ended: Vec<_> = ended
+        .filter(|(at, _, sleep)| *at < leg.watched_until && sleep.waker.is_none())
+        .collect();
+    let is_answer = |at: Time| {
+        history.answers.iter().any(|answer| {
+            answer.process == reader.process
+                && !answer.from_traced
+                && (waited.start..waited.end).contains(&answer.wait.start)
+                && at.0.abs_diff(answer.wait.end.0) < WAKE_UP_NS
+        })
+    };
+    let first = |fits: &dyn Fn(Time, &Sleep) -> bool| {
+        ended
+            .iter()
+            .filter(|(at, _, sleep)| fits(*at, sleep))
+            .map(|(at, tid, _)| (*at, *tid))
+            .min()
+    };
+    let (at, tid) = first(&|at, _| is_answer(at))
+        .or_else(|| first(&|_, sleep| sleep.wait == Some(Wait::Timer)))?;
+    Some(Leg {
+        origin: Origin {
+            anchor: Anchor::Resumed,
+            thread: Some(tid),
+            at,
+            least_work: None,
+        },
+        ..*leg
+    })
+}

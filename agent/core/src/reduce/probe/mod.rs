@@ -1,0 +1,311 @@
+//! Decides which connections are probes of the target, and joins the two hops of a sidecar's.
+
+pub mod connection;
+pub mod execs;
+mod grpc;
+mod http;
+mod redirects;
+mod reply;
+mod unowned;
+
+use std::collections::{HashMap, HashSet};
+
+use bytes::Bytes;
+
+use self::{connection::Connection, redirects::Redirects, unowned::Unowned};
+use super::{
+    Horizon, NodeFacts,
+    path::{History, Leg, Origin},
+};
+use crate::{
+    event::{Anchor, Ending, Hop, Ignored, Overflows, Probe},
+    record::abi::{MAX_FOLLOWED, SocketRecord, kind},
+    units::{CgroupId, Time},
+};
+
+const MAX_CONNECTIONS: usize = 2 * MAX_FOLLOWED as usize;
+/// Distinct paths kept for each pod; the rest are reported as `OTHER_PATHS`.
+const MAX_PATHS: usize = 64;
+const MAX_PODS: usize = 4096;
+const OTHER_PATHS: &str = "(other)";
+
+pub struct Probes {
+    probe_paths: Vec<String>,
+    connections: HashMap<u64, Connection>,
+    redirects: Redirects,
+    unowned: Unowned,
+    paths: HashMap<CgroupId, HashSet<String>>,
+    ignored: Ignored,
+}
+
+impl Probes {
+    pub fn new(probe_paths: Vec<String>) -> Self {
+        Self {
+            probe_paths,
+            connections: HashMap::new(),
+            redirects: Redirects::default(),
+            unowned: Unowned::default(),
+            paths: HashMap::new(),
+            ignored: Ignored::default(),
+        }
+    }
+
+    /// False if there is no room.
+    pub fn push(&mut self, record: &SocketRecord, head: Bytes) -> bool {
+        if record.kind != kind::CONNECT {
+            if let Some(connection) = self.connections.get_mut(&record.probe) {
+                connection.push(record, head);
+            }
+            return true;
+        }
+        let has_room = self.connections.len() < MAX_CONNECTIONS;
+        if has_room {
+            self.connections
+                .insert(record.probe, Connection::new(record));
+        }
+        has_room
+    }
+
+    pub fn follows(&self, id: u64) -> bool {
+        self.connections.contains_key(&id)
+    }
+
+    pub fn oldest(&self) -> Option<Time> {
+        self.connections
+            .values()
+            .map(|connection| connection.start)
+            .min()
+    }
+
+    pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
+        self.connections.values().filter_map(Connection::served_by)
+    }
+
+    pub fn ignored(&self) -> Ignored {
+        Ignored {
+            unowned: self.unowned.failures(),
+            ..self.ignored
+        }
+    }
+
+    pub fn settle(
+        &mut self,
+        horizon: Horizon,
+        history: &History,
+        node: &mut dyn NodeFacts,
+    ) -> Vec<Probe> {
+        self.look_around(horizon.now, node);
+        let mut due = self.take_due(horizon);
+        let mut probes = Vec::new();
+        while let Some(connection) = due.pop() {
+            let hop = connection
+                .pick_hop(due.iter())
+                .map(|index| due.remove(index));
+            if let Some(probe) =
+                self.conclude(&connection, hop.as_ref(), horizon.now, history, node)
+            {
+                probes.extend(self.redirects.join(probe, &connection));
+            }
+        }
+        probes.extend(self.redirects.release(horizon, self.connections.values()));
+        probes.extend(self.unowned.adopt(horizon.now, node));
+        for probe in &mut probes {
+            self.cap_paths(probe, node);
+        }
+        probes
+    }
+
+    /// Asks for what may be gone by the time that a connection ends.
+    fn look_around(&mut self, now: Time, node: &mut dyn NodeFacts) {
+        let mut waiting = HashMap::new();
+        for connection in self.connections.values_mut() {
+            if let Some(client) = connection.client {
+                connection
+                    .from_a_pod
+                    .get_or_insert_with(|| node.is_in_a_pod(client.cgroup));
+            }
+            if connection.is_knocking(now) {
+                let to = &connection.destination;
+                connection.waiting = connection.waiting.max(
+                    *waiting
+                        .entry(to.address)
+                        .or_insert_with(|| node.waiting(to)),
+                );
+            }
+        }
+    }
+
+    /// The latest first. A connection and its possible second hops come out together.
+    fn take_due(&mut self, horizon: Horizon) -> Vec<Connection> {
+        let is_due = |connection: &Connection| {
+            connection.start < horizon.overdue || connection.is_due(horizon.now, &self.probe_paths)
+        };
+        let inner: Vec<(&u64, &Connection)> = self
+            .connections
+            .iter()
+            .filter(|(_, c)| c.is_from_target())
+            .collect();
+        let mut waiting = HashSet::new();
+        for (id, connection) in &self.connections {
+            let hops: Vec<_> = inner
+                .iter()
+                .filter(|(_, hop)| connection.may_have_made(hop))
+                .collect();
+            if !is_due(connection) || hops.iter().any(|(_, hop)| !is_due(hop)) {
+                waiting.insert(*id);
+                waiting.extend(hops.iter().map(|(id, _)| **id));
+            }
+        }
+        // A due connection whose hop another still claims waits with it.
+        for (id, connection) in &self.connections {
+            if inner
+                .iter()
+                .any(|(hop_id, hop)| waiting.contains(hop_id) && connection.may_have_made(hop))
+            {
+                waiting.insert(*id);
+            }
+        }
+        let due = self
+            .connections
+            .extract_if(|id, _| !waiting.contains(id))
+            .map(|(_, connection)| connection);
+        let mut due: Vec<Connection> = due
+            .filter(|connection| connection.start < horizon.now)
+            .collect();
+        due.sort_by_key(|connection| std::cmp::Reverse(connection.start));
+        due
+    }
+
+    fn conclude(
+        &mut self,
+        connection: &Connection,
+        hop: Option<&Connection>,
+        now: Time,
+        history: &History,
+        node: &mut dyn NodeFacts,
+    ) -> Option<Probe> {
+        let to = connection.destination;
+        let Some((mut probe, origin)) = connection.conclude(now, &self.probe_paths) else {
+            self.ignored.unread +=
+                u64::from(connection.was_left_unread() && node.owner(&to).is_some());
+            return None;
+        };
+        let watched = connection.start.to(origin.at);
+        let owner = connection.served_by().or_else(|| node.owner(&to));
+        if let Some(client) = connection
+            .client
+            .filter(|client| client.traced && !probe.other_client)
+        {
+            let at_home = owner.is_none_or(|owner| node.home(owner) == node.home(client.cgroup));
+            self.ignored.from_inside += u64::from(at_home && owner.is_some());
+            if at_home {
+                return None;
+            }
+        }
+        if connection.from_a_pod == Some(true) && !probe.other_client {
+            return None;
+        }
+        let Some(cgroup) = owner else {
+            probe.critical_path.time.unknown_ns = watched.len_ns();
+            probe.lossy = history.lost_any(watched);
+            self.unowned.hold(to, probe, node);
+            return None;
+        };
+        probe.cgroup = cgroup;
+        if connection.stalled_in_handshake(now) {
+            probe.overflows = node.overflows(&to, watched).map(|found| Overflows {
+                waiting: connection.waiting,
+                ..found
+            });
+        }
+        // With no full queue to explain, a SYN that nobody heard has nothing to do with any thread.
+        let unheard = to.server.is_none() && probe.overflows.is_none_or(|found| found.rise == 0);
+        let origin = if unheard && origin.thread.is_none() {
+            Origin {
+                anchor: Anchor::None,
+                ..origin
+            }
+        } else {
+            origin
+        };
+        let first = connection.leg(&origin, now);
+        let legs = hop
+            .and_then(|hop| second_hop(&mut probe, &first, hop, now, node))
+            .unwrap_or(vec![first]);
+        history.trace(&mut probe, &legs, node);
+        Some(probe)
+    }
+
+    pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
+        self.paths.remove(&cgroup);
+    }
+
+    fn cap_paths(&mut self, probe: &mut Probe, node: &dyn NodeFacts) {
+        let Some(path) = &mut probe.path else { return };
+        if self.paths.len() >= MAX_PODS {
+            self.paths.clear();
+        }
+        let known = self
+            .paths
+            .entry(node.home(probe.cgroup).unwrap_or(probe.cgroup))
+            .or_default();
+        if known.len() < MAX_PATHS {
+            known.insert(path.clone());
+        } else if !known.contains(path) {
+            *path = OTHER_PATHS.into();
+        }
+    }
+}
+
+/// Notes the hop in `probe` and gives the legs of the whole path.
+///
+/// A sidecar that gives up wakes on its own timer, so its threads alone would not lead to the app.
+fn second_hop(
+    probe: &mut Probe,
+    first: &Leg,
+    hop: &Connection,
+    now: Time,
+    node: &dyn NodeFacts,
+) -> Option<Vec<Leg>> {
+    let (inner, origin) = hop.conclude(now, &[])?;
+    let app = hop.served_by().or_else(|| node.owner(&hop.destination));
+    // A port of the pod's own address that nothing has opened is known only as the pod's.
+    let refused_locally = inner.ending == Ending::Refused && node.might_own(&hop.destination);
+    let home = node.home(probe.cgroup);
+    let app = app
+        .or(home.filter(|_| refused_locally))
+        .filter(|app| node.home(*app) == home)?;
+    let start_ns = hop.start.since(probe.start);
+    probe.hop = Some(Hop {
+        sidecar: probe.cgroup,
+        address: hop.destination.address,
+        path: inner.path,
+        status: inner.status,
+        start_ns,
+        ending: inner.ending,
+        end_ns: start_ns + inner.end_ns,
+    });
+    probe.cgroup = app;
+
+    let second = hop.leg(&origin, now);
+    let dial = Origin {
+        anchor: Anchor::Reply,
+        thread: hop.sender(),
+        at: second.from,
+        least_work: None,
+    };
+    let mut legs = vec![
+        Leg {
+            origin: dial,
+            ..*first
+        },
+        second,
+    ];
+    if inner.ending != Ending::GaveUp && inner.ending != Ending::Open {
+        legs.push(Leg {
+            from: origin.at,
+            ..*first
+        });
+    }
+    Some(legs)
+}

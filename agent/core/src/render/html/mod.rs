@@ -1,0 +1,82 @@
+//! The report as one page that needs nothing else. Only the timelines need its script.
+
+mod advice;
+mod container;
+mod data;
+mod groups;
+mod histogram;
+mod parts;
+mod summary;
+
+use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use maud::{DOCTYPE, PreEscaped, html};
+use sha2::{Digest, Sha256};
+
+use self::parts::text;
+use crate::report::Report;
+
+const STYLE: &str = include_str!("assets/page.css");
+/// The files share one scope, and the last starts the page.
+const SCRIPT: &str = concat!(
+    "'use strict';\n",
+    include_str!("assets/dom.js"),
+    include_str!("assets/words.js"),
+    include_str!("assets/series.js"),
+    include_str!("assets/view.js"),
+    include_str!("assets/marks.js"),
+    include_str!("assets/probes.js"),
+    include_str!("assets/windows.js"),
+    include_str!("assets/usage.js"),
+    include_str!("assets/chart.js"),
+    include_str!("assets/legend.js"),
+    include_str!("assets/detail.js"),
+    include_str!("assets/input.js"),
+    include_str!("assets/main.js"),
+);
+
+pub fn html(report: &Report) -> Result<String> {
+    let timeline = (report.timeline.as_ref()).context("no timeline was gathered for the page")?;
+    let (groups, left_out) = groups::most_harmed(report);
+    // Browsers hash a script after turning CRLF, which a Windows checkout may have, into LF.
+    let [style, script] = [STYLE, SCRIPT].map(|asset| asset.replace('\r', ""));
+    let policy = format!(
+        "default-src 'none'; script-src {}; style-src {}; base-uri 'none'; form-action 'none'; \
+         require-trusted-types-for 'script'; trusted-types 'none'",
+        hash(&script),
+        hash(&style),
+    );
+    let notes = summary::all_notes(report, timeline, left_out);
+    let data = data::json(report, timeline, &groups)?;
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(policy);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "throttletrace: " (text(&report.targets.join(", "))) }
+                style { (PreEscaped(style)) }
+            }
+            body {
+                (summary::answer(report, notes.len()))
+                main {
+                    (advice::sections(report))
+                    @for (index, group) in groups.iter().enumerate() {
+                        (container::section(report, group, index))
+                    }
+                    (summary::notes(&notes))
+                }
+                (summary::footer(report))
+                script #data type="application/json" { (PreEscaped(data)) }
+                script { (PreEscaped(script)) }
+            }
+        }
+    };
+    Ok(page.into_string())
+}
+
+/// How a Content-Security-Policy names the one script or style that it allows.
+fn hash(asset: &str) -> String {
+    format!("'sha256-{}'", BASE64_STANDARD.encode(Sha256::digest(asset)))
+}

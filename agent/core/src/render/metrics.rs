@@ -1,0 +1,204 @@
+//! The metrics in Prometheus's text format. Their names are a promise (docs/recorder.md).
+
+use std::{
+    fmt,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, NoLabelSet, prometheus_text},
+    metrics::MetricType,
+    registry::Registry,
+};
+
+use crate::analysis::pods::{
+    follow::ContainerName,
+    metrics::{Buckets, Containers, Totals},
+};
+use crate::units::Time;
+
+pub struct Metrics {
+    pub containers: Containers,
+    pub lost_events: u64,
+    pub incidents_saved: u64,
+    pub save_errors: u64,
+    pub updated: Time,
+}
+
+/// A clone shares the metrics.
+#[derive(Clone)]
+pub struct Exporter(Arc<Mutex<Metrics>>);
+
+impl Exporter {
+    pub fn new(now: Time) -> Self {
+        Self(Arc::new(Mutex::new(Metrics {
+            containers: Containers::default(),
+            lost_events: 0,
+            incidents_saved: 0,
+            save_errors: 0,
+            updated: now,
+        })))
+    }
+
+    pub fn metrics(&self) -> MutexGuard<'_, Metrics> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn text(&self) -> Result<String, fmt::Error> {
+        let (mut registry, mut text) = (Registry::with_prefix("throttletrace"), String::new());
+        registry.register_collector(Box::new(self.clone()));
+        prometheus_text::encode(&mut text, &registry)?;
+        Ok(text)
+    }
+}
+
+impl fmt::Debug for Exporter {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Exporter")
+    }
+}
+
+type Labels<'a> = Vec<(&'static str, &'a str)>;
+/// A container's series of one counter: the labels beyond its own, and the value.
+type Series = fn(&Totals) -> Vec<(Labels<'static>, f64)>;
+type Histogram = fn(&Totals) -> &Buckets;
+
+const COUNTERS: [(&str, &str, Series); 5] = [
+    ("probes", "Probes, by result.", |it| {
+        let all = [
+            ("passed", it.passed),
+            ("failed", it.failed),
+            ("unknown", it.undecided),
+        ];
+        let shown = all
+            .into_iter()
+            .filter(|(result, count)| *count > 0 || *result != "unknown");
+        Vec::from_iter(shown.map(|(result, count)| (vec![("result", result)], count as f64)))
+    }),
+    (
+        "probe_failures",
+        "Failed probes, by cause and certainty.",
+        |it| {
+            Vec::from_iter(it.failures.iter().map(|((cause, certainty), count)| {
+                (
+                    vec![("cause", cause.name()), ("certainty", certainty.name())],
+                    *count as f64,
+                )
+            }))
+        },
+    ),
+    (
+        "probe_near_misses",
+        "Probes that passed, but took over half of their timeout.",
+        |it| vec![(Vec::new(), it.near_misses as f64)],
+    ),
+    (
+        "restarts",
+        "Containers that were restarted, killed or evicted, or that crashed.",
+        |it| {
+            let all = it.restarts.iter();
+            Vec::from_iter(
+                all.map(|(reason, count)| (vec![("reason", reason.name())], *count as f64)),
+            )
+        },
+    ),
+    (
+        "stalled_seconds",
+        "Wall time with at least one CPU throttled.",
+        |it| vec![(Vec::new(), it.stalled_ns as f64 / 1e9)],
+    ),
+];
+
+const HISTOGRAMS: [(&str, &str, Histogram); 2] = [
+    (
+        "stall_duration_seconds",
+        "Length of each stall on one CPU.",
+        |it| &it.stalls,
+    ),
+    (
+        "probe_duration_seconds",
+        "Time to each probe's result, failed probes too.",
+        |it| &it.latencies,
+    ),
+];
+
+fn labels<'a>(subject: &'a ContainerName, more: Labels<'a>) -> Labels<'a> {
+    let own = [
+        ("namespace", &subject.namespace),
+        ("pod", &subject.pod),
+        ("container", &subject.container),
+    ];
+    own.map(|(name, value)| (name, value.as_str()))
+        .into_iter()
+        .chain(more)
+        .collect()
+}
+
+impl Collector for Exporter {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let metrics = self.metrics();
+        let containers = &metrics.containers.0;
+        for (name, help, series) in COUNTERS {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+            for (subject, totals) in containers {
+                for (more, value) in series(totals) {
+                    (family.encode_family(&labels(subject, more))?)
+                        .encode_counter::<NoLabelSet, _, u64>(&value, None)?;
+                }
+            }
+        }
+        for (name, help, histogram) in HISTOGRAMS {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
+            let all = containers
+                .iter()
+                .map(|(subject, totals)| (subject, histogram(totals)));
+            for (subject, buckets) in all.filter(|(_, buckets)| buckets.count() > 0) {
+                let (sum, count) = (buckets.sum_ns as f64 / 1e9, buckets.count());
+                (family.encode_family(&labels(subject, Vec::new()))?)
+                    .encode_histogram::<NoLabelSet>(sum, count, &buckets.in_seconds(), None)?;
+            }
+        }
+        for (name, help, value) in [
+            (
+                "lost_events",
+                "Records that the kernel side dropped.",
+                metrics.lost_events,
+            ),
+            (
+                "incidents_saved",
+                "Incidents that were saved.",
+                metrics.incidents_saved,
+            ),
+            (
+                "save_errors",
+                "Times that an incident could not be saved.",
+                metrics.save_errors,
+            ),
+        ] {
+            (encoder.encode_descriptor(name, help, None, MetricType::Counter)?)
+                .encode_counter::<NoLabelSet, _, u64>(&value, None)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{analysis::pods::follow::Finding, units::CgroupId};
+
+    #[test]
+    fn a_name_stays_within_its_label() {
+        let subject = Arc::new(ContainerName {
+            pod: "a\"} 1\nfake{b=\"\\".into(),
+            ..ContainerName::default()
+        });
+        let exporter = Exporter::new(Time(0));
+        let findings = vec![(subject, Finding::Stalled(1_500_000_000))];
+        exporter.metrics().containers.add(CgroupId(1), &findings);
+        let text = exporter.text().unwrap();
+        let line = r#"throttletrace_stalled_seconds_total{namespace="",pod="a\"} 1\nfake{b=\"\\",container=""} 1.5"#;
+        assert!(text.lines().any(|found| found == line), "{text}");
+    }
+}

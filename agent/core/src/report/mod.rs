@@ -1,0 +1,139 @@
+//! The report. Its JSON form is these structs, whose field names scripts rely on.
+
+mod cgroup;
+mod probe;
+mod restart;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::{
+    analysis::{
+        advice::{Advice, Experiment, WhatIf},
+        kept_paths::KeptPaths,
+        timeline::Timeline,
+    },
+    event::{Cost, HookSet},
+};
+
+pub use self::{cgroup::*, probe::*, restart::*};
+
+pub const REPORT_FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    pub format: u32,
+    #[serde(skip)]
+    pub paths: KeptPaths,
+    /// Only for the page.
+    #[serde(skip)]
+    pub timeline: Option<Timeline>,
+    pub summary: Summary,
+    pub targets: Vec<String>,
+    pub probe_paths: Vec<String>,
+    pub start: String,
+    pub duration_ns: u64,
+    /// The capture ends before tracing did.
+    pub cut: bool,
+    pub kernel: String,
+    pub cgroup_mode: String,
+    pub hooks: HookSet,
+    pub hooked: Vec<String>,
+    pub lost_events: u64,
+    pub cost: Option<Cost>,
+    pub notes: Vec<Note>,
+    /// For each container, the cheapest first.
+    pub advice: Vec<Advice>,
+    /// What would settle the verdicts that are only suspected.
+    pub experiments: Vec<Experiment>,
+    pub no_advice_because: Option<String>,
+    pub what_if: Vec<WhatIf>,
+    /// Each time that a container ended, whether or not another took its place.
+    pub restarts: Vec<Restart>,
+    pub cgroups: Vec<CgroupReport>,
+    /// Probes that are counted everywhere else but did not fit in the list.
+    pub probes_omitted: u64,
+    pub probes: Vec<ProbeReport>,
+    /// Commands run in a container from outside that did not repeat as a probe does.
+    pub other_execs: Vec<OtherExec>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Summary {
+    pub answer: String,
+    #[serde(flatten)]
+    pub tally: Tally,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Tally {
+    pub probes: u64,
+    pub failed: u64,
+    /// With the outcome `unknown`; they are not among the failed.
+    pub undecided: u64,
+    /// Passed, but took over half of the timeout.
+    pub near_misses: u64,
+    pub timeouts: u64,
+    pub timeouts_coincided: u64,
+    pub timeouts_caused: u64,
+    /// How many of `timeouts_caused` are only suspected.
+    pub timeouts_caused_suspected: u64,
+    /// Timeouts with another cause that is only suspected, or none that could be found.
+    pub timeouts_in_doubt: u64,
+    /// Of the failed probes.
+    pub causes: BTreeMap<Cause, u64>,
+}
+
+impl Tally {
+    pub fn count(&mut self, probe: &ProbeReport) {
+        self.probes += 1;
+        self.near_misses += u64::from(probe.near_miss);
+        self.undecided += u64::from(probe.outcome == Outcome::Unknown);
+        let Some(cause) = probe.cause.filter(|_| probe.outcome.is_failure()) else {
+            return;
+        };
+        self.failed += 1;
+        *self.causes.entry(cause).or_default() += 1;
+        if probe.outcome == Outcome::Timeout {
+            let (caused, suspected) = (
+                cause == Cause::Throttling,
+                probe.certainty == Certainty::Suspected,
+            );
+            self.timeouts += 1;
+            self.timeouts_coincided += u64::from(probe.overlap_ns > 0);
+            self.timeouts_caused += u64::from(caused);
+            self.timeouts_caused_suspected += u64::from(caused && suspected);
+            self.timeouts_in_doubt += u64::from(!caused && suspected);
+        }
+    }
+
+    /// Failures put down to throttling. Behind a sidecar one can end as a status, not a timeout.
+    pub fn throttled(&self) -> u64 {
+        self.causes.get(&Cause::Throttling).copied().unwrap_or(0)
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.probes += other.probes;
+        self.failed += other.failed;
+        self.near_misses += other.near_misses;
+        self.undecided += other.undecided;
+        self.timeouts += other.timeouts;
+        self.timeouts_coincided += other.timeouts_coincided;
+        self.timeouts_caused += other.timeouts_caused;
+        self.timeouts_caused_suspected += other.timeouts_caused_suspected;
+        self.timeouts_in_doubt += other.timeouts_in_doubt;
+        for (cause, count) in &other.causes {
+            *self.causes.entry(*cause).or_default() += count;
+        }
+    }
+}
+
+/// Something that limits or qualifies the answer.
+#[derive(Clone, Debug, Serialize)]
+pub struct Note {
+    pub code: &'static str,
+    pub text: String,
+    #[serde(skip)]
+    pub about_capture: bool,
+}

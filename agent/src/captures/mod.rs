@@ -1,0 +1,9 @@
+//! Captures as files: writing one, and finding the recorder's in a folder.
+
+mod incidents;
+mod write;
+
+pub use self::{
+    incidents::{Listing, Saved},
+    write::Writer,
+};

@@ -1,0 +1,179 @@
+//! Asks the API server about one pod, and passes on only what is new.
+
+use std::time::{Duration, SystemTime};
+
+use serde_json::Value;
+
+use super::{
+    PodName,
+    api::{Api, Fault, escape, pod_path},
+    items,
+    pod_events::{self, Statement},
+    spec,
+};
+use throttletrace_core::event::{Event, PodEvent, Says, Spec, SpecSource};
+
+/// Events asked for in one poll. kubelet merges repeats, so a pod has few.
+const MAX_EVENTS: usize = 500;
+/// Statements remembered, so as not to repeat them. A reply holds fewer.
+const MAX_TOLD: usize = 2048;
+
+pub struct PodPoller {
+    pod: PodName,
+    since: SystemTime,
+    spec: Option<Spec>,
+    /// Whether the server has shown the pod. If it never did, its absence is no deletion.
+    seen: bool,
+    told: Vec<Statement>,
+}
+
+impl PodName {
+    pub(super) fn event(&self, statement: Statement) -> Event {
+        let time = statement.time.unwrap_or_else(SystemTime::now);
+        Event::PodEvent(Box::new(PodEvent {
+            time: humantime::format_rfc3339_seconds(time.max(SystemTime::UNIX_EPOCH)).to_string(),
+            namespace: self.namespace.clone(),
+            pod: self.name.clone(),
+            container: statement.container,
+            says: statement.says,
+        }))
+    }
+
+    /// A StatefulSet uses a name again, so the uid decides.
+    fn has_uid(&self, uid: &Value) -> bool {
+        self.uid.as_ref().is_none_or(|own| uid == own)
+    }
+}
+
+impl PodPoller {
+    pub fn new(pod: PodName, start: SystemTime) -> Self {
+        // The server's times are cut to the second.
+        let seconds = start
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default();
+        Self {
+            pod,
+            since: SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.as_secs()),
+            spec: None,
+            seen: false,
+            told: Vec::new(),
+        }
+    }
+
+    /// One of the two requests may be allowed where the other is not.
+    pub async fn poll(&mut self, api: &Api) -> (Vec<Event>, Option<Fault>) {
+        let PodName {
+            namespace, name, ..
+        } = &self.pod;
+        let pod = pod_path(namespace, name);
+        let events = format!(
+            "/api/v1/namespaces/{}/events?limit={MAX_EVENTS}\
+             &fieldSelector=involvedObject.kind%3DPod,involvedObject.name%3D{}",
+            escape(namespace),
+            escape(name),
+        );
+        let (pod, events) = tokio::join!(api.get(&pod), api.get(&events));
+
+        let (mut news, mut fault) = (Vec::new(), None);
+        match events {
+            Ok(list) => news.extend(self.hear_events(&list)),
+            Err(error) => fault = Some(error),
+        }
+        match pod {
+            Ok(pod) => news.extend(self.hear_pod(&pod)),
+            Err(error) if error.code() == Some(404) => news.extend(self.hear_absence()),
+            Err(error) => fault = Some(error),
+        }
+        (news, fault)
+    }
+
+    fn hear_events(&mut self, list: &Value) -> Vec<Event> {
+        let events = items(&list["items"]).iter().take(MAX_EVENTS);
+        let own = events.filter(|event| self.pod.has_uid(&event["involvedObject"]["uid"]));
+        let mut statements = Vec::from_iter(own.filter_map(pod_events::of_event));
+        statements.sort_by_key(|statement| statement.time);
+        self.tell(statements)
+    }
+
+    fn hear_pod(&mut self, pod: &Value) -> Vec<Event> {
+        let metadata = &pod["metadata"];
+        // A static pod's mirror has a uid of its own, and deleting it stops nothing.
+        let mirrored = metadata["annotations"].get("kubernetes.io/config.mirror");
+        if !self.pod.has_uid(mirrored.unwrap_or(&metadata["uid"])) {
+            return self.hear_absence();
+        }
+        self.seen = mirrored.is_none();
+        let mut news = Vec::new();
+        let spec = spec::reduce(pod, SpecSource::Api).ok().flatten();
+        if spec != self.spec {
+            self.spec.clone_from(&spec);
+            news.extend(spec.map(|spec| Event::Spec(Box::new(spec))));
+        }
+        let mut statements = pod_events::of_status(pod);
+        statements.retain(|statement| self.seen || statement.says != Says::Deleted);
+        news.extend(self.tell(statements));
+        news
+    }
+
+    fn hear_absence(&mut self) -> Vec<Event> {
+        let deleted = self.seen.then(|| Statement::of_pod(None, Says::Deleted));
+        self.tell(Vec::from_iter(deleted))
+    }
+
+    fn tell(&mut self, statements: Vec<Statement>) -> Vec<Event> {
+        let mut news = Vec::new();
+        for statement in statements {
+            let happens_once = matches!(statement.says, Says::Evicted | Says::Deleted);
+            let is_told = |told: &Statement| {
+                *told == statement || (happens_once && told.says == statement.says)
+            };
+            if statement.time.is_some_and(|time| time < self.since) || self.told.iter().any(is_told)
+            {
+                continue;
+            }
+            if self.told.len() == MAX_TOLD {
+                self.told.remove(0);
+            }
+            self.told.push(statement.clone());
+            news.push(self.pod.event(statement));
+        }
+        news
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn poller() -> PodPoller {
+        let pod = PodName {
+            namespace: "shop".into(),
+            name: "db-0".into(),
+            uid: Some("first".into()),
+        };
+        PodPoller::new(pod, SystemTime::UNIX_EPOCH)
+    }
+
+    #[test]
+    fn a_pod_replaced_under_its_name_was_deleted_once() {
+        let mut poller = poller();
+        assert_eq!(poller.hear_absence(), []);
+        assert_eq!(poller.hear_pod(&json!({"metadata": {"uid": "first"}})), []);
+        let news = poller.hear_pod(&json!({"metadata": {"uid": "second"}}));
+        assert!(matches!(&news[..], [Event::PodEvent(it)] if it.says == Says::Deleted));
+        assert_eq!(poller.hear_absence(), []);
+    }
+
+    #[test]
+    fn a_mirror_gives_the_spec_and_its_absence_means_nothing() {
+        let mut poller = poller();
+        let mirror = json!({
+            "metadata": {"uid": "other", "annotations": {"kubernetes.io/config.mirror": "first"}},
+            "spec": {"containers": [{"name": "db"}]},
+        });
+        assert!(matches!(poller.hear_pod(&mirror)[..], [Event::Spec(_)]));
+        assert_eq!(poller.hear_absence(), []);
+    }
+}

@@ -1,0 +1,222 @@
+//! The facts that tracing needs, and the ways to learn each.
+
+use super::btf::Types;
+use throttletrace_core::record::abi::{ABSENT, Layout};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    /// fentry and fexit.
+    Trampoline,
+    Kprobe,
+    Tracepoint,
+}
+
+/// (program, kernel function or tracepoint).
+pub type Hook = (&'static str, &'static str);
+
+/// One way to learn a fact.
+pub struct HookOption {
+    pub hooks: Vec<Hook>,
+    pub mechanism: Mechanism,
+    /// Why this kernel rules it out.
+    pub unfit: Option<&'static str>,
+}
+
+impl HookOption {
+    fn new(mechanism: Mechanism, hooks: &[Hook]) -> Self {
+        Self {
+            hooks: hooks.to_vec(),
+            mechanism,
+            unfit: None,
+        }
+    }
+
+    fn unless(self, is_unfit: bool, why: &'static str) -> Self {
+        Self {
+            unfit: self.unfit.or(is_unfit.then_some(why)),
+            ..self
+        }
+    }
+
+    pub fn name(&self) -> String {
+        if self.hooks == LOOP_CALLS {
+            return "the epoll, poll and accept calls".into();
+        }
+        let mut targets: Vec<_> = self.hooks.iter().map(|(_, target)| *target).collect();
+        targets.dedup();
+        match self.mechanism {
+            Mechanism::Kprobe => format!("kprobes on {}", targets.join(", ")),
+            _ => targets.join(", "),
+        }
+    }
+}
+
+pub struct HookGroup {
+    pub fact: &'static str,
+    /// Best first.
+    pub options: Vec<HookOption>,
+    pub optional: bool,
+    /// Its last way suits every hook set, and the others only cost less.
+    pub has_fallback: bool,
+}
+
+#[cfg(target_arch = "x86_64")]
+const LOOP_CALLS: &[Hook] = &[
+    ("on_epoll_wait", "__x64_sys_epoll_wait"),
+    ("on_epoll_pwait", "__x64_sys_epoll_pwait"),
+    ("on_epoll_pwait2", "__x64_sys_epoll_pwait2"),
+    ("on_io_uring", "__x64_sys_io_uring_enter"),
+    ("on_poll", "__x64_sys_poll"),
+    ("on_ppoll", "__x64_sys_ppoll"),
+    ("on_select", "__x64_sys_select"),
+    ("on_pselect6", "__x64_sys_pselect6"),
+    ("on_accept", "__x64_sys_accept"),
+    ("on_accept4", "__x64_sys_accept4"),
+];
+
+#[cfg(not(target_arch = "x86_64"))]
+const LOOP_CALLS: &[Hook] = &[
+    ("on_epoll_pwait", "__arm64_sys_epoll_pwait"),
+    ("on_epoll_pwait2", "__arm64_sys_epoll_pwait2"),
+    ("on_io_uring", "__arm64_sys_io_uring_enter"),
+    ("on_ppoll", "__arm64_sys_ppoll"),
+    ("on_pselect6", "__arm64_sys_pselect6"),
+    ("on_accept", "__arm64_sys_accept"),
+    ("on_accept4", "__arm64_sys_accept4"),
+];
+
+fn tracepoints(hooks: &[Hook]) -> HookOption {
+    HookOption::new(Mechanism::Tracepoint, hooks)
+}
+
+fn kprobes(hooks: &[Hook]) -> HookOption {
+    HookOption::new(Mechanism::Kprobe, hooks)
+}
+
+fn group(fact: &'static str, options: Vec<HookOption>) -> HookGroup {
+    HookGroup {
+        fact,
+        options,
+        optional: false,
+        has_fallback: false,
+    }
+}
+
+/// In order of attachment: connections come last, so that no probe is seen in part.
+pub fn hook_groups(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<HookGroup> {
+    const THROTTLE: &str = "tg_throttle_down";
+    const UNTHROTTLE: &str = "tg_unthrottle_up";
+    const ACCEPT: &str = "security_sock_graft";
+    const CHANGED: &str = "its arguments are not as expected";
+
+    let trampolines = |hooks| {
+        HookOption::new(Mechanism::Trampoline, hooks)
+            .unless(!kernel_has_btf, "the kernel has no BTF")
+    };
+    let has_changed = [THROTTLE, UNTHROTTLE].iter().any(|function| {
+        types
+            .argument_count(function)
+            .is_some_and(|count| count != 2)
+    });
+    let mut by_switch = tracepoints(&[("switch_windows", "sched_switch")]).unless(
+        layout.queue_total == ABSENT,
+        "this kernel keeps no throttle clock for each queue",
+    );
+    if layout.throttles_whole_queue != 0 {
+        by_switch.hooks.push(("window_wakeup", "sched_wakeup"));
+    }
+    vec![
+        group(
+            "throttle windows",
+            vec![
+                trampolines(&[
+                    ("window_unthrottle", UNTHROTTLE),
+                    ("window_throttle", THROTTLE),
+                ])
+                .unless(has_changed, CHANGED),
+                kprobes(&[
+                    ("unthrottle_return", UNTHROTTLE),
+                    ("unthrottle_entry", UNTHROTTLE),
+                    ("throttle_return", THROTTLE),
+                    ("throttle_entry", THROTTLE),
+                ])
+                .unless(has_changed, CHANGED),
+                by_switch,
+            ],
+        ),
+        HookGroup {
+            optional: true,
+            ..group(
+                "accept",
+                vec![
+                    trampolines(&[("socket_accept", ACCEPT)]),
+                    kprobes(&[("accept_entry", ACCEPT)]),
+                ],
+            )
+        },
+        group(
+            "request and status",
+            vec![
+                trampolines(&[("send_function", "tcp_sendmsg")]),
+                kprobes(&[("send_entry", "tcp_sendmsg")]),
+                tracepoints(&[("send_tracepoint", "tcp_sendmsg_locked")]),
+                tracepoints(&[("syscall_sends", "sys_enter")]),
+            ],
+        ),
+        // Each exit before its entry, or a flag could stay set.
+        group(
+            "interrupts",
+            vec![tracepoints(&[
+                ("hrtimer_exit", "hrtimer_expire_exit"),
+                ("hrtimer_entry", "hrtimer_expire_entry"),
+                ("interrupt_exit", "irq_handler_exit"),
+                ("interrupt_entry", "irq_handler_entry"),
+                ("softirq_exit", "softirq_exit"),
+                ("softirq_entry", "softirq_entry"),
+                ("local_packet", "netif_rx"),
+            ])],
+        ),
+        group(
+            "threads",
+            vec![tracepoints(&[
+                ("switch_paths", "sched_switch"),
+                ("waking", "sched_waking"),
+                ("born", "sched_wakeup_new"),
+                ("migrate", "sched_migrate_task"),
+            ])],
+        ),
+        HookGroup {
+            has_fallback: true,
+            ..group(
+                "event loops",
+                vec![
+                    trampolines(LOOP_CALLS)
+                        .unless(layout.follow_all != 0, "--probe-path needs every read")
+                        .unless(
+                            layout.regs_call == ABSENT,
+                            "this kernel gives no task's registers",
+                        ),
+                    tracepoints(&[("syscall_turns", "sys_enter")]),
+                ],
+            )
+        },
+        group("waits", vec![tracepoints(&[("segment", "tcp_probe")])]),
+        group(
+            "processes",
+            vec![tracepoints(&[
+                ("process_exited", "sched_process_exit"),
+                ("process_signalled", "signal_generate"),
+                ("process_executed", "sched_process_exec"),
+                ("process_forked", "sched_process_fork"),
+                ("process_moved", "cgroup_attach_task"),
+            ])],
+        ),
+        group(
+            "connections",
+            vec![tracepoints(&[
+                ("socket_read", "tcp_rcv_space_adjust"),
+                ("socket_state", "inet_sock_set_state"),
+            ])],
+        ),
+    ]
+}

@@ -1,0 +1,278 @@
+//! One run of tracing: joins the kernel's records and the node's facts into the event stream.
+
+mod cost;
+mod pace;
+mod rounds;
+
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, bail};
+
+pub use self::{
+    pace::{Due, Pace},
+    rounds::Rounds,
+};
+use crate::{
+    kernel::{self, Choice, Hooked, Tracer, preflight},
+    node::{
+        Node,
+        hierarchy::Hierarchy,
+        target::{Resolver, Target},
+    },
+};
+use throttletrace_core::{
+    event::{Counters, Event, FORMAT, Header, Tick},
+    record::{Record, abi::FollowedRecord},
+    reduce::Reducer,
+    removed::RemovedCgroups,
+    units::{CgroupId, Time},
+};
+
+pub const TICK: Duration = Duration::from_millis(100);
+/// Ticks between two sweeps of the kernel's table of what it follows.
+const SWEEP_EVERY: u64 = 10;
+/// After so many steps have been let go at once, their memory is worth giving back.
+const FLOOD_STEPS: usize = 100_000;
+const MAX_STRANGERS: usize = 4096;
+
+/// What to trace, checked as far as it can be without loading anything.
+pub struct Plan {
+    hierarchy: Hierarchy,
+    host_root: PathBuf,
+    pub targets: Vec<Target>,
+}
+
+impl Plan {
+    /// With no targets, every pod on the node.
+    pub fn new(given: &[String], host_root: &Path) -> Result<Self> {
+        preflight::privileges()?;
+        preflight::lockdown(host_root)?;
+        let hierarchy = Hierarchy::find(host_root)?;
+        let resolver = Resolver::new(&hierarchy, host_root);
+        let targets = match given {
+            [] => vec![resolver.all_pods()?],
+            _ => given
+                .iter()
+                .map(|target| resolver.resolve(target))
+                .collect::<Result<_>>()?,
+        };
+        Ok(Self {
+            hierarchy,
+            host_root: host_root.into(),
+            targets,
+        })
+    }
+}
+
+pub struct Session {
+    tracer: Tracer,
+    node: Node,
+    reducer: Reducer,
+    ticks: u64,
+    start_cpu_ns: u64,
+    /// Cgroups that the kernel spoke of and that a scan has been made for.
+    strangers: HashSet<CgroupId>,
+    removed: RemovedCgroups,
+    /// The kernel's answers to the sweep in progress.
+    followed: Vec<FollowedRecord>,
+}
+
+fn wall(at: Time) -> String {
+    // Being preempted between two readings would shift the result, so the tightest of three counts.
+    let read = || {
+        let (before, wall) = (kernel::now(), SystemTime::now());
+        (
+            kernel::now().since(before),
+            wall - Duration::from_nanos(before.since(at)),
+        )
+    };
+    let (_, then) = read().min(read()).min(read());
+    humantime::format_rfc3339_micros(then.max(SystemTime::UNIX_EPOCH)).to_string()
+}
+
+impl Session {
+    /// Tracing is live when this returns. The events are the first of the stream.
+    pub fn start(plan: Plan, hooks: Choice, probe_paths: &[String]) -> Result<(Self, Vec<Event>)> {
+        let mut tracer = Tracer::load(&hooks, !probe_paths.is_empty())?;
+        if let Some(unmet) = tracer.unmet() {
+            return Err(unmet.into());
+        }
+        let targets = plan
+            .targets
+            .iter()
+            .map(|target| target.label.clone())
+            .collect();
+        let cgroup_mode = plan.hierarchy.mode.name().into();
+        let mut node = Node::new(plan.hierarchy, &plan.host_root, plan.targets);
+        if node.is_all_gone() {
+            bail!("the target was removed just now\nName it again, by its pod if it restarts.");
+        }
+        tracer.trace(&node.scopes())?;
+
+        let (at, counters) = node.steady_counters();
+        let hooked = tracer
+            .hooked
+            .iter()
+            .filter_map(|hooked| Some(format!("{}: {}", hooked.fact, hooked.using.clone().ok()??)));
+        let header = Header {
+            tool: "throttletrace".into(),
+            format: FORMAT,
+            version: env!("CARGO_PKG_VERSION").into(),
+            at,
+            wall: wall(at),
+            kernel: rustix::system::uname().release().to_string_lossy().into(),
+            cpus: aya::util::online_cpus().map_or(0, |cpus| cpus.len() as u32),
+            cgroup_mode,
+            hooks: Hooked::set_of(&tracer.hooked),
+            hooked: hooked.collect(),
+            targets,
+            probe_paths: probe_paths.to_vec(),
+            incident: None,
+        };
+        let mut events = vec![Event::Header(Box::new(header))];
+        events.extend(node.take_events());
+        let session = Self {
+            tracer,
+            node,
+            reducer: Reducer::new(at, probe_paths.to_vec()),
+            ticks: 0,
+            start_cpu_ns: cost::cpu_ns(),
+            strangers: HashSet::new(),
+            removed: RemovedCgroups::default(),
+            followed: Vec::new(),
+        };
+        events.push(session.tick_event(at, counters));
+        Ok((session, events))
+    }
+
+    pub fn pace(&self, gap: Duration) -> Result<Pace> {
+        (self.tracer.alarm().and_then(|alarm| Pace::new(gap, alarm))).context("cannot set a timer")
+    }
+
+    pub fn is_target_gone(&self) -> bool {
+        self.node.is_all_gone()
+    }
+
+    pub fn drain(&mut self) {
+        // The kernel may throttle a removed cgroup's queues once more before it frees them. With
+        // their state forgotten, that would report all their past as one window.
+        let mut revived = HashSet::new();
+        self.tracer.drain(|record| match record {
+            Record::Window(window) if self.removed.contains(CgroupId(window.cgroup)) => {
+                revived.insert(CgroupId(window.cgroup));
+            }
+            Record::Followed(followed) => self.followed.push(followed),
+            record => self.reducer.push(record),
+        });
+        revived
+            .into_iter()
+            .for_each(|cgroup| self.tracer.forget_cgroup(cgroup));
+    }
+
+    pub fn tick(&mut self) -> Result<Vec<Event>> {
+        let (at, counters) = (kernel::now(), self.node.counters());
+        let events = self.collect(at, counters, None)?;
+        self.sweep()?;
+        Ok(events)
+    }
+
+    fn sweep(&mut self) -> Result<()> {
+        self.ticks += 1;
+        if !self.ticks.is_multiple_of(SWEEP_EVERY) {
+            return Ok(());
+        }
+        self.tracer.list_followed()?;
+        self.drain();
+        for followed in std::mem::take(&mut self.followed) {
+            if self.reducer.is_over(followed.id, Time(followed.since)) {
+                self.tracer.forget(&followed)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Vec<Event>> {
+        self.drain();
+        self.tracer.recheck()?;
+        self.node.refresh(true);
+        let (at, counters) = self.node.steady_counters();
+        let mut events = self.collect(at, counters, Some(at))?;
+        let cost = Some(cost::so_far(self.start_cpu_ns, self.tracer.hook_ns()));
+        events.push(Event::End { at, cost });
+        Ok(events)
+    }
+
+    /// The counters were read first, so every window that they include is collected here.
+    fn collect(
+        &mut self,
+        at: Time,
+        counters: Vec<Counters>,
+        end: Option<Time>,
+    ) -> Result<Vec<Event>> {
+        self.catch_up()?;
+        let has_strangers = self.meet_strangers();
+        if end.is_none() {
+            self.node.refresh(has_strangers);
+        }
+        let mut events = self.settle(end, |_| true);
+        events.push(self.tick_event(at, counters));
+        Ok(events)
+    }
+
+    fn catch_up(&mut self) -> Result<()> {
+        self.drain();
+        self.tracer.sync(self.reducer.open_windows())?;
+        self.drain();
+        let lost = self.tracer.lost()?;
+        self.reducer.note_losses(kernel::now(), lost);
+        Ok(())
+    }
+
+    /// Whether the kernel has spoken of a cgroup that no scan has been made for.
+    fn meet_strangers(&mut self) -> bool {
+        if self.strangers.len() >= MAX_STRANGERS {
+            self.strangers.clear();
+        }
+        let known = self.strangers.len();
+        self.strangers.extend(
+            self.reducer
+                .cgroups()
+                .filter(|cgroup| !self.node.knows(*cgroup)),
+        );
+        self.strangers.len() > known
+    }
+
+    /// `is_sampled` says of a pod whether to find out who spends its quota.
+    fn settle(&mut self, end: Option<Time>, is_sampled: impl Fn(CgroupId) -> bool) -> Vec<Event> {
+        let steps = self.reducer.steps_held();
+        let reduced = self.reducer.settle(&mut self.node, end);
+        if steps > self.reducer.steps_held() + FLOOD_STEPS {
+            kernel::memory::release_heap();
+        }
+        let mut events = self.node.take_events();
+        for event in &events {
+            if let Event::Gone { cgroup, .. } = event {
+                self.reducer.forget_cgroup(*cgroup);
+                self.tracer.forget_cgroup(*cgroup);
+                self.removed.add(*cgroup);
+            }
+        }
+        events.extend(self.node.spending(&reduced, is_sampled));
+        events.extend(reduced);
+        events
+    }
+
+    fn tick_event(&self, at: Time, counters: Vec<Counters>) -> Event {
+        Event::Tick(Tick {
+            at,
+            wall: wall(at),
+            lost: self.reducer.lost(),
+            ignored: self.reducer.ignored(),
+            counters,
+        })
+    }
+}
