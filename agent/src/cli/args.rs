@@ -8,7 +8,7 @@ use std::{
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum, error::ErrorKind};
 
 use super::node_args::{Record, Top, parse_since};
-use throttletrace_core::{analysis::advice::Question, event::Spec};
+use throttletrace_core::{event::Spec, report::Question};
 
 const AFTER_HELP: &str = "\
 Examples:

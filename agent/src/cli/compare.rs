@@ -39,13 +39,9 @@ pub fn run(flags: &Flags) -> Result<Exit> {
     let no_specs = Specs { files: Vec::new() };
     let before = report::analyse(&flags.before, &no_specs, Analysis::default())?;
     let after = report::analyse(&flags.after, &no_specs, Analysis::default())?;
-    let mut comparison = compare(&before, &after);
-    if after.start < before.start {
-        let note = "AFTER was captured earlier than BEFORE. Are they the wrong way round?";
-        comparison.notes.insert(0, note.into());
-    }
+    let comparison = compare(&before, &after);
     let text = match flags.json {
-        true => serde_json::to_string_pretty(&comparison)? + "\n",
+        true => render::json::comparison(&comparison)?,
         false => render::comparison(&comparison),
     };
     output::print(anstream::stdout(), &text)?;

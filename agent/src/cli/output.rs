@@ -77,10 +77,7 @@ pub fn print(mut out: impl Write, text: &str) -> Result<()> {
 
 fn print_report(report: &Report, flags: &Output, to_stderr: bool) -> Result<()> {
     if flags.json {
-        print(
-            std::io::stdout(),
-            &(serde_json::to_string_pretty(report)? + "\n"),
-        )
+        print(std::io::stdout(), &render::json::report(report)?)
     } else if to_stderr {
         print(anstream::stderr(), &render::text(report))
     } else {
@@ -122,8 +119,8 @@ pub fn report(mut report: Report, flags: &Output, to_stderr: bool) -> Result<Exi
 
 pub fn exit(report: &Report, fail_on: Option<FailOn>) -> Exit {
     let matches = match fail_on {
-        Some(FailOn::Throttling) => report.summary.tally.throttled(),
-        Some(FailOn::Failure) => report.summary.tally.failed,
+        Some(FailOn::Throttling) => report.summary.throttled(),
+        Some(FailOn::Failure) => report.summary.failed,
         None => 0,
     };
     match matches {

@@ -14,9 +14,14 @@ use super::{
     console, output,
 };
 use crate::cluster::spec;
-use throttletrace_core::{analysis::Analysis, capture, render::count, report::Report};
+use throttletrace_core::{
+    analysis::Analysis,
+    capture,
+    render::{count, notes},
+    report::Report,
+};
 
-fn open(file: &Path) -> Result<Box<dyn Read + Send>> {
+fn open(file: &Path) -> Result<Box<dyn Read>> {
     if file == Path::new("-") {
         return Ok(Box::new(io::stdin()));
     }
@@ -68,8 +73,7 @@ pub fn run(replay: &Replay) -> Result<Exit> {
     let report = analyse(&replay.file, &replay.specs, flags.analysis())?;
     // Whoever pipes the JSON on should still learn that the file was not sound.
     if flags.json {
-        report
-            .notes
+        notes(&report)
             .iter()
             .filter(|note| note.about_capture)
             .for_each(|note| console::say(&note.text));

@@ -10,14 +10,13 @@ use ratatui::{
     DefaultTerminal,
     crossterm::event::{self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers},
 };
-use serde_json::json;
 
 use super::{Exit, block_on, console, node_args::Top, scope::time_is_up, stop::Stop};
 use crate::{monitor::Update, session::TICK};
 use throttletrace_core::{
-    analysis::pods::ranking::{Ranking, Row, WINDOW_NS},
+    analysis::pods::ranking::{Ranking, Row},
     event::Tick,
-    render::{Key, Screen, WIDTH, top},
+    render::{self, Key, Screen, WIDTH, top},
 };
 
 /// Gives the terminal back, however `top` ends.
@@ -140,8 +139,7 @@ impl Display {
 /// Returns false once the reader has had enough.
 fn print(rows: &[Row<'_>], elapsed_ns: u64, tick: &Tick, as_json: bool) -> Result<bool> {
     let text = if as_json {
-        let window_ns = elapsed_ns.min(WINDOW_NS);
-        json!({ "time": tick.wall, "window_ns": window_ns, "lost_events": tick.lost, "containers": rows }).to_string()
+        render::json::top(rows, elapsed_ns, tick)?
     } else {
         let time = tick.wall.get(11..19).unwrap_or_default();
         let title = format!("{time} UTC  {}", top::title(rows, elapsed_ns, tick.lost));

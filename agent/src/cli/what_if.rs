@@ -2,7 +2,7 @@
 
 use super::args::parse_duration;
 use crate::cluster::spec::millicores;
-use throttletrace_core::analysis::advice::Question;
+use throttletrace_core::report::Question;
 
 const EXAMPLE: &str = "write cpu=800m, timeout=3s or both with a comma; cpu=none is no limit";
 

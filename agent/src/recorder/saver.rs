@@ -12,6 +12,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{history::Past, store::Store};
+use throttletrace_core::render;
 use throttletrace_core::{
     analysis::Analysis,
     capture::Flaws,
@@ -101,7 +102,7 @@ impl Job {
             analysis.push(event);
             Ok(())
         })?;
-        Ok((bytes, analysis.finish(&Flaws::default()).summary.answer))
+        Ok((bytes, render::answer(&analysis.finish(&Flaws::default()))))
     }
 }
 

@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::{
-    event::Kind,
-    render::{count, duration},
-    report::{Cause, CgroupReport, Outcome, ProbeReport, REPORT_FORMAT, Report},
+    event::{Kind, ProbeRole},
+    report::{Cause, CgroupReport, Outcome, ProbeReport, Report},
     units::SECOND,
 };
 
@@ -17,14 +16,30 @@ const LEAST_PASSES: u64 = 3;
 /// A container whose first probe came this soon after its start was traced as it started.
 const STARTING_NS: u64 = 60 * SECOND;
 
-#[derive(Debug, Serialize)]
-pub struct Comparison {
-    pub format: u32,
+pub struct BeforeAndAfter<'a> {
+    pub before: &'a Report,
+    pub after: &'a Report,
     pub result: Change,
-    pub answer: String,
     /// The worst first.
     pub containers: Vec<Pair>,
-    pub notes: Vec<String>,
+    /// Each report has one container, under these two names.
+    pub renamed: Option<(String, String)>,
+}
+
+/// What qualifies the counts of failures.
+#[derive(Debug)]
+pub enum Caveat {
+    NoProbeBefore,
+    NoProbeAfter,
+    Restarted,
+    StillRestarted,
+    NearMisses,
+    TooFewPasses {
+        endpoint: String,
+        passes: u64,
+        needed: u64,
+    },
+    NoStartUpAfter,
 }
 
 /// The worst first.
@@ -43,7 +58,8 @@ pub enum Change {
 pub struct Pair {
     pub container: String,
     pub result: Change,
-    pub text: String,
+    #[serde(skip)]
+    pub caveat: Option<Caveat>,
     pub before: Side,
     pub after: Side,
 }
@@ -116,7 +132,7 @@ fn by_name(report: &Report) -> BTreeMap<String, Traced<'_>> {
 }
 
 fn is_waiting(probe: &ProbeReport) -> bool {
-    probe.role == Some(crate::event::ProbeRole::Startup)
+    probe.role == Some(ProbeRole::Startup)
         && probe.outcome.is_failure()
         && Some(probe.failures_in_a_row) < probe.failure_threshold
 }
@@ -149,7 +165,7 @@ impl Traced<'_> {
 }
 
 /// Why passes in `after` do not yet show that the failures in `before` are gone.
-fn doubt(before: &Traced, after: &Traced) -> Option<String> {
+fn doubt(before: &Traced, after: &Traced) -> Option<Caveat> {
     let failures = || (before.probes.iter()).filter(|probe| probe.outcome.is_failure());
     let mut seen = BTreeSet::new();
     for failure in failures().filter(|probe| seen.insert(probe.endpoint())) {
@@ -157,18 +173,19 @@ fn doubt(before: &Traced, after: &Traced) -> Option<String> {
         let needed = (CHANCE.ln() / (1.0 - failed as f64 / all as f64).ln()).ceil() as u64;
         let needed = needed.max(LEAST_PASSES);
         if passes < needed {
-            return Some(format!(
-                "{} was seen to pass {}, and it takes {needed} to rule out luck",
-                failure.endpoint(),
-                count(passes, "time")
-            ));
+            let endpoint = failure.endpoint();
+            return Some(Caveat::TooFewPasses {
+                endpoint,
+                passes,
+                needed,
+            });
         }
     }
     let at_start = failures().all(|probe| before.is_starting(probe))
         && (before.side.restarts > 0
             || failures().all(|probe| probe.cause == Some(Cause::NotListening)));
     (at_start && !after.probes.iter().any(|probe| after.is_starting(probe)))
-        .then(|| "the failures came at start-up, and no start-up was traced after".into())
+        .then_some(Caveat::NoStartUpAfter)
 }
 
 /// The fall in the failure rate, in standard errors.
@@ -178,95 +195,65 @@ fn fall(before: &Traced, after: &Traced) -> f64 {
     (before.rate() - after.rate()) / (pooled * (1.0 - pooled) * (1.0 / n + 1.0 / m)).sqrt()
 }
 
-fn judge(before: &Traced, after: &Traced) -> (Change, String) {
+fn judge(before: &Traced, after: &Traced) -> (Change, Option<Caveat>) {
     let (old, new) = (&before.side, &after.side);
-    let figures = format!(
-        "{} of {} failed before, and {} of {} after",
-        old.failed,
-        count(old.probes, "probe"),
-        new.failed,
-        new.probes
-    );
-    let (change, more) = match (old.failed, new.failed) {
-        _ if new.probes == 0 => (Change::Inconclusive, ". No probe was seen after".into()),
-        _ if old.probes == 0 => (Change::Inconclusive, ". No probe was seen before".into()),
-        (0, 0) if new.restarts > old.restarts => (Change::Worse, ", but it restarted".into()),
-        (0, 0) => (Change::NothingToFix, String::new()),
-        (0, _) => (Change::Worse, String::new()),
-        (_, 0) if new.restarts > 0 => (Change::Improved, ", but it still restarted".into()),
-        (_, 0) => match (doubt(before, after), new.near_misses) {
-            (Some(why), _) => (Change::Inconclusive, format!(". But {why}")),
-            (None, 0) => (Change::Fixed, String::new()),
-            (None, _) => (
+    match (old.failed, new.failed) {
+        _ if new.probes == 0 => (Change::Inconclusive, Some(Caveat::NoProbeAfter)),
+        _ if old.probes == 0 => (Change::Inconclusive, Some(Caveat::NoProbeBefore)),
+        (0, 0) if new.restarts > old.restarts => (Change::Worse, Some(Caveat::Restarted)),
+        (0, 0) => (Change::NothingToFix, None),
+        (0, _) => (Change::Worse, None),
+        (_, 0) if new.restarts > 0 => (Change::Improved, Some(Caveat::StillRestarted)),
+        (_, 0) => match doubt(before, after) {
+            None => (
                 Change::Fixed,
-                format!(", but the slowest took {}", duration(new.slowest_probe_ns)),
+                (new.near_misses > 0).then_some(Caveat::NearMisses),
             ),
+            doubt => (Change::Inconclusive, doubt),
         },
         _ => match fall(before, after) {
-            2.0.. => (Change::Improved, String::new()),
-            ..-2.0 => (Change::Worse, String::new()),
-            _ => (Change::NotFixed, String::new()),
+            2.0.. => (Change::Improved, None),
+            ..-2.0 => (Change::Worse, None),
+            _ => (Change::NotFixed, None),
         },
-    };
-    (change, format!("{figures}{more}."))
+    }
 }
 
-pub fn compare(before: &Report, after: &Report) -> Comparison {
+pub fn compare<'a>(before: &'a Report, after: &'a Report) -> BeforeAndAfter<'a> {
     let (mut old, mut new) = (by_name(before), by_name(after));
     for side in [&mut old, &mut new] {
         let any = side.values().any(|traced| traced.side.probes > 0);
         side.retain(|_, traced| !any || traced.side.probes > 0);
     }
-    let mut notes = Vec::new();
+    let mut renamed = None;
     if let ([was], [is]) = (
         &Vec::from_iter(old.keys().cloned())[..],
         &Vec::from_iter(new.keys().cloned())[..],
     ) && was != is
     {
-        notes.push(format!("{is} is taken to be what was {was}."));
+        renamed = Some((was.clone(), is.clone()));
         old = BTreeMap::from_iter(old.into_values().map(|traced| (is.clone(), traced)));
     }
     let names = BTreeSet::from_iter(old.keys().chain(new.keys()).cloned());
     let mut containers = Vec::from_iter(names.into_iter().map(|container| {
         let before = old.remove(&container).unwrap_or_default();
         let after = new.remove(&container).unwrap_or_default();
-        let (result, text) = judge(&before, &after);
+        let (result, caveat) = judge(&before, &after);
         Pair {
             container,
             result,
-            text,
+            caveat,
             before: before.side,
             after: after.side,
         }
     }));
     containers.sort_by_key(|pair| pair.result);
-    for (which, report) in [("Before", before), ("After", after)] {
-        let limiting = (report.notes.iter()).filter(|note| {
-            note.about_capture || ["lost_events", "probes_omitted"].contains(&note.code)
-        });
-        notes.extend(limiting.map(|note| format!("{which}: {}", note.text)));
-    }
-    let (result, text) = containers.first().map_or(
-        (Change::Inconclusive, "Neither capture holds a container."),
-        |worst| (worst.result, worst.text.as_str()),
-    );
-    let verdict = match result {
-        Change::Worse => "Worse",
-        Change::NotFixed => "Not fixed",
-        Change::Improved => "Better, but not fixed",
-        Change::Inconclusive => "Inconclusive",
-        Change::Fixed => "Fixed",
-        Change::NothingToFix => "Nothing to fix",
-    };
-    let whose = match &containers[..] {
-        [worst, _, ..] => format!(" in {}", worst.container),
-        _ => String::new(),
-    };
-    Comparison {
-        format: REPORT_FORMAT,
+    let result = (containers.first()).map_or(Change::Inconclusive, |worst| worst.result);
+    BeforeAndAfter {
+        before,
+        after,
         result,
-        answer: format!("{verdict}{whose}: {text}"),
         containers,
-        notes,
+        renamed,
     }
 }

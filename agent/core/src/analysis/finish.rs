@@ -3,20 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Analysis,
-    advice::{self, Setup},
-    answer, evidence, notes,
-    restarts::Ending,
-    spending, streaks,
-    totals::CgroupTotals,
-    unit::Unit,
+    Analysis, advice, restarts::Ending, spending, streaks, totals::CgroupTotals, unit::Unit,
 };
 use crate::{
     capture::Flaws,
     event::{Cgroup, Header, Role},
     report::{
-        Cause, CgroupReport, PortOpened, ProbeReport, REPORT_FORMAT, Report, Restart, Summary,
-        Tally,
+        Cause, CgroupReport, PortLater, PortOpened, ProbeReport, REPORT_FORMAT, Report, Restart,
+        Setup, Tally,
     },
     units::{CgroupId, SECOND, Time},
 };
@@ -122,7 +116,7 @@ impl Analysis {
         if probe.kind_inferred {
             probe.kind = self.endpoints.kind(probe.address).unwrap_or(probe.kind);
         }
-        if let (Some(Cause::NotListening), Some(text), Some(unit)) = (
+        if let (Some(Cause::NotListening), Some(evidence), Some(unit)) = (
             probe.cause,
             &mut probe.evidence,
             self.units.get(&probe.unit),
@@ -149,7 +143,11 @@ impl Analysis {
                 .flat_map(|unit| &unit.ports)
                 .find(later);
             let traced_ns = unit.life.1.unwrap_or(self.last_tick).since(unit.life.0);
-            *text += &evidence::of_port(opened, unit.stalled.total_ns(), traced_ns);
+            evidence.port = Some(PortLater {
+                opened: opened.cloned(),
+                stalled_ns: unit.stalled.total_ns(),
+                traced_ns,
+            });
             probe.throttling_contributed =
                 opened.is_some_and(PortOpened::was_delayed_by_throttling);
         }
@@ -333,10 +331,7 @@ impl Analysis {
             paths: self.paths,
             timeline,
             probes_omitted: tally.probes.saturating_sub(probes.len() as u64),
-            summary: Summary {
-                answer: answer::answer(&tally, &cgroups, &restarts),
-                tally,
-            },
+            summary: tally,
             targets,
             probe_paths,
             start: wall,
@@ -348,7 +343,8 @@ impl Analysis {
             hooked,
             lost_events: self.lost,
             cost: self.cost,
-            notes: Vec::new(),
+            gaps: self.gaps,
+            flaws: flaws.clone(),
             restarts,
             cgroups,
             probes,
@@ -356,7 +352,6 @@ impl Analysis {
             ..Report::default()
         };
         advice::add_to(&mut report);
-        report.notes = notes::notes(&report, &self.gaps, flaws);
         report
     }
 }

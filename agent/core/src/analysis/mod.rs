@@ -1,14 +1,10 @@
-//! From events to a report. Pure: live tracing and `report FILE` run this same code.
+//! From events to the facts of a report, as numbers and enums. Pure: live tracing and `report FILE` run this same code.
 
 pub mod advice;
-mod answer;
 mod clock;
 pub mod compare;
-mod evidence;
 mod finish;
 mod histogram;
-pub mod kept_paths;
-mod notes;
 mod outcome;
 mod phases;
 pub mod pods;
@@ -18,7 +14,7 @@ mod series;
 mod specs;
 mod spending;
 mod streaks;
-pub mod timeline;
+mod timeline;
 mod totals;
 mod unit;
 mod verdict;
@@ -26,8 +22,8 @@ mod verdict;
 use std::collections::{BTreeMap, VecDeque};
 
 use self::{
-    clock::Clock, kept_paths::KeptPaths, notes::Gaps, outcome::Endpoints, probes::Describer,
-    series::Series, specs::Specs, timeline::TimelineBuilder, totals::CgroupTree, unit::Unit,
+    clock::Clock, outcome::Endpoints, probes::Describer, series::Series, specs::Specs,
+    timeline::TimelineBuilder, totals::CgroupTree, unit::Unit,
 };
 use crate::report::label;
 use crate::{
@@ -35,7 +31,7 @@ use crate::{
         Cgroup, Cost, Ending, Event, Header, Limit, Listen, PodEvent, Probe, ProbeRole, ProbeSpec,
         Role, Says, Tick, Window,
     },
-    report::{OtherExec, PortOpened, ProbeReport, Tally},
+    report::{Gaps, KeptPaths, MAX_POINTS, OtherExec, PortOpened, ProbeReport, Tally},
     spans::SpanSet,
     units::{CgroupId, MS, SECOND, Span, Time},
 };
@@ -92,7 +88,7 @@ impl Analysis {
     pub fn with_timeline() -> Self {
         Self {
             paths: KeptPaths::for_the_page(),
-            timeline: Some(TimelineBuilder::with_room(timeline::MAX_POINTS)),
+            timeline: Some(TimelineBuilder::with_room(MAX_POINTS)),
             ..Self::default()
         }
     }

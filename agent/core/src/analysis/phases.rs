@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     event::Limit,
-    report::{Comparison, Finding, Outcome, Phase, ProbeReport},
+    report::{Comparison, Finding, Outcome, Pattern, Phase, ProbeReport},
 };
 
 /// Endpoints and limits compared for one container.
@@ -48,49 +48,25 @@ impl Phases {
 }
 
 fn compare(probe: &str, lower: Phase, higher: Phase) -> Comparison {
-    let enough = higher.probes >= ENOUGH_PROBES;
-    let (finding, meaning) = match (higher.timeouts, higher.timeouts_throttled) {
-        _ if !enough => (Finding::Inconclusive, "That is too few to tell"),
-        (0, _) if lower.timeouts_throttled == 0 => (
-            Finding::Inconclusive,
-            "But it was not throttled before, so something else changed",
-        ),
-        (0, _) if lower.timeouts * 2 < lower.probes => (
-            Finding::Inconclusive,
-            "That fits throttling, but most passed before too",
-        ),
-        (0, _) => (Finding::ConfirmsThrottling, "So the limit was the cause"),
-        (some, 0) if some * 2 > higher.probes => (
-            Finding::RefutesThrottling,
-            "It fails unthrottled too, so the limit is not the cause",
-        ),
-        (_, 0) => (
-            Finding::Inconclusive,
-            "Some fail unthrottled too, so the limit is not the only cause",
-        ),
-        _ => (
-            Finding::Inconclusive,
-            "It is still throttled, so try a higher limit",
-        ),
+    let pattern = match (higher.timeouts, higher.timeouts_throttled) {
+        _ if higher.probes < ENOUGH_PROBES => Pattern::TooFew,
+        (0, _) if lower.timeouts_throttled == 0 => Pattern::PassButWereNotThrottled,
+        (0, _) if lower.timeouts * 2 < lower.probes => Pattern::PassButMostlyDidBefore,
+        (0, _) => Pattern::Pass,
+        (some, 0) if some * 2 > higher.probes => Pattern::MostFailUnthrottled,
+        (_, 0) => Pattern::SomeFailUnthrottled,
+        _ => Pattern::StillThrottled,
     };
-    let under = |phase: Phase| {
-        let limit = phase
-            .millicores
-            .map_or("with no limit".into(), |millicores| {
-                format!("at {millicores}m")
-            });
-        format!("{} of {} {limit}", phase.timeouts, phase.probes)
+    let finding = match pattern {
+        Pattern::Pass => Finding::ConfirmsThrottling,
+        Pattern::MostFailUnthrottled => Finding::RefutesThrottling,
+        _ => Finding::Inconclusive,
     };
-    let text = format!(
-        "Timeouts of {probe}: {}, {}. {meaning}.",
-        under(lower),
-        under(higher)
-    );
     Comparison {
         probe: probe.into(),
         lower,
         higher,
         finding,
-        text,
+        pattern,
     }
 }

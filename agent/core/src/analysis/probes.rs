@@ -1,16 +1,14 @@
 //! Turns one probe event into its line of the report.
 
-use super::{
-    advice::Recorded,
-    clock::Clock,
-    evidence::{Setting, evidence},
-    outcome::Decision,
-    totals::CgroupTree,
-    verdict,
-};
+use std::collections::BTreeMap;
+
+use super::{advice, clock::Clock, outcome::Decision, totals::CgroupTree, verdict};
 use crate::{
-    event::{Cgroup, Kind, Probe, Role},
-    report::{Cause, Certainty, Doubt, HopReport, Outcome, ProbeReport, TimeReport, label},
+    event::{Cgroup, Kind, Probe, Role, Segment, State},
+    report::{
+        Cause, Certainty, Doubt, Evidence, HopReport, Outcome, ProbeReport, Recorded, Rival,
+        TimeReport, Whose, label,
+    },
     units::{CgroupId, Span},
 };
 
@@ -108,14 +106,21 @@ impl<'a> Describer<'a> {
             hops: self.hops(probe),
             recorded: Recorded {
                 limit: self.cgroups.limit_to_raise(holder, watched),
-                ..Recorded::of(probe, decision, &subject.path)
+                ..advice::recorded(probe, decision, &subject.path)
             },
         };
         if let Some(verdict) = verdict {
             let holder = self.unit(holder);
             let is_news =
                 holder.is_some_and(|holder| probe.hop.is_some() || holder.id != subject.id);
-            let setting = Setting {
+            let mut seen = probe.clone();
+            let segments = std::mem::take(&mut seen.critical_path.segments);
+            report.evidence = Some(Box::new(Evidence {
+                rule: verdict.rule,
+                probe: seen,
+                time: verdict.time,
+                longest_wait: longest_wait(&segments),
+                port: None,
                 limit: limit.map(|(level, limit)| (whose(level, holder), limit)),
                 rivals: probe
                     .critical_path
@@ -126,23 +131,21 @@ impl<'a> Describer<'a> {
                 holder: holder
                     .filter(|_| is_news && !probe.critical_path.holders.is_empty())
                     .map(short_name),
-            };
-            report.evidence = Some(evidence(probe, &report, &verdict, &setting));
+            }));
         }
         report
     }
 
-    fn rival(&self, path: &str, subject: &Cgroup) -> String {
+    fn rival(&self, path: &str, subject: &Cgroup) -> Rival {
         match self
             .cgroups
             .all()
             .map(|account| &account.cgroup)
             .find(|cgroup| cgroup.path == path)
         {
-            Some(cgroup) if cgroup.unit == subject.id => "its own other threads".into(),
-            Some(cgroup) => label(&cgroup.names, path),
-            None if path == "/" => "the root cgroup".into(),
-            None => path.into(),
+            Some(cgroup) if cgroup.unit == subject.id => Rival::OwnThreads,
+            Some(cgroup) => Rival::Other(label(&cgroup.names, path)),
+            None => Rival::Other(path.into()),
         }
     }
 
@@ -183,17 +186,28 @@ fn short_name(cgroup: &Cgroup) -> String {
         .unwrap_or_else(|| label(&cgroup.names, &cgroup.path))
 }
 
-fn whose(level: &Cgroup, holder: Option<&Cgroup>) -> String {
+fn whose(level: &Cgroup, holder: Option<&Cgroup>) -> Whose {
     match level.role {
-        Role::Pod => "the pod's".into(),
+        Role::Pod => Whose::Pod,
         _ if holder.is_some_and(|holder| holder.id == level.id) && level.role == Role::Plain => {
-            "its own".into()
+            Whose::Own
         }
         _ if holder.is_some_and(|holder| holder.id == level.unit)
             && level.names.container_id.is_some() =>
         {
-            "the container's".into()
+            Whose::Container
         }
-        _ => format!("{}'s", level.path),
+        _ => Whose::Cgroup(level.path.clone()),
     }
+}
+
+fn longest_wait(segments: &[Segment]) -> Option<Segment> {
+    let mut waits: BTreeMap<_, Segment> = BTreeMap::new();
+    for segment in segments.iter().filter(|it| it.state == State::Blocked) {
+        waits
+            .entry((segment.wait, segment.peer, segment.behind_lock))
+            .and_modify(|sum| sum.len_ns = sum.len_ns.saturating_add(segment.len_ns))
+            .or_insert(*segment);
+    }
+    waits.into_values().max_by_key(|sum| sum.len_ns)
 }

@@ -36,7 +36,7 @@ fn unanswered_syn(overflows: Option<Overflows>) -> Probe {
 }
 
 fn has_note(report: &Report, code: &str) -> bool {
-    report.notes.iter().any(|note| note.code == code)
+    render::notes(report).iter().any(|note| note.code == code)
 }
 
 #[test]
@@ -54,9 +54,7 @@ fn equal_overlap_is_not_equal_blame() {
         (Some(Cause::Throttling), Some(Cause::Blocked))
     );
     assert!(
-        report
-            .summary
-            .answer
+        render::answer(&report)
             .starts_with("CPU throttling caused 1 of 2 probe timeouts (all 2 coincided")
     );
 }
@@ -86,14 +84,7 @@ fn a_shared_thread_or_lost_records_make_it_suspected() {
         verdict(shared.clone()),
         (Cause::Throttling, vec![Doubt::SharedThread])
     );
-    assert!(
-        Story::pod()
-            .probe(shared)
-            .report()
-            .summary
-            .answer
-            .contains("suspected")
-    );
+    assert!(render::answer(&Story::pod().probe(shared).report()).contains("suspected"));
     assert_eq!(
         verdict(Probe {
             lossy: true,
@@ -260,7 +251,7 @@ fn two_levels_are_never_added() {
 fn with_no_probe_there_is_no_verdict() {
     let report = Story::throttled_pod().report();
     assert!(
-        report.summary.answer.starts_with("No probe was seen") && has_note(&report, "no_probes")
+        render::answer(&report).starts_with("No probe was seen") && has_note(&report, "no_probes")
     );
 }
 

@@ -1,31 +1,12 @@
 //! Why a probe failed, and how sure that is (docs/verdicts.md).
 
 use super::outcome::Decision;
+use crate::report::Rule;
 use crate::{
     event::{Anchor, CriticalPath, Ending, Probe, Split},
     report::{Cause, Doubt, Outcome},
     units::SECOND,
 };
-
-/// The rule that decided, which the evidence then puts into words.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Rule {
-    NoResult,
-    Refused,
-    NetworkError,
-    BadAnswer,
-    Dropped,
-    FullQueue,
-    SynUnanswered,
-    RepliedInTime,
-    /// `whole` if the path was followed to the reply.
-    InTimeUnthrottled {
-        whole: bool,
-    },
-    BehindEarlierWork,
-    UpstreamTooSlow,
-    LargestPart,
-}
 
 pub struct Verdict {
     pub cause: Cause,

@@ -7,9 +7,12 @@ use super::{
     words::{duration, percent, wrap},
 };
 use crate::{
-    analysis::advice::{ASSUMPTIONS, Prediction, WhatIf},
     escape::printable,
     report::{CgroupReport, Report, SpenderReport},
+};
+use crate::{
+    render::changes::{self, ASSUMPTIONS},
+    report::{Prediction, WhatIf},
 };
 
 const MAX_CONTAINERS: usize = 4;
@@ -40,7 +43,7 @@ pub fn title(report: &Report, path: &str) -> String {
 pub fn advice(report: &Report) -> String {
     let paths = advised(report);
     let mut out = String::new();
-    if let Some(why) = &report.no_advice_because {
+    if let Some(why) = &changes::no_advice_because(report) {
         out += &wrap("", &format!("No change is advised: {why}."));
     }
     for path in paths.iter().take(MAX_CONTAINERS) {
@@ -54,13 +57,13 @@ pub fn advice(report: &Report) -> String {
 
 fn container(report: &Report, path: &str) -> String {
     let all = report.advice.iter().filter(|advice| advice.cgroup == path);
-    let mut out = String::from_iter(
-        (all.take(MAX_ADVICE).enumerate())
-            .map(|(index, advice)| wrap(&format!("  {}. ", index + 1), &advice.text)),
-    );
+    let mut out =
+        String::from_iter((all.take(MAX_ADVICE).enumerate()).map(|(index, advice)| {
+            wrap(&format!("  {}. ", index + 1), &changes::sentences(advice))
+        }));
     for trial in report.experiments.iter().filter(|one| one.cgroup == path) {
-        out += &wrap("  ", &trial.text);
-        out.extend(trial.command.as_deref().map(command));
+        out += &wrap("  ", &changes::experiment(trial));
+        out.extend(changes::resize_command(trial).as_deref().map(command));
     }
     out.extend((report.what_if.iter().filter(|one| one.cgroup == path)).map(table));
     strong(&title(report, path)) + &out + "\n"

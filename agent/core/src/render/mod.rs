@@ -2,12 +2,18 @@
 //! stream strips them as needed.
 
 mod advice;
+mod answer;
+mod changes;
 mod compare;
+mod evidence;
 mod html;
 mod incidents;
+pub mod json;
 mod live;
 mod metrics;
+mod notes;
 mod patch;
+mod restart;
 mod screen;
 mod strip;
 mod table;
@@ -16,11 +22,14 @@ pub mod top;
 mod words;
 
 pub use self::{
+    answer::answer,
+    changes::{resize_command, sentences},
     compare::comparison,
     html::html,
     incidents::incident,
     live::{failure, status},
     metrics::Exporter,
+    notes::notes,
     patch::patch,
     screen::{Key, Screen},
     text::text,

@@ -3,10 +3,9 @@
 use serde_json::{Map, Value, json};
 
 use crate::{
-    analysis::advice::{Advice, Edit, Fix, Handler},
     escape::shell_word,
     event::{Kind, Owner},
-    report::Report,
+    report::{Advice, Edit, Fix, Handler, Report},
 };
 
 pub struct Patch {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use textwrap::core::display_width;
 
+use super::evidence::evidence;
 use super::words::{BAD, DOUBTFUL, clip, count, duration, paint, time_of_day, wrap};
 use crate::{
     report::{Cause, Certainty, Doubt, Outcome, ProbeReport},
@@ -116,7 +117,7 @@ pub fn explanations(failed: &[&ProbeReport]) -> String {
             count(probes.len() as u64, "failure"),
             if suspected { "suspected " } else { "" },
             cause.name(),
-            typical.evidence.as_deref().unwrap_or_default(),
+            evidence(typical).unwrap_or_default(),
         );
         if suspected {
             let reasons: Vec<&str> = typical.doubts.iter().copied().map(Doubt::reason).collect();

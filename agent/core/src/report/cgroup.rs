@@ -4,9 +4,8 @@ use serde::Serialize;
 
 use super::{Report, Tally};
 use crate::{
-    analysis::advice::Setup,
-    event::{Limit, Names, ProbeRole, SpecSource},
-    units::{CgroupId, Time},
+    event::{ContainerSpec, Limit, Names, Owner, ProbeRole, SpecSource},
+    units::{CgroupId, Span, Time},
 };
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -40,6 +39,7 @@ pub struct CgroupReport {
     /// What its exec probes took of `cpu_usage_ns`.
     pub exec_cpu_ns: u64,
     pub ports_opened: Vec<PortOpened>,
+    #[serde(skip)]
     pub comparisons: Vec<Comparison>,
     pub started: Option<String>,
     /// By its readiness probes; `None` if those are not known.
@@ -105,7 +105,20 @@ pub struct Comparison {
     pub lower: Phase,
     pub higher: Phase,
     pub finding: Finding,
-    pub text: String,
+    #[serde(skip)]
+    pub pattern: Pattern,
+}
+
+/// What the probes did under the higher limit, which decides the finding.
+#[derive(Clone, Copy, Debug)]
+pub enum Pattern {
+    TooFew,
+    PassButWereNotThrottled,
+    PassButMostlyDidBefore,
+    Pass,
+    MostFailUnthrottled,
+    SomeFailUnthrottled,
+    StillThrottled,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -212,4 +225,16 @@ pub struct HistogramReport {
     pub p99_ns: u64,
     pub max_ns: u64,
     pub hdr_base64: String,
+}
+
+/// What advice needs of a container besides its part of the report.
+#[derive(Clone, Debug, Default)]
+pub struct Setup {
+    pub started: Option<Time>,
+    /// As far as it was traced.
+    pub life: Span,
+    /// Of the node.
+    pub cpus: u32,
+    pub spec: Option<ContainerSpec>,
+    pub owner: Option<Owner>,
 }

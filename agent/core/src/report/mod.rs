@@ -1,23 +1,24 @@
-//! The report. Its JSON form is these structs, whose field names scripts rely on.
+//! The facts of a report. Scripts rely on their field names, as its JSON form is these structs
+//! with the sentences that `render::json` adds. That also writes the lists that are skipped here.
 
+mod advice;
 mod cgroup;
+mod evidence;
+mod paths;
 mod probe;
 mod restart;
+mod timeline;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use crate::{
-    analysis::{
-        advice::{Advice, Experiment, WhatIf},
-        kept_paths::KeptPaths,
-        timeline::Timeline,
-    },
-    event::{Cost, HookSet},
+    capture::Flaws,
+    event::{Cost, HookSet, Ignored},
 };
 
-pub use self::{cgroup::*, probe::*, restart::*};
+pub use self::{advice::*, cgroup::*, evidence::*, paths::*, probe::*, restart::*, timeline::*};
 
 pub const REPORT_FORMAT: u32 = 1;
 
@@ -29,7 +30,8 @@ pub struct Report {
     /// Only for the page.
     #[serde(skip)]
     pub timeline: Option<Timeline>,
-    pub summary: Summary,
+    #[serde(skip)]
+    pub summary: Tally,
     pub targets: Vec<String>,
     pub probe_paths: Vec<String>,
     pub start: String,
@@ -42,28 +44,29 @@ pub struct Report {
     pub hooked: Vec<String>,
     pub lost_events: u64,
     pub cost: Option<Cost>,
-    pub notes: Vec<Note>,
+    #[serde(skip)]
+    pub gaps: Gaps,
+    #[serde(skip)]
+    pub flaws: Flaws,
     /// For each container, the cheapest first.
+    #[serde(skip)]
     pub advice: Vec<Advice>,
     /// What would settle the verdicts that are only suspected.
+    #[serde(skip)]
     pub experiments: Vec<Experiment>,
-    pub no_advice_because: Option<String>,
+    #[serde(skip)]
     pub what_if: Vec<WhatIf>,
     /// Each time that a container ended, whether or not another took its place.
+    #[serde(skip)]
     pub restarts: Vec<Restart>,
+    #[serde(skip)]
     pub cgroups: Vec<CgroupReport>,
     /// Probes that are counted everywhere else but did not fit in the list.
     pub probes_omitted: u64,
+    #[serde(skip)]
     pub probes: Vec<ProbeReport>,
     /// Commands run in a container from outside that did not repeat as a probe does.
     pub other_execs: Vec<OtherExec>,
-}
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Summary {
-    pub answer: String,
-    #[serde(flatten)]
-    pub tally: Tally,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -129,11 +132,16 @@ impl Tally {
     }
 }
 
-/// Something that limits or qualifies the answer.
-#[derive(Clone, Debug, Serialize)]
-pub struct Note {
-    pub code: &'static str,
-    pub text: String,
-    #[serde(skip)]
-    pub about_capture: bool,
+/// What the analysis met and could not use.
+#[derive(Clone, Debug, Default)]
+pub struct Gaps {
+    pub ignored: Ignored,
+    pub unplaced_windows: u64,
+    pub read_late: u64,
+    pub spec_unused: bool,
+    pub api_unavailable: Option<String>,
+    /// Containers that were told to stop and had not ended.
+    pub stopping: Vec<String>,
+    /// Windows and probes of cgroups that were never described.
+    pub strays: u64,
 }

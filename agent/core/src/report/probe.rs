@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use serde::Serialize;
 
+use super::Evidence;
 use crate::{
-    analysis::advice::Recorded,
-    event::{Kind, ProbeRole, ProbeSpec, Split},
+    event::{Kind, Limit, ProbeRole, ProbeSpec, Split},
     units::{CgroupId, Time},
 };
 
@@ -45,7 +45,8 @@ pub struct ProbeReport {
     pub cause: Option<Cause>,
     pub certainty: Certainty,
     pub doubts: Vec<Doubt>,
-    pub evidence: Option<String>,
+    #[serde(skip)]
+    pub evidence: Option<Box<Evidence>>,
     /// For `backlog` and `not_listening`: the server was throttled for most of the time before.
     pub throttling_contributed: bool,
     pub near_miss: bool,
@@ -64,14 +65,6 @@ pub struct ProbeReport {
 }
 
 impl ProbeReport {
-    /// Such as "failure 2 of 3", where the threshold is known.
-    pub fn streak(&self) -> Option<String> {
-        let (count, threshold) = (self.failures_in_a_row, self.failure_threshold?);
-        (1..=threshold)
-            .contains(&count)
-            .then(|| format!("failure {count} of {threshold}"))
-    }
-
     pub fn title(&self) -> String {
         self.role.map_or_else(
             || self.endpoint(),
@@ -215,16 +208,19 @@ pub enum Doubt {
     SharedCounter,
 }
 
-impl Doubt {
-    pub fn reason(self) -> &'static str {
-        match self {
-            Self::SharedThread => "its thread also ran other work, which can hide a wait",
-            Self::LostRecords => "records were lost meanwhile",
-            Self::IncompletePath => "the path could not be followed to a finished reply",
-            Self::CloseCall => "it was too near the deadline to be sure",
-            Self::EarlierWork => "it waited behind work that throttling may have piled up",
-            Self::AssumedDeadline => "the timeout was assumed, not seen",
-            Self::SharedCounter => "other servers share the overflow counter",
-        }
-    }
+/// What advice needs of a probe besides its line in the report.
+#[derive(Clone, Debug, Default)]
+pub struct Recorded {
+    /// The limit that governed it, and whose that is.
+    pub limit: Option<(CgroupId, Limit)>,
+    /// When a reply that would have passed was written, by the prober's timer.
+    pub good_reply_ns: Option<u64>,
+    /// Its reply, however late, would have failed it.
+    pub bad_reply: bool,
+    /// Whom it waited for longest.
+    pub peer: Option<SocketAddr>,
+    /// It was queued mostly behind its own container's threads.
+    pub behind_own_threads: bool,
+    /// (unthrottled time awake before it, length) of each sleep.
+    pub sleeps: Vec<(u64, u64)>,
 }

@@ -2,8 +2,11 @@
 
 use serde::Serialize;
 
-use super::{Cause, Certainty};
-use crate::units::{CgroupId, Time};
+use super::{Cause, Certainty, ProbeReport};
+use crate::{
+    event::ProbeRole,
+    units::{CgroupId, Time},
+};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Restart {
@@ -20,7 +23,11 @@ pub struct Restart {
     pub exit_code: Option<u32>,
     pub reason: Reason,
     pub certainty: Certainty,
-    pub evidence: String,
+    #[serde(skip)]
+    pub ground: Ground,
+    /// It ended with no signal, which a preStop hook can bring about.
+    #[serde(skip)]
+    pub by_hook: bool,
     /// For a probe's kill: the cause of all the failures behind it, or `mixed`.
     pub cause: Option<Cause>,
     pub cause_certainty: Option<Certainty>,
@@ -32,13 +39,77 @@ pub struct Restart {
     pub backoff_ns: Option<u64>,
     /// The next container was killed by a probe too.
     pub looping: bool,
+    #[serde(skip)]
     pub timeline: Vec<Moment>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// What the reason for an end rests on.
+#[derive(Clone, Debug)]
+pub enum Ground {
+    /// A probe, by its title, failed this often in a row.
+    Failures(String, u64, Run),
+    KubeletsEvent(ProbeRole),
+    Evicted,
+    Deleted,
+    StoppedAsTracingBegan,
+    PodStopped {
+        while_failing: bool,
+    },
+    KilledFromOutside,
+    ToldToStop,
+    RecordsLost,
+    UnexplainedKill,
+    EndedAsTracingBegan,
+    Crashed {
+        signal: u32,
+    },
+    NoSignal,
+    OomKilled {
+        main_process: bool,
+    },
+    ExitUnseen,
+}
+
+/// How a run of failures compares with the probe's threshold.
+#[derive(Clone, Copy, Debug)]
+pub enum Run {
+    Reached {
+        threshold: u32,
+    },
+    /// It may have begun before tracing.
+    AllTraced,
+    NoSpec {
+        ever_passed: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
 pub struct Moment {
     pub time: String,
-    pub text: String,
+    pub step: Step,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    /// With its place in the run, from 1.
+    Failure(usize, Box<ProbeReport>),
+    Signal(u32),
+    Kill {
+        grace_ns: u64,
+    },
+    Exit(u32),
+    NextStart {
+        backoff_ns: u64,
+        throttled: Option<StartUp>,
+    },
+}
+
+/// From a container's start to its first passing probe, or as far as it was traced.
+#[derive(Clone, Copy, Debug)]
+pub struct StartUp {
+    pub len_ns: u64,
+    pub stalled_ns: u64,
+    pub passed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -63,18 +134,6 @@ impl Reason {
             Self::Exited => "exited",
             Self::Stopped => "stopped",
             Self::Unknown => "unknown",
-        }
-    }
-
-    pub fn phrase(self) -> &'static str {
-        match self {
-            Self::Liveness => "liveness kill",
-            Self::Startup => "startup-probe kill",
-            Self::Oom => "OOM kill",
-            Self::Evicted => "eviction",
-            Self::Exited => "exit of its own",
-            Self::Stopped => "ordinary stop",
-            Self::Unknown => "end for an unknown reason",
         }
     }
 

@@ -5,24 +5,14 @@ use std::{
     collections::{BTreeMap, HashMap},
 };
 
-use super::{Advice, Fix, model::Model};
+use super::model::Model;
 use crate::{
-    event::{ContainerSpec, Owner, ProbeRole},
-    report::{Cause, CgroupReport, Finding, Outcome, ProbeReport, Report, Restart},
-    units::{CgroupId, Span, Time},
+    event::{ContainerSpec, ProbeRole},
+    report::{
+        Advice, Cause, CgroupReport, Finding, Grounds, Outcome, ProbeReport, Report, Restart,
+    },
+    units::CgroupId,
 };
-
-/// What advice needs of a container besides its part of the report.
-#[derive(Clone, Debug, Default)]
-pub struct Setup {
-    pub started: Option<Time>,
-    /// As far as it was traced.
-    pub life: Span,
-    /// Of the node.
-    pub cpus: u32,
-    pub spec: Option<ContainerSpec>,
-    pub owner: Option<Owner>,
-}
 
 pub struct Container<'a> {
     pub latest: &'a CgroupReport,
@@ -35,19 +25,19 @@ pub struct Container<'a> {
 impl<'a> Container<'a> {
     /// The most harmed first.
     pub fn all(report: &'a Report) -> Vec<Self> {
-        let mut subjects: Vec<Self> = Vec::new();
+        let mut containers: Vec<Self> = Vec::new();
         let (mut by_label, mut by_id) = (HashMap::new(), HashMap::<CgroupId, usize>::new());
         for cgroup in &report.cgroups {
-            let index = *by_label.entry(cgroup.label()).or_insert(subjects.len());
+            let index = *by_label.entry(cgroup.label()).or_insert(containers.len());
             by_id.insert(cgroup.id, index);
-            match subjects.get_mut(index) {
+            match containers.get_mut(index) {
                 Some(container) => {
                     container.instances.push(cgroup);
                     if cgroup.setup.life.start >= container.latest.setup.life.start {
                         container.latest = cgroup;
                     }
                 }
-                None => subjects.push(Self {
+                None => containers.push(Self {
                     latest: cgroup,
                     instances: vec![cgroup],
                     probes: Vec::new(),
@@ -56,7 +46,9 @@ impl<'a> Container<'a> {
             }
         }
         for probe in &report.probes {
-            if let Some(container) = by_id.get(&probe.unit).and_then(|at| subjects.get_mut(*at))
+            if let Some(container) = by_id
+                .get(&probe.unit)
+                .and_then(|at| containers.get_mut(*at))
                 && probe.outcome != Outcome::Unknown
             {
                 container.probes.push(probe);
@@ -65,19 +57,19 @@ impl<'a> Container<'a> {
         for restart in &report.restarts {
             if let Some(container) = by_id
                 .get(&restart.unit)
-                .and_then(|at| subjects.get_mut(*at))
+                .and_then(|at| containers.get_mut(*at))
             {
                 container.restarts.push(restart);
             }
         }
-        subjects.sort_by_cached_key(|container| Reverse(container.failures().count()));
-        subjects
+        containers.sort_by_cached_key(|container| Reverse(container.failures().count()));
+        containers
     }
 
-    pub fn advice(&self, fix: Fix, text: String) -> Advice {
+    pub fn advice(&self, grounds: Grounds) -> Advice {
         let names = self.latest.names.clone();
         Advice {
-            fix,
+            fix: grounds.fix(),
             cgroup: self.latest.path.clone(),
             namespace: names.namespace,
             pod: names.pod,
@@ -85,7 +77,7 @@ impl<'a> Container<'a> {
             probe: None,
             millicores: None,
             seconds: None,
-            text,
+            grounds,
             edits: Vec::new(),
         }
     }

@@ -1,13 +1,9 @@
 //! Probes that are set up to do harm.
 
-use super::{
-    Advice, Fix,
-    container::{Container, is_liveness},
-};
+use super::container::{Container, is_liveness};
 use crate::{
     event::{Kind, ProbeRole, ProbeSpec},
-    render::percent,
-    report::{Cause, Certainty, ProbeReport},
+    report::{Advice, Cause, Grounds, ProbeReport},
 };
 
 pub fn advise(container: &Container) -> Vec<Advice> {
@@ -17,14 +13,14 @@ pub fn advise(container: &Container) -> Vec<Advice> {
         spends_the_quota(container),
         asks_the_wrong_port(container),
     ];
-    let advice = |(probe, text): (&ProbeReport, String)| Advice {
+    let advice = |(probe, grounds): (&ProbeReport, Grounds)| Advice {
         probe: Some(probe.title()),
-        ..container.advice(Fix::ProbeDesign, text)
+        ..container.advice(grounds)
     };
     found.into_iter().flatten().map(advice).collect()
 }
 
-type Found<'a> = Option<(&'a ProbeReport, String)>;
+type Found<'a> = Option<(&'a ProbeReport, Grounds)>;
 
 fn calls_a_dependency<'a>(container: &Container<'a>) -> Found<'a> {
     let blocked = container.failures().filter(|probe| {
@@ -34,21 +30,12 @@ fn calls_a_dependency<'a>(container: &Container<'a>) -> Found<'a> {
             && probe.hops.is_empty()
     });
     let probe = blocked.min_by_key(|probe| (is_liveness(probe).is_none(), probe.certainty))?;
-    let waits = match probe.certainty {
-        Certainty::Measured => "waited",
-        Certainty::Suspected => "seems to have waited",
+    let grounds = Grounds::CallsADependency {
+        peer: probe.recorded.peer?,
+        certainty: probe.certainty,
+        surely_liveness: is_liveness(probe).is_some(),
     };
-    let give = match is_liveness(probe) {
-        Some(_) => "Give liveness",
-        None => "If it is a liveness probe, give it",
-    };
-    let text = format!(
-        "{} {waits} for {}. {give} an endpoint that depends on nothing outside the process: a restart \
-         cannot mend a dependency, and a slow one restarts every replica at once.",
-        probe.title(),
-        probe.recorded.peer?
-    );
-    Some((probe, text))
+    Some((probe, grounds))
 }
 
 fn shares_an_endpoint<'a>(container: &Container<'a>) -> Found<'a> {
@@ -60,13 +47,11 @@ fn shares_an_endpoint<'a>(container: &Container<'a>) -> Found<'a> {
         |spec: &ProbeSpec| u64::from(spec.failure_threshold) * u64::from(spec.period_s);
     let is_known = liveness.port.is_some() || liveness.digest.is_some();
     let probe = (container.failures()).find(|probe| probe.candidates.contains(liveness))?;
-    let text = format!(
-        "Liveness and readiness share {}, so what should only take the pod out of service restarts it \
-         after {} s. Give liveness a cheaper endpoint, or a higher failureThreshold.",
-        probe.endpoint(),
-        patience_s(liveness)
-    );
-    (is_known && handler(liveness) == handler(readiness)).then_some((probe, text))
+    let grounds = Grounds::SharesAnEndpoint {
+        endpoint: probe.endpoint(),
+        patience_s: patience_s(liveness),
+    };
+    (is_known && handler(liveness) == handler(readiness)).then_some((probe, grounds))
 }
 
 fn spends_the_quota<'a>(container: &Container<'a>) -> Found<'a> {
@@ -77,11 +62,8 @@ fn spends_the_quota<'a>(container: &Container<'a>) -> Found<'a> {
         exec_ns = exec_ns.saturating_add(instance.exec_cpu_ns);
         usage_ns = usage_ns.saturating_add(instance.cpu_usage_ns?.max(instance.exec_cpu_ns));
     }
-    let text = format!(
-        "Exec probes used {} of the container's CPU. An httpGet, tcpSocket or grpc probe starts no process.",
-        percent(exec_ns.min(usage_ns), usage_ns)
-    );
-    (exec_ns > usage_ns / 4).then_some((probe, text))
+    let grounds = Grounds::ExecsSpendTheQuota { exec_ns, usage_ns };
+    (exec_ns > usage_ns / 4).then_some((probe, grounds))
 }
 
 fn asks_the_wrong_port<'a>(container: &Container<'a>) -> Found<'a> {
@@ -92,9 +74,10 @@ fn asks_the_wrong_port<'a>(container: &Container<'a>) -> Found<'a> {
     let mut opened = container.instances.iter().flat_map(|one| &one.ports_opened);
     let other = opened.clone().next()?.port;
     let mut same = (container.probes.iter()).filter(|other| other.address == probe.address);
-    let text = format!(
-        "Check the probe's port: the container opened {other}, and was never seen to open {port}."
-    );
+    let grounds = Grounds::WrongPort {
+        asked: port,
+        opened: other,
+    };
     (opened.all(|opened| opened.port != port) && same.all(|one| one.cause == probe.cause))
-        .then_some((probe, text))
+        .then_some((probe, grounds))
 }

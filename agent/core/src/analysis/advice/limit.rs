@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Advice, Edit, Fix, MARGIN, container::Container, round_up, with_margin};
-use crate::{
-    render::count,
-    report::{Cause, Certainty, Level, LimitReport, ProbeReport},
+use super::{container::Container, round_up, with_margin};
+use crate::report::{
+    Advice, Cause, Certainty, Edit, Grounds, Level, LimitGrounds, LimitReport, ProbeReport,
 };
 
 pub fn advise(container: &Container) -> Vec<Advice> {
@@ -47,55 +46,35 @@ fn for_level(
     });
     let (least, had) = needs.max()?;
     let millicores = round_up(with_margin(least));
-    let (setting, mut edits) = match level.level {
-        Level::Own if container.is_in_a_pod() => {
-            ("limits.cpu".into(), vec![Edit::Limit(millicores)])
-        }
-        Level::Own => ("the CPU limit".into(), vec![Edit::Limit(millicores)]),
-        Level::Pod => (
-            "the pod's own limits.cpu".into(),
-            vec![Edit::PodLimit(millicores)],
-        ),
-        Level::Above | Level::Below => (format!("the limit of {}", level.path), Vec::new()),
-    };
-    let mut text = format!(
-        "Raise {setting} from {had}m to {millicores}m. In a replay, the {} would have passed from {least}m; \
-         this adds a margin of {MARGIN}%.",
-        count(probes.len() as u64, "throttled probe"),
-    );
-    let own = container.latest.limits.iter().find(|own| {
-        own.level == Level::Own
-            && level.level != Level::Own
-            && own.limit.millicores() < millicores as f64
-    });
-    if own.is_some() {
-        text += " Raise the container's own limit as far.";
-        edits.push(Edit::Limit(millicores));
-    }
-    if container.is_guaranteed() && level.level == Level::Own {
-        text += " Raise requests.cpu with it, to stay Guaranteed. Or remove the limit and keep the request: \
-                 that ends all throttling, and makes the pod Burstable, which is evicted sooner.";
-        edits.push(Edit::Request(millicores));
-    } else if container.is_in_a_pod() {
-        text += " Or remove the limit and keep the request: that ends all throttling, and a Burstable pod \
-                 stays Burstable.";
-    } else {
-        text += " Or remove the limit, which ends all throttling.";
-    }
+    let is_own = level.level == Level::Own;
+    let own_limit_too = !is_own
+        && (container.latest.limits.iter())
+            .any(|own| own.level == Level::Own && own.limit.millicores() < millicores as f64);
+    let guaranteed = is_own && container.is_guaranteed();
+    let edits = [
+        (level.level == Level::Pod).then_some(Edit::PodLimit(millicores)),
+        (is_own || own_limit_too).then_some(Edit::Limit(millicores)),
+        guaranteed.then_some(Edit::Request(millicores)),
+    ];
     let is_other = |probe: &&ProbeReport| {
         probe.certainty == Certainty::Measured
             && probe.cause != Some(Cause::Throttling)
             && !probe.throttling_contributed
     };
-    if let others @ 1.. = container.failures().filter(is_other).count() as u64 {
-        text += &format!(
-            " That leaves {} with another cause.",
-            count(others, "failure")
-        );
-    }
+    let grounds = LimitGrounds {
+        level: level.level,
+        path: level.path.clone(),
+        had,
+        least,
+        mended: probes.len() as u64,
+        others: container.failures().filter(is_other).count() as u64,
+        in_a_pod: container.is_in_a_pod(),
+        guaranteed,
+        own_limit_too,
+    };
     Some(Advice {
         millicores: Some(millicores),
-        edits,
-        ..container.advice(Fix::CpuLimit, text)
+        edits: edits.into_iter().flatten().collect(),
+        ..container.advice(Grounds::Limit(grounds))
     })
 }

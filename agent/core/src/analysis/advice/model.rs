@@ -1,12 +1,10 @@
 //! Replays one probe's path under another limit (docs/advice.md).
 
-use std::net::SocketAddr;
-
 use crate::{
     analysis::outcome::Decision,
-    event::{Anchor, Limit, Probe, State},
-    report::ProbeReport,
-    units::{CgroupId, MS},
+    event::{Anchor, Probe, State},
+    report::{ProbeReport, Recorded},
+    units::MS,
 };
 
 /// A probe may come at any point of a period, so each replay tries this many.
@@ -14,56 +12,37 @@ const PHASES: usize = 11;
 /// Shorter sleeps are not told from the work around them.
 const LEAST_SLEEP_NS: u64 = MS;
 
-/// What advice needs of a probe besides its line in the report.
-#[derive(Clone, Debug, Default)]
-pub struct Recorded {
-    /// The limit that governed it, and whose that is.
-    pub limit: Option<(CgroupId, Limit)>,
-    /// When a reply that would have passed was written, by the prober's timer.
-    pub good_reply_ns: Option<u64>,
-    /// Its reply, however late, would have failed it.
-    pub bad_reply: bool,
-    /// Whom it waited for longest.
-    pub peer: Option<SocketAddr>,
-    /// It was queued mostly behind its own container's threads.
-    pub behind_own_threads: bool,
-    /// (unthrottled time awake before it, length) of each sleep.
-    pub sleeps: Vec<(u64, u64)>,
-}
-
-impl Recorded {
-    /// `own_path` is its container's cgroup.
-    pub fn of(probe: &Probe, decision: &Decision, own_path: &str) -> Self {
-        let critical_path = &probe.critical_path;
-        let whole = critical_path.anchor == Anchor::Reply && !critical_path.interrupted;
-        let bad_reply = probe.serving == Some(false)
-            || (probe.status).is_some_and(|status| !(200..400).contains(&status));
-        let untimed_ns = u64::from(decision.timed_from_read) * probe.read_ns.unwrap_or(0);
-        let (mut sleeps, mut awake_ns) = (Vec::new(), 0u64);
-        for segment in &critical_path.segments {
-            match segment.state {
-                State::Blocked if segment.len_ns >= LEAST_SLEEP_NS => {
-                    sleeps.push((std::mem::take(&mut awake_ns), segment.len_ns))
-                }
-                State::Throttled | State::Blocked => {}
-                _ => awake_ns = awake_ns.saturating_add(segment.len_ns),
+/// `own_path` is its container's cgroup.
+pub fn recorded(probe: &Probe, decision: &Decision, own_path: &str) -> Recorded {
+    let critical_path = &probe.critical_path;
+    let whole = critical_path.anchor == Anchor::Reply && !critical_path.interrupted;
+    let bad_reply = probe.serving == Some(false)
+        || (probe.status).is_some_and(|status| !(200..400).contains(&status));
+    let untimed_ns = u64::from(decision.timed_from_read) * probe.read_ns.unwrap_or(0);
+    let (mut sleeps, mut awake_ns) = (Vec::new(), 0u64);
+    for segment in &critical_path.segments {
+        match segment.state {
+            State::Blocked if segment.len_ns >= LEAST_SLEEP_NS => {
+                sleeps.push((std::mem::take(&mut awake_ns), segment.len_ns))
             }
+            State::Throttled | State::Blocked => {}
+            _ => awake_ns = awake_ns.saturating_add(segment.len_ns),
         }
-        let waits = critical_path.segments.iter();
-        let waits = waits.filter_map(|segment| Some((segment.len_ns, segment.peer?)));
-        let upstream = critical_path
-            .upstream
-            .map(|found| (found.wait_ns, found.peer));
-        Self {
-            limit: None,
-            good_reply_ns: (whole && !bad_reply)
-                .then(|| critical_path.time.total_ns().saturating_sub(untimed_ns)),
-            bad_reply: whole && bad_reply,
-            peer: waits.chain(upstream).max().map(|(_, peer)| peer),
-            behind_own_threads: (critical_path.rivals.first())
-                .is_some_and(|rival| std::path::Path::new(&rival.path).starts_with(own_path)),
-            sleeps,
-        }
+    }
+    let waits = critical_path.segments.iter();
+    let waits = waits.filter_map(|segment| Some((segment.len_ns, segment.peer?)));
+    let upstream = critical_path
+        .upstream
+        .map(|found| (found.wait_ns, found.peer));
+    Recorded {
+        limit: None,
+        good_reply_ns: (whole && !bad_reply)
+            .then(|| critical_path.time.total_ns().saturating_sub(untimed_ns)),
+        bad_reply: whole && bad_reply,
+        peer: waits.chain(upstream).max().map(|(_, peer)| peer),
+        behind_own_threads: (critical_path.rivals.first())
+            .is_some_and(|rival| std::path::Path::new(&rival.path).starts_with(own_path)),
+        sleeps,
     }
 }
 

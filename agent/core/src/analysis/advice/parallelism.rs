@@ -1,10 +1,7 @@
 //! Fewer threads, where more are busy than the limit has cores.
 
-use super::{Advice, Fix, container::Container};
-use crate::{
-    render::count,
-    report::{Cause, Certainty, Runtime, SpenderReport},
-};
+use super::container::Container;
+use crate::report::{Advice, Cause, Grounds, ParallelismGrounds, Runtime, SpenderReport};
 
 pub fn advise(container: &Container) -> Option<Advice> {
     let crowded = container.failures().filter(|probe| {
@@ -26,37 +23,21 @@ pub fn advise(container: &Container) -> Option<Advice> {
         .collect();
     let threads: u64 = own.iter().map(|one| u64::from(one.threads)).sum();
     let processes = own.iter().map(|one| u64::from(one.processes)).max()?;
-    if threads <= cores {
-        return None;
-    }
-    let setting = match own.first()?.runtime {
-        _ if processes > cores => format!("Set its worker count to {cores}"),
-        // Below two, Go's collector stops the handler's only thread.
-        Some(Runtime::Go) if threads <= cores.max(2) => return None,
-        Some(Runtime::Go) => format!("Set GOMAXPROCS={}", cores.max(2)),
-        Some(Runtime::Jvm) if own.iter().any(|one| one.work.is_some()) => {
-            format!("Set -XX:ActiveProcessorCount={cores}, which sizes its GC and JIT threads")
-        }
-        Some(Runtime::Jvm) => {
-            format!("Set -XX:ActiveProcessorCount={cores}, and size its pools by that")
-        }
-        Some(Runtime::Dotnet) => format!("Set DOTNET_PROCESSOR_COUNT={cores}"),
-        Some(Runtime::Node) => format!("Set UV_THREADPOOL_SIZE and --v8-pool-size to {cores}"),
-        Some(Runtime::Tokio) => format!("Set TOKIO_WORKER_THREADS={cores}"),
-        None => format!("Run no more than {cores} at once"),
+    let runtime = own.first()?.runtime;
+    // Below two, Go's collector stops the handler's only thread.
+    let fewest = if runtime == Some(Runtime::Go) && processes <= cores {
+        cores.max(2)
+    } else {
+        cores
     };
-    let unsure = match probe.certainty {
-        Certainty::Measured => "",
-        Certainty::Suspected => " Whether that mends the probes is not known.",
+    let grounds = ParallelismGrounds {
+        process: process.clone(),
+        runtime,
+        has_runtime_work: own.iter().any(|one| one.work.is_some()),
+        threads,
+        processes,
+        cores,
+        certainty: probe.certainty,
     };
-    let busy = match processes > cores {
-        true => format!("{processes} busy processes"),
-        false => format!("{threads} busy threads"),
-    };
-    let text = format!(
-        "{process} runs {busy} on a limit that fits {}. {setting}. That adds no CPU, but makes the quota \
-         last longer in each period.{unsure}",
-        count(cores, "core")
-    );
-    Some(container.advice(Fix::Parallelism, text))
+    (threads > fewest).then(|| container.advice(Grounds::Parallelism(grounds)))
 }

@@ -1,7 +1,7 @@
 //! A higher request, for probes that waited for a CPU behind other cgroups.
 
-use super::{Advice, Edit, Fix, MARGIN, container::Container, round_up, with_margin};
-use crate::report::{Cause, Certainty};
+use super::{container::Container, round_up, with_margin};
+use crate::report::{Advice, Cause, Certainty, Edit, Grounds};
 
 /// A request of more than this would be a guess at a node that is simply full.
 const MOST_MILLICORES: u64 = 4000;
@@ -29,25 +29,13 @@ pub fn advise(container: &Container) -> Option<Advice> {
     let millicores = (had.filter(|had| *had > 0).zip(factor))
         .map(|(had, factor)| round_up(had.saturating_mul(factor)))
         .filter(|millicores| *millicores <= MOST_MILLICORES);
-    let by = match (had.zip(millicores), factor) {
-        (Some((had, millicores)), _) => format!(" from {had}m to {millicores}m"),
-        (None, Some(factor)) => format!(" about {factor}-fold"),
-        (None, None) => String::new(),
-    };
-    let mut text = format!(
-        "Raise requests.cpu{by}, or move the pod or its neighbours. The request is its weight when CPUs are short."
-    );
-    if factor.is_some() {
-        text += &format!(" This assumes the same neighbours, and adds a margin of {MARGIN}%.");
-    }
     let mut edits = Vec::from_iter(millicores.map(Edit::Request));
     if let Some(millicores) = millicores.filter(|_| limit.is_some() && millicores > limit) {
-        text += " The limit must rise with it.";
         edits.push(Edit::Limit(millicores));
     }
     Some(Advice {
         millicores,
         edits,
-        ..container.advice(Fix::CpuRequest, text)
+        ..container.advice(Grounds::Request { had, factor })
     })
 }

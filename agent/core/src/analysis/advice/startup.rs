@@ -1,13 +1,12 @@
 //! A startup probe, where the failures come before the container is up.
 
-use super::{
-    Advice, Edit, Fix, Handler,
-    container::{Container, is_liveness},
-};
+use super::container::{Container, is_liveness};
 use crate::{
     event::{Kind, ProbeRole},
-    render::{duration, percent},
-    report::{Cause, CgroupReport, Outcome, ProbeReport, Reason},
+    report::{
+        Advice, Cause, CgroupReport, Edit, Grounds, Handler, Outcome, ProbeReport, Reason,
+        StartupGrounds,
+    },
     units::SECOND,
 };
 
@@ -119,32 +118,21 @@ pub fn advise(container: &Container) -> Option<Advice> {
     }
     let seconds = threshold * period_s;
 
-    let action = match (existing, is_liveness(worst.failure)) {
-        (Some(_), _) => "Let the startupProbe allow",
-        (None, Some(_)) => "Add a startupProbe that allows",
-        (None, None) => "If this is a liveness probe, add a startupProbe that allows",
-    };
-    let took = duration(longest_ns);
-    let basis = match worst.ended {
-        true => format!("Start-up took {took}, and this allows at least twice that."),
-        false => format!(
-            "The port was still closed {took} after the start, so this is a guess: trace again to size it."
-        ),
-    };
-    let mut text = format!(
-        "{action} {seconds} s: periodSeconds {period_s}, failureThreshold {threshold}. {basis}"
-    );
     let (instance, life_ns) = (worst.instance, worst.instance.setup.life.len_ns());
     let mut ports = instance.ports_opened.iter();
-    let stalled = match ports.find(|opened| opened.was_delayed_by_throttling()) {
-        Some(opened) => Some(percent(opened.stalled_ns, opened.traced_ns)),
-        None => (!worst.ended && instance.stalled_ns > life_ns / 2)
-            .then(|| percent(instance.stalled_ns, life_ns)),
+    let grounds = StartupGrounds {
+        has_one: existing.is_some(),
+        surely_liveness: is_liveness(worst.failure).is_some(),
+        period_s,
+        threshold,
+        took_ns: longest_ns,
+        ended: worst.ended,
+        stalled_ns: match ports.find(|opened| opened.was_delayed_by_throttling()) {
+            Some(opened) => Some((opened.stalled_ns, opened.traced_ns)),
+            None => (!worst.ended && instance.stalled_ns > life_ns / 2)
+                .then_some((instance.stalled_ns, life_ns)),
+        },
     };
-    if let Some(share) = stalled {
-        text +=
-            &format!(" It was throttled for {share} of that, so a higher limit may shorten it.");
-    }
     let handler = match existing {
         Some(_) => Some(None),
         None => handler(container, worst.failure).map(Some),
@@ -156,6 +144,6 @@ pub fn advise(container: &Container) -> Option<Advice> {
             period_s,
             threshold,
         })),
-        ..container.advice(Fix::StartupProbe, text)
+        ..container.advice(Grounds::Startup(grounds))
     })
 }

@@ -1,11 +1,11 @@
 use proptest::prelude::*;
 
-use super::{Advice, Fix, Question, ask};
+use super::ask;
 use crate::{
     analysis::compare::{Change, compare},
     event::*,
     render,
-    report::Report,
+    report::{Advice, Fix, Question, Report},
     testing::{APP, Story, late, seeded, split},
     units::{MS, SECOND},
 };
@@ -82,7 +82,7 @@ fn suspected_throttling_gets_an_experiment_and_no_limit() {
     probe.critical_path.shared = probe.critical_path.time;
     let report = Story::pod().probe(probe).report();
     assert!(!fixes(&report).contains(&Fix::CpuLimit));
-    let command = report.experiments[0].command.as_deref().unwrap();
+    let command = render::resize_command(&report.experiments[0]).unwrap();
     assert!(command.starts_with("kubectl patch pod api -n shop --subresource resize"));
 }
 
@@ -130,7 +130,7 @@ fn a_liveness_handler_that_waits_for_a_peer_is_named() {
     }];
     let of = |role| with_spec(&[role]).probe(probe.clone()).report();
     let liveness = of(ProbeRole::Liveness);
-    let text = &advice(&liveness, Fix::ProbeDesign).text;
+    let text = &render::sentences(advice(&liveness, Fix::ProbeDesign));
     assert!(text.contains("10.0.3.7:5432"), "{text}");
     assert!(!fixes(&of(ProbeRole::Readiness)).contains(&Fix::ProbeDesign));
 }
@@ -139,7 +139,7 @@ fn a_liveness_handler_that_waits_for_a_peer_is_named() {
 fn a_shared_endpoint_is_named_and_both_timeouts_are_patched() {
     let both = [ProbeRole::Liveness, ProbeRole::Readiness];
     let report = starved(with_spec(&both), 1).report();
-    assert!(advice(&report, Fix::ProbeDesign).text.contains("share"));
+    assert!(render::sentences(advice(&report, Fix::ProbeDesign)).contains("share"));
     let patch: serde_json::Value = serde_json::from_str(&render::patch(&report, "f").json).unwrap();
     let container = &patch["spec"]["template"]["spec"]["containers"][0];
     assert_eq!(container["name"], "app");
@@ -166,7 +166,7 @@ fn more_busy_threads_than_cores_get_the_runtimes_setting() {
             spenders: vec![spender],
         };
         let report = story.then(Event::Spending(sample)).report();
-        advice(&report, Fix::Parallelism).text.clone()
+        render::sentences(advice(&report, Fix::Parallelism))
     };
     assert!(spending("server", true).contains("GOMAXPROCS=2"));
     assert!(spending("GC Thread", false).contains("ActiveProcessorCount=1"));

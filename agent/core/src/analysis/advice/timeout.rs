@@ -1,9 +1,8 @@
 //! The timeout that would have passed. It rests on replies that were seen, not on a model.
 
-use super::{Advice, Edit, Fix, MARGIN, container::Container, with_margin};
+use super::{container::Container, with_margin};
 use crate::{
-    render::duration,
-    report::{Cause, Outcome, ProbeReport},
+    report::{Advice, Cause, Edit, Grounds, Outcome, ProbeReport, TimeoutGrounds},
     units::SECOND,
 };
 
@@ -36,21 +35,12 @@ fn for_endpoint(
     {
         return None;
     }
-    let setting = match slowest.other_client {
-        true => "the client's timeout",
-        false => "timeoutSeconds",
-    };
-    let mut text = format!(
-        "Set {setting} of {title} to {seconds}. Its slowest reply came after {}; this adds a margin of {MARGIN}%.",
-        duration(slowest_ns)
-    );
-    if let unanswered @ 1.. = unanswered.count() {
-        text += &format!(" No reply was seen to {unanswered} more, which may need longer.");
-    }
     let throttled = timeouts().any(|probe| probe.cause == Some(Cause::Throttling));
-    text += match throttled {
-        true => " The stalls remain, and real requests still wait through them.",
-        false => " The handler stays as slow as it is.",
+    let grounds = TimeoutGrounds {
+        other_client: slowest.other_client,
+        slowest_ns,
+        unanswered: unanswered.count(),
+        throttled,
     };
     let specs = slowest.candidates.iter();
     let edits = specs
@@ -60,7 +50,7 @@ fn for_endpoint(
         probe: Some(title),
         seconds: Some(seconds),
         edits: edits.collect(),
-        ..container.advice(Fix::Timeout, text)
+        ..container.advice(Grounds::Timeout(grounds))
     };
     Some((throttled, advice))
 }

@@ -2,54 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-
 use super::{container::Container, model::Model, round_up};
 use crate::{
     event::ProbeRole,
-    report::{Cause, Certainty, Doubt, Outcome, ProbeReport},
+    report::{Cause, Certainty, Doubt, Outcome, Prediction, ProbeReport, Question, WhatIf},
     units::SECOND,
 };
 
-pub const ASSUMPTIONS: &str = "Each path is replayed with the same work and waits, and the rest of the container takes \
-    the same share of the quota. A throttled container's true demand is only a lower bound, and what it \
-    would have done after a kill was not recorded.";
-
 /// kubelet's default.
 const USUAL_THRESHOLD: u32 = 3;
-
-/// What is `None` stays as it was recorded.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Question {
-    /// `Some(None)` for no limit.
-    pub millicores: Option<Option<u64>>,
-    pub timeout_ns: Option<u64>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct WhatIf {
-    pub cgroup: String,
-    pub probes: u64,
-    pub assumptions: &'static str,
-    /// The first is the capture as recorded.
-    pub predictions: Vec<Prediction>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Prediction {
-    #[serde(skip)]
-    pub question: Question,
-    /// `None` for no limit.
-    pub millicores: Option<u64>,
-    /// `None` for each probe's own.
-    pub timeout_ns: Option<u64>,
-    pub failures: u64,
-    /// Probes that may or may not fail besides.
-    pub unknown: u64,
-    /// `None` where no probe is known to lead to a restart.
-    pub restarts: Option<u64>,
-    pub restarts_at_most: Option<u64>,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fate {
@@ -167,7 +128,6 @@ pub fn answer(container: &Container, questions: &[Question]) -> WhatIf {
     WhatIf {
         cgroup: container.latest.path.clone(),
         probes: container.probes.len() as u64,
-        assumptions: ASSUMPTIONS,
         predictions: ([Question::default()].iter().chain(questions))
             .map(predict)
             .collect(),

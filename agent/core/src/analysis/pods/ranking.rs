@@ -58,6 +58,7 @@ pub struct Row<'a> {
     pub margin_assumes_timeout: bool,
     pub stalled_ns: u64,
     /// The oldest first.
+    #[serde(skip)]
     pub recent_probes: Vec<&'a ProbeReport>,
     #[serde(skip)]
     used_percent: u64,

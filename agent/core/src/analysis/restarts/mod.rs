@@ -6,7 +6,7 @@ mod timeline;
 use super::{clock::Clock, unit::Unit};
 use crate::{
     event::{Cgroup, Exit, Says, Signal},
-    report::{Cause, Certainty, ProbeReport, Reason, Restart},
+    report::{Cause, Certainty, Ground, ProbeReport, Reason, Restart},
     units::{SECOND, Time},
 };
 
@@ -33,31 +33,19 @@ pub struct Ending<'a> {
 struct Finding<'a> {
     reason: Reason,
     sure: bool,
-    evidence: String,
+    ground: Ground,
+    by_hook: bool,
     failures: Vec<&'a ProbeReport>,
 }
 
-fn finding<'a>(reason: Reason, sure: bool, evidence: impl Into<String>) -> Finding<'a> {
+fn finding<'a>(reason: Reason, sure: bool, ground: Ground) -> Finding<'a> {
     Finding {
         reason,
         sure,
-        evidence: evidence.into(),
+        ground,
+        by_hook: false,
         failures: Vec::new(),
     }
-}
-
-fn signal_name(number: u32) -> String {
-    let names = [
-        (1, "HUP"),
-        (2, "INT"),
-        (3, "QUIT"),
-        (6, "ABRT"),
-        (9, "KILL"),
-        (11, "SEGV"),
-        (15, "TERM"),
-    ];
-    let name = names.iter().find(|(known, _)| *known == number);
-    name.map_or(format!("signal {number}"), |(_, name)| format!("SIG{name}"))
 }
 
 impl<'a> Ending<'a> {
@@ -95,11 +83,7 @@ impl<'a> Ending<'a> {
                 let gone = self.unit.life.1.filter(|_| self.cgroup.started.is_some())?;
                 (
                     gone,
-                    finding(
-                        Reason::Unknown,
-                        false,
-                        "Its cgroup went, but its exit was not seen.",
-                    ),
+                    finding(Reason::Unknown, false, Ground::ExitUnseen),
                     Vec::new(),
                     None,
                 )
@@ -133,7 +117,8 @@ impl<'a> Ending<'a> {
             exit_code: self.unit.exit.map(|exit| exit.code),
             reason: found.reason,
             certainty: certainty(found.sure),
-            evidence: found.evidence,
+            ground: found.ground,
+            by_hook: found.by_hook,
             cause,
             cause_certainty: cause.map(|_| certainty(all_measured && found.sure)),
             restarted: self.next.is_some(),

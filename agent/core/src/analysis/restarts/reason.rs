@@ -1,11 +1,10 @@
 //! Weighs the kernel's, the probes' and the API server's word on an end.
 
-use super::{Ending, Finding, SIGKILL, SIGTERM, USUAL_GRACE_NS, finding, signal_name};
+use super::{Ending, Finding, SIGKILL, SIGTERM, USUAL_GRACE_NS, finding};
 use crate::{
     analysis::streaks,
     event::{Exit, ProbeRole, Says, Signal},
-    render::count,
-    report::{ProbeReport, Reason},
+    report::{Ground, ProbeReport, Reason, Run},
     units::{MS, SECOND, Time},
 };
 
@@ -36,7 +35,7 @@ impl<'a> Ending<'a> {
         if failures.is_empty() || since_ns >= USUAL_GRACE_NS {
             return None;
         }
-        let (title, times) = (last.title(), count(failures.len() as u64, "time"));
+        let ground = |run| Ground::Failures(last.title(), failures.len() as u64, run);
         let (is_prompt, restarted) = (since_ns < PROMPT_NS, self.next.is_some());
         let mut killers = (last.candidates.iter()).filter(|spec| spec.role != ProbeRole::Readiness);
         let found = match killers.clone().min_by_key(|spec| spec.failure_threshold) {
@@ -44,27 +43,22 @@ impl<'a> Ending<'a> {
                 let one_killer = killers.all(|other| other.role == spec.role);
                 let sure = last.role.is_some() || (one_killer && restarted);
                 let threshold = spec.failure_threshold;
-                let evidence =
-                    format!("{title} failed {times} in a row, with a threshold of {threshold}.");
-                finding(reason_of(spec.role), sure, evidence)
+                finding(
+                    reason_of(spec.role),
+                    sure,
+                    ground(Run::Reached { threshold }),
+                )
             }
             _ if self.pod_stopped => return None,
             // Earlier failures may have come before tracing began.
             Some(spec) if !passed_before && !self.cgroup.new && is_prompt => {
-                let evidence = format!("{title} had failed each of the {times} traced.");
-                finding(reason_of(spec.role), false, evidence)
+                finding(reason_of(spec.role), false, ground(Run::AllTraced))
             }
             None if last.candidates.is_empty()
                 && (restarted || (is_prompt && failures.len() >= USUAL_THRESHOLD)) =>
             {
-                let mut evidence = format!(
-                    "{title} failed {times} in a row, and the stop followed. \
-                     Its role is inferred: give --pod-spec."
-                );
-                if !passed_before {
-                    evidence += " It was never seen to pass, so it may be a startup probe.";
-                }
-                finding(Reason::Liveness, false, evidence)
+                let ever_passed = passed_before;
+                finding(Reason::Liveness, false, ground(Run::NoSpec { ever_passed }))
             }
             _ => return None,
         };
@@ -91,11 +85,9 @@ impl<'a> Ending<'a> {
             _ => None,
         })?;
         let by_probes = self.by_probes(stop.min(at.plus(SECOND)));
-        let role_name = role.name();
-        let evidence = format!("kubelet's event says that it failed its {role_name} probe.");
         Some(Finding {
             failures: by_probes.map(|found| found.failures).unwrap_or_default(),
-            ..finding(reason_of(role), true, evidence)
+            ..finding(reason_of(role), true, Ground::KubeletsEvent(role))
         })
     }
 
@@ -105,17 +97,10 @@ impl<'a> Ending<'a> {
             let mut said = self.pod_events.iter();
             self.next.is_none() && said.any(|(at, says)| **says == fate && *at <= until)
         };
-        let (reason, evidence) = if was(Says::Evicted) {
-            let evidence =
-                "The API server says that the pod was evicted. Throttling never causes that.";
-            (Reason::Evicted, evidence)
-        } else if was(Says::Deleted) {
-            let evidence = "The pod was deleted, as in a rollout, a scale-down or a drain.";
-            (Reason::Stopped, evidence)
-        } else {
-            return None;
-        };
-        Some(finding(reason, true, evidence))
+        if was(Says::Evicted) {
+            return Some(finding(Reason::Evicted, true, Ground::Evicted));
+        }
+        was(Says::Deleted).then(|| finding(Reason::Stopped, true, Ground::Deleted))
     }
 
     fn by_signal(&self, stop: &Signal, exit: &Exit) -> Finding<'a> {
@@ -137,33 +122,20 @@ impl<'a> Ending<'a> {
         let was_probed = self.unit.recent.iter().any(|probe| probe.at < stop.at);
         let may_be_a_probes = !self.pod_stopped && (self.next.is_some() || !was_probed);
         if may_be_a_probes && self.may_have_missed(stop.at) {
-            let evidence = "It was stopped from outside just after tracing began, \
-                            so a probe may have failed unseen.";
-            return finding(Reason::Stopped, false, evidence);
+            return finding(Reason::Stopped, false, Ground::StoppedAsTracingBegan);
         }
         let could_kill = |last: &&ProbeReport| {
             last.candidates.is_empty()
                 && streaks::streak(self.unit.recent.iter(), last).0.len() >= USUAL_THRESHOLD
         };
         let latest = streaks::latest(self.unit.recent.iter(), stop.at);
-        if self.pod_stopped && latest.iter().any(could_kill) {
-            let evidence = "The whole pod was stopped, as by a deletion, a rollout or an eviction. \
-                            But a probe was failing, and may have killed it just before.";
-            return finding(Reason::Stopped, false, evidence);
-        }
-        let evidence = match (self.pod_stopped, stop.number) {
-            (true, _) => {
-                "The whole pod was stopped. \
-                 A deletion, a rollout and an eviction look the same from the node."
-            }
-            (false, SIGKILL) => {
-                "It was killed from outside, with no grace period, and not by the OOM killer."
-            }
-            (false, _) => {
-                "It was told to stop from outside, and no run of failed probes led up to that."
-            }
+        let while_failing = self.pod_stopped && latest.iter().any(could_kill);
+        let ground = match (self.pod_stopped, stop.number) {
+            (true, _) => Ground::PodStopped { while_failing },
+            (false, SIGKILL) => Ground::KilledFromOutside,
+            (false, _) => Ground::ToldToStop,
         };
-        finding(Reason::Stopped, !self.lossy, evidence)
+        finding(Reason::Stopped, !self.lossy && !while_failing, ground)
     }
 
     /// A preStop hook such as `nginx -s quit` ends a container with no signal from the runtime.
@@ -182,27 +154,22 @@ impl<'a> Ending<'a> {
             found = found.or_else(|| self.by_pods_fate(exit.at));
         }
         let mut found = found.or_else(by_probes)?;
-        found.evidence += " No signal was seen, so a preStop hook may have ended it.";
+        found.by_hook = true;
         Some(found)
     }
 
     fn by_itself(&self, exit: &Exit) -> Finding<'a> {
         if self.lossy {
-            let evidence = "No signal was seen, but records were lost.";
-            finding(Reason::Unknown, false, evidence)
+            finding(Reason::Unknown, false, Ground::RecordsLost)
         } else if exit.by_signal && exit.code == 128 + SIGKILL {
-            let evidence =
-                "It died of a SIGKILL that came neither from the runtime nor from the OOM killer.";
-            finding(Reason::Unknown, false, evidence)
+            finding(Reason::Unknown, false, Ground::UnexplainedKill)
         } else if self.may_have_missed(exit.at) && [0, 128 + SIGTERM].contains(&exit.code) {
-            let evidence =
-                "It ended just after tracing began, so it may have been told to stop unseen.";
-            finding(Reason::Exited, false, evidence)
+            finding(Reason::Exited, false, Ground::EndedAsTracingBegan)
         } else if exit.by_signal {
-            let signal = signal_name(exit.code.saturating_sub(128));
-            finding(Reason::Exited, true, format!("It crashed with {signal}."))
+            let signal = exit.code.saturating_sub(128);
+            finding(Reason::Exited, true, Ground::Crashed { signal })
         } else {
-            finding(Reason::Exited, true, "No signal from outside stopped it.")
+            finding(Reason::Exited, true, Ground::NoSignal)
         }
     }
 
@@ -222,15 +189,15 @@ impl<'a> Ending<'a> {
         let told_to_stop = stop.filter(|stop| stop.number != SIGKILL || exit.oom_victim.is_none());
         match (told_to_stop, exit.oom_victim) {
             (Some(stop), _) => self.by_signal(stop, exit),
-            (None, Some(victim)) if victim == exit.process => finding(
-                Reason::Oom,
-                true,
-                "The kernel's OOM killer chose its main process.",
-            ),
+            (None, Some(victim)) if victim == exit.process => {
+                finding(Reason::Oom, true, Ground::OomKilled { main_process: true })
+            }
             (None, Some(_)) if exit.code != 0 => finding(
                 Reason::Oom,
                 self.runtime_says_oom(),
-                "The OOM killer chose another of its processes, and the main one then ended.",
+                Ground::OomKilled {
+                    main_process: false,
+                },
             ),
             _ => self.by_hook(exit).unwrap_or_else(|| self.by_itself(exit)),
         }

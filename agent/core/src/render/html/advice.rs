@@ -4,14 +4,17 @@ use maud::{Markup, html};
 
 use super::parts::text;
 use crate::{
-    analysis::advice::{ASSUMPTIONS, WhatIf},
     render::advice::{advised, cells, title},
     report::Report,
+};
+use crate::{
+    render::changes::{self, ASSUMPTIONS},
+    report::WhatIf,
 };
 
 pub fn sections(report: &Report) -> Markup {
     html! {
-        @if let Some(why) = &report.no_advice_because {
+        @if let Some(why) = &changes::no_advice_because(report) {
             section.advice { p { "No change is advised: " (text(why)) "." } }
         }
         @for path in advised(report) {
@@ -19,12 +22,12 @@ pub fn sections(report: &Report) -> Markup {
                 h2 { (text(&title(report, path))) }
                 ol {
                     @for advice in report.advice.iter().filter(|one| one.cgroup == *path) {
-                        li { (text(&advice.text)) }
+                        li { (text(&changes::sentences(advice))) }
                     }
                 }
                 @for trial in report.experiments.iter().filter(|one| one.cgroup == *path) {
-                    p { (text(&trial.text)) }
-                    @if let Some(command) = &trial.command { pre { (text(command)) } }
+                    p { (text(&changes::experiment(trial))) }
+                    @if let Some(command) = &changes::resize_command(trial) { pre { (text(command)) } }
                 }
                 @for what_if in report.what_if.iter().filter(|one| one.cgroup == *path) {
                     (table(what_if))

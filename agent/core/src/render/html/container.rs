@@ -12,6 +12,7 @@ use super::{
 use crate::{
     event::Limit,
     render::{
+        self,
         advice::spending,
         words::{count, duration, percent, time_of_day},
     },
@@ -119,7 +120,7 @@ fn failures(group: &Group<'_>) -> Markup {
                 }
                 @if more > 0 { li { (more) " more kinds of failure are on the timeline." } }
                 @for comparison in group.instances.iter().flat_map(|it| &it.comparisons) {
-                    li { (text(&comparison.text)) }
+                    li { (text(&render::compare::phases(comparison))) }
                 }
             }
         }
@@ -131,7 +132,7 @@ fn evidence(probe: &ProbeReport, alike: usize) -> Markup {
     html! {
         p {
             @if alike > 1 { span.muted { "A typical one: " } }
-            (text(probe.evidence.as_deref().unwrap_or_default()))
+            (text(&render::evidence::evidence(probe).unwrap_or_default()))
         }
         @if !reasons.is_empty() {
             p.doubt { "Not certain, because " (reasons.join(", and ")) "." }
@@ -148,10 +149,10 @@ fn restart(restart: &Restart, unfolded: bool) -> Markup {
                 " at " (time_of_day(&restart.time))
                 @if restart.looping { ", in a loop" }
             }
-            p { (text(&restart.evidence)) }
+            p { (text(&render::restart::evidence(restart))) }
             ol.moments {
                 @for moment in &restart.timeline {
-                    li { time { (time_of_day(&moment.time)) } span { (text(&moment.text)) } }
+                    li { time { (time_of_day(&moment.time)) } span { (text(&render::restart::step(&moment.step))) } }
                 }
             }
         }

@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use super::{groups::Group, parts::restart_certainty};
 use crate::{
-    analysis::timeline::{Lane, Timeline, Track},
     escape::printable,
     event::Segment,
-    report::{Doubt, ProbeReport, Report},
+    render::evidence::evidence,
+    report::{Doubt, Lane, ProbeReport, Report, Timeline, Track},
     units::{Span, Time},
 };
 
@@ -138,7 +138,7 @@ impl Encoder<'_> {
             "cause": probe.cause,
             "certainty": probe.certainty,
             "doubts": doubts.collect::<Value>(),
-            "evidence": probe.evidence.as_deref().map(printable),
+            "evidence": evidence(probe).as_deref().map(printable),
             "segments": segments.map(segment).collect::<Value>(),
         })
     }

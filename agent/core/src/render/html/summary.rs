@@ -6,16 +6,15 @@ use maud::{Markup, html};
 
 use super::parts::{cause_badge, text};
 use crate::{
-    analysis::{
-        kept_paths::MAX_FOR_THE_PAGE,
-        timeline::{MAX_POINTS, Timeline},
+    render::{
+        self,
+        words::{count, duration},
     },
-    render::words::{count, duration},
-    report::{Cause, Certainty, Report},
+    report::{Cause, Certainty, MAX_FOR_THE_PAGE, MAX_POINTS, Report, Timeline},
 };
 
 pub fn answer(report: &Report, notes: usize) -> Markup {
-    let tally = &report.summary.tally;
+    let tally = &report.summary;
     let mut causes: BTreeMap<(Cause, Certainty), u64> = BTreeMap::new();
     for probe in report
         .probes
@@ -37,7 +36,7 @@ pub fn answer(report: &Report, notes: usize) -> Markup {
                 span { (text(&report.targets.join(", "))) }
                 span { (text(&start)) " UTC, for " (duration(report.duration_ns)) }
             }
-            h1 { (text(&report.summary.answer)) }
+            h1 { (text(&render::answer(report))) }
             ul.counts {
                 li { strong { (tally.failed) } " of " (count(tally.probes, "probe")) " failed" }
                 @for ((cause, certainty), number) in causes {
@@ -56,7 +55,11 @@ pub fn answer(report: &Report, notes: usize) -> Markup {
 
 /// The report's notes, then each of the page's own bounds that was reached.
 pub fn all_notes(report: &Report, timeline: &Timeline, left_out: usize) -> Vec<String> {
-    let mut notes: Vec<String> = report.notes.iter().map(|note| note.text.clone()).collect();
+    let mut notes = Vec::from_iter(
+        render::notes::notes(report)
+            .into_iter()
+            .map(|note| note.text),
+    );
     if let Some(full) = timeline.full_from {
         notes.push(format!(
             "The page holds at most {MAX_POINTS} windows and readings of CPU use, and was full {} \

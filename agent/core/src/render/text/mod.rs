@@ -9,6 +9,12 @@ use super::{
     advice, strip, table,
     words::{STRONG, count, duration, paint, percent, time_of_day, wrap},
 };
+use super::{
+    answer::answer,
+    compare::phases,
+    notes::notes,
+    restart::{evidence, step},
+};
 use crate::{
     event::{Cost, HookSet, Limit, SpecSource},
     report::{Certainty, CgroupReport, Reason, Report},
@@ -18,7 +24,7 @@ const MAX_CONTAINERS: usize = 12;
 const MAX_LIMITS: usize = 4;
 
 pub fn text(report: &Report) -> String {
-    let mut out = strong(&report.summary.answer);
+    let mut out = strong(&answer(report));
     let mut cgroups: Vec<&CgroupReport> = report.cgroups.iter().collect();
     let has_ended = |cgroup: &CgroupReport| {
         report
@@ -50,7 +56,7 @@ pub fn text(report: &Report) -> String {
     out += &strip::worst_probe(report);
     out += "\n";
     out += &advice::advice(report);
-    for note in &report.notes {
+    for note in notes(report) {
         out += &wrap("Note: ", &note.text);
     }
     let hooks = match report.hooks {
@@ -180,7 +186,7 @@ fn probes(report: &Report, cgroup: &CgroupReport) -> String {
         .comparisons
         .iter()
         .take(MAX_LIMITS)
-        .map(|found| wrap("  - ", &found.text))
+        .map(|found| wrap("  - ", &phases(found)))
         .collect();
     format!(
         "\n{}\n{}{}{comparisons}\n",
@@ -214,13 +220,13 @@ fn restart(report: &Report, cgroup: &CgroupReport) -> String {
         &format!(
             "{verb}: {suspected}{}. {}",
             restart.reason.phrase(),
-            restart.evidence
+            evidence(restart)
         ),
     );
     for moment in &restart.timeline {
         out += &wrap(
             &format!("    {}  ", time_of_day(&moment.time)),
-            &moment.text,
+            &step(&moment.step),
         );
     }
     if restart.looping {

@@ -1,35 +1,28 @@
 //! Everything that limits the answer. The report never guesses silently.
 
-use crate::{
-    capture::Flaws,
-    event::Ignored,
-    render::{count, duration},
-    report::{Note, Report},
-    units::SECOND,
-};
+use serde::Serialize;
+
+use super::words::{count, duration};
+use crate::{report::Report, units::SECOND};
 
 /// kubelet's default time between probes.
 const USUAL_PERIOD_NS: u64 = 10 * SECOND;
 
-/// What the analysis met and could not use.
-#[derive(Default)]
-pub struct Gaps {
-    pub ignored: Ignored,
-    pub unplaced_windows: u64,
-    pub read_late: u64,
-    pub spec_unused: bool,
-    pub api_unavailable: Option<String>,
-    /// Containers that were told to stop and had not ended.
-    pub stopping: Vec<String>,
-    /// Windows and probes of cgroups that were never described.
-    pub strays: u64,
+/// Something that limits or qualifies the answer.
+#[derive(Clone, Debug, Serialize)]
+pub struct Note {
+    pub code: &'static str,
+    pub text: String,
+    #[serde(skip)]
+    pub about_capture: bool,
 }
 
-pub fn notes(report: &Report, gaps: &Gaps, flaws: &Flaws) -> Vec<Note> {
-    [on_capture(report, flaws), on_tracing(report, gaps)].concat()
+pub fn notes(report: &Report) -> Vec<Note> {
+    [on_capture(report), on_tracing(report)].concat()
 }
 
-fn on_capture(report: &Report, flaws: &Flaws) -> Vec<Note> {
+fn on_capture(report: &Report) -> Vec<Note> {
+    let flaws = &report.flaws;
     let mut notes = Vec::new();
     let mut note = |applies: bool, code, text: String| {
         notes.extend(applies.then_some(Note {
@@ -81,7 +74,8 @@ fn on_capture(report: &Report, flaws: &Flaws) -> Vec<Note> {
     notes
 }
 
-fn on_tracing(report: &Report, gaps: &Gaps) -> Vec<Note> {
+fn on_tracing(report: &Report) -> Vec<Note> {
+    let gaps = &report.gaps;
     let mut notes = Vec::new();
     let mut note = |applies: bool, code, text: String| {
         notes.extend(applies.then_some(Note {
@@ -90,7 +84,7 @@ fn on_tracing(report: &Report, gaps: &Gaps) -> Vec<Note> {
             about_capture: false,
         }))
     };
-    let (tally, traced) = (&report.summary.tally, duration(report.duration_ns));
+    let (tally, traced) = (&report.summary, duration(report.duration_ns));
 
     note(
         report.lost_events > 0,

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::{
-    render::{count, percent},
-    report::{Cause, Certainty, CgroupReport, Finding, Reason, Restart, Tally},
-};
+use super::words::{count, percent};
+use crate::report::{Cause, Certainty, CgroupReport, Finding, Reason, Report, Restart, Tally};
 
-pub fn answer(tally: &Tally, cgroups: &[CgroupReport], restarts: &[Restart]) -> String {
-    let mut answer = on_probes(tally, cgroups) + &on_restarts(restarts);
+pub fn answer(report: &Report) -> String {
+    let (tally, cgroups) = (&report.summary, &report.cgroups);
+    let mut answer = on_probes(tally, cgroups) + &on_restarts(&report.restarts);
     if tally.near_misses > 0 {
         answer += &format!(
             " {} passed only narrowly.",

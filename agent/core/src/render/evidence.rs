@@ -1,44 +1,32 @@
 //! Puts into words what a verdict rests on.
 
-use std::collections::BTreeMap;
-
-use super::verdict::{Rule, Verdict};
+use super::words::{count, duration};
+use crate::report::Doubt;
 use crate::{
-    event::{Anchor, Kind, Limit, Probe, Segment, Split, State, Wait},
-    render::{count, duration},
-    report::{Cause, PortOpened, ProbeReport},
+    event::{Anchor, Kind, Probe, Split, Wait},
+    report::{Cause, Evidence, PortLater, ProbeReport, Rival, Rule, Whose},
     units::MS,
 };
 
-/// What the probe's own record does not say.
-pub struct Setting {
-    /// Whose limit was hit most, such as "the pod's".
-    pub limit: Option<(String, Limit)>,
-    /// Who had the CPU while it was queued.
-    pub rivals: Vec<(String, u64)>,
-    /// The container on most of the path, where there were several.
-    pub holder: Option<String>,
-}
-
-pub fn evidence(
-    probe: &Probe,
-    report: &ProbeReport,
-    verdict: &Verdict,
-    setting: &Setting,
-) -> String {
-    let mut sentences = vec![basis(probe, report, verdict, setting)];
-    if let Some((whose, limit)) = setting
-        .limit
-        .as_ref()
-        .filter(|_| verdict.cause == Cause::Throttling)
-    {
+/// `None` for a probe that passed.
+pub fn evidence(report: &ProbeReport) -> Option<String> {
+    let evidence = report.evidence.as_deref()?;
+    let probe = &evidence.probe;
+    let mut sentences = vec![basis(report, evidence)];
+    if let (Some((whose, limit)), Some(Cause::Throttling)) = (&evidence.limit, report.cause) {
+        let whose = match whose {
+            Whose::Own => "its own".into(),
+            Whose::Container => "the container's".into(),
+            Whose::Pod => "the pod's".into(),
+            Whose::Cgroup(path) => format!("{path}'s"),
+        };
         sentences.push(format!(
             "It hit {whose} limit of {:.0}m.",
             limit.millicores()
         ));
     }
     if let Some(exec) = probe.exec {
-        let periods = setting
+        let periods = evidence
             .limit
             .as_ref()
             .map(|(_, limit)| exec.cpu_ns as f64 / 1000.0 / limit.quota_us.max(1) as f64);
@@ -58,7 +46,7 @@ pub fn evidence(
         ));
     }
     sentences.extend(
-        setting
+        evidence
             .holder
             .as_ref()
             .map(|holder| format!("Container {holder} held it up.")),
@@ -77,14 +65,15 @@ pub fn evidence(
     {
         sentences.push("The headers came in time and the body did not; kubelet retries that, then discards the result.".into());
     }
-    sentences.join(" ")
+    sentences.extend(evidence.port.as_ref().map(of_port));
+    Some(sentences.join(" "))
 }
 
-fn basis(probe: &Probe, report: &ProbeReport, verdict: &Verdict, setting: &Setting) -> String {
-    let time = &verdict.time;
+fn basis(report: &ProbeReport, evidence: &Evidence) -> String {
+    let Evidence { probe, time, .. } = evidence;
     let (throttled, total) = (duration(time.throttled_ns), duration(time.total_ns()));
     let deadline_ns = report.deadline_ns.unwrap_or(report.duration_ns);
-    match verdict.rule {
+    match evidence.rule {
         Rule::NoResult => "It had no result when watching ended.".into(),
         Rule::Refused => "The connection was refused.".into(),
         Rule::NetworkError => "The network answered the connect with an error.".into(),
@@ -95,7 +84,7 @@ fn basis(probe: &Probe, report: &ProbeReport, verdict: &Verdict, setting: &Setti
             (None, None) => "The health service did not answer SERVING.".into(),
         },
         Rule::FullQueue => full_queue(probe, report),
-        Rule::SynUnanswered if verdict.cause == Cause::Unknown => {
+        Rule::SynUnanswered if report.cause == Some(Cause::Unknown) => {
             "The SYN got no answer, and the pod's ListenOverflows could not be read.".into()
         }
         Rule::SynUnanswered => "The SYN got no answer, and the accept queue was not full: look for a firewall or a lost route.".into(),
@@ -114,7 +103,7 @@ fn basis(probe: &Probe, report: &ProbeReport, verdict: &Verdict, setting: &Setti
         Rule::UpstreamTooSlow => probe.critical_path.upstream.map_or(String::new(), |upstream| {
             format!("Between its read and its reply, the server waited {} for {}.", duration(upstream.wait_ns), upstream.peer)
         }),
-        Rule::LargestPart => largest_part(probe, verdict, setting) + &besides_throttling(time, deadline_ns),
+        Rule::LargestPart => largest_part(report, evidence) + &besides_throttling(time, deadline_ns),
     }
 }
 
@@ -153,17 +142,17 @@ fn besides_throttling(time: &Split, deadline_ns: u64) -> String {
     }
 }
 
-fn largest_part(probe: &Probe, verdict: &Verdict, setting: &Setting) -> String {
-    let time = &verdict.time;
-    match verdict.cause {
-        Cause::Blocked => blocked(probe, time),
+fn largest_part(report: &ProbeReport, evidence: &Evidence) -> String {
+    let Evidence { probe, time, .. } = evidence;
+    match report.cause.unwrap_or(Cause::Unknown) {
+        Cause::Blocked => blocked(evidence),
         Cause::Contention => {
-            let rivals = setting
+            let rivals = evidence
                 .rivals
                 .iter()
                 .filter(|(_, ns)| *ns > time.queued_ns / 10);
             let rivals: Vec<String> = rivals
-                .map(|(name, ns)| format!("{name} ({})", duration(*ns)))
+                .map(|(it, ns)| format!("{} ({})", rival(it), duration(*ns)))
                 .collect();
             let behind = if rivals.is_empty() {
                 String::new()
@@ -178,31 +167,24 @@ fn largest_part(probe: &Probe, verdict: &Verdict, setting: &Setting) -> String {
     }
 }
 
-fn blocked(probe: &Probe, time: &Split) -> String {
+fn rival(rival: &Rival) -> &str {
+    match rival {
+        Rival::OwnThreads => "its own other threads",
+        Rival::Other(path) if path == "/" => "the root cgroup",
+        Rival::Other(name) => name,
+    }
+}
+
+fn blocked(evidence: &Evidence) -> String {
+    let Evidence { probe, time, .. } = evidence;
     let blocked = duration(time.blocked_ns);
     if probe.critical_path.anchor == Anchor::Nobody {
         return format!("No thread accepted or read the request: the server slept for {blocked}.");
     }
-    let mut waits = BTreeMap::new();
-    for &Segment {
-        wait,
-        peer,
-        behind_lock,
-        len_ns,
-        ..
-    } in probe
-        .critical_path
-        .segments
-        .iter()
-        .filter(|s| s.state == State::Blocked)
-    {
-        let sum: &mut u64 = waits.entry((wait, peer, behind_lock)).or_default();
-        *sum = sum.saturating_add(len_ns);
-    }
-    let ((wait, peer, behind_lock), _) = waits
-        .into_iter()
-        .max_by_key(|(_, ns)| *ns)
-        .unwrap_or_default();
+    let longest = evidence
+        .longest_wait
+        .map(|it| (it.wait, it.peer, it.behind_lock));
+    let (wait, peer, behind_lock) = longest.unwrap_or_default();
     let on = match (
         wait,
         peer.or(probe.critical_path.upstream.map(|upstream| upstream.peer)),
@@ -250,7 +232,8 @@ fn unplaced(probe: &Probe, time: &Split) -> String {
 }
 
 /// For a refused probe, once it is known whether its port was opened later.
-pub fn of_port(opened: Option<&PortOpened>, stalled_ns: u64, traced_ns: u64) -> String {
+fn of_port(port: &PortLater) -> String {
+    let (stalled_ns, traced_ns) = (port.stalled_ns, port.traced_ns);
     let throttled = |stalled_ns, of_ns| {
         format!(
             " The container was throttled for {} of the {} traced",
@@ -258,11 +241,11 @@ pub fn of_port(opened: Option<&PortOpened>, stalled_ns: u64, traced_ns: u64) -> 
             duration(of_ns)
         )
     };
-    let Some(opened) = opened else {
+    let Some(opened) = &port.opened else {
         let maybe = (stalled_ns > traced_ns / 2)
             .then(|| throttled(stalled_ns, traced_ns) + ", which may be what slows its start.");
         return format!(
-            " The port was not opened later.{}",
+            "The port was not opened later.{}",
             maybe.unwrap_or_default()
         );
     };
@@ -275,8 +258,32 @@ pub fn of_port(opened: Option<&PortOpened>, stalled_ns: u64, traced_ns: u64) -> 
         false => format!(" The thread that opened it had used {cpu} of CPU."),
     };
     format!(
-        " Port {} opened {} after the start.{why}",
+        "Port {} opened {} after the start.{why}",
         opened.port,
         duration(opened.after_start_ns)
     )
+}
+
+impl Doubt {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::SharedThread => "its thread also ran other work, which can hide a wait",
+            Self::LostRecords => "records were lost meanwhile",
+            Self::IncompletePath => "the path could not be followed to a finished reply",
+            Self::CloseCall => "it was too near the deadline to be sure",
+            Self::EarlierWork => "it waited behind work that throttling may have piled up",
+            Self::AssumedDeadline => "the timeout was assumed, not seen",
+            Self::SharedCounter => "other servers share the overflow counter",
+        }
+    }
+}
+
+impl ProbeReport {
+    /// Such as "failure 2 of 3", where the threshold is known.
+    pub fn streak(&self) -> Option<String> {
+        let (count, threshold) = (self.failures_in_a_row, self.failure_threshold?);
+        (1..=threshold)
+            .contains(&count)
+            .then(|| format!("failure {count} of {threshold}"))
+    }
 }

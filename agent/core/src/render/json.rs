@@ -1,0 +1,118 @@
+//! The JSON documents: each struct of facts, with its sentences beside its fields.
+
+use serde::Serialize;
+use serde_json::{Result, Value, json};
+
+use super::{
+    answer::answer,
+    changes, compare,
+    evidence::evidence,
+    notes::{Note, notes},
+    restart,
+};
+use crate::{
+    analysis::{
+        compare::BeforeAndAfter,
+        pods::ranking::{Row, WINDOW_NS},
+    },
+    event::Tick,
+    report::*,
+};
+
+#[derive(Serialize)]
+struct Worded<'a, T> {
+    #[serde(flatten)]
+    facts: &'a T,
+    #[serde(flatten)]
+    words: Value,
+}
+
+fn worded<'a, T>(
+    all: impl IntoIterator<Item = &'a T>,
+    words: impl Fn(&T) -> Value,
+) -> Vec<Worded<'a, T>> {
+    let one = |facts| Worded {
+        facts,
+        words: words(facts),
+    };
+    all.into_iter().map(one).collect()
+}
+
+fn of_probe(probe: &ProbeReport) -> Value {
+    json!({ "evidence": evidence(probe) })
+}
+
+fn of_restart(end: &Restart) -> Value {
+    let moments = end.timeline.iter();
+    let moments = moments.map(|it| json!({ "time": it.time, "text": restart::step(&it.step) }));
+    json!({ "evidence": restart::evidence(end), "timeline": Value::from_iter(moments) })
+}
+
+fn of_cgroup(cgroup: &CgroupReport) -> Value {
+    json!({ "comparisons": worded(&cgroup.comparisons, |it| json!({ "text": compare::phases(it) })) })
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    summary: Worded<'a, Tally>,
+    #[serde(flatten)]
+    facts: &'a Report,
+    notes: Vec<Note>,
+    advice: Vec<Worded<'a, Advice>>,
+    experiments: Vec<Worded<'a, Experiment>>,
+    no_advice_because: Option<String>,
+    what_if: Vec<Worded<'a, WhatIf>>,
+    restarts: Vec<Worded<'a, Restart>>,
+    cgroups: Vec<Worded<'a, CgroupReport>>,
+    probes: Vec<Worded<'a, ProbeReport>>,
+}
+
+pub fn report(report: &Report) -> Result<String> {
+    let document = Document {
+        summary: Worded {
+            facts: &report.summary,
+            words: json!({ "answer": answer(report) }),
+        },
+        facts: report,
+        notes: notes(report),
+        advice: worded(
+            &report.advice,
+            |it| json!({ "text": changes::sentences(it) }),
+        ),
+        experiments: worded(
+            &report.experiments,
+            |it| json!({ "text": changes::experiment(it), "command": changes::resize_command(it) }),
+        ),
+        no_advice_because: changes::no_advice_because(report),
+        what_if: worded(
+            &report.what_if,
+            |_| json!({ "assumptions": changes::ASSUMPTIONS }),
+        ),
+        restarts: worded(&report.restarts, of_restart),
+        cgroups: worded(&report.cgroups, of_cgroup),
+        probes: worded(&report.probes, of_probe),
+    };
+    Ok(serde_json::to_string_pretty(&document)? + "\n")
+}
+
+pub fn comparison(comparison: &BeforeAndAfter) -> Result<String> {
+    let document = json!({
+        "format": REPORT_FORMAT,
+        "result": comparison.result,
+        "answer": compare::answer(comparison),
+        "containers": worded(&comparison.containers, |it| json!({ "text": compare::of_pair(it) })),
+        "notes": compare::remarks(comparison),
+    });
+    Ok(serde_json::to_string_pretty(&document)? + "\n")
+}
+
+/// One line of `top`.
+pub fn top(rows: &[Row<'_>], elapsed_ns: u64, tick: &Tick) -> Result<String> {
+    let probes = |row: &Row<'_>| json!({ "recent_probes": worded(row.recent_probes.iter().copied(), of_probe) });
+    serde_json::to_string(&json!({
+        "time": tick.wall,
+        "window_ns": elapsed_ns.min(WINDOW_NS),
+        "lost_events": tick.lost,
+        "containers": worded(rows, probes),
+    }))
+}

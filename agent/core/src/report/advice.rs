@@ -1,0 +1,205 @@
+//! The part of the report about what to change.
+
+use std::net::SocketAddr;
+
+use serde::Serialize;
+
+use super::{Certainty, Level, Runtime};
+use crate::event::{Kind, Names, ProbeRole};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Advice {
+    pub fix: Fix,
+    /// Of the container's latest instance.
+    pub cgroup: String,
+    pub namespace: Option<String>,
+    pub pod: Option<String>,
+    pub container: Option<String>,
+    /// The probe that it is about, if only one.
+    pub probe: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub millicores: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<u64>,
+    #[serde(skip)]
+    pub grounds: Grounds,
+    #[serde(skip)]
+    pub edits: Vec<Edit>,
+}
+
+/// The cheapest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fix {
+    StartupProbe,
+    Timeout,
+    CpuLimit,
+    CpuRequest,
+    Parallelism,
+    ProbeDesign,
+}
+
+/// The figures and circumstances that a piece of advice rests on.
+#[derive(Clone, Debug)]
+pub enum Grounds {
+    Startup(StartupGrounds),
+    Timeout(TimeoutGrounds),
+    Limit(LimitGrounds),
+    Request {
+        had: Option<u64>,
+        factor: Option<u64>,
+    },
+    Parallelism(ParallelismGrounds),
+    CallsADependency {
+        peer: SocketAddr,
+        certainty: Certainty,
+        surely_liveness: bool,
+    },
+    SharesAnEndpoint {
+        endpoint: String,
+        patience_s: u64,
+    },
+    ExecsSpendTheQuota {
+        exec_ns: u64,
+        usage_ns: u64,
+    },
+    WrongPort {
+        asked: u16,
+        opened: u16,
+    },
+}
+
+impl Grounds {
+    pub fn fix(&self) -> Fix {
+        match self {
+            Self::Startup(_) => Fix::StartupProbe,
+            Self::Timeout(_) => Fix::Timeout,
+            Self::Limit(_) => Fix::CpuLimit,
+            Self::Request { .. } => Fix::CpuRequest,
+            Self::Parallelism(_) => Fix::Parallelism,
+            _ => Fix::ProbeDesign,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct StartupGrounds {
+    pub has_one: bool,
+    pub surely_liveness: bool,
+    pub period_s: u64,
+    pub threshold: u64,
+    pub took_ns: u64,
+    /// The start-up was seen to end.
+    pub ended: bool,
+    /// (stalled, out of), if that was most of the start-up.
+    pub stalled_ns: Option<(u64, u64)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TimeoutGrounds {
+    pub other_client: bool,
+    pub slowest_ns: u64,
+    pub unanswered: usize,
+    pub throttled: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct LimitGrounds {
+    pub level: Level,
+    /// Of that level.
+    pub path: String,
+    pub had: u64,
+    pub least: u64,
+    /// The failures that it mends, and those that it leaves.
+    pub mended: u64,
+    pub others: u64,
+    pub in_a_pod: bool,
+    pub guaranteed: bool,
+    pub own_limit_too: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct ParallelismGrounds {
+    pub process: String,
+    pub runtime: Option<Runtime>,
+    /// A collector or a compiler is among the busy threads.
+    pub has_runtime_work: bool,
+    pub threads: u64,
+    pub processes: u64,
+    pub cores: u64,
+    pub certainty: Certainty,
+}
+
+/// The change of limit that would settle open verdicts.
+#[derive(Clone, Debug, Serialize)]
+pub struct Experiment {
+    pub cgroup: String,
+    pub millicores: u64,
+    #[serde(skip)]
+    pub failures: u64,
+    /// Whose limit it is, with that cgroup's path.
+    #[serde(skip)]
+    pub level: (Level, String),
+    #[serde(skip)]
+    pub names: Names,
+    #[serde(skip)]
+    pub guaranteed: bool,
+}
+
+/// A change to the pod's spec that follows the advice.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Edit {
+    Timeout(ProbeRole, u64),
+    Limit(u64),
+    PodLimit(u64),
+    Request(u64),
+    /// With no handler, it is the one that the container has.
+    Startup {
+        handler: Option<Handler>,
+        period_s: u64,
+        threshold: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Handler {
+    pub kind: Kind,
+    pub port: u16,
+    pub path: Option<String>,
+    pub timeout_s: u64,
+}
+
+/// Added to a predicted limit, request or timeout, in percent.
+pub const MARGIN: u64 = 25;
+
+/// What is `None` stays as it was recorded.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Question {
+    /// `Some(None)` for no limit.
+    pub millicores: Option<Option<u64>>,
+    pub timeout_ns: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct WhatIf {
+    pub cgroup: String,
+    pub probes: u64,
+    /// The first is the capture as recorded.
+    pub predictions: Vec<Prediction>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Prediction {
+    #[serde(skip)]
+    pub question: Question,
+    /// `None` for no limit.
+    pub millicores: Option<u64>,
+    /// `None` for each probe's own.
+    pub timeout_ns: Option<u64>,
+    pub failures: u64,
+    /// Probes that may or may not fail besides.
+    pub unknown: u64,
+    /// `None` where no probe is known to lead to a restart.
+    pub restarts: Option<u64>,
+    pub restarts_at_most: Option<u64>,
+}
