@@ -8,6 +8,7 @@ mod encodings;
 mod format_1;
 mod incidents;
 mod kubelet;
+mod layers;
 mod mock_api;
 mod page_file;
 mod plugin;

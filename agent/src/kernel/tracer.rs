@@ -143,14 +143,14 @@ impl Tracer {
     }
 
     /// Reads at most one ring's worth, so that a flood cannot keep the caller here.
-    pub fn drain(&mut self, mut each: impl FnMut(Record)) {
+    pub fn drain(&mut self, mut each: impl FnMut(Record, &[u8])) {
         let mut budget = RING_BYTES as usize;
         while budget > 0
             && let Some(bytes) = self.ring.next()
         {
             budget = budget.saturating_sub(bytes.len());
             if let Some(record) = Record::decode(&bytes) {
-                each(record);
+                each(record, &bytes);
             }
         }
         if let Some(logger) = &mut self.logger {

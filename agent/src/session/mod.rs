@@ -6,6 +6,8 @@ mod rounds;
 
 use std::{
     collections::HashSet,
+    fs::File,
+    io::BufWriter,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -27,7 +29,7 @@ use crate::{
 use throttletrace_core::{
     event::{Counters, Event, FORMAT, Header, Tick},
     record::{Record, abi::FollowedRecord},
-    reduce::Reducer,
+    reduce::{Reducer, tape::Tape},
     removed::RemovedCgroups,
     units::{CgroupId, Time},
 };
@@ -72,6 +74,7 @@ pub struct Session {
     tracer: Tracer,
     node: Node,
     reducer: Reducer,
+    tape: Option<Tape>,
     ticks: u64,
     start_cpu_ns: u64,
     /// Cgroups that the kernel spoke of and that a scan has been made for.
@@ -92,6 +95,13 @@ fn wall(at: Time) -> String {
     };
     let (_, then) = read().min(read()).min(read());
     humantime::format_rfc3339_micros(then.max(SystemTime::UNIX_EPOCH)).to_string()
+}
+
+fn tape() -> Result<Option<Tape>> {
+    let path = std::env::var_os("THROTTLETRACE_SAVE_RECORDS");
+    let path = path.filter(|_| cfg!(feature = "save-records"));
+    let file = path.map(File::create).transpose();
+    Ok((file.context("cannot save the records")?).map(|file| Tape::new(BufWriter::new(file))))
 }
 
 impl Session {
@@ -135,7 +145,8 @@ impl Session {
         };
         let mut events = vec![Event::Header(Box::new(header))];
         events.extend(node.take_events());
-        let session = Self {
+        let mut session = Self {
+            tape: tape()?,
             tracer,
             node,
             reducer: Reducer::new(at, probe_paths.to_vec()),
@@ -145,6 +156,7 @@ impl Session {
             removed: RemovedCgroups::default(),
             followed: Vec::new(),
         };
+        session.save(&events);
         events.push(session.tick_event(at, counters));
         Ok((session, events))
     }
@@ -161,12 +173,15 @@ impl Session {
         // The kernel may throttle a removed cgroup's queues once more before it frees them. With
         // their state forgotten, that would report all their past as one window.
         let mut revived = HashSet::new();
-        self.tracer.drain(|record| match record {
+        self.tracer.drain(|record, bytes| match record {
             Record::Window(window) if self.removed.contains(CgroupId(window.cgroup)) => {
                 revived.insert(CgroupId(window.cgroup));
             }
             Record::Followed(followed) => self.followed.push(followed),
-            record => self.reducer.push(record),
+            record => {
+                self.tape.iter_mut().for_each(|tape| tape.record(bytes));
+                self.reducer.push(record);
+            }
         });
         revived
             .into_iter()
@@ -202,7 +217,9 @@ impl Session {
         let (at, counters) = self.node.steady_counters();
         let mut events = self.collect(at, counters, Some(at))?;
         let cost = Some(cost::so_far(self.start_cpu_ns, self.tracer.hook_ns()));
-        events.push(Event::End { at, cost });
+        let end = [Event::End { at, cost }];
+        self.save(&end);
+        events.extend(end);
         Ok(events)
     }
 
@@ -227,8 +244,9 @@ impl Session {
         self.drain();
         self.tracer.sync(self.reducer.open_windows())?;
         self.drain();
-        let lost = self.tracer.lost()?;
-        self.reducer.note_losses(kernel::now(), lost);
+        let (lost, at) = (self.tracer.lost()?, kernel::now());
+        self.tape.iter_mut().for_each(|tape| tape.losses(at, lost));
+        self.reducer.note_losses(at, lost);
         Ok(())
     }
 
@@ -249,7 +267,10 @@ impl Session {
     /// `is_sampled` says of a pod whether to find out who spends its quota.
     fn settle(&mut self, end: Option<Time>, is_sampled: impl Fn(CgroupId) -> bool) -> Vec<Event> {
         let steps = self.reducer.steps_held();
-        let reduced = self.reducer.settle(&mut self.node, end);
+        let reduced = match &mut self.tape {
+            Some(tape) => tape.settle(&mut self.reducer, &mut self.node, end),
+            None => self.reducer.settle(&mut self.node, end),
+        };
         if steps > self.reducer.steps_held() + FLOOD_STEPS {
             kernel::memory::release_heap();
         }
@@ -262,17 +283,24 @@ impl Session {
             }
         }
         events.extend(self.node.spending(&reduced, is_sampled));
+        self.save(&events);
         events.extend(reduced);
         events
     }
 
-    fn tick_event(&self, at: Time, counters: Vec<Counters>) -> Event {
-        Event::Tick(Tick {
+    fn tick_event(&mut self, at: Time, counters: Vec<Counters>) -> Event {
+        let tick = Event::Tick(Tick {
             at,
             wall: wall(at),
             lost: self.reducer.lost(),
             ignored: self.reducer.ignored(),
             counters,
-        })
+        });
+        self.save(std::slice::from_ref(&tick));
+        tick
+    }
+
+    fn save(&mut self, events: &[Event]) {
+        self.tape.iter_mut().for_each(|tape| tape.events(events));
     }
 }

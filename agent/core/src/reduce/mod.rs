@@ -3,6 +3,7 @@
 mod exits;
 mod path;
 mod probe;
+pub mod tape;
 mod threads;
 mod window;
 

@@ -1,0 +1,84 @@
+//! The modules of each crate import in one direction only, as docs/development.md says.
+
+use std::fs;
+use std::path::Path;
+
+/// Each may import only those before it.
+const CORE: &str = "units escape spans removed record event reduce capture report analysis render";
+const AGENT: &str =
+    "requirement small_file captures kernel node cluster demo session monitor recorder cli";
+
+/// The code of a file or a folder, without its unit tests.
+fn code(path: &Path) -> String {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.map(|entry| code(&entry.unwrap().path())).collect(),
+        Err(_) if path.extension() != Some("rs".as_ref()) || path.ends_with("tests.rs") => {
+            String::new()
+        }
+        Err(_) => fs::read_to_string(path)
+            .unwrap_or_default()
+            .split("#[cfg(test)]")
+            .next()
+            .unwrap()
+            .into(),
+    }
+}
+
+/// The modules that `code` names straight after `root::`, in a use tree or in a path.
+fn imports<'a>(code: &'a str, root: &str) -> Vec<&'a str> {
+    let word = |text: &'a str| {
+        text.trim_start()
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .next()
+            .unwrap()
+    };
+    let mut found = Vec::new();
+    for tree in code.split(&format!("{root}::")).skip(1) {
+        found.push(word(tree));
+        let mut depth = 0;
+        for (at, mark) in tree.char_indices() {
+            depth += i32::from(mark == '{') - i32::from(mark == '}');
+            match (depth, mark) {
+                (0, _) => break,
+                (1, '{' | ',') => found.push(word(&tree[at + 1..])),
+                _ => {}
+            }
+        }
+    }
+    found.retain(|name| !name.is_empty());
+    found
+}
+
+fn module(folder: &str, name: &str) -> String {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join(folder)
+        .join(name);
+    let code = code(&path) + &code(&path.with_extension("rs"));
+    assert!(!code.is_empty(), "{name} is not in {folder}");
+    code
+}
+
+#[test]
+fn there_is_no_import_circle() {
+    for (folder, order) in [("../agent/core/src", CORE), ("../agent/src", AGENT)] {
+        let order = Vec::from_iter(order.split(' '));
+        for (place, name) in order.iter().enumerate() {
+            for other in imports(&module(folder, name), "crate") {
+                assert!(order[..=place].contains(&other), "{name} imports {other}");
+            }
+        }
+    }
+}
+
+#[test]
+fn no_source_imports_analysis_or_render() {
+    for name in ["kernel", "node", "cluster"] {
+        let code = module("../agent/src", name);
+        let found = imports(&code, "throttletrace_core");
+        assert!(found.contains(&"event"), "{name}: {found:?}");
+        assert!(
+            !found.contains(&"analysis") && !found.contains(&"render"),
+            "{name}: {found:?}"
+        );
+    }
+}
