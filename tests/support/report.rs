@@ -59,6 +59,10 @@ pub struct Advice {
     pub fix: String,
     pub millicores: Option<u64>,
     pub seconds: Option<u64>,
+    #[serde(default)]
+    pub starting_point: bool,
+    #[serde(default)]
+    pub floor: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -162,6 +166,39 @@ pub struct Probe {
     pub cpu_ns: Option<u64>,
     pub throttled_by: Option<String>,
     pub hops: Vec<Hop>,
+    pub throttling_contributed: bool,
+    #[serde(default)]
+    pub queued_behind_requests: bool,
+    pub without_limit: Option<WithoutLimit>,
+    pub waited_for: Option<WaitedFor>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct WithoutLimit {
+    pub least_ns: u64,
+    pub most_ns: Option<u64>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct WaitedFor {
+    pub kind: Wait,
+    pub peer: Option<String>,
+    pub len_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wait {
+    Timer,
+    Socket,
+    Dns,
+    Pipe,
+    Disk,
+    Memory,
+    Frozen,
+    Lock,
+    Process,
+    Other,
 }
 
 fn empty_if_null<'de, D: serde::Deserializer<'de>>(input: D) -> Result<String, D::Error> {
@@ -198,6 +235,7 @@ pub enum Cause {
     Throttling,
     Contention,
     SlowHandler,
+    Overloaded,
     Blocked,
     Backlog,
     NotListening,

@@ -8,8 +8,9 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, bail};
 
 use crate::command::CommandExt;
+use crate::guest::apt;
 use crate::workspace::{self, Workspace};
-use crate::{dist, root};
+use crate::{cache, dist, root};
 
 pub const PACKAGE: &str = "throttletrace-scorecard";
 
@@ -26,9 +27,22 @@ pub fn command(workspace: &Workspace, product: &Path) -> Result<Command> {
 }
 
 pub fn run(workspace: &Workspace, args: &[String]) -> Result<ExitCode> {
-    let mut scorecard = command(workspace, &dist::build(workspace)?)?;
+    let product = match env::var_os("THROTTLETRACE_BIN") {
+        Some(path) => path.into(),
+        None => dist::build(workspace)?,
+    };
+    let mut scorecard = command(workspace, &product)?;
     if let Some(reason) = root::why_unavailable() {
         bail!(reason);
+    }
+    let needs_tomcat = !args.iter().any(|arg| {
+        ["--ci", "--list", "--help"].contains(&arg.as_str()) || arg.starts_with("--replay")
+    });
+    // Without it, the scorecard skips Tomcat's scenarios and says why.
+    if needs_tomcat && apt::why_unavailable().is_none() {
+        cache::entry("scorecard-tomcat10", |dir| {
+            apt::unpack(apt::RELEASE, &["libtomcat10-java"], dir)
+        })?;
     }
     // With xtask gone, Ctrl-C does not give the prompt back before the cgroups are removed.
     let error = scorecard.args(args).exec();

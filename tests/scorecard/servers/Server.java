@@ -10,21 +10,46 @@ import java.util.concurrent.Executors;
 import java.util.concurrent.locks.LockSupport;
 import java.util.concurrent.locks.ReentrantLock;
 
-/** A server with a thread pool that runs the steps in its environment (docs/scorecard.md). */
+/** A server that runs the steps in its environment (docs/scorecard.md). */
 public final class Server {
     private static final ThreadMXBean THREADS = ManagementFactory.getThreadMXBean();
     private static final ReentrantLock LOCK = new ReentrantLock();
     private static volatile Object sink;
+    private static long roundsPerMs;
 
     /** Allocates as it goes, so that the collector and the compiler have work too. */
-    private static void compute(long ms) {
+    private static void round() {
+        StringBuilder text = new StringBuilder();
+        for (int count = 0; count < 500; count++) {
+            text.append(Math.sqrt(count));
+        }
+        sink = text;
+    }
+
+    /** Returns how many rounds it took. */
+    private static long computeByClock(long ms) {
         long end = THREADS.getCurrentThreadCpuTime() + ms * 1_000_000;
-        while (THREADS.getCurrentThreadCpuTime() < end) {
-            StringBuilder text = new StringBuilder();
-            for (int count = 0; count < 500; count++) {
-                text.append(Math.sqrt(count));
-            }
-            sink = text;
+        long rounds = 0;
+        for (; THREADS.getCurrentThreadCpuTime() < end; rounds++) {
+            round();
+        }
+        return rounds;
+    }
+
+    /** A virtual thread has no CPU clock, so its work is counted in rounds, once they are compiled. */
+    private static void calibrate() {
+        for (int attempt = 0; attempt < 6; attempt++) {
+            roundsPerMs = Math.max(roundsPerMs, computeByClock(50) / 50);
+        }
+    }
+
+    private static void compute(long ms) {
+        if (!Thread.currentThread().isVirtual()) {
+            computeByClock(ms);
+            return;
+        }
+        for (long left = ms * roundsPerMs; left > 0; left--) {
+            round();
         }
     }
 
@@ -42,7 +67,7 @@ public final class Server {
         }
     }
 
-    private static void run(String steps) throws IOException {
+    static void run(String steps) throws IOException {
         try {
             for (String step : steps.split(" ")) {
                 String[] parts = step.split(":");
@@ -77,8 +102,13 @@ public final class Server {
         run(System.getenv("STARTUP"));
         InetSocketAddress address = new InetSocketAddress(Integer.parseInt(System.getenv("PORT")));
         HttpServer server = HttpServer.create(address, Integer.parseInt(System.getenv("BACKLOG")));
-        int workers = Integer.parseInt(System.getenv("WORKERS"));
-        server.setExecutor(Executors.newFixedThreadPool(workers));
+        if (System.getenv("MODEL").equals("pool")) {
+            int workers = Integer.parseInt(System.getenv("WORKERS"));
+            server.setExecutor(Executors.newFixedThreadPool(workers));
+        } else {
+            calibrate();
+            server.setExecutor(Executors.newVirtualThreadPerTaskExecutor());
+        }
         server.createContext("/", Server::handle);
         server.start();
         System.out.println("ready");

@@ -17,16 +17,17 @@ ADDRESS = ("0.0.0.0", int(os.environ["PORT"]))
 def steps_for(path: str) -> str:
     if path == "/ping":
         return ""
+    if path == "/moved":
+        return "status:302"
     return os.environ["WORK" if path == "/work" else "HEALTH"]
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
-        if self.path == "/moved":
-            self.send_response(302)
+        status = steps.run(steps_for(self.path), self.connection.fileno())
+        self.send_response(status)
+        if status == 302:
             self.send_header("Location", "/healthz")
-        else:
-            self.send_response(steps.run(steps_for(self.path)))
         self.send_header("Content-Length", "2")
         self.send_header("Connection", "close")
         self.end_headers()
@@ -80,6 +81,8 @@ def exit_with_parent() -> None:
 
 def main() -> None:
     threading.Thread(target=exit_with_parent, daemon=True).start()
+    if "pages:" in os.environ["HEALTH"]:
+        steps.write_data()
     steps.run(os.environ["STARTUP"])
     model = os.environ["MODEL"]
     if model == "loop":

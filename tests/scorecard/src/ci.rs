@@ -1,19 +1,21 @@
 //! Treats scenarios as tests.
 
+use std::env;
+
 use throttletrace_tests::Unsupported;
 
 use crate::measure::Measurement;
 use crate::schedule::Finished;
 
 /// Prints a line for each and a tally, and returns whether none failed. A scenario passes if
-/// every failed probe has the right cause.
+/// the report has every probe, and each that failed has the right cause.
 pub fn report(results: &[Finished]) -> bool {
     let [mut passed, mut failed, mut skipped] = [const { Vec::new() }; 3];
     for (name, result) in results {
         let (tally, text) = match result {
             Ok(Measurement::Valid { scored, .. }) => {
                 let score = scored.score;
-                if score.right() == score.failed && score.invented == 0 {
+                if score.right() == score.failed && score.miscounted() == 0 {
                     (&mut passed, "ok".into())
                 } else {
                     (
@@ -22,8 +24,8 @@ pub fn report(results: &[Finished]) -> bool {
                     )
                 }
             }
-            Ok(Measurement::Invalid(why)) => (&mut skipped, format!("ignored, invalid: {why}")),
-            Err(error) if error.is::<Unsupported>() => {
+            Ok(Measurement::Invalid(why)) => (&mut failed, format!("FAILED: never staged: {why}")),
+            Err(error) if error.is::<Unsupported>() && env::var_os("CI").is_none() => {
                 (&mut skipped, format!("ignored, {error:#}"))
             }
             Err(error) => (&mut failed, format!("FAILED: {error:#}")),
@@ -33,10 +35,7 @@ pub fn report(results: &[Finished]) -> bool {
     }
     // As libtest prints it, so that `cargo xtask test` can add it up.
     if !failed.is_empty() {
-        println!(
-            "
-failures:"
-        );
+        println!("\nfailures:");
         failed.iter().for_each(|name| println!("    {name}"));
     }
     let [passed, failed, skipped] = [passed, failed, skipped].map(|names| names.len());

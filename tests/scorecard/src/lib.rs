@@ -2,6 +2,7 @@
 //! (docs/scorecard.md).
 
 pub mod ci;
+pub mod install;
 pub mod measure;
 pub mod record;
 pub mod scenario;
@@ -10,6 +11,6 @@ pub mod schedule;
 pub mod score;
 pub mod stage;
 pub mod table;
+pub mod third_party;
 pub mod toolchain;
 pub mod trial;
-pub mod verdicts;

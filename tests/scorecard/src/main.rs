@@ -1,22 +1,24 @@
 //! The command line of the scorecard.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
 use signal_hook::consts::{SIGINT, SIGTERM};
-use throttletrace_scorecard::measure::Measurement;
-use throttletrace_scorecard::record::{Saved, captures_dir};
+use throttletrace_scorecard::measure::{Folders, Measurement, measure};
+use throttletrace_scorecard::record::{Record, Saved, captures_dir};
 use throttletrace_scorecard::scenario::Scenario;
 use throttletrace_scorecard::schedule::{self, Finished};
 use throttletrace_scorecard::score::Scored;
+use throttletrace_scorecard::stage::STOP;
 use throttletrace_scorecard::toolchain::Toolchain;
+use throttletrace_scorecard::trial::Advised;
 use throttletrace_scorecard::{ci, scenarios, stage, table, trial};
-use throttletrace_tests::{markdown, product, workload};
+use throttletrace_tests::{Unsupported, markdown, product, workload};
 
 /// Scores throttletrace's verdicts against scenarios whose truth is measured. Needs root.
 #[derive(Parser)]
@@ -42,11 +44,20 @@ struct Arguments {
     write_docs: bool,
 
     /// Score the verdicts, but do not apply the advice
-    #[arg(long, conflicts_with_all = ["save", "write_docs"])]
+    #[arg(long, conflicts_with = "write_docs")]
     verdicts_only: bool,
 
-    /// How many scenarios may run at once
-    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
+    /// Leave each scenario's raw records, truth and capture here; needs a build with `save-records`
+    #[arg(long, value_name = "DIR")]
+    records: Option<PathBuf>,
+
+    /// Stage nothing, and score saved captures [default: tests/scorecard/captures]
+    #[arg(long, value_name = "DIR", require_equals = true)]
+    #[arg(conflicts_with_all = ["ci", "write_docs", "verdicts_only", "records"])]
+    replay: Option<Option<PathBuf>>,
+
+    /// How many scenarios may run at once, where the CPUs allow
+    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..))]
     jobs: u8,
 
     /// Be the Rust server
@@ -70,6 +81,10 @@ fn main() -> Result<ExitCode> {
         choose(&arguments)?
             .iter()
             .for_each(|one| println!("{}", one.name));
+    } else if let Some(dir) = folder(&arguments.replay) {
+        if !replay(&arguments, &dir)? {
+            return Ok(ExitCode::FAILURE);
+        }
     } else if !run(&arguments)? {
         return Ok(ExitCode::FAILURE);
     }
@@ -84,10 +99,44 @@ fn choose(arguments: &Arguments) -> Result<Vec<Scenario>> {
     });
     ensure!(!chosen.is_empty(), "no scenario matches; see --list");
     for one in &mut chosen {
-        one.applies_advice = scenarios::ADVICE_TRIALS.contains(&one.name)
-            && !(arguments.ci || arguments.verdicts_only);
+        one.applies_advice =
+            scenarios::has_a_trial(one) && !(arguments.ci || arguments.verdicts_only);
     }
     Ok(chosen)
+}
+
+/// The folder of an option whose value may be left out.
+fn folder(option: &Option<Option<PathBuf>>) -> Option<PathBuf> {
+    option.clone().map(|dir| dir.unwrap_or_else(captures_dir))
+}
+
+fn replay(arguments: &Arguments, dir: &Path) -> Result<bool> {
+    let (mut all, mut unscored, mut advice) = (Vec::new(), Vec::new(), Vec::new());
+    for scenario in choose(arguments)? {
+        let Some(mut saved) = Saved::read(dir, scenario.name)? else {
+            unscored.push((scenario.name, "no capture is saved".into()));
+            continue;
+        };
+        let report = saved.replay(dir)?.report()?;
+        // What was measured is kept, and the labels are the scenario's of today.
+        let runs = [saved.record.limited, saved.record.unlimited];
+        saved.record = Record::new(&scenario, saved.record.throttled_percent, runs);
+        let scored = Scored::new(saved.record.clone(), &report.probes);
+        saved.score = scored.score;
+        match folder(&arguments.save) {
+            Some(to) if to == dir => saved.write_json(dir)?,
+            Some(to) => saved.write(&to, saved.capture(dir)?.as_bytes())?,
+            None => {}
+        }
+        all.push(scored);
+        let now = Advised::new(&report).millicores(&scenario);
+        advice.extend(saved.trial.map(|trial| (scenario.name, now, trial)));
+    }
+    print!("{}", table::render(&all, &unscored));
+    if !advice.is_empty() {
+        print!("\n### Advice, not applied\n\n{}", trial::compare(&advice));
+    }
+    Ok(!all.is_empty() && !all.iter().any(Scored::misleads))
 }
 
 fn run(arguments: &Arguments) -> Result<bool> {
@@ -98,48 +147,42 @@ fn run(arguments: &Arguments) -> Result<bool> {
     );
     product::binary()?;
     let tools = Toolchain::prepare(&chosen, !arguments.ci)?;
-    // Running scenarios must unwind, to remove their cgroups.
-    let stop = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::clone(&stop))?;
+        signal_hook::flag::register(signal, Arc::clone(&STOP))?;
     }
     let start = Instant::now();
-    let results = schedule::run(&chosen, &tools, arguments.jobs.into(), &stop);
-    ensure!(!stop.load(Ordering::Relaxed), "interrupted");
+    let folders = Folders {
+        captures: folder(&arguments.save),
+        records: arguments.records.clone(),
+    };
+    let results = schedule::run(&chosen, arguments.jobs.into(), |scenario| {
+        measure(scenario, &tools, &folders)
+    });
+    ensure!(!STOP.load(Ordering::Relaxed), "interrupted");
     if arguments.ci {
         return Ok(ci::report(&results));
     }
     publish(arguments, results, &setting(&tools, start.elapsed())?)
 }
 
-/// Returns whether every scenario ran, no verdict misled and all advice held.
+/// Returns whether every scenario that this machine can stage was staged, no verdict misled and the
+/// advice met its goal.
 fn publish(arguments: &Arguments, results: Vec<Finished>, setting: &str) -> Result<bool> {
-    let dir = arguments
-        .save
-        .clone()
-        .map(|dir| dir.unwrap_or_else(captures_dir));
-    let all_ran = results.iter().all(|(_, result)| result.is_ok());
+    let all_ran = results.iter().all(|(_, result)| match result {
+        Ok(measurement) => matches!(measurement, Measurement::Valid { .. }),
+        Err(error) => error.is::<Unsupported>(),
+    });
     let (mut all, mut unscored, mut trials) = (Vec::new(), Vec::new(), Vec::new());
     for (name, result) in results {
         match result {
-            Ok(Measurement::Valid {
-                scored,
-                capture,
-                trial,
-            }) => {
-                if let Some(dir) = &dir {
-                    let (record, score) = (scored.record.clone(), scored.score);
-                    Saved {
-                        record,
-                        score,
-                        trial,
-                    }
-                    .write(dir, &capture)?;
-                }
+            Ok(Measurement::Valid { scored, trial }) => {
                 all.push(*scored);
                 trials.extend(trial.map(|trial| (name, trial)));
             }
             Ok(Measurement::Invalid(why)) => unscored.push((name, format!("invalid: {why}"))),
+            Err(error) if error.is::<Unsupported>() => {
+                unscored.push((name, format!("skipped: {error:#}")))
+            }
             Err(error) => unscored.push((name, format!("could not run: {error:#}"))),
         }
     }
@@ -152,7 +195,7 @@ fn publish(arguments: &Arguments, results: Vec<Finished>, setting: &str) -> Resu
         markdown::write_docs("scorecard.md", "scorecard", &text)?;
         markdown::write_docs("advice.md", "scorecard", &trial::render(&trials))?;
     }
-    let advice_holds = trials.iter().all(|(_, trial)| trial.holds());
+    let advice_holds = trial::meets_goal(&trials);
     Ok(all_ran && advice_holds && !all.iter().any(Scored::misleads))
 }
 

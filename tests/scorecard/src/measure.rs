@@ -1,84 +1,117 @@
 //! Runs a scenario with its limit and without, to learn its truth and score the product.
 
 use std::fs;
+use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tempfile::TempDir;
-use throttletrace_tests::product::Signal;
+use throttletrace_tests::report::{Cause, Outcome};
 
-use crate::record::{Attempt, Record};
+use crate::record::{Attempt, Record, Saved};
 use crate::scenario::{Scenario, Truth};
-use crate::score::Scored;
+use crate::score::{ALERT_PERCENT, Scored};
 use crate::stage::Stage;
 use crate::toolchain::Toolchain;
 use crate::trial::{Advised, Trial};
-use crate::verdicts;
+
+/// How often a scenario may be staged.
+const TRIES: u32 = 3;
+
+/// Where a scenario's files are left as soon as it has been measured.
+pub struct Folders {
+    /// For its capture and its truth.
+    pub captures: Option<PathBuf>,
+    /// For those and the trace's raw records.
+    pub records: Option<PathBuf>,
+}
 
 pub enum Measurement {
     Valid {
         scored: Box<Scored>,
-        capture: Vec<u8>,
         trial: Option<Trial>,
     },
     /// The scenario did not behave as built, so it has no truth to score against.
     Invalid(String),
 }
 
-/// Only the prober's records decide on a second try, never the product's verdicts.
-pub fn measure(scenario: &Scenario, tools: &Toolchain) -> Result<Measurement> {
-    match try_once(scenario, tools)? {
-        Measurement::Invalid(why) => {
-            eprintln!("{}: {why}; trying once more", scenario.name);
-            try_once(scenario, tools)
+/// Only the prober's and the kernel's records decide on another try, never the product's verdicts.
+pub fn measure(scenario: &Scenario, tools: &Toolchain, folders: &Folders) -> Result<Measurement> {
+    for _ in 1..TRIES {
+        match try_once(scenario, tools, folders)? {
+            Measurement::Invalid(why) => eprintln!("{}: {why}; staging it again", scenario.name),
+            valid => return Ok(valid),
         }
-        valid => Ok(valid),
     }
+    try_once(scenario, tools, folders)
 }
 
-fn try_once(scenario: &Scenario, tools: &Toolchain) -> Result<Measurement> {
-    let dir = TempDir::new()?;
-    let capture = dir.path().join("capture.jsonl");
+fn try_once(scenario: &Scenario, tools: &Toolchain, folders: &Folders) -> Result<Measurement> {
+    let records = folders.records.as_deref();
+    // Beside its final place, so that only the records of a valid run get there.
+    let dir = match records {
+        Some(records) => fs::create_dir_all(records).and_then(|()| TempDir::new_in(records))?,
+        None => TempDir::new()?,
+    };
+    let (capture, raw) = (dir.path().join("capture.jsonl"), dir.path().join("records"));
 
     let mut stage = Stage::limited(scenario, tools)?;
-    let tracer = stage.trace(&capture)?;
+    let tracer = stage.trace(&capture, records.and(Some(&raw)))?;
     let limited = stage.probe()?;
     let throttled_percent = stage.throttled_percent()?;
     stage.wait_for_late_replies()?;
-    let finished = tracer.signal(Signal::TERM)?;
-    let verdicts = verdicts::parse(&finished)?;
+    let report = tracer.report()?;
     drop(stage);
 
     let unlimited = Stage::unlimited(scenario, tools)?.probe()?;
-    if let Some(why) = surprise(scenario.truth, &limited, &unlimited) {
-        return Ok(Measurement::Invalid(why));
+    let record = Record::new(scenario, throttled_percent, [limited, unlimited]);
+    if let Some(why) = surprise(scenario, &record) {
+        return Ok(Measurement::Invalid(format!("{why}: {}", record.runs())));
     }
-    let record = Record {
-        name: scenario.name.into(),
-        group: scenario.group(),
-        truth: scenario.truth,
-        throttled_percent,
-        limited,
-        unlimited,
+    if let Some(records) = records {
+        ensure!(
+            raw.exists(),
+            "the trace saved no records; build it with the feature `save-records`"
+        );
+        fs::rename(raw, records.join(scenario.name).with_extension("records"))?;
+    }
+    let scored = Box::new(Scored::new(record.clone(), &report.probes));
+    let trial = (scenario.applies_advice)
+        .then(|| Trial::run(scenario, tools, Advised::new(&report)))
+        .transpose()?;
+    let saved = Saved {
+        record,
+        score: scored.score,
+        trial,
     };
-    Ok(Measurement::Valid {
-        scored: Box::new(Scored::new(record, &verdicts)),
-        capture: fs::read(capture)?,
-        trial: (scenario.applies_advice)
-            .then(|| Trial::run(scenario, tools, Advised::parse(&finished)?))
-            .transpose()?,
-    })
+    for dir in folders.captures.iter().chain(&folders.records) {
+        saved.write(dir, &fs::read(&capture)?)?;
+    }
+    Ok(Measurement::Valid { scored, trial })
 }
 
-/// How the two runs contradict `truth`, if they do.
-pub fn surprise(truth: Truth, limited: &[Attempt], unlimited: &[Attempt]) -> Option<String> {
-    let failures = |attempts: &[Attempt]| attempts.iter().filter(|one| one.failed()).count();
-    let (with, without) = (failures(limited), failures(unlimited));
-    let as_built = match truth {
-        Truth::Limit(_) => with > 0 && without == 0,
-        Truth::Other(_) => with > 0 && without == unlimited.len(),
-        Truth::Harmless => with == 0 && without == 0,
+/// How the two runs contradict what the scenario was built for, if they do.
+pub fn surprise(scenario: &Scenario, record: &Record) -> Option<&'static str> {
+    let (with, without) = (&record.limited, &record.unlimited);
+    let as_built = match scenario.truth {
+        Truth::Limit(_) => with.iter().any(Attempt::failed) && !without.iter().any(Attempt::failed),
+        Truth::Other(_) => with.iter().any(Attempt::failed) && without.iter().all(Attempt::failed),
+        Truth::Harmless => !with.iter().chain(without).any(Attempt::failed),
     };
-    let probes = limited.len();
-    (!as_built)
-        .then(|| format!("{with} of {probes} probes failed with the limit, {without} without"))
+    // A server that has crashed fails its probes too, but not in the way that was meant.
+    let meant: &[Outcome] = match scenario.truth.cause() {
+        Some(Cause::AppError) => &[Outcome::BadStatus, Outcome::Reset, Outcome::Failed],
+        Some(Cause::NotListening) => &[Outcome::Refused],
+        _ => &[Outcome::Timeout],
+    };
+    let mut failures = with.iter().chain(without).filter(|one| one.failed());
+    let throttled = scenario.truth.is_limit() || scenario.is_kept_throttled();
+    if !as_built {
+        Some("the wrong probes failed")
+    } else if !failures.all(|one| meant.contains(&one.outcome)) {
+        Some("a probe failed in another way")
+    } else if throttled && record.throttled_percent <= ALERT_PERCENT {
+        Some("it was hardly throttled")
+    } else {
+        None
+    }
 }

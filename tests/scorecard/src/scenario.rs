@@ -1,8 +1,9 @@
 //! What a scenario is made of. Steps are described in docs/scorecard.md.
 
 use serde::{Deserialize, Serialize};
+use throttletrace_tests::report::{Cause, Wait};
 
-use crate::verdicts::Cause;
+use crate::third_party::Package;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Server {
@@ -11,6 +12,8 @@ pub enum Server {
     Go,
     Node,
     Java { workers: usize },
+    JavaVirtualThreads,
+    ThirdParty(Package),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,7 +32,7 @@ pub enum Probe {
     Https,
     Tcp,
     Grpc,
-    /// A Python script that runs the health steps itself.
+    /// A Python script that runs the health steps itself, or for Redis `redis-cli ping`.
     Exec(Entry),
 }
 
@@ -46,7 +49,7 @@ pub enum Entry {
 #[serde(rename_all = "snake_case")]
 pub enum Truth {
     /// They pass with no limit. The report names this cause: `throttling` itself, or the full
-    /// queue or closed port that it led to.
+    /// queue, closed port or error that it led to.
     Limit(Cause),
     /// They fail with no limit too.
     Other(Cause),
@@ -54,18 +57,34 @@ pub enum Truth {
     Harmless,
 }
 
-/// Which of the figures a scenario counts towards.
+impl Truth {
+    pub fn cause(self) -> Option<Cause> {
+        match self {
+            Self::Limit(cause) | Self::Other(cause) => Some(cause),
+            Self::Harmless => None,
+        }
+    }
+
+    pub fn is_limit(self) -> bool {
+        matches!(self, Self::Limit(_))
+    }
+}
+
+/// The figures that a scenario counts towards. It can be in several.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Group {
-    Main,
-    /// Counts as `Main`, and is shown by itself too: a killed command never finishes its path.
-    Exec,
+    OwnServers,
+    ThirdParty,
     BusyGoOrNode,
+    Exec,
+    FieldCases,
     WallClockSpin,
+    /// The server writes its reply in the end, though the prober may have gone.
+    Replies,
 }
 
-/// Requests for `/work`.
+/// Requests on the server's ordinary route.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Traffic {
     None,
@@ -77,6 +96,27 @@ pub enum Traffic {
     Steady {
         clients: usize,
         pause_ms: u64,
+    },
+    /// From new clients, however many are still waiting.
+    Rate {
+        per_second: u32,
+    },
+}
+
+/// What the node does to the container, with its CPU limit and without.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trouble {
+    None,
+    /// As its last probe times out.
+    Killed,
+    /// From the start of each probe until after its timeout.
+    Frozen,
+    /// Nobody reads its standard output for that long.
+    UnreadLog,
+    /// The name server loses each query once.
+    LostQuery,
+    MemoryLimit {
+        mib: u64,
     },
 }
 
@@ -114,9 +154,16 @@ pub struct Neighbour {
 pub struct Scenario {
     pub name: &'static str,
     pub truth: Truth,
+    /// The wait that the report should name.
+    pub wait: Option<Wait>,
+    /// The report should say that the probe waited behind other requests.
+    pub queued_behind_requests: bool,
+    pub from_the_field: bool,
     pub server: Server,
     pub probe: Probe,
     pub millicores: u64,
+    /// Neither run has a limit.
+    pub no_limit: bool,
     /// The containers have no limit of their own.
     pub pod_limit_only: bool,
     pub health: &'static str,
@@ -132,6 +179,7 @@ pub struct Scenario {
     pub dependency: Option<Dependency>,
     pub sidecar: Option<Sidecar>,
     pub neighbour: Option<Neighbour>,
+    pub trouble: Trouble,
     pub host_network: bool,
     pub drop_packets: bool,
     pub prober_flags: &'static [&'static str],
@@ -140,8 +188,10 @@ pub struct Scenario {
     pub probes: u32,
     /// Long enough for one probe's leftover work to end before the next.
     pub period_ms: u64,
-    /// It needs a whole CPU, so no other scenario runs meanwhile.
-    pub alone: bool,
+    /// How long a reply may take, where that is longer than the period.
+    pub slowest_reply_ms: u64,
+    /// A handler needs a whole CPU for a second or more.
+    pub whole_cpu: bool,
     pub in_ci: bool,
     pub applies_advice: bool,
 }
@@ -151,9 +201,13 @@ impl Scenario {
         Self {
             name,
             truth,
+            wait: None,
+            queued_behind_requests: false,
+            from_the_field: false,
             server,
             probe: Probe::Http,
             millicores: 100,
+            no_limit: false,
             pod_limit_only: false,
             health: "",
             work: "",
@@ -166,25 +220,90 @@ impl Scenario {
             dependency: None,
             sidecar: None,
             neighbour: None,
+            trouble: Trouble::None,
             host_network: false,
             drop_packets: false,
             prober_flags: &[],
             timeout_s: None,
             probes: 3,
             period_ms: 3000,
-            alone: false,
+            slowest_reply_ms: 0,
+            whole_cpu: false,
             in_ci: false,
             applies_advice: false,
         }
     }
 
-    pub fn group(&self) -> Group {
-        let busy = matches!(self.traffic, Traffic::Steady { .. });
+    pub fn package(&self) -> Option<Package> {
         match self.server {
-            _ if self.health.contains("spin:") => Group::WallClockSpin,
-            Server::Go | Server::Node if busy => Group::BusyGoOrNode,
-            _ if matches!(self.probe, Probe::Exec(_)) => Group::Exec,
-            _ => Group::Main,
+            Server::ThirdParty(package) => Some(package),
+            _ => None,
+        }
+    }
+
+    pub fn groups(&self) -> Vec<Group> {
+        use Package::{Caddy, Express, Prometheus};
+        let go_or_node = matches!(
+            self.server,
+            Server::Go | Server::Node | Server::ThirdParty(Caddy | Express | Prometheus)
+        );
+        let groups = [
+            (Group::OwnServers, self.package().is_none()),
+            (Group::ThirdParty, self.package().is_some()),
+            (Group::BusyGoOrNode, go_or_node && self.is_busy()),
+            (Group::Exec, matches!(self.probe, Probe::Exec(_))),
+            (Group::FieldCases, self.from_the_field),
+            (Group::WallClockSpin, self.health.contains("spin:")),
+            (Group::Replies, self.replies()),
+        ];
+        Vec::from_iter(groups.iter().filter(|one| one.1).map(|one| one.0))
+    }
+
+    /// Whether something beside the probes is meant to keep the pod at its limit.
+    pub fn is_kept_throttled(&self) -> bool {
+        !self.no_limit && (self.is_busy() || self.background != Background::None)
+    }
+
+    /// About how many millicores a run uses.
+    pub fn demand(&self, limited: bool) -> u64 {
+        // A run with a neighbour, or on every CPU, needs the machine to itself.
+        const ALL: u64 = u64::MAX;
+        let most = match (self.traffic, self.package()) {
+            _ if self.neighbour.is_some() => return ALL,
+            _ if self.whole_cpu => return 1000,
+            (Traffic::Steady { pause_ms: 0, .. }, Some(Package::Express | Package::Nginx)) => 1000,
+            (Traffic::Steady { pause_ms: 0, .. }, Some(Package::Redis | Package::Uvicorn)) => 1000,
+            (Traffic::Steady { pause_ms: 0, .. }, _) => ALL,
+            _ if self.is_busy() || self.background != Background::None => 450,
+            _ => 200,
+        };
+        if limited && !self.no_limit {
+            most.min(self.millicores + 50)
+        } else {
+            most
+        }
+    }
+
+    fn is_busy(&self) -> bool {
+        matches!(self.traffic, Traffic::Steady { .. } | Traffic::Rate { .. })
+    }
+
+    /// By its construction, as a prober that has gone cannot see a reply.
+    fn replies(&self) -> bool {
+        use Package::{Express, Uvicorn};
+        let minds_the_hang_up = self.health.contains("watch")
+            || matches!(
+                self.server,
+                Server::Node | Server::ThirdParty(Express | Uvicorn)
+            )
+            || (self.package().is_some() && !self.health.is_empty());
+        match self.truth.cause() {
+            _ if !matches!(self.probe, Probe::Http | Probe::Redirect) => false,
+            Some(Cause::Backlog | Cause::NotListening | Cause::Unreachable) => false,
+            Some(Cause::AppError) => true,
+            // A queue that grows holds the last probes until after the trace.
+            _ if matches!(self.traffic, Traffic::Rate { .. }) => false,
+            _ => !minds_the_hang_up && self.trouble != Trouble::Killed,
         }
     }
 }

@@ -1,51 +1,53 @@
-//! Runs scenarios side by side where that is safe.
+//! Runs scenarios side by side. Each run waits for its share of the CPUs (`stage/budget.rs`).
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use anyhow::Result;
 
-use crate::measure::{Measurement, measure};
+use crate::measure::Measurement;
 use crate::scenario::Scenario;
-use crate::toolchain::Toolchain;
+use crate::stage::STOP;
 
 pub type Finished = (&'static str, Result<Measurement>);
 
-/// Results come in the order of `scenarios`. Once `stop` is set, no more are started.
+/// Results come in the order of `scenarios`. Once [`STOP`] is set, no more are started.
 pub fn run(
     scenarios: &[Scenario],
-    tools: &Toolchain,
     jobs: usize,
-    stop: &AtomicBool,
+    measure: impl Fn(&Scenario) -> Result<Measurement> + Sync,
 ) -> Vec<Finished> {
-    let done = AtomicUsize::new(0);
+    // The long ones start first, so that none is left to run alone at the end.
+    let mut queue = Vec::from_iter(scenarios.iter().enumerate());
+    queue.sort_by_key(|(_, scenario)| !scenario.applies_advice);
+    let (next, done) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let lane = || {
+        let mut results = Vec::new();
+        while !STOP.load(Ordering::Relaxed) {
+            let Some(&(index, scenario)) = queue.get(next.fetch_add(1, Ordering::Relaxed)) else {
+                break;
+            };
+            let result = measure(scenario);
+            let done = done.fetch_add(1, Ordering::Relaxed) + 1;
+            let seen = match &result {
+                Ok(Measurement::Valid { scored, .. }) => scored.record.runs(),
+                Ok(Measurement::Invalid(why)) => format!("invalid: {why}"),
+                Err(error) => format!("{error:#}"),
+            };
+            eprintln!("[{done}/{}] {}: {seen}", scenarios.len(), scenario.name);
+            results.push((index, (scenario.name, result)));
+        }
+        results
+    };
     let mut results = Vec::new();
-    for (alone, lanes) in [(false, jobs), (true, 1)] {
-        let next = AtomicUsize::new(0);
-        let lane = || {
-            let mut results = Vec::new();
-            while !stop.load(Ordering::Relaxed) {
-                let index = next.fetch_add(1, Ordering::Relaxed);
-                let Some(scenario) = scenarios.get(index) else {
-                    break;
-                };
-                if scenario.alone == alone {
-                    results.push((index, (scenario.name, measure(scenario, tools))));
-                    let done = done.fetch_add(1, Ordering::Relaxed) + 1;
-                    eprintln!("[{done}/{}] {}", scenarios.len(), scenario.name);
-                }
+    thread::scope(|scope| {
+        for thread in Vec::from_iter((0..jobs).map(|_| scope.spawn(lane))) {
+            match thread.join() {
+                Ok(finished) => results.extend(finished),
+                Err(panic) => std::panic::resume_unwind(panic),
             }
-            results
-        };
-        thread::scope(|scope| {
-            for thread in Vec::from_iter((0..lanes).map(|_| scope.spawn(lane))) {
-                match thread.join() {
-                    Ok(finished) => results.extend(finished),
-                    Err(panic) => std::panic::resume_unwind(panic),
-                }
-            }
-        });
-    }
+        }
+    });
     results.sort_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, finished)| finished).collect()
 }

@@ -2,12 +2,13 @@
 
 use std::iter::Sum;
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use throttletrace_tests::report::{Certainty, Outcome};
+use throttletrace_tests::clock::MS;
+use throttletrace_tests::report::{Cause, Certainty, Outcome, Probe, Report, WithoutLimit};
 
-use crate::record::Record;
+use crate::record::{Attempt, Record};
 use crate::scenario::{Group, Truth};
-use crate::verdicts::{Verdict, blames_throttling};
 
 /// The threshold of the usual CPUThrottlingHigh alert.
 pub const ALERT_PERCENT: u64 = 25;
@@ -15,26 +16,54 @@ pub const ALERT_PERCENT: u64 = 25;
 /// How far the product's start of a probe may be from the prober's: half the shortest period.
 const SAME_PROBE_NS: u128 = 500_000_000;
 
-/// Counts of probes.
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
-pub struct Score {
+macro_rules! counts {
+    ($($(#[$about:meta])* $name:ident,)*) => {
+        /// Counts of probes.
+        #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+        #[serde(default)]
+        pub struct Score {
+            $($(#[$about])* pub $name: u32,)*
+        }
+
+        impl Sum for Score {
+            fn sum<I: Iterator<Item = Self>>(scores: I) -> Self {
+                scores.fold(Self::default(), |a, b| Self { $($name: a.$name + b.$name,)* })
+            }
+        }
+    };
+}
+
+counts! {
     /// By the prober's count.
-    pub failed: u32,
-    /// Failed, but not by the report.
-    pub missed: u32,
+    failed,
+    /// Failed, but not by the report. One that it says passed counts as wrong too.
+    missed,
     /// Failed by the report alone. These count as wrong too.
-    pub invented: u32,
-    pub right_measured: u32,
-    pub right_suspected: u32,
-    pub wrong_suspected: u32,
-    pub wrong_measured: u32,
-    pub throttled_timeouts: u32,
+    invented,
+    /// Passed, and absent from the report.
+    unseen,
+    right_measured,
+    right_suspected,
+    cannot_tell,
+    wrong_suspected,
+    wrong_measured,
+    throttled_timeouts,
     /// Of `throttled_timeouts`.
-    pub attributed: u32,
+    attributed,
+    /// Failed, as they do with no limit.
+    other_causes,
+    /// Of `other_causes`: put down to throttling, if only as a suspicion.
+    false_blames,
     /// Right on the one question that the simple rules answer: was it throttling?
-    pub right_by_us: u32,
-    pub right_by_periods: u32,
-    pub right_by_overlap: u32,
+    right_by_us,
+    right_by_periods,
+    right_by_overlap,
+    /// With a `without_limit` that the second run can check.
+    intervals,
+    intervals_right,
+    /// In a scenario that says what they waited for.
+    waits,
+    waits_named,
 }
 
 impl Score {
@@ -42,44 +71,24 @@ impl Score {
         self.right_measured + self.right_suspected
     }
 
+    pub fn wrong(&self) -> u32 {
+        self.wrong_measured + self.wrong_suspected
+    }
+
     pub fn miscounted(&self) -> u32 {
-        self.missed + self.invented
+        self.missed + self.invented + self.unseen
     }
 
-    pub fn is_worse_than(&self, other: &Self) -> bool {
-        self.right() < other.right()
-            || self.right_measured < other.right_measured
-            || self.attributed < other.attributed
-            || self.wrong_measured > other.wrong_measured
-            || self.miscounted() > other.miscounted()
-    }
-
-    fn count(&mut self, verdict: &Verdict, right: bool) {
+    fn count(&mut self, verdict: &Probe, right: bool) {
+        let undecided =
+            verdict.outcome == Outcome::Unknown || verdict.cause == Some(Cause::Unknown);
         *match (right, verdict.certainty) {
             (true, Certainty::Measured) => &mut self.right_measured,
             (true, Certainty::Suspected) => &mut self.right_suspected,
+            (false, _) if undecided => &mut self.cannot_tell,
             (false, Certainty::Suspected) => &mut self.wrong_suspected,
             (false, Certainty::Measured) => &mut self.wrong_measured,
         } += 1;
-    }
-}
-
-impl Sum for Score {
-    fn sum<I: Iterator<Item = Self>>(scores: I) -> Self {
-        scores.fold(Self::default(), |a, b| Self {
-            failed: a.failed + b.failed,
-            missed: a.missed + b.missed,
-            invented: a.invented + b.invented,
-            right_measured: a.right_measured + b.right_measured,
-            right_suspected: a.right_suspected + b.right_suspected,
-            wrong_suspected: a.wrong_suspected + b.wrong_suspected,
-            wrong_measured: a.wrong_measured + b.wrong_measured,
-            throttled_timeouts: a.throttled_timeouts + b.throttled_timeouts,
-            attributed: a.attributed + b.attributed,
-            right_by_us: a.right_by_us + b.right_by_us,
-            right_by_periods: a.right_by_periods + b.right_by_periods,
-            right_by_overlap: a.right_by_overlap + b.right_by_overlap,
-        })
     }
 }
 
@@ -92,59 +101,107 @@ pub struct Scored {
 }
 
 impl Scored {
-    pub fn new(record: Record, verdicts: &[Verdict]) -> Self {
-        let (cause, by_limit) = match record.truth {
-            Truth::Limit(cause) => (Some(cause), true),
-            Truth::Other(cause) => (Some(cause), false),
-            Truth::Harmless => (None, false),
+    /// From the text of a scenario's `NAME.json`, and that of a report with `--json`.
+    pub fn from_json(truth: &str, report: &str) -> Result<Self> {
+        Ok(Self::new(
+            serde_json::from_str(truth)?,
+            &Report::parse(report)?.probes,
+        ))
+    }
+
+    pub fn new(record: Record, verdicts: &[Probe]) -> Self {
+        let attempts = record.limited.clone();
+        let mut scored = Self {
+            record,
+            score: Score::default(),
+            shortfalls: Vec::new(),
         };
-        let (mut score, mut shortfalls) = (Score::default(), Vec::new());
-        let mut unclaimed = Vec::from_iter(verdicts.iter().filter(|found| found.is_failure()));
-        for attempt in record.limited.iter().filter(|attempt| attempt.failed()) {
-            let same = |found: &&Verdict| {
-                found
-                    .start
-                    .as_nanosecond()
-                    .abs_diff(attempt.start_ns.into())
-                    < SAME_PROBE_NS
+        let mut unclaimed = Vec::from_iter(verdicts);
+        for attempt in &attempts {
+            let same = |found: &Probe| {
+                let start_ns = found.start.as_nanosecond();
+                start_ns.abs_diff(attempt.start_ns.into()) < SAME_PROBE_NS
             };
-            let throttled_timeout = by_limit && attempt.outcome == Outcome::Timeout;
-            score.failed += 1;
-            score.throttled_timeouts += u32::from(throttled_timeout);
-            score.right_by_periods +=
-                u32::from((record.throttled_percent > ALERT_PERCENT) == by_limit);
-            if let Some(found) = verdicts.iter().find(same) {
-                score.right_by_overlap += u32::from((found.overlap_ns > 0) == by_limit);
-            }
-            let Some(index) = unclaimed.iter().position(same) else {
-                score.missed += 1;
-                shortfalls.push("not reported as failed".into());
-                continue;
-            };
-            let verdict = unclaimed.remove(index);
-            let (right, blames) = (verdict.cause == cause, blames_throttling(verdict));
-            score.count(verdict, right);
-            score.attributed += u32::from(throttled_timeout && blames);
-            score.right_by_us += u32::from(blames == by_limit);
-            if !right || verdict.certainty == Certainty::Suspected || blames != by_limit {
-                shortfalls.push(verdict.to_string());
+            // A sidecar's own probe of the app starts at the same time, and may have passed.
+            let agreeing = (unclaimed.iter())
+                .position(|found| same(found) && found.is_failure() == attempt.failed());
+            let index = agreeing.or_else(|| unclaimed.iter().position(|found| same(found)));
+            match (attempt.failed(), index.map(|index| unclaimed.remove(index))) {
+                (true, verdict) => scored.add_failure(attempt, verdict),
+                (false, Some(verdict)) => scored.add_pass(verdict),
+                (false, None) => {
+                    scored.score.unseen += 1;
+                    scored.shortfalls.push("a pass is not in the report".into());
+                }
             }
         }
-        for verdict in unclaimed {
-            score.invented += 1;
-            score.count(verdict, false);
-            shortfalls.push(format!("a failure that the prober did not have: {verdict}"));
+        (unclaimed.into_iter()).for_each(|verdict| scored.add_pass(verdict));
+        scored
+    }
+
+    /// For a verdict on anything but a probe that failed.
+    fn add_pass(&mut self, verdict: &Probe) {
+        if verdict.is_failure() {
+            self.score.invented += 1;
+            self.score.count(verdict, false);
+            let words = describe(verdict);
+            (self.shortfalls).push(format!("a failure that the prober did not have: {words}"));
         }
-        Self {
+    }
+
+    fn add_failure(&mut self, attempt: &Attempt, verdict: Option<&Probe>) {
+        let Self {
             record,
             score,
             shortfalls,
+        } = self;
+        let by_limit = record.truth.is_limit();
+        let throttled_timeout = by_limit && attempt.outcome == Outcome::Timeout;
+        let names_a_wait = record.wait.is_some() || record.queued_behind_requests;
+        score.failed += 1;
+        score.throttled_timeouts += u32::from(throttled_timeout);
+        score.other_causes += u32::from(!by_limit);
+        score.waits += u32::from(names_a_wait);
+        score.right_by_periods += u32::from((record.throttled_percent > ALERT_PERCENT) == by_limit);
+        score.missed += u32::from(!verdict.is_some_and(Probe::is_failure));
+        let Some(verdict) = verdict else {
+            return shortfalls.push("not in the report".into());
+        };
+        score.right_by_overlap += u32::from((verdict.overlap_ns > 0) == by_limit);
+
+        let (blames, same_cause) = (
+            blames_throttling(verdict),
+            verdict.cause == record.truth.cause(),
+        );
+        let right = verdict.outcome == attempt.outcome && same_cause && blames == by_limit;
+        let answers = verdict.is_failure() && (same_cause || verdict.cause != Some(Cause::Unknown));
+        score.count(verdict, right);
+        score.attributed += u32::from(throttled_timeout && blames);
+        score.false_blames += u32::from(!by_limit && blames);
+        score.right_by_us += u32::from(answers && blames == by_limit);
+
+        let waited_for = verdict.waited_for.as_ref().map(|wait| wait.kind);
+        let named = record.wait.is_none_or(|wait| waited_for == Some(wait))
+            && verdict.queued_behind_requests == record.queued_behind_requests;
+        score.waits_named += u32::from(names_a_wait && named);
+        let holds =
+            (verdict.without_limit).and_then(|interval| contains(interval, &record.unlimited));
+        score.intervals += u32::from(holds.is_some());
+        score.intervals_right += u32::from(holds == Some(true));
+
+        let faults = [
+            (!right || verdict.certainty == Certainty::Suspected, ""),
+            (names_a_wait && !named, "the wait is not named: "),
+            (holds == Some(false), "the interval is wrong: "),
+        ];
+        if let Some((_, fault)) = faults.iter().find(|(found, _)| *found) {
+            shortfalls.push(format!("{fault}{}", describe(verdict)));
         }
     }
 
     /// Whether it has a wrong `measured` verdict that is not the documented limit.
     pub fn misleads(&self) -> bool {
-        self.score.wrong_measured > 0 && self.record.group != Group::WallClockSpin
+        self.score.wrong_measured > 0 && !self.record.is_in(Group::WallClockSpin)
     }
 
     /// Heavily throttled, but failing for another reason.
@@ -154,39 +211,79 @@ impl Scored {
     }
 }
 
+/// A full queue, a closed port or an error keeps its own cause, and a flag says what led to it.
+fn blames_throttling(verdict: &Probe) -> bool {
+    verdict.cause == Some(Cause::Throttling) || verdict.throttling_contributed
+}
+
+/// Whether the median probe of the run with no limit is in the interval, give or take half and
+/// 100 ms. One that timed out would have taken longer, so it can only be above the interval.
+fn contains(interval: WithoutLimit, unlimited: &[Attempt]) -> Option<bool> {
+    let mut attempts = unlimited.to_vec();
+    attempts.sort_by_key(|attempt| attempt.took_ns);
+    let median = attempts.get(attempts.len() / 2)?;
+    let (took_ns, widen) = (median.took_ns?, |ns: u64| ns + ns / 2 + 100 * MS);
+    let below = median.outcome != Outcome::Timeout && widen(took_ns) < interval.least_ns;
+    Some(
+        !below
+            && interval
+                .most_ns
+                .is_none_or(|most_ns| took_ns <= widen(most_ns)),
+    )
+}
+
+fn describe(verdict: &Probe) -> String {
+    let mut words = vec![format!("{:?}", verdict.outcome).to_lowercase()];
+    words.extend(verdict.cause.map(|cause| cause.to_string()));
+    words.push(match verdict.certainty {
+        Certainty::Measured => "measured".into(),
+        Certainty::Suspected => format!("suspected ({})", verdict.doubts.join(", ")),
+    });
+    let evidence = verdict.evidence.as_deref().unwrap_or_default();
+    format!("{}. {evidence}", words.join(", "))
+        .trim_end()
+        .into()
+}
+
 #[cfg(test)]
 mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::record::Attempt;
-    use crate::verdicts::Cause;
+
+    fn attempt(second: i64, outcome: Outcome, took_ms: u64) -> Attempt {
+        Attempt {
+            start_ns: second * 1_000_000_000,
+            outcome,
+            took_ns: Some(took_ms * MS),
+        }
+    }
 
     /// Probes that time out at seconds 10 and 13, in a throttled pod.
-    fn score(truth: Truth, verdicts: &[Verdict]) -> Scored {
-        let timeout = |second: i64| Attempt {
-            start_ns: second * 1_000_000_000,
-            outcome: Outcome::Timeout,
-        };
+    fn score(truth: Truth, verdicts: &[Probe]) -> Scored {
         let record = Record {
             name: "story".into(),
-            group: Group::Main,
+            groups: Vec::new(),
             truth,
+            wait: None,
+            queued_behind_requests: false,
             throttled_percent: 90,
-            limited: vec![timeout(10), timeout(13)],
+            limited: [10, 13]
+                .map(|second| attempt(second, Outcome::Timeout, 1000))
+                .into(),
             unlimited: Vec::new(),
         };
         Scored::new(record, verdicts)
     }
 
-    fn verdict(second: i64, cause: Cause, certainty: Certainty) -> Verdict {
-        Verdict {
+    fn verdict(second: i64, cause: Cause, certainty: Certainty) -> Probe {
+        Probe {
             start: Timestamp::constant(second, 0),
             outcome: Outcome::Timeout,
             cause: Some(cause),
             certainty,
             overlap_ns: 1,
-            ..Verdict::default()
+            ..Probe::default()
         }
     }
 
@@ -196,13 +293,16 @@ mod tests {
         for (certainty, misleads) in [(Certainty::Suspected, false), (Certainty::Measured, true)] {
             let verdicts = [right.clone(), verdict(13, Cause::Throttling, certainty)];
             let scored = score(Truth::Other(Cause::Blocked), &verdicts);
-            let Score {
-                right_by_us,
-                right_by_periods,
-                right_by_overlap,
-                ..
-            } = scored.score;
-            assert_eq!((right_by_us, right_by_periods, right_by_overlap), (1, 0, 0));
+            let score = scored.score;
+            assert_eq!(
+                (
+                    score.right_by_us,
+                    score.right_by_periods,
+                    score.right_by_overlap
+                ),
+                (1, 0, 0)
+            );
+            assert_eq!((score.false_blames, score.other_causes), (1, 2));
             assert_eq!(scored.misleads(), misleads);
         }
     }
@@ -217,5 +317,57 @@ mod tests {
             (1, 2)
         );
         assert!(scored.misleads());
+    }
+
+    #[test]
+    fn cannot_tell_is_neither_wrong_nor_an_answer() {
+        let verdicts = [10, 13].map(|second| verdict(second, Cause::Unknown, Certainty::Measured));
+        let score = score(Truth::Other(Cause::Blocked), &verdicts).score;
+        assert_eq!(
+            (score.cannot_tell, score.wrong(), score.right_by_us),
+            (2, 0, 0)
+        );
+    }
+
+    #[test]
+    fn a_failure_that_is_reported_as_a_pass_misleads() {
+        let pass = Probe {
+            outcome: Outcome::Ok,
+            cause: None,
+            ..verdict(10, Cause::Blocked, Certainty::Measured)
+        };
+        let scored = score(Truth::Other(Cause::Blocked), &[pass]);
+        assert_eq!((scored.score.missed, scored.score.wrong_measured), (2, 1));
+    }
+
+    #[test]
+    fn a_full_queue_is_right_only_with_the_right_blame() {
+        let verdicts = [(10, true), (13, false)].map(|(second, throttling_contributed)| Probe {
+            throttling_contributed,
+            evidence: Some("It was throttled.".into()),
+            ..verdict(second, Cause::Backlog, Certainty::Measured)
+        });
+        for truth in [Truth::Limit(Cause::Backlog), Truth::Other(Cause::Backlog)] {
+            let score = score(truth, &verdicts).score;
+            assert_eq!((score.right_measured, score.wrong_measured), (1, 1));
+        }
+    }
+
+    #[test]
+    fn an_interval_is_held_to_the_run_with_no_limit() {
+        for (least_ms, most_ms, outcome, took_ms, right) in [
+            (60, Some(180), Outcome::Ok, 200, true),
+            (60, Some(180), Outcome::Ok, 400, false),
+            (1300, None, Outcome::Ok, 200, false),
+            (3000, None, Outcome::Timeout, 1000, true),
+            (60, Some(180), Outcome::Timeout, 1000, false),
+        ] {
+            let interval = WithoutLimit {
+                least_ns: least_ms * MS,
+                most_ns: most_ms.map(|ms| ms * MS),
+            };
+            let found = contains(interval, &[attempt(0, outcome, took_ms)]);
+            assert_eq!(found, Some(right), "{interval:?} and {took_ms} ms");
+        }
     }
 }

@@ -1,15 +1,29 @@
 //! The results as Markdown.
 
 use throttletrace_tests::markdown::table;
+use throttletrace_tests::report::Cause;
 
 use crate::scenario::{Group, Truth};
 use crate::score::{ALERT_PERCENT, Score, Scored};
-use crate::verdicts::Cause;
+
+const GROUPS: [(&str, Option<Group>); 6] = [
+    ("All scenarios", None),
+    ("Our own servers", Some(Group::OwnServers)),
+    ("Third-party servers", Some(Group::ThirdParty)),
+    ("Busy Go and Node", Some(Group::BusyGoOrNode)),
+    ("Exec probes", Some(Group::Exec)),
+    ("Cases from the field", Some(Group::FieldCases)),
+];
 
 /// `unscored` has the name of each scenario that could not be scored, and the reason.
 pub fn render(scored: &[Scored], unscored: &[(&str, String)]) -> String {
     let mut sections = vec![
-        format!("### Figures\n\n{}\n{}", figures(scored), rules(scored)),
+        format!(
+            "### Figures\n\n{}\n{}\n{}",
+            figures(scored),
+            answers(scored),
+            rules(scored)
+        ),
         format!("### Scenarios\n\n{}", scenarios(scored)),
     ];
     let shortfalls = String::from_iter(scored.iter().filter_map(|one| {
@@ -22,7 +36,7 @@ pub fn render(scored: &[Scored], unscored: &[(&str, String)]) -> String {
     }));
     if !shortfalls.is_empty() {
         sections.push(format!(
-            "### Wrong, missed or only suspected\n\nWith the report's words for the first such probe.\n\n{shortfalls}"
+            "### Wrong, missed, undecided or only suspected\n\nWith the report's words for the first such probe.\n\n{shortfalls}"
         ));
     }
     if !unscored.is_empty() {
@@ -34,14 +48,12 @@ pub fn render(scored: &[Scored], unscored: &[(&str, String)]) -> String {
     sections.join("\n")
 }
 
-fn total(scored: &[Scored], groups: &[Group]) -> Score {
-    let chosen = scored
-        .iter()
-        .filter(|one| groups.contains(&one.record.group));
+fn total(scored: &[Scored], group: Option<Group>) -> Score {
+    let chosen = (scored.iter()).filter(|one| group.is_none_or(|group| one.record.is_in(group)));
     chosen.map(|one| one.score).sum()
 }
 
-fn share(part: u32, whole: u32) -> String {
+pub fn share(part: u32, whole: u32) -> String {
     match (part * 1000).checked_div(whole) {
         Some(permille) => format!("{part} of {whole} ({}.{}%)", permille / 10, permille % 10),
         None => "none".into(),
@@ -49,83 +61,107 @@ fn share(part: u32, whole: u32) -> String {
 }
 
 fn figures(scored: &[Scored]) -> String {
-    let [exec, busy, spin] = [Group::Exec, Group::BusyGoOrNode, Group::WallClockSpin]
-        .map(|group| total(scored, &[group]));
-    let main = total(scored, &[Group::Main, Group::Exec]);
-    let both: Score = [main, busy].into_iter().sum();
-    let decoys = scored.iter().filter(|one| one.is_decoy()).count();
-    let agreeing = scored
-        .iter()
-        .filter(|one| one.score.miscounted() == 0)
-        .count();
-    let row = |what: &str, value: String, goal: &str| [what.into(), value, goal.into()];
-    table(
-        ["Figure", "Result", "Goal"],
-        &[
-            row(
-                "Scenarios scored",
-                format!("{}, with {decoys} decoys", scored.len()),
-                "",
+    let all = total(scored, None);
+    let [replies, busy, spin] = [Group::Replies, Group::BusyGoOrNode, Group::WallClockSpin]
+        .map(|group| total(scored, Some(group)));
+    let count = |which: fn(&Scored) -> bool| scored.iter().filter(|one| which(one)).count();
+    let (scenarios, suspected) = (scored.len(), all.right_suspected + all.wrong_suspected);
+    let rows = [
+        (
+            "Scenarios scored",
+            format!("{scenarios}, with {} decoys", count(Scored::is_decoy)),
+            "",
+        ),
+        (
+            "Wrong and `measured`, a wall-clock spin aside",
+            (all.wrong_measured - spin.wrong_measured).to_string(),
+            "0",
+        ),
+        (
+            "Other causes blamed on throttling, suspicions included",
+            share(all.false_blames, all.other_causes),
+            "under 3%",
+        ),
+        (
+            "Right cause as `measured`, where the server replies in the end",
+            share(replies.right_measured, replies.failed),
+            "95%",
+        ),
+        (
+            "Busy Go and Node: right cause as `measured`",
+            share(busy.right_measured, busy.failed),
+            "75%",
+        ),
+        (
+            "`suspected` verdicts that are right",
+            share(all.right_suspected, suspected),
+            "90%",
+        ),
+        (
+            r#""Throttling or not?" right, with "cannot tell" as a miss"#,
+            share(all.right_by_us, all.failed),
+            "95%",
+        ),
+        (
+            "Timeouts caused by throttling, attributed to it or suspected of it",
+            share(all.attributed, all.throttled_timeouts),
+            "",
+        ),
+        (
+            "`without_limit` contains the time measured with no limit",
+            share(all.intervals_right, all.intervals),
+            "",
+        ),
+        (
+            "The wait is named, where the scenario says which",
+            share(all.waits_named, all.waits),
+            "",
+        ),
+        (
+            "Scenarios whose probes are the prober's exactly",
+            format!(
+                "{} of {scenarios}",
+                count(|one| one.score.miscounted() == 0)
             ),
-            row(
-                "Wrong `measured` verdicts, wall-clock spin aside",
-                both.wrong_measured.to_string(),
-                "0",
-            ),
-            row(
-                "Timeouts caused by throttling, attributed to it",
-                share(both.attributed, both.throttled_timeouts),
-                "98%",
-            ),
-            row(
-                "Right cause as `measured`, outside busy Go and Node",
-                share(main.right_measured, main.failed),
-                "95%",
-            ),
-            row(
-                "The same, for exec probes alone",
-                share(exec.right_measured, exec.failed),
-                "",
-            ),
-            row(
-                "Busy Go and Node: right cause",
-                share(busy.right(), busy.failed),
-                "",
-            ),
-            row(
-                "Busy Go and Node: right cause as `measured`",
-                share(busy.right_measured, busy.failed),
-                "",
-            ),
-            row(
-                "Wall-clock spin: right cause",
-                share(spin.right(), spin.failed),
-                "",
-            ),
-            row(
-                "Scenarios whose failed probes are the prober's exactly",
-                format!("{agreeing} of {}", scored.len()),
-                "all",
-            ),
-        ],
-    )
+            "all",
+        ),
+    ];
+    let rows = rows.map(|(what, value, goal)| [what.into(), value, goal.into()]);
+    table(["Figure", "Result", "Goal"], &rows)
+}
+
+fn answers(scored: &[Scored]) -> String {
+    let rows = GROUPS.map(|(name, group)| {
+        let score = total(scored, group);
+        let of_failed = |count: u32| match (count * 100).checked_div(score.failed) {
+            Some(percent) if count > 0 => format!("{count} ({percent}%)"),
+            _ => count.to_string(),
+        };
+        [
+            name.into(),
+            score.failed.to_string(),
+            of_failed(score.right_measured),
+            of_failed(score.right_suspected),
+            of_failed(score.cannot_tell),
+            of_failed(score.wrong_suspected),
+            of_failed(score.wrong_measured),
+        ]
+    });
+    let head = [
+        "Failed probes",
+        "All",
+        "Certain and right",
+        "Suspected and right",
+        "Cannot tell",
+        "Suspected and wrong",
+        "Certain and wrong",
+    ];
+    table(head, &rows)
 }
 
 fn rules(scored: &[Scored]) -> String {
-    let rows = [
-        (
-            "All scenarios",
-            &[
-                Group::Main,
-                Group::Exec,
-                Group::BusyGoOrNode,
-                Group::WallClockSpin,
-            ][..],
-        ),
-        ("Busy Go and Node", &[Group::BusyGoOrNode]),
-    ]
-    .map(|(name, groups)| {
-        let score = total(scored, groups);
+    let rows = GROUPS.map(|(name, group)| {
+        let score = total(scored, group);
         let of_failed = |right| share(right, score.failed);
         [
             name.into(),
@@ -168,6 +204,7 @@ fn scenarios(scored: &[Scored]) -> String {
             score.failed.to_string(),
             (score.failed - score.missed + score.invented).to_string(),
             by_certainty(score.right_measured, score.right_suspected),
+            by_certainty(score.cannot_tell, 0),
             by_certainty(score.wrong_measured, score.wrong_suspected),
             score.right_by_periods.to_string(),
             score.right_by_overlap.to_string(),
@@ -182,6 +219,7 @@ fn scenarios(scored: &[Scored]) -> String {
         "Failed",
         "Ours",
         "Right",
+        "Cannot tell",
         "Wrong",
         "Periods",
         "Overlap",

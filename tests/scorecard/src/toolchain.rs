@@ -1,16 +1,22 @@
 //! Finds or installs what the chosen scenarios need, and builds their servers.
 
+use std::collections::HashMap;
 use std::env;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tempfile::TempDir;
 use throttletrace_tests::Unsupported;
 
+use crate::install::{self, cache, output, program};
 use crate::scenario::{Probe, Scenario, Server};
+use crate::third_party::{Package, Source};
+
+/// The first with virtual threads.
+const JDK: &[&str] = &["openjdk=21.0.10"];
 
 /// A program and its first arguments.
 pub type Argv = Vec<OsString>;
@@ -26,6 +32,8 @@ pub struct Toolchain {
     pub exec_script: Argv,
     /// Without it, the prober of the live tests stands in.
     pub go_prober: Argv,
+    /// Where each is, or why this machine cannot have it.
+    packages: HashMap<Package, Result<PathBuf, String>>,
     /// Each tool's own words for its version.
     pub versions: Vec<String>,
 }
@@ -41,16 +49,29 @@ impl Toolchain {
             python_server: Argv::new(),
             exec_script: Argv::new(),
             go_prober: Argv::new(),
+            packages: HashMap::new(),
             versions: Vec::new(),
         };
         let any = |needs: fn(&Scenario) -> bool| scenarios.iter().any(needs);
         if go_prober {
             tools.go()?;
         }
-        if any(|one| one.server == Server::Node) {
+        if any(|one| {
+            matches!(
+                one.server,
+                Server::Node | Server::ThirdParty(Package::Express)
+            )
+        }) {
             tools.node()?;
         }
-        if any(|one| matches!(one.server, Server::Java { .. })) {
+        if any(|one| {
+            matches!(
+                one.server,
+                Server::Java { .. }
+                    | Server::JavaVirtualThreads
+                    | Server::ThirdParty(Package::Tomcat)
+            )
+        }) {
             tools.java()?;
         }
         if any(|one| matches!(one.server, Server::Python(_)) || matches!(one.probe, Probe::Exec(_)))
@@ -60,7 +81,74 @@ impl Toolchain {
         if any(|one| one.probe == Probe::Https) {
             tools.certificate()?;
         }
+        for package in scenarios.iter().filter_map(Scenario::package) {
+            if !tools.packages.contains_key(&package) {
+                let prefix = match tools.install(package).map_err(|error| error.downcast()) {
+                    Ok(prefix) => Ok(prefix),
+                    Err(Ok(Unsupported(why))) => Err(why),
+                    Err(Err(error)) => return Err(error),
+                };
+                tools.packages.insert(package, prefix);
+            }
+        }
         Ok(tools)
+    }
+
+    pub fn prefix(&self, package: Package) -> Result<&Path> {
+        let prefix = self.packages.get(&package).context("not installed")?;
+        Ok(prefix.as_ref().map_err(|why| Unsupported(why.clone()))?)
+    }
+
+    /// The variables that the package's recipe may use.
+    pub fn variables(&self, package: Package) -> Result<Vec<(&'static str, String)>> {
+        let program = |argv: &Argv| argv.first().map(PathBuf::from).unwrap_or_default();
+        let paths = [
+            ("PREFIX", self.prefix(package)?.into()),
+            ("SERVERS", source("")),
+            ("CLASSES", self.dir.path().into()),
+            ("NODE", program(&self.node_server)),
+            ("JAVA", program(&self.java_server)),
+            (
+                "PYTHONPATH",
+                env::join_paths([source(""), source("third-party")])?.into(),
+            ),
+            ("PYTHONPYCACHEPREFIX", cache()?.join("scorecard-pycache")),
+        ];
+        Ok(paths
+            .map(|(name, path)| (name, path.display().to_string()))
+            .into())
+    }
+
+    fn install(&mut self, package: Package) -> Result<PathBuf> {
+        let origin = package.recipe().source;
+        let prefix = install::package(origin)?;
+        let named = match origin {
+            Source::Conda(packages) => packages.to_vec(),
+            Source::Npm(package) => vec![package],
+            Source::Debian(_) => Vec::new(),
+        };
+        for version in named.iter().map(|name| name.replace(['=', '@'], " ")) {
+            if !self.versions.contains(&version) {
+                self.versions.push(version);
+            }
+        }
+        if package == Package::Tomcat {
+            let jars = prefix.join("usr/share/java/*");
+            let class_path = env::join_paths([self.dir.path(), &jars])?;
+            let jdk = |name| {
+                let mut command = Command::new(install::conda(JDK)?.join("bin").join(name));
+                command.arg("-cp").arg(&class_path);
+                anyhow::Ok(command)
+            };
+            let app = source("third-party/TomcatApp.java");
+            output(jdk("javac")?.arg("-d").arg(self.dir.path()).arg(app))?;
+            let about = output(jdk("java")?.arg("org.apache.catalina.util.ServerInfo"))?;
+            let version = about
+                .lines()
+                .find_map(|line| line.strip_prefix("Server version: "));
+            self.versions.extend(version.map(Into::into));
+        }
+        Ok(prefix)
     }
 
     /// A key and its certificate, made for this run.
@@ -99,7 +187,7 @@ impl Toolchain {
     }
 
     fn java(&mut self) -> Result<()> {
-        let javac = program("javac", "openjdk")?;
+        let javac = install::conda(JDK)?.join("bin/javac");
         let classes = self.dir.path();
         output(
             Command::new(&javac)
@@ -140,67 +228,8 @@ impl Toolchain {
     }
 }
 
-fn source(name: &str) -> PathBuf {
+pub fn source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("servers")
         .join(name)
-}
-
-fn on_path(name: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?)
-        .map(|dir| dir.join(name))
-        .find(|path| path.is_file())
-}
-
-fn cache() -> Result<PathBuf> {
-    let base = env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .filter(|dir| dir.is_absolute())
-        .or_else(|| Some(env::home_dir()?.join(".cache")))
-        .context("there is no home folder to keep tools in; set XDG_CACHE_HOME")?;
-    Ok(base.join("throttletrace"))
-}
-
-/// From PATH, else from conda-forge's `package`.
-fn program(name: &str, package: &str) -> Result<PathBuf> {
-    if let Some(path) = on_path(name) {
-        return Ok(path);
-    }
-    // A prefix cannot be moved once made, so a file marks it as whole.
-    let prefix = cache()?.join(format!("scorecard-{package}"));
-    let whole = prefix.join("installed");
-    if !whole.exists() {
-        let micromamba = on_path("micromamba").ok_or_else(|| {
-            Unsupported(format!("put {name} on PATH, or micromamba to install it"))
-        })?;
-        eprintln!(
-            "Installing {package} from conda-forge in {}",
-            prefix.display()
-        );
-        if prefix.exists() {
-            fs::remove_dir_all(&prefix)?;
-        }
-        output(
-            Command::new(micromamba)
-                .args(["create", "--quiet", "--yes", "--override-channels"])
-                .args(["--channel", "conda-forge", "--prefix"])
-                .arg(&prefix)
-                .arg(package),
-        )?;
-        File::create(whole)?;
-    }
-    Ok(prefix.join("bin").join(name))
-}
-
-pub fn output(command: &mut Command) -> Result<String> {
-    let output = command
-        .output()
-        .with_context(|| format!("cannot run {command:?}"))?;
-    let errors = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "{command:?} failed: {}",
-        errors.trim()
-    );
-    Ok(String::from_utf8(output.stdout)?.trim().into())
 }

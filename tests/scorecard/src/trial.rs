@@ -3,33 +3,51 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use throttletrace_tests::markdown::table;
-use throttletrace_tests::product::Finished;
+use throttletrace_tests::report::Report;
+use throttletrace_tests::workload::cpus;
 
-use crate::scenario::Scenario;
+use crate::record::Attempt;
+use crate::scenario::{Neighbour, Scenario, Traffic};
 use crate::stage::Stage;
+use crate::table::share;
 use crate::toolchain::Toolchain;
 
 /// With `DRIFT_MS` added to their period, the probes start all round the limit's 100 ms.
 const PROBES: u32 = 4;
 const DRIFT_MS: u64 = 25;
+/// Just over the usual timeout.
+const SHORT_PERIOD_MS: u64 = 1200;
 /// A quota is set in whole milliseconds.
 const STEP_MILLICORES: u64 = 10;
+/// The share of trials that must hold.
+const GOAL_PERCENT: usize = 95;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Advised {
-    pub millicores: Option<u64>,
+    pub limit: Option<u64>,
+    pub request: Option<u64>,
     pub seconds: Option<u64>,
+    /// These two are said of the limit.
+    pub starting_point: bool,
+    pub floor: bool,
 }
 
 impl Advised {
-    /// From a run with `--json`.
-    pub fn parse(finished: &Finished) -> Result<Self> {
-        let report = finished.report()?;
+    pub fn new(report: &Report) -> Self {
         let of = |fix: &str| report.advice.iter().find(|advice| advice.fix == fix);
-        Ok(Self {
-            millicores: of("cpu_limit").and_then(|advice| advice.millicores),
+        let limit = of("cpu_limit");
+        Self {
+            limit: limit.and_then(|advice| advice.millicores),
+            request: of("cpu_request").and_then(|advice| advice.millicores),
             seconds: of("timeout").and_then(|advice| advice.seconds),
-        })
+            starting_point: limit.is_some_and(|advice| advice.starting_point),
+            floor: limit.is_some_and(|advice| advice.floor),
+        }
+    }
+
+    /// A pod that a neighbour starves needs a request, and any other a limit.
+    pub fn millicores(&self, scenario: &Scenario) -> Option<u64> {
+        scenario.neighbour.map_or(self.limit, |_| self.request)
     }
 }
 
@@ -43,9 +61,14 @@ pub struct Applied {
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Trial {
     pub had_millicores: u64,
-    pub limit: Option<Applied>,
+    /// The millicores are a request, and no limit.
+    #[serde(default)]
+    pub of_request: bool,
+    #[serde(default)]
+    pub advised: Advised,
+    pub millicores: Option<Applied>,
     pub timeout: Option<Applied>,
-    /// Sought only if the advised limit passed.
+    /// `None` if even all the CPUs are not enough.
     pub smallest_millicores: Option<u64>,
 }
 
@@ -56,47 +79,124 @@ impl Trial {
             period_ms: scenario.period_ms + DRIFT_MS,
             ..*scenario
         };
+        let with = |millicores| match base.neighbour {
+            Some(neighbour) => Scenario {
+                neighbour: Some(Neighbour {
+                    our_request: millicores,
+                    ..neighbour
+                }),
+                ..base
+            },
+            None => Scenario { millicores, ..base },
+        };
         let apply = |value: u64, changed: Scenario| -> Result<Applied> {
             let attempts = Stage::limited(&changed, tools)?.probe()?;
             let passed = attempts.iter().filter(|one| !one.failed()).count() as u32;
             Ok(Applied { value, passed })
         };
-        let with_limit = |millicores| apply(millicores, Scenario { millicores, ..base });
         let with_timeout = |seconds| {
             let timeout_s = Some(seconds);
             apply(seconds, Scenario { timeout_s, ..base })
         };
-        let limit = advised.millicores.map(with_limit).transpose()?;
-        let passes = |millicores| Ok(with_limit(millicores)?.passed == PROBES);
-        let enough = limit.filter(|limit| limit.passed == PROBES);
+        let passes = |millicores| {
+            let changed = hurried(with(millicores));
+            let attempts = Stage::limited(&changed, tools)?.probe_until(Attempt::failed)?;
+            Ok(!attempts.iter().any(Attempt::failed))
+        };
+        let had_millicores = (base.neighbour).map_or(base.millicores, |one| one.our_request);
+        let millicores = (advised.millicores(scenario))
+            .map(|value| apply(value, with(value)))
+            .transpose()?;
+        let (fails, enough) = match millicores {
+            Some(applied) if applied.passes() => (had_millicores, Some(applied.value)),
+            Some(applied) => (had_millicores.max(applied.value), None),
+            None => (had_millicores, None),
+        };
+        let most = 1000 * cpus()?.len() as u64;
         Ok(Self {
-            had_millicores: scenario.millicores,
-            limit,
+            had_millicores,
+            of_request: base.neighbour.is_some(),
+            advised,
+            millicores,
             timeout: advised.seconds.map(with_timeout).transpose()?,
-            smallest_millicores: enough
-                .map(|limit| bisect(scenario.millicores, limit.value, passes))
-                .transpose()?,
+            smallest_millicores: smallest(fails, enough, most, passes)?,
         })
     }
 
+    /// Whether millicores were advised, passed every probe, and are at most twice the smallest.
     pub fn holds(&self) -> bool {
-        let within_twice = (self.limit.zip(self.smallest_millicores))
-            .is_some_and(|(limit, smallest)| limit.value <= 2 * smallest);
-        within_twice && self.timeout.is_some_and(|one| one.passed == PROBES)
+        (self.millicores.zip(self.smallest_millicores))
+            .is_some_and(|(applied, smallest)| applied.passes() && applied.value <= 2 * smallest)
     }
 }
 
-/// To a step or 5%. `fails` and `enough` are known to do as they are named.
-fn bisect(mut fails: u64, mut enough: u64, passes: impl Fn(u64) -> Result<bool>) -> Result<u64> {
-    while enough.saturating_sub(fails) >= (2 * STEP_MILLICORES).max(enough / 20) {
-        let middle = fails.midpoint(enough) / STEP_MILLICORES * STEP_MILLICORES;
-        if passes(middle)? {
-            enough = middle;
+impl Applied {
+    fn passes(&self) -> bool {
+        self.passed == PROBES
+    }
+}
+
+/// A search ends at the first failure, and a probe that passes leaves no work behind, so the next
+/// can come soon. A queue that grows needs its time, and so does a pod that owes its neighbour CPU.
+fn hurried(scenario: Scenario) -> Scenario {
+    if matches!(scenario.traffic, Traffic::Rate { .. }) || scenario.neighbour.is_some() {
+        return scenario;
+    }
+    Scenario {
+        period_ms: scenario.period_ms.min(SHORT_PERIOD_MS + DRIFT_MS),
+        ..scenario
+    }
+}
+
+/// The least that passes, to a step or 10%. `fails` and `enough` are known to do as they are named.
+fn smallest(
+    mut fails: u64,
+    mut enough: Option<u64>,
+    most: u64,
+    passes: impl Fn(u64) -> Result<bool>,
+) -> Result<Option<u64>> {
+    loop {
+        let next = match enough {
+            None if fails >= most => return Ok(None),
+            None => most.min(2 * fails),
+            Some(enough) if enough < fails + (2 * STEP_MILLICORES).max(enough / 10) => {
+                return Ok(Some(enough));
+            }
+            Some(enough) => (fails * enough).isqrt().max(fails + STEP_MILLICORES),
+        } / STEP_MILLICORES
+            * STEP_MILLICORES;
+        if passes(next)? {
+            enough = Some(next);
         } else {
-            fails = middle;
+            fails = next;
         }
     }
-    Ok(enough)
+}
+
+/// What is counted, how many of them did well, and how many there were.
+fn tallies(trials: &[(&str, Trial)]) -> [(&'static str, usize, usize); 3] {
+    let count = |which: fn(&Trial) -> bool| trials.iter().filter(|one| which(&one.1)).count();
+    [
+        (
+            "A limit or request is advised, and every probe passes",
+            count(|one| one.millicores.as_ref().is_some_and(Applied::passes)),
+            trials.len(),
+        ),
+        (
+            "The same, at no more than twice the smallest that passes",
+            count(Trial::holds),
+            trials.len(),
+        ),
+        (
+            "Where a timeout is advised, every probe passes",
+            count(|one| one.timeout.as_ref().is_some_and(Applied::passes)),
+            count(|one| one.timeout.is_some()),
+        ),
+    ]
+}
+
+pub fn meets_goal(trials: &[(&str, Trial)]) -> bool {
+    (tallies(trials).iter()).all(|(_, good, all)| good * 100 >= all * GOAL_PERCENT)
 }
 
 pub fn render(trials: &[(&str, Trial)]) -> String {
@@ -107,40 +207,80 @@ pub fn render(trials: &[(&str, Trial)]) -> String {
         let passed = |one: Option<Applied>| {
             one.map_or(String::new(), |one| format!("{} of {PROBES}", one.passed))
         };
-        let both = trial.limit.zip(trial.smallest_millicores);
+        let marks = [
+            (trial.of_request, "request"),
+            (trial.advised.starting_point, "starting point"),
+            (trial.advised.floor, "floor"),
+        ];
         [
             (*name).into(),
             format!("{}m", trial.had_millicores),
-            value(trial.limit, "m"),
-            passed(trial.limit),
-            both.map_or(String::new(), |(_, smallest)| format!("{smallest}m")),
-            both.map_or(String::new(), |(limit, smallest)| {
-                format!("{:.2}", limit.value as f64 / smallest as f64)
-            }),
+            value(trial.millicores, "m"),
+            Vec::from_iter(marks.iter().filter(|mark| mark.0).map(|mark| mark.1)).join(", "),
+            passed(trial.millicores),
+            millicores(trial.smallest_millicores),
+            ratio(trial.millicores.map(|applied| applied.value), trial),
             value(trial.timeout, " s"),
             passed(trial.timeout),
         ]
     });
     let head = [
-        "Scenario", "Had", "Limit", "Passed", "Smallest", "Ratio", "Timeout", "Passed",
+        "Scenario", "Had", "Advised", "As a", "Passed", "Smallest", "Ratio", "Timeout", "Passed",
     ];
+    let figures = tallies(trials).map(|(what, good, all)| {
+        [
+            what.into(),
+            share(good as u32, all as u32),
+            format!("{GOAL_PERCENT}%"),
+        ]
+    });
     format!(
-        "In {} of {} scenarios both passed every probe, with a limit of at most twice the smallest.\n\n{}",
-        trials.iter().filter(|(_, trial)| trial.holds()).count(),
-        trials.len(),
+        "{}\n{}",
+        table(["Figure", "Scenarios", "Goal"], &figures),
         table(head, &Vec::from_iter(rows))
     )
 }
 
+/// Sets the millicores that are advised now beside the smallest that passed when each was saved.
+pub fn compare(advice: &[(&str, Option<u64>, Trial)]) -> String {
+    let rows = advice.iter().map(|(name, advised, trial)| {
+        [
+            (*name).into(),
+            millicores(*advised),
+            millicores(trial.smallest_millicores),
+            ratio(*advised, trial),
+        ]
+    });
+    let head = ["Scenario", "Advised", "Smallest", "Ratio"];
+    table(head, &Vec::from_iter(rows))
+}
+
+fn millicores(value: Option<u64>) -> String {
+    value.map_or("none".into(), |value| format!("{value}m"))
+}
+
+fn ratio(advised: Option<u64>, trial: &Trial) -> String {
+    (advised.zip(trial.smallest_millicores)).map_or(String::new(), |(advised, smallest)| {
+        format!("{:.2}", advised as f64 / smallest as f64)
+    })
+}
+
 #[cfg(test)]
 mod tests {
-    use super::bisect;
+    use super::smallest;
 
     #[test]
-    fn bisection_finds_the_edge_to_a_step() {
-        for edge in [110, 170, 190, 200] {
-            let found = bisect(100, 200, |millicores| Ok(millicores >= edge));
-            assert_eq!(found.unwrap(), edge);
+    fn the_search_finds_the_edge_whether_or_not_the_advice_passed() {
+        for enough in [Some(200), None] {
+            for edge in [110, 170, 190, 200] {
+                let found = smallest(100, enough, 2000, |millicores| Ok(millicores >= edge));
+                assert_eq!(found.unwrap(), Some(edge));
+            }
         }
+    }
+
+    #[test]
+    fn the_search_ends_where_nothing_is_enough() {
+        assert_eq!(smallest(100, None, 2000, |_| Ok(false)).unwrap(), None);
     }
 }

@@ -108,13 +108,13 @@ impl Request {
         } else if first.starts_with(grpc::PREFACE) {
             (Protocol::Grpc, grpc::accept(&mut input, &stream))
         } else {
-            (Protocol::Http, Ok(str::from_utf8(first)?.into()))
+            (Protocol::Http, Ok(String::from_utf8_lossy(first).into()))
         };
         let Ok(mut path) = asked else {
             return Ok(None);
         };
         if protocol != Protocol::Grpc {
-            ensure!(path.ends_with("\r\n\r\n"), "a partial request: {path:?}");
+            ensure!(path.contains("\r\n\r\n"), "a partial request: {path:?}");
             path = path.split([' ', '?']).nth(1).context("no path")?.into();
         }
         Ok(Some(Self {

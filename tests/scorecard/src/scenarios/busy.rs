@@ -1,10 +1,11 @@
 //! Servers that run many requests on each thread, with more traffic than their limit allows.
 
+use throttletrace_tests::report::Cause::{AppError, Blocked};
+
 use super::{SLOW_DATABASE, failing, throttled};
 use crate::scenario::Model::Loop;
-use crate::scenario::Server::{Go, Node, Python};
+use crate::scenario::Server::{Go, JavaVirtualThreads, Node, Python};
 use crate::scenario::{Probe, Scenario, Traffic};
-use crate::verdicts::Cause::{AppError, Blocked};
 
 const MANY_THREADS: &[(&str, &str)] = &[("GOMAXPROCS", "16")];
 
@@ -44,6 +45,20 @@ pub fn all() -> Vec<Scenario> {
             ..swamped("node-busy-established", Node, "cpu:2")
         },
         swamped("asyncio-busy-swamped", Python(Loop), "cpu:2"),
+        // A queue of virtual threads is served in order, by as many threads as there are CPUs.
+        Scenario {
+            traffic: Traffic::Steady {
+                clients: 30,
+                pause_ms: 700,
+            },
+            ..swamped("java-virtual-swamped", JavaVirtualThreads, "cpu:15")
+        },
+        busy(
+            "java-virtual-sleep",
+            JavaVirtualThreads,
+            "sleep:1300",
+            Blocked,
+        ),
         busy("go-busy-sleep", Go, "sleep:1300", Blocked),
         Scenario {
             env: MANY_THREADS,

@@ -1,10 +1,11 @@
 //! The probe fails before it reaches a handler, or after it has left.
 
+use throttletrace_tests::report::Cause::{Backlog, NotListening, Unknown, Unreachable};
+
 use super::decoy;
 use crate::scenario::Model::{Single, Threads};
 use crate::scenario::Server::{Go, Java, Node, Python, Rust};
 use crate::scenario::{Probe, Scenario, Traffic, Truth};
-use crate::verdicts::Cause::{Backlog, NotListening, Unknown, Unreachable};
 
 pub fn all() -> Vec<Scenario> {
     let full_queue = |name, server, probe| Scenario {
@@ -42,7 +43,7 @@ pub fn all() -> Vec<Scenario> {
             millicores: 200,
             startup: "cpu:900",
             period_ms: 1000,
-            alone: true,
+            whole_cpu: true,
             ..Scenario::new(
                 "java-slow-start",
                 Java { workers: 4 },

@@ -1,10 +1,12 @@
 //! The health handler's own work decides the result.
 
+use throttletrace_tests::report::Cause::{AppError, Blocked, Contention, Mixed, SlowHandler};
+use throttletrace_tests::report::Wait;
+
 use super::{decoy, failing, throttled};
 use crate::scenario::Model::{Loop, Pool, Single, Threads};
 use crate::scenario::Server::{Go, Java, Node, Python, Rust};
 use crate::scenario::{Background, Neighbour, Scenario, Truth};
-use crate::verdicts::Cause::{AppError, Blocked, Contention, Mixed, SlowHandler};
 
 pub fn all() -> Vec<Scenario> {
     [limited(), sleeping(), short_of_cpu(), erring()].concat()
@@ -58,6 +60,7 @@ fn sleeping() -> Vec<Scenario> {
     vec![
         Scenario {
             in_ci: true,
+            wait: Some(Wait::Timer),
             ..decoy("rust-threads-sleep", Rust(Threads), "sleep:1300", Blocked)
         },
         // Throttled for longer than it sleeps, but the sleep alone is too long.
@@ -86,7 +89,7 @@ fn short_of_cpu() -> Vec<Scenario> {
     let slow = |name, server, health| Scenario {
         millicores: 500,
         period_ms: 3500,
-        alone: true,
+        whole_cpu: true,
         ..failing(name, server, health, SlowHandler)
     };
     vec![
@@ -104,7 +107,6 @@ fn short_of_cpu() -> Vec<Scenario> {
                 its_request: 2000,
             }),
             period_ms: 3500,
-            alone: true,
             ..failing("rust-saturated-node", Rust(Single), "cpu:25", Contention)
         },
         Scenario {
@@ -114,7 +116,6 @@ fn short_of_cpu() -> Vec<Scenario> {
                 its_request: 250,
             }),
             period_ms: 3500,
-            alone: true,
             ..failing(
                 "rust-some-of-each",
                 Rust(Threads),

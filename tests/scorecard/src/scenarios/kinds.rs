@@ -1,11 +1,12 @@
 //! Probes other than one plain HTTP request.
 
+use throttletrace_tests::report::Cause::{AppError, Blocked, SlowHandler};
+
 use super::{SLOW_DATABASE, decoy, failing, throttled};
 use crate::scenario::Model::{Single, Threads};
 use crate::scenario::Probe::{Exec, Grpc, Https, Redirect};
 use crate::scenario::Server::{Go, Node, Python, Rust};
 use crate::scenario::{Background, Entry, Probe, Scenario, Sidecar};
-use crate::verdicts::Cause::{AppError, Blocked, SlowHandler};
 
 pub fn all() -> Vec<Scenario> {
     [protocols(), sidecars(), execs()].concat()
@@ -99,7 +100,7 @@ fn execs() -> Vec<Scenario> {
         // It is killed at the timeout, so nobody sees how much work was left.
         exec(Scenario {
             millicores: 300,
-            alone: true,
+            whole_cpu: true,
             ..failing("exec-slow-script", Rust(Single), "cpu:1500", SlowHandler)
         }),
     ]

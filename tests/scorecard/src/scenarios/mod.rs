@@ -2,15 +2,18 @@
 
 mod busy;
 mod connections;
+mod field;
 mod handlers;
 mod kinds;
+mod third_party;
 mod waits;
 
-use crate::scenario::{Background, Dependency, Scenario, Server, Truth};
-use crate::verdicts::Cause;
+use throttletrace_tests::report::Cause;
 
-/// Those whose advice is applied. In each, the limit to raise is the scenario's `millicores`.
-pub const ADVICE_TRIALS: [&str; 16] = [
+use crate::scenario::{Background, Dependency, Scenario, Server, Truth};
+
+/// Those on our own servers whose advice is applied.
+const ADVICE_TRIALS: [&str; 20] = [
     "rust-threads-cpu",
     "rust-pod-limit",
     "rust-tipped-over",
@@ -27,7 +30,17 @@ pub const ADVICE_TRIALS: [&str; 16] = [
     "asyncio-loop-held",
     "https-python-cpu",
     "redirect-python-cpu",
+    "go-busy-swamped",
+    "node-busy-swamped",
+    "rust-saturated-node",
+    "field-starved-pod",
 ];
+
+/// In each of these, what must rise is the scenario's `millicores`, or else its request.
+pub fn has_a_trial(scenario: &Scenario) -> bool {
+    ADVICE_TRIALS.contains(&scenario.name)
+        || (scenario.package().is_some() && scenario.truth.is_limit())
+}
 
 pub fn all() -> Vec<Scenario> {
     [
@@ -36,6 +49,8 @@ pub fn all() -> Vec<Scenario> {
         connections::all(),
         kinds::all(),
         busy::all(),
+        field::all(),
+        third_party::all(),
     ]
     .concat()
 }

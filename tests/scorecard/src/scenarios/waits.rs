@@ -1,10 +1,12 @@
 //! The probe waits for a lock, a worker or another pod.
 
+use throttletrace_tests::report::Cause::{Blocked, Overloaded};
+use throttletrace_tests::report::Wait;
+
 use super::{SLOW_DATABASE, decoy, failing, throttled};
 use crate::scenario::Model::{Loop, Pool, Single, Threads};
 use crate::scenario::Server::{Go, Java, Node, Python, Rust};
 use crate::scenario::{Dependency, Scenario, Traffic};
-use crate::verdicts::Cause::{Blocked, SlowHandler};
 
 pub fn all() -> Vec<Scenario> {
     [locks(), workers(), dependencies()].concat()
@@ -67,6 +69,7 @@ fn locks() -> Vec<Scenario> {
                 millicores: None,
             }),
             traffic: Traffic::DependencyBurst,
+            wait: Some(Wait::Lock),
             ..decoy("rust-file-lock", Rust(Threads), "flock", Blocked)
         },
     ]
@@ -75,6 +78,7 @@ fn locks() -> Vec<Scenario> {
 fn workers() -> Vec<Scenario> {
     let stuck = |name, server, workers| Scenario {
         dependency: SLOW_DATABASE,
+        queued_behind_requests: true,
         ..behind(workers, "call", decoy(name, server, "", Blocked))
     };
     vec![
@@ -108,11 +112,11 @@ fn workers() -> Vec<Scenario> {
         Scenario {
             millicores: 500,
             period_ms: 4000,
-            alone: true,
+            whole_cpu: true,
             ..behind(
                 1,
                 "cpu:1600",
-                failing("node-loop-held", Node, "", SlowHandler),
+                failing("node-loop-held", Node, "", Overloaded),
             )
         },
     ]
@@ -121,6 +125,7 @@ fn workers() -> Vec<Scenario> {
 fn dependencies() -> Vec<Scenario> {
     let asking = |name, server| Scenario {
         dependency: SLOW_DATABASE,
+        wait: Some(Wait::Socket),
         ..decoy(name, server, "call", Blocked)
     };
     vec![

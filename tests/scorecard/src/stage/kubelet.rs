@@ -1,12 +1,12 @@
 //! Whoever sends a scenario's probes.
 
 use std::net::SocketAddr;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use throttletrace_tests::cgroup::Cgroup;
 use throttletrace_tests::report::Outcome;
-use throttletrace_tests::workload::prober::{Prober, TIMEOUT};
+use throttletrace_tests::workload::prober::Prober;
 
 use super::network::Network;
 use super::process::Process;
@@ -22,6 +22,7 @@ pub enum Kubelet {
     Runtime {
         entry: Entry,
         container: Cgroup,
+        timeout: Duration,
         argv: Argv,
         env: Vec<(&'static str, String)>,
     },
@@ -38,47 +39,65 @@ impl Kubelet {
         if tools.go_prober.is_empty() {
             return Ok(Self::Rust(Prober::start(cgroup)?, address));
         }
+        let path = match scenario.package().map(|package| package.recipe()) {
+            Some(recipe) if scenario.health.is_empty() => recipe.health_path,
+            Some(recipe) => recipe.deep_path,
+            None if scenario.probe == Probe::Redirect => "/moved",
+            None if scenario.sidecar.is_some() => "/app-health/app/livez",
+            None => "/healthz",
+        };
         let kind = match scenario.probe {
             Probe::Https => "-kind=https",
             Probe::Tcp => "-kind=tcp",
             Probe::Grpc => "-kind=grpc",
-            Probe::Redirect => "-path=/moved",
-            _ if scenario.sidecar.is_some() => "-path=/app-health/app/livez",
-            _ => "-path=/healthz",
+            _ => &format!("-path={path}"),
         };
         let mut argv = tools.go_prober.clone();
         argv.extend([kind.into(), format!("-address={address}").into()]);
         argv.extend(scenario.prober_flags.iter().map(Into::into));
         let timeout = |seconds| format!("-timeout={seconds}s").into();
         argv.extend(scenario.timeout_s.map(timeout));
-        let process = Process::start(cgroup, &argv, &[])?;
+        let process = Process::start(&[cgroup.dir()], &argv, &[])?;
         process.line()?;
         Ok(Self::Go(process))
     }
 
     pub fn probe(&mut self, network: &Network) -> Result<Attempt> {
-        let start_ns = SystemTime::now()
-            .duration_since(UNIX_EPOCH)?
-            .as_nanos()
-            .try_into()?;
-        let outcome = match self {
-            Self::Go(process) => return Ok(serde_json::from_str(&process.ask("")?)?),
-            Self::Rust(prober, address) => prober.probe(*address, "/healthz")?.outcome,
+        match self {
+            Self::Go(process) => Ok(serde_json::from_str(&process.ask("")?)?),
+            Self::Rust(prober, address) => {
+                timed(|| Ok(prober.probe(*address, "/healthz")?.outcome))
+            }
             Self::Runtime {
                 entry,
                 container,
+                timeout,
                 argv,
                 env,
             } => {
-                let run =
-                    || Process::start_by(*entry, container, argv, env)?.finish_within(TIMEOUT);
-                match network.pod().enter(run)? {
-                    Some(status) if status.success() => Outcome::Ok,
-                    Some(_) => Outcome::Failed,
-                    None => Outcome::Timeout,
-                }
+                // In a throttled container the exec can come half a second after the fork.
+                let start = || Process::start_by(*entry, &[container.dir()], argv, env);
+                let command = network.pod().enter(start)?;
+                timed(|| {
+                    Ok(match command.finish_within(*timeout)? {
+                        Some(status) if status.success() => Outcome::Ok,
+                        Some(_) => Outcome::Failed,
+                        None => Outcome::Timeout,
+                    })
+                })
             }
-        };
-        Ok(Attempt { start_ns, outcome })
+        }
     }
+}
+
+fn timed(probe: impl FnOnce() -> Result<Outcome>) -> Result<Attempt> {
+    let (since_epoch, start) = (
+        SystemTime::now().duration_since(UNIX_EPOCH)?,
+        Instant::now(),
+    );
+    Ok(Attempt {
+        start_ns: since_epoch.as_nanos().try_into()?,
+        outcome: probe()?,
+        took_ns: Some(start.elapsed().as_nanos().try_into()?),
+    })
 }

@@ -1,6 +1,10 @@
 //! One run of a scenario: its pods, processes and probes.
 
+mod app;
+mod budget;
 mod clients;
+mod controllers;
+mod dns;
 mod kubelet;
 mod network;
 mod pods;
@@ -8,24 +12,30 @@ pub mod process;
 
 use std::net::SocketAddr;
 use std::path::Path;
-use std::thread;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
-use anyhow::{Context, Result};
-use rustix::thread::{CpuSet, sched_setaffinity};
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
 use throttletrace_tests::cgroup::Cgroup;
 use throttletrace_tests::clock::sleep_ms;
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::cpus;
+use throttletrace_tests::workload::prober::TIMEOUT;
 
-use self::clients::Steady;
+use self::budget::Share;
+use self::clients::{Clients, Request};
 use self::kubelet::Kubelet;
 use self::network::Network;
 use self::pods::Pods;
 use self::process::Process;
+use crate::install::cache;
 use crate::record::Attempt;
-use crate::scenario::{Background, Model, Probe, Scenario, Server, Traffic};
+use crate::scenario::{Background, Probe, Scenario, Traffic, Trouble};
+use crate::third_party::Package;
 use crate::toolchain::Toolchain;
 
 const APP_PORT: u16 = 8080;
@@ -45,21 +55,28 @@ const INITIAL_DELAY_MS: u64 = 3000;
 const LEAD_MS: u64 = 1000;
 /// For a throttled server to take up a burst before the probe comes.
 const BURST_LEAD_MS: u64 = 150;
+/// How long a container stays frozen, or its log unread, after a probe has timed out.
+const OVERSTAY_MS: u64 = 500;
+
+/// Once this is set no stage is built. Those that exist go on to their end, and remove their cgroups.
+pub static STOP: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// Fields are dropped in order, so processes end before their cgroups are removed.
 pub struct Stage<'a> {
     scenario: &'a Scenario,
     tools: &'a Toolchain,
     limited: bool,
-    steady: Option<Steady>,
+    clients: Option<Clients>,
     burners: Vec<Burner>,
-    /// The app, until it is known to listen.
-    starting: Option<Process>,
+    app: Option<Process>,
     servers: Vec<Process>,
     kubelet: Option<Kubelet>,
     last_probe: Instant,
     network: Network,
     pods: Pods,
+    /// The app's files. It is in the cache, as /tmp may be memory and no disk.
+    dir: TempDir,
+    _share: Share,
 }
 
 impl<'a> Stage<'a> {
@@ -72,30 +89,34 @@ impl<'a> Stage<'a> {
     }
 
     fn new(scenario: &'a Scenario, tools: &'a Toolchain, limited: bool) -> Result<Self> {
+        let share = Share::take(scenario.demand(limited))?;
+        ensure!(!STOP.load(Ordering::Relaxed), "interrupted");
+        fs::create_dir_all(cache()?)?;
         let mut stage = Self {
             scenario,
             tools,
-            limited,
-            steady: None,
+            limited: limited && !scenario.no_limit,
+            clients: None,
             burners: Vec::new(),
-            starting: None,
+            app: None,
             servers: Vec::new(),
             kubelet: None,
             last_probe: Instant::now(),
             network: Network::new(scenario.host_network)?,
-            pods: Pods::new()?,
+            pods: Pods::new(scenario.trouble)?,
+            dir: TempDir::with_prefix_in("scorecard-run-", cache()?)?,
+            _share: share,
         };
         stage.start_dependency()?;
         stage.start_sidecar()?;
         if scenario.startup.is_empty() {
             stage.start_app()?;
             stage.wait_for_app()?;
-            // A TLS server hangs up on this, which is as good.
-            let address = stage.address(APP_PORT);
-            let _ = stage
-                .network
-                .node()
-                .enter(|| Ok(clients::warm_up(address)))?;
+            stage.warm_up()?;
+        }
+        if scenario.trouble == Trouble::LostQuery {
+            let address = stage.network.node_ip;
+            (stage.network.node()).enter(|| Ok(dns::start_lossy(address)?))?;
         }
         if scenario.drop_packets {
             stage.network.drop_packets()?;
@@ -105,9 +126,10 @@ impl<'a> Stage<'a> {
     }
 
     /// Returns once the product is tracing the pod.
-    pub fn trace(&self, capture: &Path) -> Result<Running> {
+    pub fn trace(&self, capture: &Path, records: Option<&Path>) -> Result<Running> {
         let mut command = product::trace([&self.pods.pod.spec.name])?;
         command.arg("--host-root").arg(self.pods.node.root());
+        command.envs(records.map(|file| ("THROTTLETRACE_SAVE_RECORDS", file)));
         let tracer = Running::tracing(command.args(["--json", "--capture"]).arg(capture))?;
         self.pods.system.add(tracer.pid())?;
         Ok(tracer)
@@ -115,6 +137,11 @@ impl<'a> Stage<'a> {
 
     /// Applies the limit and the load, and sends every probe.
     pub fn probe(&mut self) -> Result<Vec<Attempt>> {
+        self.probe_until(|_| false)
+    }
+
+    /// The same, but it sends none after one that is `enough`.
+    pub fn probe_until(&mut self, enough: fn(&Attempt) -> bool) -> Result<Vec<Attempt>> {
         self.start_load()?;
         if self.scenario.established {
             sleep_ms(LEAD_MS);
@@ -133,28 +160,56 @@ impl<'a> Stage<'a> {
             self.last_probe = first + self.period() * index;
             thread::sleep(self.last_probe.saturating_duration_since(Instant::now()));
             let burst = match self.scenario.traffic {
-                Traffic::Burst(requests) => Some((self.address(APP_PORT), requests)),
-                Traffic::DependencyBurst => Some((self.dependency_address(), 1)),
-                Traffic::None | Traffic::Steady { .. } => None,
+                Traffic::Burst(requests) => {
+                    Some((self.address(APP_PORT), self.ordinary_request(), requests))
+                }
+                Traffic::DependencyBurst => {
+                    Some((self.dependency_address(), Request::Get("/work"), 1))
+                }
+                Traffic::None | Traffic::Steady { .. } | Traffic::Rate { .. } => None,
             };
-            if let Some((address, requests)) = burst {
+            if let Some((address, request, count)) = burst {
                 waiting.extend(
                     self.network
                         .node()
-                        .enter(|| Ok(clients::burst(address, requests)))?,
+                        .enter(|| Ok(clients::burst(address, request, count)))?,
                 );
                 sleep_ms(BURST_LEAD_MS);
             }
-            let kubelet = self.kubelet.as_mut().context("no prober")?;
-            attempts.push(kubelet.probe(&self.network)?);
+            attempts.push(self.probe_once()?);
+            if attempts.last().is_some_and(enough) {
+                break;
+            }
+        }
+        if self.scenario.trouble == Trouble::Killed {
+            self.app = None;
+            self.burners.clear();
         }
         Ok(attempts)
     }
 
+    fn probe_once(&mut self) -> Result<Attempt> {
+        let kubelet = self.kubelet.as_mut().context("no prober")?;
+        let mut probe = |then_ms| {
+            let attempt = kubelet.probe(&self.network);
+            sleep_ms(then_ms);
+            attempt
+        };
+        match (self.scenario.trouble, &self.pods.freezer, &self.app) {
+            (Trouble::Frozen, Some(freezer), _) => freezer.while_frozen(|| probe(OVERSTAY_MS))?,
+            (Trouble::UnreadLog, _, Some(app)) => app.while_unread(|| probe(OVERSTAY_MS)),
+            _ => probe(0),
+        }
+    }
+
     /// Gives the last probe as long as the others had, and a little more.
     pub fn wait_for_late_replies(&mut self) -> Result<()> {
-        let end = self.last_probe + self.period() + Duration::from_millis(LEAD_MS);
+        let longest_ms = self.scenario.period_ms.max(self.scenario.slowest_reply_ms);
+        let end = self.last_probe + Duration::from_millis(longest_ms + LEAD_MS);
         thread::sleep(end.saturating_duration_since(Instant::now()));
+        if self.scenario.startup.is_empty() {
+            return Ok(());
+        }
         self.wait_for_app()
     }
 
@@ -183,58 +238,13 @@ impl<'a> Stage<'a> {
             ("MODEL", "threads".into()),
             ("STARTUP", String::new()),
             ("PEER", self.dependency_address().to_string()),
+            ("NAMESERVER", self.network.node_ip.to_string()),
             ("PEM", String::new()),
+            ("DIR", self.dir.path().display().to_string()),
             ("LOCK_FILE", lock_file.display().to_string()),
         ];
         env.extend(more.iter().map(|&(name, value)| (name, value.into())));
         env
-    }
-
-    fn start_app(&mut self) -> Result<()> {
-        let (scenario, tools) = (self.scenario, self.tools);
-        let (argv, model) = match scenario.server {
-            Server::Rust(model) => (&tools.rust_server, model),
-            Server::Python(model) => (&tools.python_server, model),
-            Server::Go => (&tools.go_server, Model::Loop),
-            Server::Node => (&tools.node_server, Model::Loop),
-            Server::Java { workers } => (&tools.java_server, Model::Pool(workers)),
-        };
-        let (model, workers) = match model {
-            Model::Threads => ("threads", 0),
-            Model::Pool(workers) => ("pool", workers),
-            Model::Single => ("single", 0),
-            Model::Loop => ("loop", 0),
-        };
-        let settings = [
-            ("MODEL", model),
-            ("WORKERS", &workers.to_string()),
-            ("BACKLOG", &scenario.backlog.to_string()),
-            ("HEALTH", scenario.health),
-            ("WORK", scenario.work),
-            ("STARTUP", scenario.startup),
-        ];
-        let mut env = self.env(APP_PORT, &[&settings, scenario.env].concat());
-        if scenario.probe == Probe::Https {
-            env.push(("PEM", tools.pem().display().to_string()));
-        }
-        self.starting = Some(self.network.pod().enter(|| {
-            if scenario.neighbour.is_some() {
-                let mut only = CpuSet::new();
-                only.set(contended_cpu()?);
-                sched_setaffinity(None, &only)?;
-            }
-            Process::start(&self.pods.app, argv, &env)
-        })?);
-        Ok(())
-    }
-
-    fn wait_for_app(&mut self) -> Result<()> {
-        if let Some(app) = self.starting.take() {
-            app.line().context("the server did not listen")?;
-            // It must end before the servers that it calls.
-            self.servers.insert(0, app);
-        }
-        Ok(())
     }
 
     fn start_dependency(&mut self) -> Result<()> {
@@ -242,8 +252,9 @@ impl<'a> Stage<'a> {
             return Ok(());
         };
         let (_, container) = self.pods.add("database")?;
-        let env = self.env(DEPENDENCY_PORT, &[("WORK", dependency.work)]);
-        let start = || Process::start(&container, &self.tools.rust_server, &env);
+        let steps = [("HEALTH", ""), ("WORK", dependency.work)];
+        let env = self.env(DEPENDENCY_PORT, &steps);
+        let start = || Process::start(&[container.dir()], &self.tools.rust_server, &env);
         let server = self.network.node().enter(start)?;
         server.line()?;
         self.servers.push(server);
@@ -257,7 +268,7 @@ impl<'a> Stage<'a> {
         };
         let app = self.address(APP_PORT).to_string();
         let env = self.env(SIDECAR_PORT, &[("HEALTH", sidecar.steps), ("PEER", &app)]);
-        let start = || Process::start(&self.pods.sidecar, &self.tools.go_server, &env);
+        let start = || Process::start(&[self.pods.sidecar.dir()], &self.tools.go_server, &env);
         let server = self.network.pod().enter(start)?;
         server.line()?;
         self.servers.push(server);
@@ -267,10 +278,25 @@ impl<'a> Stage<'a> {
     fn start_kubelet(&self) -> Result<Kubelet> {
         let (scenario, tools) = (self.scenario, self.tools);
         if let Probe::Exec(entry) = scenario.probe {
+            let argv = match scenario.package() {
+                Some(package @ Package::Redis) => {
+                    let client = tools.prefix(package)?.join("bin/redis-cli");
+                    let port = APP_PORT.to_string();
+                    vec![
+                        client.into(),
+                        "-e".into(),
+                        "-p".into(),
+                        port.into(),
+                        "ping".into(),
+                    ]
+                }
+                _ => [&tools.exec_script[..], &[scenario.health.into()]].concat(),
+            };
             return Ok(Kubelet::Runtime {
                 entry,
                 container: self.pods.app.clone(),
-                argv: [&tools.exec_script[..], &[scenario.health.into()]].concat(),
+                timeout: scenario.timeout_s.map_or(TIMEOUT, Duration::from_secs),
+                argv,
                 env: self.env(APP_PORT, &[]),
             });
         }
@@ -306,11 +332,19 @@ impl<'a> Stage<'a> {
                     .enter(|| Burner::start(&container, pinned))?,
             );
         }
-        if let Traffic::Steady { clients, pause_ms } = self.scenario.traffic {
-            let address = self.address(APP_PORT);
-            let start = || Ok(Steady::start(address, clients, pause_ms));
-            self.steady = Some(self.network.node().enter(start)?);
-        }
+        let (address, request) = (self.address(APP_PORT), self.ordinary_request());
+        let traffic = self.scenario.traffic;
+        self.clients = self.network.node().enter(|| {
+            Ok(match traffic {
+                Traffic::Steady { clients, pause_ms } => {
+                    Some(Clients::steady(address, request, clients, pause_ms))
+                }
+                Traffic::Rate { per_second } => {
+                    Some(Clients::at_rate(address, request, per_second))
+                }
+                _ => None,
+            })
+        })?;
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use anyhow::Result;
 use throttletrace_tests::netns::{Netns, PodNetwork};
 
-use crate::toolchain::output;
+use crate::install::output;
 
 pub struct Network {
     pair: PodNetwork,

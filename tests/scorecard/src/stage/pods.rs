@@ -1,12 +1,14 @@
 //! A scenario's cgroups, with the limits and weights that kubelet would give them.
 
 use std::fs;
+use std::path::Path;
 
 use anyhow::Result;
 use throttletrace_tests::cgroup::{Cgroup, Limit, Sandbox};
 use throttletrace_tests::node::{Driver, Node, Pod, PodSpec};
 
-use crate::scenario::Scenario;
+use super::controllers::{self, Freezer, Twin};
+use crate::scenario::{Scenario, Trouble};
 
 pub struct Pods {
     pub node: Node,
@@ -15,22 +17,39 @@ pub struct Pods {
     pub sidecar: Cgroup,
     /// Outside every pod, for kubelet and the product.
     pub system: Cgroup,
+    pub freezer: Option<Freezer>,
+    memory: Option<Twin>,
     _sandbox: Sandbox,
 }
 
 impl Pods {
-    pub fn new() -> Result<Self> {
+    pub fn new(trouble: Trouble) -> Result<Self> {
         let sandbox = Sandbox::new()?;
         let node = Node::new(&sandbox, Driver::Systemd)?;
         let pod = node.pod(PodSpec::new("shop", "api"))?;
+        let app = node.container(&pod, "app")?.cgroup;
         Ok(Self {
-            app: node.container(&pod, "app")?.cgroup,
+            freezer: (trouble == Trouble::Frozen)
+                .then(|| Freezer::new(&app))
+                .transpose()?,
+            memory: match trouble {
+                Trouble::MemoryLimit { mib } => controllers::limit_memory(&sandbox, &app, mib)?,
+                _ => None,
+            },
+            app,
             sidecar: node.container(&pod, "istio-proxy")?.cgroup,
             system: sandbox.child("system.slice")?,
             node,
             pod,
             _sandbox: sandbox,
         })
+    }
+
+    /// The app's cgroup in each hierarchy that the scenario uses.
+    pub fn app_dirs(&self) -> Vec<&Path> {
+        let freezer = self.freezer.iter().flat_map(|freezer| &freezer.twin);
+        let twins = freezer.chain(&self.memory).map(Twin::dir);
+        twins.chain([self.app.dir()]).collect()
     }
 
     /// Adds another pod, and returns its cgroup and its container's.

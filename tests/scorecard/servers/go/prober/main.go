@@ -26,11 +26,15 @@ var (
 	readLate  = flag.Duration("read-late", 0, "stall before each read, as a starved kubelet does")
 )
 
-var errStatus = errors.New("bad status")
+var (
+	errStatus    = errors.New("bad status")
+	errRedirects = errors.New("stopped after 10 redirects")
+)
 
 type attempt struct {
 	StartNs int64  `json:"start_ns"`
 	Outcome string `json:"outcome"`
+	TookNs  int64  `json:"took_ns"`
 }
 
 type lateConn struct{ net.Conn }
@@ -69,7 +73,7 @@ func followLocal(request *http.Request, via []*http.Request) error {
 		return http.ErrUseLastResponse
 	}
 	if len(via) >= 10 {
-		return errors.New("stopped after 10 redirects")
+		return errRedirects
 	}
 	return nil
 }
@@ -122,6 +126,8 @@ func outcome(err error) string {
 		return "ok"
 	case errors.Is(err, errStatus):
 		return "bad_status"
+	case errors.Is(err, errRedirects):
+		return "failed"
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return "refused"
 	case errors.As(err, &network) && network.Timeout():
@@ -138,6 +144,7 @@ func main() {
 	fmt.Println("ready")
 	for input := bufio.NewScanner(os.Stdin); input.Scan(); {
 		start := time.Now()
-		json.NewEncoder(os.Stdout).Encode(attempt{start.UnixNano(), outcome(probe())})
+		result := outcome(probe())
+		json.NewEncoder(os.Stdout).Encode(attempt{start.UnixNano(), result, time.Since(start).Nanoseconds()})
 	}
 }

@@ -2,10 +2,12 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"log"
 	"maps"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"os"
@@ -45,14 +47,24 @@ func calibrate() {
 	roundsPerMs = int(rounds * time.Millisecond / (cpuTime() - start))
 }
 
-func run(steps string) int {
-	status := http.StatusOK
+// Returns the status, or 0 if it gave up because the client had gone.
+func run(request context.Context, steps string) int {
+	status, watched := http.StatusOK, context.Background()
 	for _, step := range strings.Fields(steps) {
 		name, text, _ := strings.Cut(step, ":")
 		number, _ := strconv.Atoi(text)
 		switch name {
 		case "cpu":
-			compute(number * roundsPerMs)
+			for range number {
+				if watched.Err() != nil {
+					return 0
+				}
+				compute(roundsPerMs)
+			}
+		case "watch":
+			watched = request
+		case "resolve":
+			resolve(time.Duration(number) * time.Millisecond)
 		case "sleep":
 			time.Sleep(time.Duration(number) * time.Millisecond)
 		case "call":
@@ -70,6 +82,23 @@ func run(steps string) int {
 		}
 	}
 	return status
+}
+
+// Asks for the address of "db", and once more if no answer comes.
+func resolve(retry time.Duration) {
+	server, err := net.Dial("udp", os.Getenv("NAMESERVER")+":53")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer server.Close()
+	query := []byte{byte(rand.Int()), byte(rand.Int()), 1, 0, 0, 1, 0, 0, 0, 0, 0, 0, 2, 'd', 'b', 0, 0, 1, 0, 1}
+	for range 2 {
+		server.Write(query)
+		server.SetReadDeadline(time.Now().Add(retry))
+		if _, err := server.Read(make([]byte, 512)); err == nil {
+			return
+		}
+	}
 }
 
 func get(client *http.Client, url string, header http.Header) int {
@@ -105,15 +134,17 @@ func forward() int {
 }
 
 func handler(steps string) http.HandlerFunc {
-	return func(reply http.ResponseWriter, _ *http.Request) {
-		reply.WriteHeader(run(steps))
-		io.WriteString(reply, "ok")
+	return func(reply http.ResponseWriter, request *http.Request) {
+		if status := run(request.Context(), steps); status != 0 {
+			reply.WriteHeader(status)
+			io.WriteString(reply, "ok")
+		}
 	}
 }
 
 func grpcCheck(reply http.ResponseWriter, request *http.Request) {
 	io.Copy(io.Discard, request.Body)
-	run(os.Getenv("HEALTH"))
+	run(request.Context(), os.Getenv("HEALTH"))
 	reply.Header().Set("Content-Type", "application/grpc")
 	reply.Write([]byte{0, 0, 0, 0, 2, 8, 1})
 	reply.Header().Set(http.TrailerPrefix+"Grpc-Status", "0")
@@ -125,7 +156,7 @@ func main() {
 		os.Exit(0)
 	}()
 	calibrate()
-	run(os.Getenv("STARTUP"))
+	run(context.Background(), os.Getenv("STARTUP"))
 	http.Handle("/", handler(os.Getenv("HEALTH")))
 	http.Handle("/ping", handler(""))
 	http.Handle("/work", handler(os.Getenv("WORK")))
