@@ -7,13 +7,12 @@ use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 use throttletrace_tests::cgroup::Sandbox;
 use throttletrace_tests::clock::{MS, PATIENCE, sleep_ms};
-use throttletrace_tests::ensure_eq;
-use throttletrace_tests::ensure_staged;
 use throttletrace_tests::netns::PodNetwork;
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::{Cause, Outcome, Probe, Report};
 use throttletrace_tests::workload::prober::{Client, Prober};
 use throttletrace_tests::workload::server::{Config, Model, Server};
+use throttletrace_tests::{ensure_eq, ensure_staged};
 
 use crate::subject::Subject;
 use crate::{shared, together};

@@ -12,14 +12,13 @@ use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 use throttletrace_tests::cgroup::Sandbox;
 use throttletrace_tests::clock::{sleep_ms, wait_until};
-use throttletrace_tests::ensure_eq;
-use throttletrace_tests::ensure_staged;
 use throttletrace_tests::netns::Netns;
 use throttletrace_tests::product::{self, Running, Signal};
 use throttletrace_tests::report::{Cause, Certainty, Outcome, Report};
 use throttletrace_tests::workload::cpus;
 use throttletrace_tests::workload::prober::Client;
 use throttletrace_tests::workload::server::Config;
+use throttletrace_tests::{ensure_eq, ensure_staged};
 
 use crate::subject::{SLEEPING, Subject};
 use crate::{shared, together};

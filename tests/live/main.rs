@@ -99,10 +99,16 @@ fn main() -> ExitCode {
         recorder::tests(),
         prometheus::tests(),
     ];
+    let mut wanted = Vec::from_iter(tests.into_iter().flatten());
     let only = env::var("THROTTLETRACE_ONLY").unwrap_or_default();
-    let is_wanted =
-        |test: &Trial| only.is_empty() || only.split(' ').any(|part| test.name().contains(part));
-    let wanted = tests.into_iter().flatten().filter(is_wanted).collect();
+    let parts = Vec::from_iter(only.split_whitespace());
+    // Otherwise a guest would stop running a renamed test, and nobody would know.
+    let is_stale = |part: &&&str| !wanted.iter().any(|test| test.name().contains(**part));
+    if let Some(part) = parts.iter().find(is_stale) {
+        eprintln!("THROTTLETRACE_ONLY has {part}, which is in the name of no test");
+        return ExitCode::FAILURE;
+    }
+    wanted.retain(|test| parts.is_empty() || parts.iter().any(|part| test.name().contains(part)));
     let conclusion = libtest_mimic::run(&arguments, wanted);
     staging::print_restaged();
     conclusion.exit_code()
