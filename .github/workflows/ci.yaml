@@ -33,7 +33,7 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt,rust-src
       - run: cargo fmt --all --check
       - run: cargo clippy --locked --all-targets -- -D warnings
-      - run: cargo test --locked --package throttletrace --package throttletrace-cluster-tests --package xtask
+      - run: cargo test --locked --package throttletrace --package throttletrace-core --package throttletrace-cluster-tests --package xtask
       - run: cargo xtask bpf --check
       - run: cargo xtask image
       - run: cargo test --locked --package throttletrace-tests --test offline
