@@ -7,7 +7,10 @@ use aya_ebpf::{macros::map, maps::PerCpuArray};
 
 use crate::{
     abi::woken,
+    gate,
     hook::{Arguments, tracepoint},
+    lookups,
+    memory::Ptr,
 };
 
 /// One byte for each flag, as their writers interrupt each other.
@@ -90,10 +93,13 @@ pub fn softirq_exit(_: Arguments) -> i32 {
 }
 
 #[tracepoint]
-pub fn local_packet(_: Arguments) -> i32 {
+pub fn local_packet(ctx: Arguments) -> i32 {
     update(|now| {
         if now.in_softirq | now.in_interrupt | now.in_hrtimer == 0 {
             now.task_sent_packet = 1;
+            if gate::is_open() {
+                lookups::sent(Ptr::new(ctx.arg(0)));
+            }
         }
     })
 }

@@ -3,11 +3,15 @@
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
 
 use crate::{
-    abi::{ABSENT, SchedRecord, Side, SwitchRecord, WAIT_UNIT_NS, kind, left, woken},
+    abi::{
+        ABSENT, Endpoint, SchedRecord, Side, SleepRecord, SwitchRecord, WAIT_UNIT_NS, call, kind,
+        left, woken,
+    },
     context, gate,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
     output::{now, send_sched},
+    sleeps,
     structs::{Task, with_current},
     syscalls, windows,
 };
@@ -86,7 +90,7 @@ fn stream_switch(ctx: &Arguments) {
     } else {
         left::ASLEEP
     };
-    send_sched(&SwitchRecord {
+    let switch = SwitchRecord {
         kind: kind::SWITCH,
         // SAFETY: the helper takes no arguments.
         cpu: unsafe { bpf_get_smp_processor_id() },
@@ -94,9 +98,25 @@ fn stream_switch(ctx: &Arguments) {
         prev: side(prev, leaves),
         next: side(next, enters),
         left: how as u16,
-        call: syscalls::current_call(prev) as u16,
+        call: call::OTHER as u16,
         waited: waited(next),
-    });
+    };
+    let mut record = SleepRecord {
+        switch,
+        until: 0,
+        peer: Endpoint::NONE,
+        _pad: 0,
+    };
+    if prev.is_reclaiming() {
+        record.switch.call = call::RECLAIM as u16;
+    } else if leaves && matches!(how, left::ASLEEP | left::UNINTERRUPTIBLE) {
+        sleeps::describe(&mut record, syscalls::registers_of(prev));
+    }
+    if record.switch.kind == kind::SLEEP {
+        send_sched(&record);
+    } else {
+        send_sched(&record.switch);
+    }
 }
 
 #[tracepoint]
@@ -120,7 +140,9 @@ fn stream_wakeup(kind: u32, sleeper: Task<true>) {
     }
     let mut wakeup = record(kind, sleeper, context::of_wakeup());
     wakeup.cpu = sleeper.queue().cpu();
-    if matches!(wakeup.detail, woken::BY_TASK | woken::BY_LOCAL_PACKET) {
+    if wakeup.detail == woken::BY_TASK && Task(sleeper.0.untyped()).is_frozen() {
+        wakeup.detail = woken::BY_THAW;
+    } else if matches!(wakeup.detail, woken::BY_TASK | woken::BY_LOCAL_PACKET) {
         with_current!(|waker| {
             wakeup.other_tid = waker.tid();
             if waker.group().is_traced() {

@@ -4,7 +4,7 @@ use aya_ebpf::{macros::map, maps::LruHashMap};
 use aya_log_ebpf::{debug, warn};
 
 use crate::{
-    abi::{ABSENT, Followed, MAX_FOLLOWED, SocketRecord, flag, kind, tcp},
+    abi::{ABSENT, Endpoint, Followed, MAX_FOLLOWED, SocketRecord, flag, kind, tcp},
     gate,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
@@ -22,8 +22,11 @@ static HANDSHAKES: LruHashMap<[u32; 2], Followed> =
 const EARLIEST_TIMEOUT_NS: u64 = 900_000_000;
 /// Makes a key that is neither a process id nor a kernel address.
 const AFTERMATH: u64 = 1 << 62;
+const AF_UNIX: u16 = 1;
+const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
 const IPPROTO_TCP: u16 = 6;
+pub const IPPROTO_UDP: u16 = 17;
 /// As [`Followed::client`]: the connection is known only from the server's end.
 pub const ANY_CLIENT: u64 = 1;
 
@@ -34,6 +37,34 @@ impl<const TYPED: bool> Sock<TYPED> {
     #[inline(always)]
     pub fn is_tcp(self) -> bool {
         self.0.read::<u16>(layout!(sock_protocol)) == IPPROTO_TCP
+    }
+
+    #[inline(always)]
+    fn family(self) -> u16 {
+        self.0.read(layout!(sock_family))
+    }
+
+    #[inline(always)]
+    pub fn is_unix(self) -> bool {
+        self.family() == AF_UNIX
+    }
+
+    #[inline(always)]
+    pub fn is_udp(self) -> bool {
+        self.0.read::<u16>(layout!(sock_protocol)) == IPPROTO_UDP
+            && matches!(self.family(), AF_INET | AF_INET6)
+    }
+
+    /// One of [`tcp`].
+    #[inline(always)]
+    pub fn state(self) -> u32 {
+        self.0.read::<u8>(layout!(sock_state)).into()
+    }
+
+    /// An accepted socket starts as a copy of its listener, and so has a backlog.
+    #[inline(always)]
+    pub fn is_accepted(self) -> bool {
+        self.0.read::<u32>(layout!(sock_backlog)) != 0
     }
 
     /// kubelet sets SO_LINGER to one second before it connects, which little else does.
@@ -64,6 +95,19 @@ impl<const TYPED: bool> Sock<TYPED> {
     /// Fills in where the server is: this socket's own end, or else its peer.
     #[inline(always)]
     pub fn locate(self, record: &mut SocketRecord, own_end: bool) {
+        let end = self.end(own_end);
+        (record.address, record.port) = (end.address, end.port);
+        record.netns = self.netns();
+    }
+
+    #[inline(always)]
+    pub fn netns(self) -> u32 {
+        let net = self.0.untyped().follow(layout!(sock_net));
+        net.read(layout!(net_inode))
+    }
+
+    #[inline(always)]
+    pub fn end(self, own_end: bool) -> Endpoint {
         let sock = self.0.untyped();
         let (v4, v6, port) = if own_end {
             let port: u16 = sock.read(layout!(sock_local_port));
@@ -72,15 +116,22 @@ impl<const TYPED: bool> Sock<TYPED> {
             let port = u16::from_be(sock.read(layout!(sock_peer_port)));
             (layout!(sock_peer_v4), layout!(sock_peer_v6), port)
         };
-        record.port = port.into();
-        record.netns = sock.follow(layout!(sock_net)).read(layout!(net_inode));
-        record.address = if v6 != ABSENT && sock.read::<u16>(layout!(sock_family)) == AF_INET6 {
+        let address = if v6 != ABSENT && Sock(sock).family() == AF_INET6 {
             sock.read(v6)
         } else {
-            let [a, b, c, d] = sock.read::<[u8; 4]>(v4);
-            [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, a, b, c, d]
+            mapped(sock.read(v4))
         };
+        Endpoint {
+            address,
+            port: port.into(),
+        }
     }
+}
+
+/// An IPv4 address as an IPv6 one.
+#[inline(always)]
+pub fn mapped([a, b, c, d]: [u8; 4]) -> [u8; 16] {
+    [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, a, b, c, d]
 }
 
 /// A record about the running task.
@@ -105,11 +156,12 @@ pub fn record(kind: u32, probe: u64, server: bool) -> SocketRecord {
         copied: 0,
         len: 0,
         since: 0,
+        thread_name: [0; 16],
     }
 }
 
 /// Starts to follow a connection, from the prober's end or from the server's.
-#[inline(always)]
+#[inline(never)]
 fn begin(ctx: &Arguments, sock: Sock<true>, server: bool) {
     let state = gate::fresh(if server { ANY_CLIENT } else { 0 });
     // The gate opens before the record is stamped, so the whole probe lies behind it.
@@ -139,7 +191,7 @@ fn adopt_server_end(sock: Sock<true>) -> bool {
     gate::follow(sock.0.address(), &state)
 }
 
-#[inline(always)]
+#[inline(never)]
 fn listen(sock: Sock<true>) {
     let mut listen = record(kind::LISTEN, 0, true);
     if listen.flags & flag::TRACED != 0 {
@@ -150,7 +202,7 @@ fn listen(sock: Sock<true>) {
     }
 }
 
-#[inline(always)]
+#[inline(never)]
 fn change(sock: Sock<true>, new: u32) {
     let address = sock.0.address();
     let Some(state) = gate::followed(address).map(|state| *state) else {
@@ -185,6 +237,7 @@ fn change(sock: Sock<true>, new: u32) {
     }
 }
 
+/// Each record is made in a function of its own, as a chain of calls has only 512 bytes of stack.
 #[tracepoint]
 pub fn socket_state(ctx: Arguments) -> i32 {
     let sock = Sock::<true>(Ptr::new(ctx.arg(0)));
@@ -197,8 +250,8 @@ pub fn socket_state(ctx: Arguments) -> i32 {
         }
         if sock.lingers_like_a_probe() && sock.is_tcp() {
             begin(&ctx, sock, false);
-        } else if is_open {
-            upstreams::ask(sock.0.address());
+        } else if is_open && sock.is_tcp() {
+            upstreams::at_connect(sock);
         }
     } else if new == tcp::LISTEN {
         if sock.is_tcp() {
@@ -212,7 +265,7 @@ pub fn socket_state(ctx: Arguments) -> i32 {
         {
             begin(&ctx, sock, true);
         }
-        upstreams::at_state(sock, old, new);
+        upstreams::at_state(sock, new);
         change(sock, new);
     }
     0

@@ -1,26 +1,23 @@
-//! System calls while a probe is in flight: what a thread sleeps in, and where no better hook has
-//! them, the turns of an event loop and the buffers of reads and writes.
+//! System calls while a probe is in flight: where no better hook has them, the turns of an event
+//! loop and the buffers of reads and writes.
 
-use aya_ebpf::{
-    helpers::{bpf_get_current_pid_tgid, generated::bpf_task_pt_regs},
-    macros::map,
-    maps::PerCpuArray,
-};
+use aya_ebpf::helpers::generated::bpf_task_pt_regs;
 
 use crate::{
-    abi::{ABSENT, call, turn},
+    abi::turn,
+    files::File,
     gate,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
     sockets,
-    structs::Task,
+    structs::{Task, with_current},
     transfers::{self, user_pair},
     turns, upstreams,
 };
 
-/// (thread, number) of the last call on this CPU, where a thread's registers cannot be had.
-#[map]
-static LATEST: PerCpuArray<[u32; 2]> = PerCpuArray::with_max_entries(1, 0);
+/// How far into its kernel stack every task keeps its registers. Where no helper finds them, the
+/// first system call shows it.
+static mut REGISTERS_AT: u64 = 0;
 
 /// Where `struct user_msghdr` keeps its segments and their count.
 const MSGHDR_SEGMENTS: u64 = 16;
@@ -31,54 +28,37 @@ macro_rules! is_one_of {
     };
 }
 
-/// One of [`call`], for the thread that is leaving this CPU.
+pub(crate) use is_one_of;
+
+/// The registers with which a task last came into the kernel.
 #[inline(always)]
-pub fn current_call(task: Task<true>) -> u32 {
-    let number = if layout!(regs_call) != ABSENT {
+pub fn registers_of(task: Task<true>) -> Ptr<false> {
+    if layout!(has_task_regs) != 0 {
         // SAFETY: the verifier checks that it is a task.
         let registers = unsafe { bpf_task_pt_regs(task.0.address() as *mut _) };
-        Ptr::<true>::new(registers as u64).read(layout!(regs_call))
-    } else {
-        match LATEST.get(0) {
-            Some(&[tid, number]) if tid == task.tid() => number,
-            _ => return call::OTHER,
+        return Ptr::<true>::new(registers as u64).untyped();
+    }
+    let stack: u64 = task.0.untyped().read(layout!(task_stack));
+    // SAFETY: an aligned word.
+    Ptr::new(stack.wrapping_add(unsafe { (&raw const REGISTERS_AT).read_volatile() }))
+}
+
+#[inline(always)]
+fn find_registers(ctx: &Arguments) {
+    // SAFETY: an aligned word, to which every writer gives the same value.
+    unsafe {
+        if layout!(has_task_regs) == 0 && (&raw const REGISTERS_AT).read_volatile() == 0 {
+            let registers = Ptr::<true>::new(ctx.arg(0)).untyped().address();
+            let stack: u64 = Task::current().0.read(layout!(task_stack));
+            (&raw mut REGISTERS_AT).write_volatile(registers.wrapping_sub(stack));
         }
-    };
-    if number == layout!(futex_call) {
-        call::FUTEX
-    } else if is_one_of!(number, sleep_calls: 0 1) {
-        call::SLEEP
-    } else if is_one_of!(number, lock_calls: 0 1 2 3) {
-        call::FILE_LOCK
-    } else {
-        call::OTHER
     }
 }
 
-/// The socket behind a call's first argument.
+/// The file behind a call's first argument.
 #[inline(always)]
-fn socket_of(registers: Ptr<false>) -> u64 {
-    socket_behind(registers.read(layout!(regs_args[0])))
-}
-
-/// For a file that is no socket this is junk, which no table holds.
-#[inline(always)]
-pub fn socket_behind(descriptor: u32) -> u64 {
-    let table = Task::current()
-        .0
-        .follow(layout!(task_files))
-        .follow(layout!(files_table));
-    if descriptor >= table.read(layout!(table_size)) {
-        return 0;
-    }
-    let file = table
-        .follow(layout!(table_files))
-        .follow(descriptor.wrapping_mul(8));
-    let socket: u64 = file
-        .follow(layout!(file_private))
-        .read(layout!(socket_sock));
-    // Small junk could pass for a process's id.
-    if socket >> 32 == 0 { 0 } else { socket }
+fn file_of(registers: Ptr<false>) -> File {
+    File::behind(registers.read(layout!(regs_args[0])))
 }
 
 /// (buffer, length), or (segments, count) for a vector or message call.
@@ -97,10 +77,15 @@ fn data_of(registers: Ptr<false>, is_message: bool) -> [u64; 2] {
 
 #[inline(always)]
 fn note_write(number: u32, registers: Ptr<false>) {
-    let socket = socket_of(registers);
+    let file = file_of(registers);
+    let socket = file.socket_address();
     if gate::followed(socket).is_none() {
-        if socket != 0 {
-            upstreams::ask(socket);
+        if socket != 0
+            && with_current!(|task| task.group().is_traced())
+            && let Some(sock) = file.socket()
+            && sock.is_tcp()
+        {
+            upstreams::at_write(sock);
         }
         return;
     }
@@ -117,7 +102,7 @@ fn note_write(number: u32, registers: Ptr<false>) {
 /// With no prober's write to look at, the request is taken from the server's first read.
 #[inline(always)]
 fn note_read(number: u32, registers: Ptr<false>) {
-    if let Some(state) = gate::followed(socket_of(registers))
+    if let Some(state) = gate::followed(file_of(registers).socket_address())
         && state.client == sockets::ANY_CLIENT
         && state.reads == 0
     {
@@ -144,16 +129,11 @@ fn note_call(ctx: &Arguments, with_writes: bool) {
     } else if layout!(follow_all) != 0 && (is_one_of!(number, read_calls: 0 1 2 3)) {
         note_read(number, registers);
     }
-    if layout!(regs_call) == ABSENT
-        && let Some(latest) = LATEST.get_ptr_mut(0)
-    {
-        // SAFETY: this CPU's own slot.
-        unsafe { *latest = [bpf_get_current_pid_tgid() as u32, number] };
-    }
 }
 
 #[tracepoint]
 pub fn syscall_turns(ctx: Arguments) -> i32 {
+    find_registers(&ctx);
     if gate::is_open() {
         note_call(&ctx, false);
     }
@@ -163,6 +143,7 @@ pub fn syscall_turns(ctx: Arguments) -> i32 {
 /// Takes the place of `syscall_turns` where neither send hook of `transfers` can be had.
 #[tracepoint]
 pub fn syscall_sends(ctx: Arguments) -> i32 {
+    find_registers(&ctx);
     if gate::is_open() {
         note_call(&ctx, true);
     }

@@ -1,7 +1,9 @@
 //! Accepts, reads and writes on a probe's connection, with the first bytes of each write.
 
 use aya_ebpf::{
-    helpers::{bpf_probe_read_user, generated::bpf_probe_read_user as copy_from_user},
+    helpers::{
+        bpf_get_current_comm, bpf_probe_read_user, generated::bpf_probe_read_user as copy_from_user,
+    },
     macros::{fentry, kprobe},
     programs::{FEntryContext, ProbeContext},
 };
@@ -13,7 +15,7 @@ use crate::{
     memory::{Ptr, layout},
     output::{QUIETLY, RECORDS, count_loss, send},
     sockets::{self, Sock},
-    structs::Task,
+    structs::{Task, with_current},
     turns, upstreams,
 };
 
@@ -81,7 +83,10 @@ fn write_message(socket: u64, message: Ptr<false>) {
         return;
     }
     if gate::followed(socket).is_none() {
-        return upstreams::ask(socket);
+        if with_current!(|task| task.group().is_traced()) {
+            upstreams::at_write(Sock(Ptr::new(socket)));
+        }
+        return;
     }
     let kind = u32::from(message.read::<u8>(layout!(msg_kind))) & layout!(iter_kind_mask);
     let skip: u64 = message.read(layout!(msg_skip));
@@ -123,9 +128,14 @@ pub fn send_tracepoint(ctx: Arguments) -> i32 {
 }
 
 #[inline(always)]
-fn read(socket: u64) {
+fn read(sock: Sock<true>) {
+    let socket = sock.0.address();
     let Some(state) = gate::followed(socket) else {
-        return turns::stream(turn::OTHER_READ);
+        return turns::stream(if sock.is_accepted() {
+            turn::OTHER_READ
+        } else {
+            turn::UPSTREAM_READ
+        });
     };
     if state.reads >= MAX_TRANSFERS {
         return;
@@ -134,6 +144,7 @@ fn read(socket: u64) {
     let (id, client, [buffer, len]) = (state.id, state.client, state.buffer);
     state.buffer = [0; 2];
     let mut read = sockets::record(kind::READ, id, client != 0);
+    read.thread_name = bpf_get_current_comm().unwrap_or_default();
     if Task::current().handles_sigurg() {
         read.flags |= flag::SCHEDULES_ITSELF;
     }
@@ -159,7 +170,7 @@ fn read(socket: u64) {
 #[tracepoint]
 pub fn socket_read(ctx: Arguments) -> i32 {
     if gate::is_open() {
-        read(ctx.arg(0));
+        read(Sock(Ptr::new(ctx.arg(0))));
     }
     0
 }

@@ -7,11 +7,9 @@ use aya_ebpf::{
 
 use crate::{
     abi::{ABSENT, misread},
-    memory::Ptr,
+    files::File,
     output::now,
-    sockets::Sock,
     structs::{Queue, Task},
-    syscalls,
 };
 
 /// Its argument is the descriptor of a socket set up as kubelet's are, or [`ABSENT`]. It returns
@@ -24,7 +22,9 @@ pub fn verify(arguments: *mut core::ffi::c_void) -> u32 {
     let queue = task.queue();
     // SAFETY: the helper takes no arguments.
     let cpu = unsafe { bpf_get_smp_processor_id() };
-    let sock = Sock::<false>(Ptr::new(syscalls::socket_behind(descriptor)));
+    let is_like_kubelets = File::behind(descriptor)
+        .socket()
+        .is_some_and(|sock| sock.is_tcp() && sock.lingers_like_a_probe() && !sock.is_accepted());
 
     if u64::from(task.process()) << 32 | u64::from(task.tid()) != bpf_get_current_pid_tgid()
         || !(1..=now()).contains(&task.process_started())
@@ -38,7 +38,7 @@ pub fn verify(arguments: *mut core::ffi::c_void) -> u32 {
         misread::QUEUE
     } else if root.group().id() != 1 || !root.group().parent().0.is_null() {
         misread::CGROUP
-    } else if descriptor != ABSENT && !(sock.is_tcp() && sock.lingers_like_a_probe()) {
+    } else if descriptor != ABSENT && !is_like_kubelets {
         misread::SOCKET
     } else {
         misread::NOTHING

@@ -56,6 +56,7 @@ mod staging;
 mod subject;
 mod targets;
 mod top;
+mod waits;
 mod windows;
 
 use std::process::ExitCode;
@@ -85,6 +86,7 @@ fn main() -> ExitCode {
         sidecar::tests(),
         other_clients::tests(),
         evidence::tests(),
+        waits::tests(),
         counting::tests(),
         comparisons::tests(),
         advice::tests(),

@@ -58,7 +58,7 @@ impl Check {
             Ok(Some(using)) => Self::of(&name, Ok(using + &refused)),
             Ok(None) => Self {
                 status: Status::Limited,
-                ..Self::of(&name, Ok(format!("the first read stands in{refused}")))
+                ..Self::of(&name, Ok(format!("{}{refused}", hooked.if_missing)))
             },
             Err(unmet) => Self::of(&name, Err(unmet)),
         }

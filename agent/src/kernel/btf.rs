@@ -115,23 +115,32 @@ impl<'a> Types<'a> {
             .find(|found| !matches!(found.kind, kind::TYPEDEF..=kind::RESTRICT | kind::TYPE_TAG))
     }
 
-    /// (type, byte offset) of a member, which may lie within unnamed ones. Bitfields have none.
-    fn field(&self, of: Type<'a>, wanted: &str) -> Option<(Type<'a>, u32)> {
+    /// (type, bit offset, whether it is a bitfield) of a member, which may lie within unnamed ones.
+    fn find(&self, of: Type<'a>, wanted: &str) -> Option<(Type<'a>, u32, bool)> {
         let (mut pending, mut budget) = (vec![(of, 0u32)], 0..MAX_MEMBERS);
         while let Some((of, base)) = pending.pop() {
             let is_compound = matches!(of.kind, kind::STRUCT | kind::UNION);
             for [name, id, bits] in of.entries().filter(|_| is_compound) {
                 budget.next()?;
-                let is_bitfield = bits % 8 != 0 || (of.has_bitfields && bits >> 24 != 0);
-                let found = || Some((self.plain(id)?, base.checked_add(bits / 8)?));
+                let (width, bits) = match of.has_bitfields {
+                    true => (bits >> 24, bits & 0xff_ffff),
+                    false => (0, bits),
+                };
+                let found = || Some((self.plain(id)?, base.checked_add(bits)?));
                 if name == 0 {
                     pending.extend(found());
                 } else if self.is_named(name, wanted) {
-                    return found().filter(|_| !is_bitfield);
+                    return found().map(|(found, at)| (found, at, width != 0 || at % 8 != 0));
                 }
             }
         }
         None
+    }
+
+    /// (type, byte offset) of a member. Bitfields have none.
+    fn field(&self, of: Type<'a>, wanted: &str) -> Option<(Type<'a>, u32)> {
+        let (found, bits, is_bitfield) = self.find(of, wanted)?;
+        (!is_bitfield).then_some((found, bits / 8))
     }
 
     /// (type, byte offset) of an item in an array of anything but arrays.
@@ -162,6 +171,13 @@ impl<'a> Types<'a> {
 
     pub fn offset(&self, path: &str) -> Option<u32> {
         self.member(path).map(|(_, offset)| offset)
+    }
+
+    /// The offset in bits of `struct.member`, which may be a bitfield.
+    pub fn bit(&self, path: &str) -> Option<u32> {
+        let (outer, member) = path.rsplit_once('.')?;
+        let (of, base) = self.member(outer)?;
+        base.checked_mul(8)?.checked_add(self.find(of, member)?.1)
     }
 
     /// 1 for a pointer, 2 for a pointer to a pointer.

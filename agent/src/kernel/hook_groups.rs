@@ -55,7 +55,8 @@ pub struct HookGroup {
     pub fact: &'static str,
     /// Best first.
     pub options: Vec<HookOption>,
-    pub optional: bool,
+    /// What follows from doing without it; `None` if tracing cannot.
+    pub if_missing: Option<&'static str>,
     /// Its last way suits every hook set, and the others only cost less.
     pub has_fallback: bool,
 }
@@ -97,7 +98,7 @@ fn group(fact: &'static str, options: Vec<HookOption>) -> HookGroup {
     HookGroup {
         fact,
         options,
-        optional: false,
+        if_missing: None,
         has_fallback: false,
     }
 }
@@ -145,7 +146,7 @@ pub fn hook_groups(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<
             ],
         ),
         HookGroup {
-            optional: true,
+            if_missing: Some("the first read stands in"),
             ..group(
                 "accept",
                 vec![
@@ -193,14 +194,31 @@ pub fn hook_groups(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<
                     trampolines(LOOP_CALLS)
                         .unless(layout.follow_all != 0, "--probe-path needs every read")
                         .unless(
-                            layout.regs_call == ABSENT,
+                            layout.has_task_regs == 0,
                             "this kernel gives no task's registers",
                         ),
                     tracepoints(&[("syscall_turns", "sys_enter")]),
                 ],
             )
         },
-        group("waits", vec![tracepoints(&[("segment", "tcp_probe")])]),
+        group(
+            "waits",
+            vec![tracepoints(&[
+                ("segment", "tcp_probe"),
+                ("packet_received", "netif_receive_skb"),
+            ])],
+        ),
+        // A kernel with no memory controller lacks these.
+        HookGroup {
+            if_missing: Some("CPU time in reclaim counts as running"),
+            ..group(
+                "memory reclaim",
+                vec![tracepoints(&[
+                    ("reclaim_end", "mm_vmscan_memcg_reclaim_end"),
+                    ("reclaim_begin", "mm_vmscan_memcg_reclaim_begin"),
+                ])],
+            )
+        },
         group(
             "processes",
             vec![tracepoints(&[

@@ -46,6 +46,7 @@ pub struct Hooked {
     pub using: Result<Option<String>, UnmetRequirement>,
     /// Each way that was tried first, and why it failed.
     pub refused: Vec<(String, String)>,
+    pub if_missing: &'static str,
     by_function: Option<bool>,
 }
 
@@ -96,6 +97,7 @@ impl<'a> Attacher<'a> {
             fact: group.fact,
             using: Ok(None),
             refused: Vec::new(),
+            if_missing: group.if_missing.unwrap_or_default(),
             by_function: has_choice.then_some(false),
         };
         for option in &group.options {
@@ -116,7 +118,8 @@ impl<'a> Attacher<'a> {
                 Err(why) => hooked.refused.push((option.name(), why)),
             }
         }
-        if !group.optional || matches!(wanted, Wanted::Functions | Wanted::Kprobes) {
+        let is_insisted_on = has_choice && matches!(wanted, Wanted::Functions | Wanted::Kprobes);
+        if group.if_missing.is_none() || is_insisted_on {
             let tried = hooked
                 .refused
                 .iter()

@@ -28,7 +28,7 @@ fn missing(what: &str) -> UnmetRequirement {
 
 #[cfg(target_arch = "x86_64")]
 mod arch {
-    pub const ARGUMENTS: [&str; 3] = ["pt_regs.di", "pt_regs.si", "pt_regs.dx"];
+    pub const ARGUMENTS: [&str; 4] = ["pt_regs.di", "pt_regs.si", "pt_regs.dx", "pt_regs.r8"];
     pub const CALL: &str = "pt_regs.orig_ax";
     pub const OLD_CALLS: [libc::c_long; 3] =
         [libc::SYS_epoll_wait, libc::SYS_poll, libc::SYS_select];
@@ -36,7 +36,12 @@ mod arch {
 
 #[cfg(not(target_arch = "x86_64"))]
 mod arch {
-    pub const ARGUMENTS: [&str; 3] = ["pt_regs.regs[0]", "pt_regs.regs[1]", "pt_regs.regs[2]"];
+    pub const ARGUMENTS: [&str; 4] = [
+        "pt_regs.regs[0]",
+        "pt_regs.regs[1]",
+        "pt_regs.regs[2]",
+        "pt_regs.regs[4]",
+    ];
     pub const CALL: &str = "pt_regs.syscallno";
     /// Newer architectures have only the calls that replaced these.
     pub const OLD_CALLS: [libc::c_long; 3] =
@@ -56,10 +61,11 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
     };
     let at = |path: &str| any_of(&[path]);
     let maybe = |path: &str| types.offset(path).unwrap_or(ABSENT);
+    let bit = |path: &str| types.bit(path).unwrap_or(ABSENT);
     let value = |name: &str| types.enumerator(name).ok_or_else(|| missing(name));
     let has_typed_helper = |name| kernel_has_btf && types.enumerator(name).is_some();
     let [epoll_wait, poll, select] = arch::OLD_CALLS;
-    let [first, second, third] = arch::ARGUMENTS;
+    let [first, second, third, fifth] = arch::ARGUMENTS;
     let has_own_kind_field = types.offset("iov_iter.iter_type").is_some();
     let has_clocks = types.offset("cfs_rq.throttled_clock_self").is_some();
     let if_clocks = |wanted, path| {
@@ -86,6 +92,21 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         task_exit_code: at("task_struct.exit_code")?,
         task_memory: at("task_struct.mm")?,
         task_signals: at("task_struct.signal")?,
+        task_flags: at("task_struct.flags")?,
+        task_stack: at("task_struct.stack")?,
+        task_in_iowait: bit("task_struct.in_iowait"),
+        task_in_memstall: bit("task_struct.in_memstall"),
+        task_frozen: bit("task_struct.frozen"),
+        task_namespaces: at("task_struct.nsproxy")?,
+        namespaces_time: maybe("nsproxy.time_ns"),
+        time_offset: maybe("time_namespace.offsets.monotonic"),
+        group_timer_base: maybe("task_group.cfs_bandwidth.period_timer.base"),
+        base_timers: maybe("hrtimer_clock_base.cpu_base"),
+        timers_realtime_offset: types
+            .enumerator("HRTIMER_BASE_REALTIME")
+            .map_or(ABSENT, |base| {
+                maybe(&format!("hrtimer_cpu_base.clock_base[{base}].offset"))
+            }),
         signals_live: at("signal_struct.live")?,
         signals_oom: at("signal_struct.oom_mm")?,
         task_handlers: at("task_struct.sighand")?,
@@ -118,6 +139,8 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
 
         sock_family: at("sock.__sk_common.skc_family")?,
         sock_protocol: at("sock.sk_protocol")?,
+        sock_state: at("sock.__sk_common.skc_state")?,
+        sock_backlog: at("sock.sk_max_ack_backlog")?,
         sock_flags: at("sock.__sk_common.skc_flags")?,
         sock_linger: at("sock.sk_lingertime")?,
         sock_error: at("sock.sk_err")?,
@@ -132,6 +155,8 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         tcp_send_next: at("tcp_sock.snd_nxt")?,
         tcp_read_next: at("tcp_sock.copied_seq")?,
         packet_len: at("sk_buff.len")?,
+        packet_paged_len: at("sk_buff.data_len")?,
+        packet_protocol: at("sk_buff.protocol")?,
         packet_data: at("sk_buff.data")?,
         net_inode: at("net.ns.inum")?,
 
@@ -144,16 +169,16 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         table_size: at("fdtable.max_fds")?,
         table_files: at("fdtable.fd")?,
         file_private: at("file.private_data")?,
+        file_inode: at("file.f_inode")?,
+        inode_mode: at("inode.i_mode")?,
         socket_sock: at("socket.sk")?,
-        regs_args: [at(first)?, at(second)?, at(third)?],
-        regs_call: match has_typed_helper("BPF_FUNC_task_pt_regs") {
-            true => maybe(arch::CALL),
-            false => ABSENT,
-        },
+        regs_args: [at(first)?, at(second)?, at(third)?, at(fifth)?],
+        regs_number: at(arch::CALL)?,
 
         queues_per_cpu: (types.pointer_depth("task_group.cfs_rq") == 1).into(),
         throttles_whole_queue: types.offset("task_struct.throttled").is_none().into(),
         has_typed_current: has_typed_helper("BPF_FUNC_get_current_task_btf").into(),
+        has_task_regs: has_typed_helper("BPF_FUNC_task_pt_regs").into(),
         iter_ubuf: types.enumerator("ITER_UBUF").unwrap_or(ABSENT),
         iter_iovec: value("ITER_IOVEC")?,
         iter_kind_mask: if has_own_kind_field { 0xff } else { 0xfc },
@@ -177,6 +202,15 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         ]
         .map(|call| call as u32),
         sleep_calls: [libc::SYS_nanosleep, libc::SYS_clock_nanosleep].map(|call| call as u32),
+        child_calls: [libc::SYS_wait4, libc::SYS_waitid].map(|call| call as u32),
+        sync_calls: [
+            libc::SYS_fsync,
+            libc::SYS_fdatasync,
+            libc::SYS_msync,
+            libc::SYS_syncfs,
+        ]
+        .map(|call| call as u32),
+        connect_call: libc::SYS_connect as u32,
         write_calls: [
             libc::SYS_write,
             libc::SYS_sendto,

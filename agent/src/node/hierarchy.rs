@@ -87,6 +87,8 @@ pub struct Hierarchy {
     pub mode: Mode,
     cpu: Mount,
     accounting: Option<PathBuf>,
+    /// Where v1's freezer and the v2 tree are mounted.
+    freezers: Vec<PathBuf>,
     all_points: Vec<PathBuf>,
     pub files: Files,
 }
@@ -127,10 +129,18 @@ impl Hierarchy {
             .iter()
             .find(|mount| mount.has("cpuacct") && mount.root == cpu.root);
         let accounting = accounting.map(|mount| mount.point.clone());
+        let freezers = mounts
+            .iter()
+            .filter(|mount| {
+                mount.root == cpu.root && (mount.controllers.is_none() || mount.has("freezer"))
+            })
+            .map(|mount| mount.point.clone())
+            .collect();
         Ok(Self {
             mode,
             cpu,
             accounting,
+            freezers,
             files: Files::default(),
             all_points: mounts.into_iter().map(|m| m.point).collect(),
         })
@@ -234,6 +244,15 @@ impl Hierarchy {
     pub fn processes(&self, path: &Path) -> Vec<u32> {
         let list = read(&self.folder(path), "cgroup.procs").unwrap_or_default();
         list.lines().filter_map(|pid| pid.parse().ok()).collect()
+    }
+
+    /// A runtime gives a container the same path in every hierarchy.
+    pub fn is_frozen(&self, path: &Path) -> bool {
+        self.freezers.iter().any(|point| {
+            let folder = point.join(path.strip_prefix("/").unwrap_or(path));
+            read(&folder, "cgroup.events").is_some_and(|events| field(&events, "frozen") == Some(1))
+                || read(&folder, "freezer.state").is_some_and(|state| state.trim() == "FROZEN")
+        })
     }
 
     /// `Some(None)` for no limit; `None` if the cgroup cannot be read.

@@ -242,6 +242,11 @@ impl NodeFacts for Node {
         Some((unit.cgroup.id, self.tree.is_empty(unit)))
     }
 
+    fn is_frozen(&self, cgroup: CgroupId) -> bool {
+        let watched = self.tree.watched.get(&cgroup);
+        watched.is_some_and(|watched| self.tree.hierarchy.is_frozen(&watched.path))
+    }
+
     fn note_listener(&mut self, netns: u32, address: SocketAddr, cgroup: CgroupId) -> Option<Time> {
         self.network
             .note_listener(netns, address, cgroup, self.home(cgroup)?);

@@ -10,6 +10,7 @@ pub mod prober;
 mod request;
 pub mod server;
 mod tls;
+pub mod waits;
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{self, Child, Command, Stdio};

@@ -17,6 +17,7 @@
 //! | `mutex` | waits for a mutex whose holder sleeps that long |
 //! | `flock` | locks `LOCK_FILE`, or else the file that the rest of the path names |
 //! | `switches` | makes that many round trips to another thread, and is too late for a probe |
+//! | `wait` | waits for a pipe, DNS or memory, as [`waits`] describes |
 //! | `call` | asks `PEER` for `/work` |
 //! | `upstream` | passes on the status that an ordinary request for `/REST` gets from that port |
 //! | `sidecar` | the rest is `/MS/PATH`: uses that much CPU, then passes on a probe's status, or 500 |
@@ -34,7 +35,7 @@ use anyhow::{Context, Result, bail, ensure};
 use socket2::SockRef;
 
 use super::prober::{self, Client, LONG_TIMEOUT, TIMEOUT};
-use super::{grpc, send, spawn_thread, spend_cpu, tls};
+use super::{grpc, send, spawn_thread, spend_cpu, tls, waits};
 use crate::clock::{MS, sleep_ms};
 
 /// In a header and the body of every reply. It must never reach a capture or a report.
@@ -169,6 +170,7 @@ impl Request {
                     let path = env::var("LOCK_FILE").unwrap_or_else(|_| self.after(1));
                     file.insert(File::create(path)?).lock()?;
                 }
+                "wait" => waits::wait(number, &self.after(2))?,
                 "upstream" => {
                     status = self.pass_on(Client::Ordinary, number, self.after(2), LONG_TIMEOUT)?;
                 }

@@ -196,7 +196,7 @@ pub enum State {
     Unknown,
 }
 
-/// What ended a blocked stretch.
+/// What a blocked stretch waited for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Wait {
@@ -206,6 +206,13 @@ pub enum Wait {
     Lock,
     /// A process outside the pod.
     Process,
+    Dns,
+    /// Room in a pipe that it writes to.
+    Pipe,
+    /// A page fault, or reclaim, whose CPU time is no work of the handler's.
+    Memory,
+    /// A cgroup freezer.
+    Frozen,
     #[serde(other)]
     Other,
 }

@@ -23,6 +23,7 @@ pub const MAX_FOLLOWED: u32 = 8192;
 /// Bytes copied from the start of a write. They are parsed in memory and never stored.
 pub const HEAD_BYTES: usize = 384;
 pub const FILE_BYTES: usize = 128;
+pub const DNS_PORT: u16 = 53;
 
 /// The first field of every record.
 pub mod kind {
@@ -39,6 +40,10 @@ pub mod kind {
     pub const LOOP_TURN: u32 = 15;
     /// Stands for a `SWITCH_OUT`, a `SWITCH_IN` or both, which the kernel does not send apart.
     pub const SWITCH: u32 = 16;
+    /// A `SWITCH` that says what the thread which leaves is waiting for.
+    pub const SLEEP: u32 = 17;
+    /// A thread begins (detail 1) or ends (0) reclaim at its cgroup's memory limit.
+    pub const RECLAIM: u32 = 18;
 
     pub const CONNECT: u32 = 20;
     pub const STATE: u32 = 21;
@@ -46,8 +51,11 @@ pub mod kind {
     pub const READ: u32 = 23;
     pub const LISTEN: u32 = 24;
     pub const WRITE: u32 = 25;
-    /// A traced thread's own connection got its answer, after a long wait.
-    pub const UPSTREAM: u32 = 26;
+    /// A traced thread connects, writes to an outgoing connection, or sends a DNS query.
+    pub const ASKED: u32 = 26;
+    pub const ANSWERED: u32 = 27;
+    /// The connection was closed or timed out first.
+    pub const ABANDONED: u32 = 28;
 
     /// A process came into a traced cgroup from outside.
     pub const ENTER: u32 = 30;
@@ -80,23 +88,47 @@ pub mod woken {
     pub const BY_PACKET: u32 = 2;
     pub const BY_TIMER: u32 = 3;
     pub const BY_INTERRUPT: u32 = 4;
+    /// By a task, out of a freezer.
+    pub const BY_THAW: u32 = 5;
 }
 
 /// [`SchedRecord::detail`] of a loop turn.
 pub mod turn {
     pub const EPOLL: u32 = 0;
     pub const POLL: u32 = 1;
-    /// A read from another TCP connection.
+    /// A read from another accepted connection: another request.
     pub const OTHER_READ: u32 = 2;
     pub const ACCEPT: u32 = 3;
+    /// A write to another accepted connection.
+    pub const OTHER_REPLY: u32 = 4;
+    /// A read from an outgoing connection.
+    pub const UPSTREAM_READ: u32 = 5;
 }
 
-/// [`SchedRecord::other_tid`] of a switch-out: the kind of system call that the thread is in.
+/// [`SchedRecord::other_tid`] of a switch-out: the kind of call that the thread sleeps in.
 pub mod call {
     pub const OTHER: u32 = 0;
     pub const FUTEX: u32 = 1;
     pub const FILE_LOCK: u32 = 2;
     pub const SLEEP: u32 = 3;
+    /// A wait for several descriptors.
+    pub const POLL: u32 = 4;
+    /// A wait for one outgoing TCP connection.
+    pub const UPSTREAM: u32 = 5;
+    /// A wait for one UDP socket.
+    pub const DATAGRAM: u32 = 6;
+    /// A write to a full pipe.
+    pub const PIPE: u32 = 7;
+    /// The same, to standard output or error.
+    pub const LOG: u32 = 8;
+    /// A wait for a child, or for what is at the other end of a pipe or a Unix socket.
+    pub const PROCESS: u32 = 9;
+    pub const DISK: u32 = 10;
+    /// A page fault, or a stall for memory.
+    pub const MEMORY: u32 = 11;
+    /// Memory reclaim. This alone is also given for a thread that stays runnable.
+    pub const RECLAIM: u32 = 12;
+    pub const FROZEN: u32 = 13;
 }
 
 /// [`SocketRecord::flags`].
@@ -157,6 +189,13 @@ pub mod misread {
     pub const SOCKET: u32 = 4;
 }
 
+impl Endpoint {
+    pub const NONE: Self = Self {
+        address: [0; 16],
+        port: 0,
+    };
+}
+
 shared! {
     /// Byte offsets and constants of the running kernel, named `struct_member`.
     pub struct Layout {
@@ -176,6 +215,18 @@ shared! {
         pub task_memory: u32,
         pub task_handlers: u32,
         pub task_signals: u32,
+        pub task_flags: u32,
+        pub task_stack: u32,
+        /// These three count bits, not bytes.
+        pub task_in_iowait: u32,
+        pub task_in_memstall: u32,
+        pub task_frozen: u32,
+        pub task_namespaces: u32,
+        pub namespaces_time: u32,
+        pub time_offset: u32,
+        pub group_timer_base: u32,
+        pub base_timers: u32,
+        pub timers_realtime_offset: u32,
         pub signals_live: u32,
         pub signals_oom: u32,
         pub handlers_sigurg: u32,
@@ -206,6 +257,8 @@ shared! {
 
         pub sock_family: u32,
         pub sock_protocol: u32,
+        pub sock_state: u32,
+        pub sock_backlog: u32,
         pub sock_flags: u32,
         pub sock_linger: u32,
         pub sock_error: u32,
@@ -221,6 +274,8 @@ shared! {
         pub tcp_read_next: u32,
         pub net_inode: u32,
         pub packet_len: u32,
+        pub packet_paged_len: u32,
+        pub packet_protocol: u32,
         pub packet_data: u32,
 
         pub msg_kind: u32,
@@ -232,10 +287,12 @@ shared! {
         pub table_size: u32,
         pub table_files: u32,
         pub file_private: u32,
+        pub file_inode: u32,
+        pub inode_mode: u32,
         pub socket_sock: u32,
-        pub regs_args: [u32; 3],
-        /// Absent where no helper gives a task's registers.
-        pub regs_call: u32,
+        /// A call's first three arguments, and its fifth.
+        pub regs_args: [u32; 4],
+        pub regs_number: u32,
 
         /// 1 where `task_group.cfs_rq` is a per-CPU pointer, not an array.
         pub queues_per_cpu: u32,
@@ -243,6 +300,8 @@ shared! {
         pub throttles_whole_queue: u32,
         /// 1 where a helper gives the running task with its type, so that plain loads read it.
         pub has_typed_current: u32,
+        /// 1 where a helper gives a task's registers.
+        pub has_task_regs: u32,
         pub iter_ubuf: u32,
         pub iter_iovec: u32,
         /// Clears the direction, where the kernel keeps it in the same field as the kind.
@@ -250,11 +309,16 @@ shared! {
         pub linger_bit: u32,
         pub hz: u32,
         pub epoll_calls: [u32; 4],
+        /// poll, ppoll, select and pselect6.
         pub poll_calls: [u32; 4],
         pub accept_calls: [u32; 2],
         pub futex_call: u32,
         pub lock_calls: [u32; 4],
+        /// nanosleep and clock_nanosleep.
         pub sleep_calls: [u32; 2],
+        pub child_calls: [u32; 2],
+        pub sync_calls: [u32; 4],
+        pub connect_call: u32,
         /// For each direction: two calls that take a buffer, then the vector and message calls.
         pub write_calls: [u32; 4],
         pub read_calls: [u32; 4],
@@ -311,12 +375,44 @@ shared! {
         pub waited: u32,
     }
 
+    pub struct Endpoint {
+        /// IPv4 is mapped into IPv6.
+        pub address: [u8; 16],
+        /// 0 if there is no such end.
+        pub port: u32,
+    }
+
+    pub struct SleepRecord {
+        pub switch: SwitchRecord,
+        /// When a plain sleep will end; 0 for any other.
+        pub until: u64,
+        pub peer: Endpoint,
+        pub _pad: u32,
+    }
+
+    /// A question to an upstream, or its end.
+    pub struct QuestionRecord {
+        pub kind: u32,
+        pub netns: u32,
+        pub at: u64,
+        /// The socket; for a DNS query, a digest of what it asks, and 0 for its answer.
+        pub subject: u64,
+        /// The asker's. For an answer the sender's, or 0 if that is not known.
+        pub cgroup: u64,
+        pub tid: u32,
+        pub process: u32,
+        pub peer: Endpoint,
+        /// These two join a DNS answer to its query, and are 0 for TCP. So is an unreadable id.
+        pub client_port: u16,
+        pub query_id: u16,
+    }
+
     pub struct SocketRecord {
         pub kind: u32,
         pub flags: u32,
         pub at: u64,
         pub probe: u64,
-        /// The running task, which means nothing for a change of state. For an upstream, the sender.
+        /// The running task, which means nothing for a change of state.
         pub cgroup: u64,
         pub tid: u32,
         pub process: u32,
@@ -332,8 +428,10 @@ shared! {
         pub copied: u32,
         /// For a listen, the CPU time that its thread, or if more its main thread, has had.
         pub len: u64,
-        /// When an upstream was asked, or a listener's process started.
+        /// When a listener's process started.
         pub since: u64,
+        /// For a read. It only tells which runtime reads, and is never stored.
+        pub thread_name: [u8; 16],
     }
 
     pub struct ProcessRecord {

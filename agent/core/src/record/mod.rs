@@ -2,12 +2,14 @@
 
 pub mod abi;
 
+use std::net::{Ipv6Addr, SocketAddr};
+
 use bytemuck::{Pod, try_pod_read_unaligned};
 use bytes::Bytes;
 
 use self::abi::{
-    FILE_BYTES, FollowedRecord, ProcessRecord, SchedRecord, Side, SocketRecord, SwitchRecord,
-    SyncRecord, WindowRecord, kind,
+    Endpoint, FILE_BYTES, FollowedRecord, ProcessRecord, QuestionRecord, SchedRecord, Side,
+    SleepRecord, SocketRecord, SwitchRecord, SyncRecord, WindowRecord, kind,
 };
 use crate::units::Time;
 
@@ -16,6 +18,8 @@ pub enum Record {
     Window(WindowRecord),
     Sched(SchedRecord),
     Switch(SwitchRecord),
+    Sleep(SleepRecord),
+    Question(QuestionRecord),
     /// The bytes are the head of a write or read, and otherwise empty.
     Socket(SocketRecord, Bytes),
     /// For an execve, with the program's file and the head of its arguments.
@@ -28,6 +32,13 @@ pub enum Record {
 
 fn leading<T: Pod>(bytes: &[u8]) -> Option<T> {
     try_pod_read_unaligned(bytes.get(..size_of::<T>())?).ok()
+}
+
+impl Endpoint {
+    pub fn socket_address(self) -> Option<SocketAddr> {
+        let ip = Ipv6Addr::from(self.address).to_canonical();
+        (self.port != 0).then(|| SocketAddr::new(ip, self.port as u16))
+    }
 }
 
 impl SwitchRecord {
@@ -55,9 +66,11 @@ impl Record {
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         match leading::<u32>(bytes)? {
             kind::WINDOW_OPENED..=kind::WINDOW_UNPLACED => leading(bytes).map(Self::Window),
-            kind::WAKING..=kind::LOOP_TURN => leading(bytes).map(Self::Sched),
+            kind::WAKING..=kind::LOOP_TURN | kind::RECLAIM => leading(bytes).map(Self::Sched),
             kind::SWITCH => leading(bytes).map(Self::Switch),
-            kind::CONNECT..=kind::UPSTREAM => {
+            kind::SLEEP => leading(bytes).map(Self::Sleep),
+            kind::ASKED..=kind::ABANDONED => leading(bytes).map(Self::Question),
+            kind::CONNECT..=kind::WRITE => {
                 let socket: SocketRecord = leading(bytes)?;
                 let head = bytes
                     .get(size_of::<SocketRecord>()..)?

@@ -3,8 +3,10 @@
 mod exits;
 mod path;
 mod probe;
+mod runtimes;
 pub mod tape;
 mod threads;
+mod upstreams;
 mod window;
 
 use std::net::SocketAddr;
@@ -13,23 +15,24 @@ use bytes::Bytes;
 
 use self::{
     exits::Exits,
-    path::{Answer, History},
+    path::History,
     probe::{
         Probes,
         connection::address_of,
         execs::{Execs, Taken},
     },
     threads::Threads,
+    upstreams::Upstreams,
     window::Windows,
 };
 use crate::{
     event::{Event, Ignored, Listen, Overflows},
     record::{
         Record,
-        abi::{ProcessRecord, SocketRecord, flag, kind},
+        abi::{ProcessRecord, SocketRecord, SwitchRecord, kind},
     },
     spans::SpanSet,
-    units::{CgroupId, Cpu, MS, SECOND, Span, Tid, Time},
+    units::{CgroupId, Cpu, MS, SECOND, Span, Time},
 };
 
 /// Where a connection went.
@@ -52,6 +55,8 @@ pub trait NodeFacts {
     fn is_first_process(&mut self, cgroup: CgroupId, started: Time) -> bool;
     /// The container that `cgroup` is part of, and whether no process is left in it.
     fn container(&self, cgroup: CgroupId) -> Option<(CgroupId, bool)>;
+    /// Whether a freezer holds it now.
+    fn is_frozen(&self, cgroup: CgroupId) -> bool;
     /// Returns when the listener's container started, if that was seen.
     fn note_listener(&mut self, netns: u32, address: SocketAddr, cgroup: CgroupId) -> Option<Time>;
     /// The traced cgroup that should have answered.
@@ -68,8 +73,6 @@ const DISORDER_NS: u64 = 20 * MS;
 /// These two are for what comes between two ticks.
 const MAX_PROCESS_RECORDS: usize = 16_384;
 const MAX_LISTENERS: usize = 1024;
-/// Long waits on other connections kept as evidence.
-const MAX_ANSWERS: usize = 16_384;
 /// When memory for thread histories runs short, whatever has lasted this long is let go.
 const PATIENCE_WHEN_CROWDED_NS: u64 = 12 * SECOND;
 
@@ -93,7 +96,7 @@ pub struct Reducer {
     /// Held until the node can be asked about their cgroups.
     processes: Vec<(ProcessRecord, Bytes, Bytes)>,
     listeners: Vec<SocketRecord>,
-    answers: Vec<Answer>,
+    upstreams: Upstreams,
     lossy: SpanSet,
     lost_in_kernel: u64,
     dropped: u64,
@@ -113,7 +116,7 @@ impl Reducer {
             exits: Exits::default(),
             processes: Vec::new(),
             listeners: Vec::new(),
-            answers: Vec::new(),
+            upstreams: Upstreams::default(),
             lossy: SpanSet::default(),
             lost_in_kernel: 0,
             dropped: 0,
@@ -126,9 +129,12 @@ impl Reducer {
         match record {
             Record::Window(window) => self.windows.push(&window),
             Record::Sched(step) => kept = self.threads.push(&step),
-            Record::Switch(switch) => switch
-                .steps()
-                .for_each(|step| kept &= self.threads.push(&step)),
+            Record::Switch(switch) => kept = self.push_switch(switch, None, None),
+            Record::Sleep(sleep) => {
+                let until = (sleep.until != 0).then_some(Time(sleep.until));
+                kept = self.push_switch(sleep.switch, until, sleep.peer.socket_address());
+            }
+            Record::Question(question) => self.upstreams.push(&question),
             Record::Sync(at) => self.synced = at,
             Record::Followed(_) => {}
             Record::Process(..) if self.processes.len() >= MAX_PROCESS_RECORDS => kept = false,
@@ -138,13 +144,7 @@ impl Reducer {
             }
             Record::Socket(socket, head) => match socket.kind {
                 kind::LISTEN if self.listeners.len() < MAX_LISTENERS => self.listeners.push(socket),
-                kind::UPSTREAM if self.answers.len() < MAX_ANSWERS => self.answers.push(Answer {
-                    wait: Time(socket.since).to(Time(socket.at)),
-                    process: Tid(socket.process),
-                    peer: address_of(&socket),
-                    from_traced: socket.flags & flag::TRACED != 0,
-                }),
-                kind::LISTEN | kind::UPSTREAM => {}
+                kind::LISTEN => {}
                 kind::CONNECT if Time(socket.at) < self.start => {}
                 _ => {
                     self.threads.note_socket(&socket);
@@ -153,6 +153,23 @@ impl Reducer {
             },
         }
         self.dropped += u64::from(!kept);
+    }
+
+    /// `until` and `peer` are of the thread that leaves. False if there is no room.
+    fn push_switch(
+        &mut self,
+        switch: SwitchRecord,
+        until: Option<Time>,
+        peer: Option<SocketAddr>,
+    ) -> bool {
+        switch.steps().all(|step| {
+            let kept = self.threads.push(&step);
+            if kept && step.kind == kind::SWITCH_OUT {
+                let peer = peer.or(self.upstreams.resolver_awaited(&step));
+                self.threads.note_awaited(&step, until, peer);
+            }
+            kept
+        })
     }
 
     pub fn open_windows(&self) -> impl Iterator<Item = (CgroupId, Cpu)> {
@@ -239,10 +256,16 @@ impl Reducer {
                 cpu_ns: socket.len,
             }));
         }
+        self.upstreams.settle(now, node);
+        for cgroup in self.probes.slow_servers(now, node) {
+            if node.is_frozen(cgroup) {
+                self.threads.note_frozen(cgroup, now);
+            }
+        }
         let history = History {
             threads: &self.threads,
             windows: &self.windows,
-            answers: &self.answers,
+            upstreams: &self.upstreams,
             lossy: &self.lossy,
         };
         let mut probes = self.probes.settle(horizon, &history, node);
@@ -265,7 +288,7 @@ impl Reducer {
         self.threads.forget_before(oldest);
         self.windows.forget_before(oldest);
         self.lossy.forget_before(oldest);
-        self.answers.retain(|answer| answer.wait.end >= oldest);
+        self.upstreams.forget_before(oldest);
         events
     }
 }

@@ -156,6 +156,9 @@ impl NodeFacts for Asked<'_> {
     fn container(&self, cgroup: CgroupId) -> Option<(CgroupId, bool)> {
         self.ask(("container", cgroup), |it| it.container(cgroup))
     }
+    fn is_frozen(&self, cgroup: CgroupId) -> bool {
+        self.ask(("frozen", cgroup), |it| it.is_frozen(cgroup))
+    }
     fn note_listener(&mut self, netns: u32, at: SocketAddr, of: CgroupId) -> Option<Time> {
         self.ask(("started", of), |it| it.note_listener(netns, at, of))
     }

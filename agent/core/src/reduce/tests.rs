@@ -6,7 +6,7 @@ use bytes::Bytes;
 use super::*;
 use crate::{
     event::{Anchor, Ending, Probe, Split},
-    record::abi::{SchedRecord, WindowRecord, left, tcp, turn, woken},
+    record::abi::{SchedRecord, WindowRecord, flag, left, tcp, turn, woken},
     testing::{APP, START, split},
 };
 
@@ -16,8 +16,8 @@ const REQUEST: &[u8] = b"GET /healthz HTTP/1.1\r\nUser-Agent: kube-probe/1.34\r\
 const REPLY: &[u8] = b"HTTP/1.1 200 OK\r\n\r\n";
 
 #[derive(Default)]
-struct OnePod {
-    listening: bool,
+pub(super) struct OnePod {
+    pub listening: bool,
 }
 
 impl NodeFacts for OnePod {
@@ -32,6 +32,9 @@ impl NodeFacts for OnePod {
     }
     fn container(&self, cgroup: CgroupId) -> Option<(CgroupId, bool)> {
         Some((cgroup, true))
+    }
+    fn is_frozen(&self, _: CgroupId) -> bool {
+        false
     }
     fn is_first_process(&mut self, _: CgroupId, _: Time) -> bool {
         false

@@ -1,10 +1,15 @@
 //! What each traced thread did while probes were in flight.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    net::SocketAddr,
+};
 
 use crate::{
     event::Wait,
-    record::abi::{SchedRecord, SocketRecord, WAIT_UNIT_NS, call, flag, kind, left, turn, woken},
+    record::abi::{
+        DNS_PORT, SchedRecord, SocketRecord, WAIT_UNIT_NS, call, flag, kind, left, turn, woken,
+    },
     units::{CgroupId, Cpu, MS, Span, Tid, Time},
 };
 
@@ -18,7 +23,7 @@ struct Step {
     at: Time,
     cgroup: CgroupId,
     /// For a switch, the other task's cgroup. For a wake-up, the waker if that is traced. For a
-    /// turn, the probe whose request was read, if any.
+    /// turn, the probe whose connection was read or written, if any.
     other: u64,
     cpu: u16,
     /// The record's detail, or the CPU that a migration leaves.
@@ -31,9 +36,31 @@ struct Step {
 pub struct Sleep {
     /// The traced thread that ended it.
     pub waker: Option<Tid>,
+    /// `None` for a sleep that has not ended, unless its system call shows what it is for.
     pub wait: Option<Wait>,
     pub on_lock: bool,
+    /// For a child, or the other end of a pipe or Unix socket that it reads. That may be a
+    /// throttled process of the pod.
+    pub on_process: bool,
+    /// The full pipe is its standard output or error.
+    pub on_log: bool,
+    /// When a plain sleep of over a millisecond is due to end, whether or not it lasts that long.
+    pub until: Option<Time>,
+    /// The upstream or DNS server that it waits for.
+    pub peer: Option<SocketAddr>,
 }
+
+/// What is known of only some sleeps, and so is kept apart from the steps.
+#[derive(Clone, Copy)]
+struct Awaited {
+    /// The time of the switch-out's step.
+    at: Time,
+    until: Option<Time>,
+    peer: Option<SocketAddr>,
+}
+
+/// Its size, in steps.
+const AWAITED_STEPS: usize = size_of::<Awaited>().div_ceil(size_of::<Step>());
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activity {
@@ -69,6 +96,7 @@ pub struct Turn {
 #[derive(Default)]
 struct Thread {
     steps: VecDeque<Step>,
+    awaited: VecDeque<Awaited>,
     cgroup: CgroupId,
     process: Tid,
     seen: Time,
@@ -78,6 +106,8 @@ struct Thread {
 pub struct Threads {
     threads: HashMap<Tid, Thread>,
     steps: usize,
+    /// When a cgroup was found frozen: once a tick at most, and only while a probe of it is slow.
+    frozen: HashMap<CgroupId, VecDeque<Time>>,
 }
 
 impl Threads {
@@ -102,17 +132,44 @@ impl Threads {
         self.add(Tid(record.tid), Tid(record.process), step)
     }
 
-    /// To one probe, the reading of another is other work.
-    pub fn note_socket(&mut self, record: &SocketRecord) {
-        if record.kind == kind::READ
-            && record.flags & flag::TRACED != 0
-            && record.flags & flag::SERVER != 0
+    /// Adds to the switch-out that was pushed last.
+    pub fn note_awaited(
+        &mut self,
+        switch_out: &SchedRecord,
+        until: Option<Time>,
+        peer: Option<SocketAddr>,
+    ) {
+        if (until.is_some() || peer.is_some())
+            && let Some(thread) = self.threads.get_mut(&Tid(switch_out.tid))
+            && let Some(&Step { at, .. }) = thread.steps.back()
         {
-            let (at, cgroup, detail) = (
-                Time(record.at),
-                CgroupId(record.cgroup),
-                turn::OTHER_READ as u16,
-            );
+            thread.awaited.push_back(Awaited { at, until, peer });
+            self.steps += AWAITED_STEPS;
+        }
+    }
+
+    /// A frozen thread makes no steps, so only its cgroup's state shows why.
+    pub fn note_frozen(&mut self, cgroup: CgroupId, at: Time) {
+        self.frozen.entry(cgroup).or_default().push_back(at);
+    }
+
+    /// Whether one of these cgroups was found frozen during `span`.
+    pub fn was_frozen(&self, span: Span, is_of_interest: impl Fn(CgroupId) -> bool) -> bool {
+        self.frozen.iter().any(|(cgroup, times)| {
+            let next = times.get(times.partition_point(|at| *at < span.start));
+            next.is_some_and(|at| *at < span.end) && is_of_interest(*cgroup)
+        })
+    }
+
+    /// To one probe, the reading or answering of another is other work.
+    pub fn note_socket(&mut self, record: &SocketRecord) {
+        let how = match record.kind {
+            kind::READ => turn::OTHER_READ,
+            kind::WRITE => turn::OTHER_REPLY,
+            _ => return,
+        };
+        if record.flags & flag::TRACED != 0 && record.flags & flag::SERVER != 0 {
+            let (at, cgroup, detail) = (Time(record.at), CgroupId(record.cgroup), how as u16);
             let step = Step {
                 at,
                 cgroup,
@@ -150,6 +207,10 @@ impl Threads {
     }
 
     pub fn forget_before(&mut self, time: Time) {
+        self.frozen.retain(|_, times| {
+            times.retain(|at| *at >= time);
+            !times.is_empty()
+        });
         self.threads.retain(|_, thread| {
             let old = thread
                 .steps
@@ -158,7 +219,10 @@ impl Threads {
                 .count();
             thread.steps.drain(..old);
             thread.steps.shrink_to(thread.steps.len() * 4);
-            self.steps -= old;
+            let over = thread.awaited.partition_point(|it| it.at < time);
+            thread.awaited.drain(..over);
+            thread.awaited.shrink_to(thread.awaited.len() * 4);
+            self.steps -= old + over * AWAITED_STEPS;
             thread.seen >= time || !thread.steps.is_empty()
         });
     }
@@ -196,7 +260,7 @@ impl Threads {
         })
     }
 
-    /// Without the reads of the connection that the thread `reader` read from at `read`.
+    /// Without the reads and writes of the connection that the thread `reader` read from at `read`.
     pub fn turns(
         &self,
         tid: Tid,
@@ -205,7 +269,7 @@ impl Threads {
     ) -> impl Iterator<Item = Turn> {
         let own = self
             .steps(reader, read.to(span.end))
-            .find(|step| step.is(kind::LOOP_TURN) && step.other != 0);
+            .find(|step| step.is_turn(turn::OTHER_READ) && step.other != 0);
         let own = own.map(|step| step.other);
         let turns = self
             .steps(tid, span)
@@ -223,9 +287,7 @@ impl Threads {
                 .filter(|step| step.is(kind::LOOP_TURN))
         };
         (
-            turns()
-                .filter(|step| u32::from(step.detail) == turn::ACCEPT)
-                .count(),
+            turns().filter(|step| step.is_turn(turn::ACCEPT)).count(),
             turns().count(),
         )
     }
@@ -270,7 +332,7 @@ impl Threads {
     pub fn history(&self, tid: Tid, span: Span) -> Vec<(Span, Activity)> {
         let steps: Vec<&Step> = self
             .steps(tid, span)
-            .filter(|step| !step.is(kind::LOOP_TURN))
+            .filter(|step| !step.is(kind::LOOP_TURN) && !step.is(kind::RECLAIM))
             .collect();
         let mut history = Vec::new();
         let (mut from, mut doing, mut woken_early) = (span.start, before(&steps), false);
@@ -293,8 +355,8 @@ impl Threads {
                     (step.runnable(), Activity::Running)
                 }
                 (kind::SWITCH_IN, _) => (Activity::Unknown, Activity::Running),
-                (kind::SWITCH_OUT, Activity::Running) => (doing, step.left()),
-                (kind::SWITCH_OUT, _) => (Activity::Unknown, step.left()),
+                (kind::SWITCH_OUT, Activity::Running) => (doing, self.left(tid, step)),
+                (kind::SWITCH_OUT, _) => (Activity::Unknown, self.left(tid, step)),
                 (kind::WAKING, Activity::Asleep(sleep)) => {
                     (Activity::Asleep(step.ending(sleep)), step.runnable())
                 }
@@ -317,8 +379,74 @@ impl Threads {
         history.push((from.to(span.end), doing));
         history.retain(|(stretch, _)| stretch.len_ns() > 0);
         join_retries(&mut history);
-        history
+        for (stretch, doing) in &mut history {
+            if let Activity::Asleep(sleep) = doing
+                && self.was_frozen(*stretch, |cgroup| self.cgroup(tid) == Some(cgroup))
+            {
+                (sleep.wait, sleep.waker, sleep.peer) = (Some(Wait::Frozen), None, None);
+            }
+        }
+        without_reclaim(history, &self.reclaims(tid, span))
     }
+
+    /// What a thread does after this switch-out.
+    fn left(&self, tid: Tid, step: &Step) -> Activity {
+        match step.detail.into() {
+            left::RUNNABLE => step.runnable(),
+            left::DEAD => Activity::Dead,
+            _ => Activity::Asleep(step.sleep(self.awaited(tid, step.at))),
+        }
+    }
+
+    fn awaited(&self, tid: Tid, at: Time) -> Option<Awaited> {
+        let all = &self.threads.get(&tid)?.awaited;
+        let index = all.binary_search_by_key(&at, |it| it.at).ok()?;
+        all.get(index).copied()
+    }
+
+    /// When it was reclaiming memory at its cgroup's limit, in order.
+    fn reclaims(&self, tid: Tid, span: Span) -> Vec<Span> {
+        let (mut reclaims, mut since) = (Vec::new(), None);
+        for step in self.steps(tid, span) {
+            match step.kind.into() {
+                kind::RECLAIM if step.detail != 0 => since = Some(step.at),
+                kind::RECLAIM => reclaims.extend(since.take().map(|since| since.to(step.at))),
+                // Its end was lost.
+                kind::SWITCH_OUT if u32::from(step.call) != call::RECLAIM => since = None,
+                kind::LOOP_TURN => since = None,
+                _ => {}
+            }
+        }
+        reclaims.extend(since.map(|since| since.to(span.end)));
+        reclaims
+    }
+}
+
+/// CPU time in reclaim is no work of the thread's own, so it becomes a wait for memory.
+fn without_reclaim(history: Vec<(Span, Activity)>, reclaims: &[Span]) -> Vec<(Span, Activity)> {
+    if reclaims.is_empty() {
+        return history;
+    }
+    let reclaiming = Activity::Asleep(Sleep {
+        wait: Some(Wait::Memory),
+        ..Sleep::default()
+    });
+    let mut parts = Vec::new();
+    for (stretch, doing) in history {
+        let mut from = stretch.start;
+        if doing == Activity::Running {
+            let first = reclaims.partition_point(|reclaim| reclaim.end <= from);
+            let later = reclaims.iter().skip(first);
+            let begun = later.take_while(|reclaim| reclaim.start < stretch.end);
+            for part in begun.filter_map(|reclaim| reclaim.within(stretch)) {
+                parts.extend([(from.to(part.start), doing), (part, reclaiming)]);
+                from = part.end;
+            }
+        }
+        parts.push((from.to(stretch.end), doing));
+    }
+    parts.retain(|(stretch, _)| stretch.len_ns() > 0);
+    parts
 }
 
 /// Python waits for its interpreter lock in spells of 5 ms, each ended by a timer and only the
@@ -366,6 +494,10 @@ impl Step {
         u32::from(self.kind) == kind
     }
 
+    fn is_turn(&self, how: u32) -> bool {
+        self.is(kind::LOOP_TURN) && u32::from(self.detail) == how
+    }
+
     fn waker(&self) -> Option<Tid> {
         (self.other != 0).then_some(Tid(self.other as u32))
     }
@@ -380,27 +512,38 @@ impl Step {
         }
     }
 
-    /// What a thread does after this switch-out.
-    fn left(&self) -> Activity {
-        let wait = match (self.detail.into(), self.call.into()) {
-            (left::RUNNABLE, _) => return self.runnable(),
-            (left::DEAD, _) => return Activity::Dead,
-            (left::UNINTERRUPTIBLE, _) => Some(Wait::Disk),
-            (_, call::FUTEX | call::FILE_LOCK) => Some(Wait::Lock),
-            (_, call::SLEEP) => Some(Wait::Timer),
-            _ => None,
+    /// The sleep that this switch-out begins.
+    fn sleep(&self, awaited: Option<Awaited>) -> Sleep {
+        let (call, peer) = (u32::from(self.call), awaited.and_then(|it| it.peer));
+        let wait = match call {
+            _ if peer.is_some_and(|peer| peer.port() == DNS_PORT) => Some(Wait::Dns),
+            _ if peer.is_some() => Some(Wait::Socket),
+            call::FUTEX | call::FILE_LOCK => Some(Wait::Lock),
+            call::SLEEP => Some(Wait::Timer),
+            call::PIPE | call::LOG => Some(Wait::Pipe),
+            call::DISK => Some(Wait::Disk),
+            call::MEMORY | call::RECLAIM => Some(Wait::Memory),
+            call::FROZEN => Some(Wait::Frozen),
+            _ => (u32::from(self.detail) == left::UNINTERRUPTIBLE).then_some(Wait::Other),
         };
-        Activity::Asleep(Sleep {
+        Sleep {
             waker: None,
             wait,
             on_lock: wait == Some(Wait::Lock),
-        })
+            on_process: call == call::PROCESS,
+            on_log: call == call::LOG,
+            until: awaited.and_then(|it| it.until),
+            peer,
+        }
     }
 
     /// `sleep`, with what this wake-up adds.
     fn ending(&self, sleep: Sleep) -> Sleep {
         let wait = match (self.detail.into(), sleep.wait) {
-            (_, Some(Wait::Disk)) => Wait::Disk,
+            // A freezer may take over a sleep without waking the thread.
+            (woken::BY_THAW, _) => Wait::Frozen,
+            // A thread that gives up on its peer has still waited for that.
+            (_, Some(wait)) if !matches!(wait, Wait::Lock | Wait::Timer) => wait,
             (woken::BY_TIMER, _) => Wait::Timer,
             (woken::BY_PACKET | woken::BY_LOCAL_PACKET, _) => Wait::Socket,
             (_, Some(wait)) => wait,
@@ -414,3 +557,6 @@ impl Step {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -134,11 +134,9 @@ pub fn resumed(history: &History, leg: &Leg) -> Option<Leg> {
         .filter(|(at, _, sleep)| *at < leg.watched_until && sleep.waker.is_none())
         .collect();
     let is_answer = |at: Time| {
-        history.answers.iter().any(|answer| {
-            answer.process == reader.process
-                && !answer.from_traced
-                && (waited.start..waited.end).contains(&answer.wait.start)
-                && at.0.abs_diff(answer.wait.end.0) < WAKE_UP_NS
+        let mut asked = history.upstreams.asked_within(reader.process, waited, at);
+        asked.any(|answer| {
+            answer.answered && !answer.from_traced && at.0.abs_diff(answer.wait.end.0) < WAKE_UP_NS
         })
     };
     let first = |fits: &dyn Fn(Time, &Sleep) -> bool| {

@@ -7,7 +7,7 @@ mod walk;
 use std::{cmp::Reverse, collections::BTreeMap, net::SocketAddr};
 
 use self::walk::Walk;
-use super::{NodeFacts, threads::Threads, window::Windows};
+use super::{NodeFacts, runtimes, threads::Threads, upstreams::Upstreams, window::Windows};
 use crate::record::abi::{SocketRecord, flag};
 use crate::{
     event::{Anchor, CriticalPath, Holder, Probe, Rival, Segment, Split, State, Upstream, Wait},
@@ -45,7 +45,8 @@ impl SocketCall {
             process: Tid(record.process),
             cgroup: CgroupId(record.cgroup),
             traced: record.flags & flag::TRACED != 0,
-            schedules_itself: record.flags & flag::SCHEDULES_ITSELF != 0,
+            schedules_itself: record.flags & flag::SCHEDULES_ITSELF != 0
+                || runtimes::schedules_itself(&record.thread_name),
         }
     }
 }
@@ -71,21 +72,13 @@ pub struct Leg {
     pub watched_until: Time,
 }
 
-/// A traced process waited this long for a peer.
-pub struct Answer {
-    pub wait: Span,
-    pub process: Tid,
-    pub peer: SocketAddr,
-    /// The peer may be in the pod, and throttled with it.
-    pub from_traced: bool,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct Piece {
     pub span: Span,
     pub state: State,
     pub thread: Option<Tid>,
     pub wait: Option<Wait>,
+    pub peer: Option<SocketAddr>,
     pub rival: CgroupId,
     pub behind_lock: bool,
 }
@@ -97,6 +90,7 @@ impl Piece {
             state,
             thread,
             wait: None,
+            peer: None,
             rival: CgroupId(0),
             behind_lock: false,
         }
@@ -132,7 +126,7 @@ fn largest(sums: impl Iterator<Item = (CgroupId, u64)>) -> Vec<(CgroupId, u64)> 
 pub struct History<'a> {
     pub threads: &'a Threads,
     pub windows: &'a Windows,
-    pub answers: &'a [Answer],
+    pub upstreams: &'a Upstreams,
     pub lossy: &'a SpanSet,
 }
 
@@ -233,13 +227,16 @@ impl History<'_> {
         if sharing::may_hide_a_wait(self.threads, pieces, &reader, handling, whole) {
             critical_path.shared = critical_path.shared.plus(split_within(pieces, handling));
         }
-        let own_waits = self.answers.iter().filter(|answer| {
-            answer.process == reader.process
-                && !answer.from_traced
-                && answer.wait.within(handling) == Some(answer.wait)
-                && unthrottled_ns(handling.start, answer.wait.start) < AROUND_A_WAIT_NS
-                && unthrottled_ns(answer.wait.end, handling.end) < AROUND_A_WAIT_NS
-        });
+        let own_waits = self
+            .upstreams
+            .asked_within(reader.process, handling, handling.end)
+            .filter(|answer| {
+                answer.answered
+                    && !answer.from_traced
+                    && answer.wait.within(handling) == Some(answer.wait)
+                    && unthrottled_ns(handling.start, answer.wait.start) < AROUND_A_WAIT_NS
+                    && unthrottled_ns(answer.wait.end, handling.end) < AROUND_A_WAIT_NS
+            });
         let longest = own_waits.map(|answer| Upstream {
             peer: answer.peer,
             wait_ns: answer.wait.len_ns(),
@@ -250,15 +247,10 @@ impl History<'_> {
     }
 
     fn peer(&self, piece: &Piece) -> Option<SocketAddr> {
-        let woke_it = |answer: &&Answer| {
-            answer.wait.end <= piece.span.end && piece.span.end.since(answer.wait.end) < WAKE_UP_NS
-        };
-        let answers = self
-            .answers
-            .iter()
-            .filter(|_| piece.wait == Some(Wait::Socket));
-        answers
-            .filter(woke_it)
+        let echo = piece.span.end.minus(WAKE_UP_NS).to(piece.span.end);
+        self.upstreams
+            .answered_within(echo)
+            .filter(|_| matches!(piece.wait, Some(Wait::Socket | Wait::Dns)))
             .max_by_key(|answer| answer.wait.end)
             .map(|answer| answer.peer)
     }
@@ -280,7 +272,7 @@ impl History<'_> {
                 }
                 _ => {
                     let peer = (span.len_ns() > WAKE_UP_NS)
-                        .then(|| self.peer(piece))
+                        .then(|| piece.peer.or_else(|| self.peer(piece)))
                         .flatten();
                     let (at_ns, len_ns) = (span.start.since(start), span.len_ns());
                     segments.push(Segment {

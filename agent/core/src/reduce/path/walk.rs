@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{History, Leg, Origin, Piece, handler};
 use crate::{
-    event::{Anchor, State},
+    event::{Anchor, State, Wait},
     reduce::threads::Activity,
     spans::SpanSet,
     units::{CgroupId, Span, Tid},
@@ -116,6 +116,7 @@ impl Walk<'_> {
             Activity::Asleep(sleep) => self.add(Piece {
                 state: State::Blocked,
                 wait: sleep.wait,
+                peer: sleep.peer,
                 ..piece
             }),
             Activity::Unborn { .. } | Activity::Dead | Activity::Unknown => self.add(piece),
@@ -138,15 +139,16 @@ impl Walk<'_> {
         awake.into_iter().for_each(|stretch| busy.add(stretch));
         for (part, is_busy) in busy.split(waited) {
             let slept = !is_busy && busy.remembers(part.start);
-            self.add(Piece::new(
-                part,
-                if slept {
-                    State::Blocked
-                } else {
-                    State::Unknown
-                },
-                None,
-            ));
+            let state = if slept {
+                State::Blocked
+            } else {
+                State::Unknown
+            };
+            let is_frozen = slept && threads.was_frozen(part, self.same_pod);
+            self.add(Piece {
+                wait: is_frozen.then_some(Wait::Frozen),
+                ..Piece::new(part, state, None)
+            });
         }
     }
 }

@@ -20,13 +20,15 @@ use super::{
 use crate::{
     event::{Anchor, Ending, Hop, Ignored, Overflows, Probe},
     record::abi::{MAX_FOLLOWED, SocketRecord, kind},
-    units::{CgroupId, Time},
+    units::{CgroupId, MS, Time},
 };
 
 const MAX_CONNECTIONS: usize = 2 * MAX_FOLLOWED as usize;
 /// Distinct paths kept for each pod; the rest are reported as `OTHER_PATHS`.
 const MAX_PATHS: usize = 64;
 const MAX_PODS: usize = 4096;
+/// A connection that has lasted this long is worth a look at its server.
+const SLOW_NS: u64 = 200 * MS;
 const OTHER_PATHS: &str = "(other)";
 
 pub struct Probes {
@@ -79,6 +81,16 @@ impl Probes {
 
     pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
         self.connections.values().filter_map(Connection::served_by)
+    }
+
+    /// The cgroups that are slow to answer a connection.
+    pub fn slow_servers(&self, now: Time, node: &dyn NodeFacts) -> HashSet<CgroupId> {
+        let slow = self
+            .connections
+            .values()
+            .filter(|it| now.since(it.start) > SLOW_NS);
+        slow.filter_map(|it| it.served_by().or_else(|| node.owner(&it.destination)))
+            .collect()
     }
 
     pub fn ignored(&self) -> Ignored {
