@@ -7,7 +7,7 @@ use aya_ebpf::{macros::map, maps::PerCpuArray};
 
 use crate::{
     abi::woken,
-    gate,
+    gate, goroutines,
     hook::{Arguments, tracepoint},
     lookups,
     memory::Ptr,
@@ -59,6 +59,9 @@ pub fn of_wakeup() -> u32 {
 
 #[tracepoint]
 pub fn hrtimer_entry(_: Arguments) -> i32 {
+    if gate::is_open() {
+        goroutines::look();
+    }
     update(|now| now.in_hrtimer = 1)
 }
 

@@ -12,6 +12,7 @@ mod control;
 mod counter;
 mod files;
 mod gate;
+mod goroutines;
 mod hook;
 mod lookups;
 mod memory;

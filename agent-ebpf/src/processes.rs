@@ -4,7 +4,7 @@ use aya_ebpf::helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_use
 
 use crate::{
     abi::{ExecRecord, FILE_BYTES, HEAD_BYTES, ProcessRecord, kind},
-    gate,
+    gate, goroutines,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
     output::{QUIETLY, RECORDS, count_loss, now, send},
@@ -107,6 +107,9 @@ pub fn process_forked(ctx: Arguments) -> i32 {
 #[tracepoint]
 pub fn process_executed(ctx: Arguments) -> i32 {
     let task = task(&ctx, 0);
+    if task.group().is_traced() {
+        goroutines::forget_process();
+    }
     let Some(id) = entry_of(task) else { return 0 };
     let mut exec = record(kind::EXEC, id, task, 0);
     let file: u64 = Ptr::<false>::new(ctx.arg(2)).read(layout!(program_file));
@@ -165,6 +168,7 @@ pub fn process_exited(ctx: Arguments) -> i32 {
     if signals.read::<u32>(layout!(signals_live)) != 0 || !task.group().is_traced() {
         return 0;
     }
+    goroutines::forget_process();
     let entry = entry_of(task);
     let mut exit = record(
         kind::OOM,

@@ -7,7 +7,7 @@ use crate::{
         ABSENT, Endpoint, SchedRecord, Side, SleepRecord, SwitchRecord, WAIT_UNIT_NS, call, kind,
         left, woken,
     },
-    context, gate,
+    context, gate, goroutines,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
     output::{now, send_sched},
@@ -80,6 +80,9 @@ fn stream_switch(ctx: &Arguments) {
     if !(leaves | enters) {
         return;
     }
+    if leaves {
+        goroutines::look();
+    }
     let (preempted, state) = (ctx.arg::<u8>(0) != 0, prev.state());
     let how = if preempted || state == 0 {
         left::RUNNABLE
@@ -110,7 +113,7 @@ fn stream_switch(ctx: &Arguments) {
     if prev.is_reclaiming() {
         record.switch.call = call::RECLAIM as u16;
     } else if leaves && matches!(how, left::ASLEEP | left::UNINTERRUPTIBLE) {
-        sleeps::describe(&mut record, syscalls::registers_of(prev));
+        sleeps::describe(&mut record, syscalls::own_registers());
     }
     if record.switch.kind == kind::SLEEP {
         send_sched(&record);

@@ -188,7 +188,7 @@ fn expiry(registers: Ptr<false>, number: u32, first: u64, now: u64) -> u64 {
 
 /// How far the task's time namespace shifts the monotonic clock.
 #[inline(always)]
-fn namespace_offset(task: Task<false>) -> u64 {
+pub fn namespace_offset(task: Task<false>) -> u64 {
     if layout!(time_offset) == ABSENT {
         return 0;
     }

@@ -5,7 +5,7 @@ use aya_log_ebpf::{debug, warn};
 
 use crate::{
     abi::{ABSENT, Endpoint, Followed, MAX_FOLLOWED, SocketRecord, flag, kind, tcp},
-    gate,
+    gate, goroutines,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
     output::{count_loss, now, send},
@@ -21,7 +21,7 @@ static HANDSHAKES: LruHashMap<[u32; 2], Followed> =
 
 const EARLIEST_TIMEOUT_NS: u64 = 900_000_000;
 /// Makes a key that is neither a process id nor a kernel address.
-const AFTERMATH: u64 = 1 << 62;
+pub const AFTERMATH: u64 = 1 << 62;
 const AF_UNIX: u16 = 1;
 const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
@@ -199,6 +199,7 @@ fn listen(sock: Sock<true>) {
         listen.len = Task::current().cpu_time();
         sock.locate(&mut listen, true);
         send(&listen);
+        goroutines::at_listen();
     }
 }
 

@@ -1,7 +1,7 @@
 //! System calls while a probe is in flight: where no better hook has them, the turns of an event
 //! loop and the buffers of reads and writes.
 
-use aya_ebpf::helpers::generated::bpf_task_pt_regs;
+use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs};
 
 use crate::{
     abi::turn,
@@ -30,15 +30,15 @@ macro_rules! is_one_of {
 
 pub(crate) use is_one_of;
 
-/// The registers with which a task last came into the kernel.
+/// The registers with which the running task last came into the kernel.
 #[inline(always)]
-pub fn registers_of(task: Task<true>) -> Ptr<false> {
+pub fn own_registers() -> Ptr<false> {
     if layout!(has_task_regs) != 0 {
         // SAFETY: the verifier checks that it is a task.
-        let registers = unsafe { bpf_task_pt_regs(task.0.address() as *mut _) };
+        let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
         return Ptr::<true>::new(registers as u64).untyped();
     }
-    let stack: u64 = task.0.untyped().read(layout!(task_stack));
+    let stack: u64 = Task::current().0.read(layout!(task_stack));
     // SAFETY: an aligned word.
     Ptr::new(stack.wrapping_add(unsafe { (&raw const REGISTERS_AT).read_volatile() }))
 }

@@ -9,8 +9,8 @@ use aya_ebpf::{
 };
 
 use crate::{
-    abi::{DataRecord, HEAD_BYTES, SocketRecord, flag, kind, turn},
-    gate,
+    abi::{DataRecord, Followed, HEAD_BYTES, SocketRecord, flag, kind, turn},
+    gate, goroutines,
     hook::{Arguments, Registers, tracepoint},
     memory::{Ptr, layout},
     output::{QUIETLY, RECORDS, count_loss, send},
@@ -53,6 +53,9 @@ pub fn write(socket: u64, buffer: u64, len: u64) {
         let mut write = sockets::record(kind::WRITE, state.id, state.client != 0);
         (write.len, write.unread) = (len, Sock::<false>(Ptr::new(socket)).unread());
         send_with_head(write, buffer);
+        if state.client != 0 {
+            goroutines::at_write(state.id);
+        }
     }
 }
 
@@ -127,6 +130,24 @@ pub fn send_tracepoint(ctx: Arguments) -> i32 {
     0
 }
 
+/// A function of its own, to leave the stack to others. `sent` gets the flags and the time.
+#[inline(never)]
+fn send_read(state: &mut Followed, sent: &mut (u32, u64)) {
+    let [buffer, len] = core::mem::take(&mut state.buffer);
+    let mut read = sockets::record(kind::READ, state.id, state.client != 0);
+    read.thread_name = bpf_get_current_comm().unwrap_or_default();
+    if Task::current().handles_sigurg() {
+        read.flags |= flag::SCHEDULES_ITSELF;
+    }
+    *sent = (read.flags, read.at);
+    if len != 0 && read.flags & flag::TRACED != 0 {
+        read.len = len;
+        send_with_head(read, buffer);
+    } else {
+        send(&read);
+    }
+}
+
 #[inline(always)]
 fn read(sock: Sock<true>) {
     let socket = sock.0.address();
@@ -141,19 +162,13 @@ fn read(sock: Sock<true>) {
         return;
     }
     state.reads += 1;
-    let (id, client, [buffer, len]) = (state.id, state.client, state.buffer);
-    state.buffer = [0; 2];
-    let mut read = sockets::record(kind::READ, id, client != 0);
-    read.thread_name = bpf_get_current_comm().unwrap_or_default();
-    if Task::current().handles_sigurg() {
-        read.flags |= flag::SCHEDULES_ITSELF;
-    }
-    let traced = read.flags & flag::TRACED != 0;
-    if len != 0 && traced {
-        read.len = len;
-        send_with_head(read, buffer);
-    } else {
-        send(&read);
+    let (id, client, is_first) = (state.id, state.client, state.reads == 1);
+    let mut sent = (0, 0);
+    send_read(state, &mut sent);
+    let (flags, at) = sent;
+    let traced = flags & flag::TRACED != 0;
+    if traced && client != 0 && is_first && flags & flag::SCHEDULES_ITSELF != 0 {
+        goroutines::follow(id, socket, at);
     }
     // Another pod's probe must not hold the gate open.
     if client != 0 && !traced {

@@ -10,6 +10,7 @@
 //! | `THROTTLETRACE_HOOKS` | the value for `--hooks` |
 //! | `THROTTLETRACE_GUEST` | the machine is emulated, so promises about speed do not hold |
 //! | `THROTTLETRACE_PROMETHEUS` | a folder with `prometheus` and `promtool` |
+//! | `THROTTLETRACE_GO_SERVER` | a build of `tests/scorecard/servers/go/server` |
 //! | `THROTTLETRACE_ONLY` | run only the tests whose names contain one of these words |
 //! | `THROTTLETRACE_REMEDY` | in a guest that cannot be traced: the remedy that must be given |
 //! | `THROTTLETRACE_UNPLUG` | in a guest: the file that takes a CPU offline, to write while tracing |
@@ -38,6 +39,7 @@ mod demo;
 mod evidence;
 mod execs;
 mod flight;
+mod goroutines;
 mod http;
 mod known_answers;
 mod lost_records;
@@ -87,6 +89,7 @@ fn main() -> ExitCode {
         other_clients::tests(),
         evidence::tests(),
         waits::tests(),
+        goroutines::tests(),
         counting::tests(),
         comparisons::tests(),
         advice::tests(),

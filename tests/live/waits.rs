@@ -16,7 +16,7 @@ use throttletrace_tests::cgroup::{Cgroup, Sandbox};
 use throttletrace_tests::clock::{MS, PATIENCE, sleep_ms, wait_until};
 use throttletrace_tests::netns::Netns;
 use throttletrace_tests::product::{self, Running};
-use throttletrace_tests::report::Outcome;
+use throttletrace_tests::report::{Outcome, Report};
 use throttletrace_tests::workload::prober::Client;
 use throttletrace_tests::workload::server::{Config, Model, Server};
 use throttletrace_tests::workload::waits::RESOLVER;
@@ -37,31 +37,41 @@ pub fn tests() -> Vec<Trial> {
     ]
 }
 
-/// The probes of a capture.
-struct Capture(Vec<Value>);
+pub struct Capture {
+    pub probes: Vec<Value>,
+    pub report: Report,
+}
 
 impl Capture {
-    fn of(targets: &[String], scenario: impl FnOnce() -> Result<()>) -> Result<Self> {
+    pub fn of(targets: &[String], scenario: impl FnOnce() -> Result<()>) -> Result<Self> {
         let dir = TempDir::new()?;
         let file = dir.path().join("capture.jsonl");
         let mut command = product::trace(targets)?;
         let tracer = Running::tracing(command.arg("--json").arg("--capture").arg(&file))?;
         scenario()?;
-        tracer.report()?;
+        let report = tracer.report()?;
         let text = fs::read_to_string(file)?;
         let records: Vec<Value> = text
             .lines()
             .map(serde_json::from_str)
             .collect::<Result<_, _>>()?;
         let probes = records.into_iter().filter(|it| it["type"] == "probe");
-        Ok(Self(probes.collect()))
+        Ok(Self {
+            probes: probes.collect(),
+            report,
+        })
+    }
+
+    /// The first probe whose path has `label`.
+    pub fn probe(&self, label: &str) -> Result<&Value> {
+        let has_label = |it: &&Value| it["path"].as_str().is_some_and(|path| path.contains(label));
+        let probe = self.probes.iter().find(has_label);
+        probe.with_context(|| format!("no probe of {label}: {:?}", self.probes))
     }
 
     /// The longest segment of the kind of wait that took most of the probe whose path has `label`.
     fn main_wait(&self, label: &str, expected: &str) -> Result<&Value> {
-        let has_label = |it: &&Value| it["path"].as_str().is_some_and(|path| path.contains(label));
-        let probe = self.0.iter().find(has_label);
-        let probe = probe.with_context(|| format!("no probe of {label}: {:?}", self.0))?;
+        let probe = self.probe(label)?;
         let len_ns = |segment: &Value| segment["len_ns"].as_u64().unwrap_or(0);
         let segments = probe["route"]["segments"].as_array().into_iter().flatten();
         let blocked = Vec::from_iter(segments.filter(|segment| segment["state"] == "blocked"));

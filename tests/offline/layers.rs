@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 
 /// Each may import only those before it.
-const CORE: &str = "units escape spans removed record event reduce capture report analysis render";
+const CORE: &str =
+    "units escape spans removed record event go reduce capture report analysis render";
 const AGENT: &str =
     "requirement small_file captures kernel node cluster demo session monitor recorder cli";
 

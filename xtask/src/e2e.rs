@@ -8,10 +8,10 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 
 use crate::command::CommandExt;
-use crate::guest::{self, Guest, Image, Kernel};
+use crate::guest::{self, Arch, Guest, Image, Kernel};
 use crate::test::Tally;
 use crate::workspace::Workspace;
-use crate::{cache, conda, dist, image};
+use crate::{conda, dist, go, image};
 
 pub const PACKAGE: &str = "throttletrace-cluster-tests";
 
@@ -28,7 +28,6 @@ const STAGES: [&str; 7] = [
 ];
 
 const KUBERNETES_VERSION: &str = "1.34.3";
-const GO_VERSION: &str = "1.26.3";
 /// The same for every job, so that one image is made.
 const DEBIAN_PACKAGES: [&str; 9] = [
     "bsdutils",
@@ -78,7 +77,8 @@ pub fn run(workspace: &Workspace, options: &Options, tally: &mut Tally) -> Resul
             guest.install("pod", &pod)?;
             guest.install("throttletrace", &product)?;
             match job {
-                "kubelet" => guest.install("go-server", &go_server(workspace)?)?,
+                // It has real TLS and HTTP/2, which the Rust server only imitates.
+                "kubelet" => guest.install("go-server", &go::server(workspace, Arch::Amd64)?)?,
                 _ => add_control_plane(workspace, &guest, &product, &stages)?,
             }
             let status = guest.run(TIME_LIMIT)?.status;
@@ -149,18 +149,4 @@ fn add_control_plane(
 fn kubernetes(part: &str, program: &str) -> Result<PathBuf> {
     let prefix = conda::package(&format!("kubernetes-{part}"), KUBERNETES_VERSION)?;
     Ok(prefix.join("bin").join(program))
-}
-
-/// It has real TLS and HTTP/2, which the Rust server only imitates.
-fn go_server(workspace: &Workspace) -> Result<PathBuf> {
-    let program = workspace.target.join("guest/go-server");
-    Command::new(conda::package("go", GO_VERSION)?.join("go/bin/go"))
-        .current_dir(workspace.root.join("tests/scorecard/servers/go/server"))
-        .env_remove("GOROOT")
-        .envs([("CGO_ENABLED", "0"), ("GOTOOLCHAIN", "local")])
-        .env("GOCACHE", cache::dir()?.join("go-build"))
-        .args(["build", "-trimpath", "-buildvcs=false", "-ldflags=-s", "-o"])
-        .arg(&program)
-        .run()?;
-    Ok(program)
 }

@@ -11,6 +11,7 @@ mod demo;
 mod dist;
 mod e2e;
 mod files;
+mod go;
 mod guest;
 mod image;
 mod page;

@@ -10,6 +10,7 @@ pub mod analysis;
 pub mod capture;
 pub mod escape;
 pub mod event;
+pub mod go;
 pub mod record;
 pub mod reduce;
 pub mod removed;

@@ -30,6 +30,7 @@ fn missing(what: &str) -> UnmetRequirement {
 mod arch {
     pub const ARGUMENTS: [&str; 4] = ["pt_regs.di", "pt_regs.si", "pt_regs.dx", "pt_regs.r8"];
     pub const CALL: &str = "pt_regs.orig_ax";
+    pub const GOROUTINE: &str = "pt_regs.r14";
     pub const OLD_CALLS: [libc::c_long; 3] =
         [libc::SYS_epoll_wait, libc::SYS_poll, libc::SYS_select];
 }
@@ -43,6 +44,7 @@ mod arch {
         "pt_regs.regs[4]",
     ];
     pub const CALL: &str = "pt_regs.syscallno";
+    pub const GOROUTINE: &str = "pt_regs.regs[28]";
     /// Newer architectures have only the calls that replaced these.
     pub const OLD_CALLS: [libc::c_long; 3] =
         [libc::SYS_epoll_pwait, libc::SYS_ppoll, libc::SYS_pselect6];
@@ -107,6 +109,9 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
             .map_or(ABSENT, |base| {
                 maybe(&format!("hrtimer_cpu_base.clock_base[{base}].offset"))
             }),
+        task_numbers: at("task_struct.thread_pid")?,
+        pid_depth: at("pid.level")?,
+        pid_numbers: at("pid.numbers")?,
         signals_live: at("signal_struct.live")?,
         signals_oom: at("signal_struct.oom_mm")?,
         task_handlers: at("task_struct.sighand")?,
@@ -174,6 +179,7 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         socket_sock: at("socket.sk")?,
         regs_args: [at(first)?, at(second)?, at(third)?, at(fifth)?],
         regs_number: at(arch::CALL)?,
+        regs_goroutine: at(arch::GOROUTINE)?,
 
         queues_per_cpu: (types.pointer_depth("task_group.cfs_rq") == 1).into(),
         throttles_whole_queue: types.offset("task_struct.throttled").is_none().into(),

@@ -72,7 +72,7 @@ pub fn load(choice: &Choice, follow_all: bool, cpus: u32) -> Result<(Ebpf, Vec<H
             UNTYPED_OBJECT
         })
         .map_err(|error| cannot_load(&error, locks_memory))?;
-    for name in ["verify", "control", "walk"] {
+    for name in ["verify", "control", "walk", "go_layout"] {
         let program: &mut RawTracePoint = ebpf.program_mut(name).context(name)?.try_into()?;
         program.load().map_err(|error| {
             log::debug!("{name}: {error:#?}");
@@ -83,18 +83,24 @@ pub fn load(choice: &Choice, follow_all: bool, cpus: u32) -> Result<(Ebpf, Vec<H
         })?;
     }
     verify(&ebpf, &source)?;
+    run(&ebpf, "go_layout", [0; 4], None)?;
     let hooked = Attacher::attach_all(&mut ebpf, &btf, &hook_groups, choice.hooks);
     Ok((ebpf, hooked))
 }
 
 /// Runs one of the programs that are never attached, here or on `cpu`.
-pub fn run(ebpf: &Ebpf, name: &'static str, arguments: [u64; 3], cpu: Option<u32>) -> Result<u32> {
+pub fn run<const N: usize>(
+    ebpf: &Ebpf,
+    name: &'static str,
+    arguments: [u64; N],
+    cpu: Option<u32>,
+) -> Result<u32> {
     let program: &RawTracePoint = ebpf.program(name).context(name)?.try_into()?;
     let mut options = RawTracePointRunOptions {
         cpu,
         ..Default::default()
     };
-    options.args[..3].copy_from_slice(&arguments);
+    options.args[..N].copy_from_slice(&arguments);
     Ok(program.test_run(options)?.return_value)
 }
 

@@ -21,7 +21,10 @@ use crate::requirement::UnmetRequirement;
 use throttletrace_core::{
     record::{
         Record,
-        abi::{Followed, FollowedRecord, MAX_FOLLOWED, MAX_SCOPES, RING_BYTES, command, visit},
+        abi::{
+            Followed, FollowedRecord, GoLayout, MAX_FOLLOWED, MAX_SCOPES, RING_BYTES, command,
+            visit,
+        },
     },
     units::{CgroupId, Cpu, SECOND, Time},
 };
@@ -192,6 +195,13 @@ impl Tracer {
     pub fn forget(&self, followed: &FollowedRecord) -> Result<()> {
         let arguments = [command::FORGET, followed.key, followed.id];
         self.run("control", arguments, None).map(drop)
+    }
+
+    /// Has the goroutines followed that read probes in this process, until it ends.
+    pub fn set_go_layout(&self, pid: u32, layout: GoLayout) -> Result<()> {
+        let [first, second, third]: [u64; 3] = bytemuck::cast(layout);
+        let arguments = [pid.into(), first, second, third];
+        load::run(&self.ebpf, "go_layout", arguments, None).map(drop)
     }
 
     pub fn forget_cgroup(&self, cgroup: CgroupId) {

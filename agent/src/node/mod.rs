@@ -1,6 +1,7 @@
 //! What the node's file system tells: cgroups, limits, counters, names and addresses.
 
 mod files;
+mod go_programs;
 pub mod hierarchy;
 mod index;
 mod layout;
@@ -19,25 +20,30 @@ use std::{
     collections::{BTreeMap, HashMap, HashSet},
     net::SocketAddr,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
+pub use self::{go_programs::GoProcess, readings::Readings, updater::Updater};
 use self::{
+    go_programs::GoPrograms,
     hierarchy::Hierarchy,
     index::Index,
     network::{Network, Owner},
     target::Target,
     tree::{Tree, Watched},
 };
-pub use self::{readings::Readings, updater::Updater};
 use crate::{kernel::now, requirement::UnmetRequirement};
 use throttletrace_core::{
     event::{Counters, Event, Overflows, Role},
+    record::abi::GoLayout,
     reduce::{Destination, NodeFacts},
     units::{CgroupId, SECOND, Span, Time},
 };
 
 /// A new process is looked at again after these many scans: it may get its address or port late.
 const RESURVEYS: [u32; 5] = [0, 1, 3, 10, 30];
+/// Go processes whose programs are read as tracing starts. Others wait for their first probe.
+const MAX_GO_AT_START: usize = 16;
 
 /// Where `kubectl debug node/…` mounts the node, if it is there.
 pub fn default_host_root() -> PathBuf {
@@ -73,6 +79,7 @@ pub struct Node {
     settling: HashMap<CgroupId, u32>,
     index: Index,
     sampler: threads::Sampler,
+    go_programs: GoPrograms,
 }
 
 impl Node {
@@ -84,6 +91,7 @@ impl Node {
             settling: HashMap::new(),
             index: Index::default(),
             sampler: threads::Sampler::default(),
+            go_programs: GoPrograms::default(),
         };
         node.refresh(true);
         node
@@ -152,6 +160,39 @@ impl Node {
                 self.network.forget(*id);
             }
         }
+    }
+
+    /// Starts to read the programs of the Go processes that are there already.
+    pub fn find_go_processes(&mut self) {
+        let processes = self.tree.watched.iter().flat_map(|(id, watched)| {
+            let process = |pid: &u32| GoProcess {
+                pid: *pid,
+                cgroup: *id,
+                is_probed: false,
+            };
+            watched.processes.iter().map(process)
+        });
+        let found = processes.filter(|process| threads::is_go(process.pid));
+        found
+            .take(MAX_GO_AT_START)
+            .for_each(|process| self.go_programs.ask(process));
+    }
+
+    pub fn read_go_program(&mut self, process: GoProcess) {
+        self.go_programs.ask(process);
+    }
+
+    /// The processes whose programs have been read by the end of `patience`.
+    pub fn take_go_layouts(&mut self, patience: Duration) -> Vec<(u32, GoLayout)> {
+        let mut layouts = Vec::new();
+        for (process, found) in self.go_programs.take(patience) {
+            match found {
+                Ok(layout) => layouts.push((process.pid, layout)),
+                Err(why) if process.is_probed => self.tree.set_go_unreadable(process.cgroup, why),
+                Err(_) => {}
+            }
+        }
+        layouts
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {

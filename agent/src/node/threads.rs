@@ -99,7 +99,7 @@ fn cpu_ns(pid: u32, tid: u32) -> Option<u64> {
 }
 
 /// Go's runtime catches nearly every signal, and SIGURG, which almost nothing else does.
-fn is_go(pid: u32) -> bool {
+pub fn is_go(pid: u32) -> bool {
     let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
     let caught = String::from_utf8_lossy(&status)
         .lines()

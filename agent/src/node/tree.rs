@@ -14,7 +14,7 @@ use super::{
     usage::Usage,
 };
 use throttletrace_core::{
-    event::{Cgroup, Counters, Event, Limit, LimitChange, Role},
+    event::{Cgroup, Counters, Event, GoUnreadable, Limit, LimitChange, Role},
     units::{CgroupId, SECOND, Time},
 };
 
@@ -154,6 +154,17 @@ impl Tree {
         self.set_start(cgroup, started);
         let first = self.unit(cgroup).and_then(|unit| unit.cgroup.started);
         first.is_some_and(|first| started <= first.plus(procfs::CLOCK_TICK_NS))
+    }
+
+    pub fn set_go_unreadable(&mut self, cgroup: CgroupId, why: GoUnreadable) {
+        let unit = self.unit(cgroup).map(|unit| unit.cgroup.id);
+        if let Some(unit) = unit.and_then(|id| self.watched.get_mut(&id))
+            && unit.cgroup.go_unreadable.is_none()
+        {
+            unit.cgroup.go_unreadable = Some(why);
+            self.events
+                .push(Event::Cgroup(Box::new(unit.cgroup.clone())));
+        }
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {

@@ -21,7 +21,7 @@ pub use self::{
 use crate::{
     kernel::{self, Choice, Hooked, Tracer, preflight},
     node::{
-        Node,
+        GoProcess, Node,
         hierarchy::Hierarchy,
         target::{Resolver, Target},
     },
@@ -39,6 +39,8 @@ pub const TICK: Duration = Duration::from_millis(100);
 const SWEEP_EVERY: u64 = 10;
 /// After so many steps have been let go at once, their memory is worth giving back.
 const FLOOD_STEPS: usize = 100_000;
+/// How long the start waits for Go programs to be read, so that the first probe is followed.
+const GO_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_STRANGERS: usize = 4096;
 
 /// What to trace, checked as far as it can be without loading anything.
@@ -104,6 +106,11 @@ fn tape() -> Result<Option<Tape>> {
     Ok((file.context("cannot save the records")?).map(|file| Tape::new(BufWriter::new(file))))
 }
 
+fn hand_over_go_layouts(node: &mut Node, tracer: &Tracer, patience: Duration) -> Result<()> {
+    let mut layouts = node.take_go_layouts(patience).into_iter();
+    layouts.try_for_each(|(pid, layout)| tracer.set_go_layout(pid, layout))
+}
+
 impl Session {
     /// Tracing is live when this returns. The events are the first of the stream.
     pub fn start(plan: Plan, hooks: Choice, probe_paths: &[String]) -> Result<(Self, Vec<Event>)> {
@@ -121,6 +128,8 @@ impl Session {
         if node.is_all_gone() {
             bail!("the target was removed just now\nName it again, by its pod if it restarts.");
         }
+        node.find_go_processes();
+        hand_over_go_layouts(&mut node, &tracer, GO_PATIENCE)?;
         tracer.trace(&node.scopes())?;
 
         let (at, counters) = node.steady_counters();
@@ -178,6 +187,11 @@ impl Session {
                 revived.insert(CgroupId(window.cgroup));
             }
             Record::Followed(followed) => self.followed.push(followed),
+            Record::GoProcess(process) => self.node.read_go_program(GoProcess {
+                pid: process.pid,
+                cgroup: CgroupId(process.cgroup),
+                is_probed: process.is_probed != 0,
+            }),
             record => {
                 self.tape.iter_mut().for_each(|tape| tape.record(bytes));
                 self.reducer.push(record);
@@ -247,7 +261,7 @@ impl Session {
         let (lost, at) = (self.tracer.lost()?, kernel::now());
         self.tape.iter_mut().for_each(|tape| tape.losses(at, lost));
         self.reducer.note_losses(at, lost);
-        Ok(())
+        hand_over_go_layouts(&mut self.node, &self.tracer, Duration::ZERO)
     }
 
     /// Whether the kernel has spoken of a cgroup that no scan has been made for.

@@ -157,16 +157,9 @@ impl Toolchain {
     }
 
     fn go(&mut self) -> Result<()> {
-        let go = program("go", "go-nocgo")?;
         output(
-            Command::new(&go)
+            go_command()?
                 .current_dir(source("go"))
-                .envs([
-                    ("CGO_ENABLED", "0"),
-                    ("GOTOOLCHAIN", "local"),
-                    ("GOPROXY", "off"),
-                ])
-                .env("GOCACHE", cache()?.join("go-build"))
                 .args(["build", "-trimpath", "-buildvcs=false", "-o"])
                 .arg(self.dir.path())
                 .arg("./..."),
@@ -174,7 +167,7 @@ impl Toolchain {
         self.go_server = vec![self.dir.path().join("server").into()];
         self.go_prober = vec![self.dir.path().join("prober").into()];
         self.versions
-            .push(output(Command::new(go).args(["env", "GOVERSION"]))?);
+            .push(output(go_command()?.args(["env", "GOVERSION"]))?);
         Ok(())
     }
 
@@ -232,4 +225,15 @@ pub fn source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("servers")
         .join(name)
+}
+
+pub fn go_command() -> Result<Command> {
+    let mut go = Command::new(program("go", "go-nocgo")?);
+    go.envs([
+        ("CGO_ENABLED", "0"),
+        ("GOTOOLCHAIN", "local"),
+        ("GOPROXY", "off"),
+    ]);
+    go.env("GOCACHE", cache()?.join("go-build"));
+    Ok(go)
 }

@@ -10,7 +10,7 @@ use super::{TESTS_PACKAGE, TIME_LIMIT};
 use crate::command::{CommandExt, Transcript};
 use crate::guest::Arch;
 use crate::workspace::Workspace;
-use crate::{chart, dist, root};
+use crate::{chart, dist, go, root};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Hooks {
@@ -29,6 +29,8 @@ impl fmt::Display for Hooks {
 pub struct Live {
     pub product: PathBuf,
     pub tests: PathBuf,
+    /// Without it, its tests say that they cannot run, or under CI fail.
+    pub go_server: Option<PathBuf>,
 }
 
 impl Live {
@@ -38,6 +40,9 @@ impl Live {
         Ok(Self {
             product: dist::build_for(workspace, Some(arch))?,
             tests: dist::static_for(&mut build, "live", Some(arch))?,
+            go_server: go::server(workspace, arch)
+                .inspect_err(|error| eprintln!("There is no Go server: {error:#}"))
+                .ok(),
         })
     }
 
@@ -53,6 +58,9 @@ impl Live {
 
     pub fn run_here(&self) -> Result<Transcript> {
         let mut variables = Self::variables(&self.product, Hooks::Auto);
+        if let Some(server) = &self.go_server {
+            variables.push(("THROTTLETRACE_GO_SERVER", server.display().to_string()));
+        }
         match chart::prometheus() {
             Ok(bin) => variables.push(("THROTTLETRACE_PROMETHEUS", bin.display().to_string())),
             // Its test then says that it cannot run, or under CI fails.

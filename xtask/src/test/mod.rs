@@ -41,7 +41,7 @@ fn guests() -> [vm::Run; 2] {
             Kernel::V6_1,
             Cgroup::V1,
             Hooks::Functions,
-            "pod_network:: protocols:: preflight::function_hooks skipped_hooks::accept",
+            "pod_network:: protocols:: preflight::function_hooks skipped_hooks::accept waits:: goroutines::",
         ),
         guest(
             Kernel::V6_12,

@@ -128,6 +128,10 @@ impl Run {
             ("SKIP", self.skip.join(" ")),
             ("FILTERS", self.filters.join(" ")),
         ]);
+        if let Some(server) = &live.go_server {
+            guest.install("go-server", server)?;
+            variables.push(("THROTTLETRACE_GO_SERVER", "/usr/local/bin/go-server".into()));
+        }
         guest.set_env(&variables)?;
         guest.run(TIME_LIMIT)
     }

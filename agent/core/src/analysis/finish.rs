@@ -314,6 +314,11 @@ impl Analysis {
             .map(CgroupReport::label)
             .take(8)
             .collect();
+        self.gaps.go_unreadable = (cgroups.iter())
+            .filter(|cgroup| cgroup.summary.timeouts > 0)
+            .filter_map(|it| Some((it.label(), self.cgroups.get(it.id)?.cgroup.go_unreadable?)))
+            .take(8)
+            .collect();
 
         let Header {
             wall,

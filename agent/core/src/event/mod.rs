@@ -130,8 +130,23 @@ pub struct Cgroup {
     /// When its first process started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started: Option<Time>,
+    /// A process of it that may be Go's has read a probe, and its goroutines cannot be followed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub go_unreadable: Option<GoUnreadable>,
     #[serde(flatten)]
     pub names: Names,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GoUnreadable {
+    /// Its `/proc/PID/exe` cannot be opened.
+    Hidden,
+    /// That is no whole 64-bit ELF file.
+    Format,
+    /// It does not describe Go's runtime.
+    #[serde(other)]
+    Runtime,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -133,6 +133,9 @@ pub struct CriticalPath {
     /// A wait on another connection that began at the read and ended at the reply.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upstream: Option<Upstream>,
+    /// Where the goroutine that read the request was followed: what it did from then on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub goroutine: Option<GoroutineTime>,
     /// Who had the CPU while it was queued, the most first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rivals: Vec<Rival>,
@@ -145,6 +148,21 @@ pub struct CriticalPath {
     /// The longest stretches, in order. Quick probes have none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub segments: Vec<Segment>,
+}
+
+/// As Go's scheduler saw it, which knows nothing of throttling.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GoroutineTime {
+    pub running_ns: u64,
+    pub runnable_ns: u64,
+    pub syscall_ns: u64,
+    pub sleep_ns: u64,
+    /// Still asleep after its timer was due.
+    pub overdue_ns: u64,
+    pub network_ns: u64,
+    /// For a channel, a lock or the collector.
+    pub waiting_ns: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -70,6 +70,25 @@ pub mod kind {
 
     pub const SYNC: u32 = 40;
     pub const FOLLOWED: u32 = 41;
+
+    pub const GOROUTINE: u32 = 50;
+    /// A process that may be Go's has opened a port, or read a probe with its layout unknown.
+    pub const GO_PROCESS: u32 = 51;
+}
+
+/// [`GoroutineRecord::state`].
+pub mod goroutine {
+    pub const UNKNOWN: u32 = 0;
+    pub const RUNNING: u32 = 1;
+    pub const RUNNABLE: u32 = 2;
+    pub const SYSCALL: u32 = 3;
+    pub const SLEEP: u32 = 4;
+    pub const NETWORK: u32 = 5;
+    pub const WAITING: u32 = 6;
+    /// Its connection is closed and it has returned, or that is no longer followed.
+    pub const ENDED: u32 = 7;
+    /// Another goroutine has written to its connection, or it has ended and left that open.
+    pub const NOT_THE_HANDLER: u32 = 8;
 }
 
 /// [`SchedRecord::detail`] of a switch-out.
@@ -227,6 +246,9 @@ shared! {
         pub group_timer_base: u32,
         pub base_timers: u32,
         pub timers_realtime_offset: u32,
+        pub task_numbers: u32,
+        pub pid_depth: u32,
+        pub pid_numbers: u32,
         pub signals_live: u32,
         pub signals_oom: u32,
         pub handlers_sigurg: u32,
@@ -293,6 +315,8 @@ shared! {
         /// A call's first three arguments, and its fifth.
         pub regs_args: [u32; 4],
         pub regs_number: u32,
+        /// Where Go code keeps its current goroutine.
+        pub regs_goroutine: u32,
 
         /// 1 where `task_group.cfs_rq` is a per-CPU pointer, not an array.
         pub queues_per_cpu: u32,
@@ -458,6 +482,49 @@ shared! {
     pub struct DataRecord {
         pub socket: SocketRecord,
         pub head: [u8; HEAD_BYTES],
+    }
+
+    /// Byte offsets in one Go program's runtime, named `struct_member`, and its wait reasons.
+    pub struct GoLayout {
+        pub g_status: u16,
+        pub g_reason: u16,
+        pub g_id: u16,
+        pub g_m: u16,
+        /// 0 if the end of a sleep cannot be had.
+        pub g_timer: u16,
+        pub m_thread: u16,
+        pub timer_when: u16,
+        pub sleep: u16,
+        pub network: u16,
+        pub preempted: u16,
+        pub _pad: [u16; 2],
+    }
+
+    pub struct GoProcessRecord {
+        pub kind: u32,
+        /// In the agent's PID namespace; 0 if it is not in that.
+        pub pid: u32,
+        pub cgroup: u64,
+        /// 1 if it has read a probe.
+        pub is_probed: u64,
+    }
+
+    /// The state of the goroutine that made the first read of a probe.
+    pub struct GoroutineRecord {
+        pub kind: u32,
+        /// One of [`goroutine`].
+        pub state: u32,
+        pub at: u64,
+        /// The time of that read.
+        pub read: u64,
+        /// When a sleep is due to end; 0 if that is not known.
+        pub until: u64,
+        pub process: u32,
+        /// The thread that has it, as its own PID namespace numbers it; 0 for none.
+        pub thread: u32,
+        /// The same thread as other records number it; 0 until that thread has itself looked.
+        pub tid: u32,
+        pub _pad: u32,
     }
 
     pub struct SyncRecord {

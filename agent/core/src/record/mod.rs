@@ -8,8 +8,9 @@ use bytemuck::{Pod, try_pod_read_unaligned};
 use bytes::Bytes;
 
 use self::abi::{
-    Endpoint, FILE_BYTES, FollowedRecord, ProcessRecord, QuestionRecord, SchedRecord, Side,
-    SleepRecord, SocketRecord, SwitchRecord, SyncRecord, WindowRecord, kind,
+    Endpoint, FILE_BYTES, FollowedRecord, GoProcessRecord, GoroutineRecord, ProcessRecord,
+    QuestionRecord, SchedRecord, Side, SleepRecord, SocketRecord, SwitchRecord, SyncRecord,
+    WindowRecord, kind,
 };
 use crate::units::Time;
 
@@ -20,6 +21,9 @@ pub enum Record {
     Switch(SwitchRecord),
     Sleep(SleepRecord),
     Question(QuestionRecord),
+    Goroutine(GoroutineRecord),
+    /// Asks for the layout of a process that may be Go's.
+    GoProcess(GoProcessRecord),
     /// The bytes are the head of a write or read, and otherwise empty.
     Socket(SocketRecord, Bytes),
     /// For an execve, with the program's file and the head of its arguments.
@@ -94,6 +98,8 @@ impl Record {
             }
             kind::SYNC => leading(bytes).map(|sync: SyncRecord| Self::Sync(Time(sync.at))),
             kind::FOLLOWED => leading(bytes).map(Self::Followed),
+            kind::GOROUTINE => leading(bytes).map(Self::Goroutine),
+            kind::GO_PROCESS => leading(bytes).map(Self::GoProcess),
             _ => None,
         }
     }

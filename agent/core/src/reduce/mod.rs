@@ -1,6 +1,7 @@
 //! Turns the kernel's records into events: windows, and probes with their paths. Pure.
 
 mod exits;
+mod goroutines;
 mod path;
 mod probe;
 mod runtimes;
@@ -15,6 +16,7 @@ use bytes::Bytes;
 
 use self::{
     exits::Exits,
+    goroutines::Goroutines,
     path::History,
     probe::{
         Probes,
@@ -90,6 +92,7 @@ pub struct Reducer {
     synced: Time,
     windows: Windows,
     threads: Threads,
+    goroutines: Goroutines,
     probes: Probes,
     execs: Execs,
     exits: Exits,
@@ -111,6 +114,7 @@ impl Reducer {
             synced: start,
             windows: Windows::new(start),
             threads: Threads::default(),
+            goroutines: Goroutines::default(),
             probes: Probes::new(probe_paths),
             execs: Execs::default(),
             exits: Exits::default(),
@@ -136,7 +140,8 @@ impl Reducer {
             }
             Record::Question(question) => self.upstreams.push(&question),
             Record::Sync(at) => self.synced = at,
-            Record::Followed(_) => {}
+            Record::Goroutine(change) => kept = self.goroutines.push(&change),
+            Record::Followed(_) | Record::GoProcess(_) => {}
             Record::Process(..) if self.processes.len() >= MAX_PROCESS_RECORDS => kept = false,
             Record::Process(process, ..) if Time(process.at) < self.start => {}
             Record::Process(process, file, arguments) => {
@@ -220,6 +225,7 @@ impl Reducer {
             std::mem::replace(&mut self.loss_checked, (at, lost_in_kernel + self.dropped));
         if self.lost() > before {
             self.lossy.add(checked.to(at));
+            self.goroutines.note_loss(checked.to(at));
         }
     }
 
@@ -264,6 +270,7 @@ impl Reducer {
         }
         let history = History {
             threads: &self.threads,
+            goroutines: &self.goroutines,
             windows: &self.windows,
             upstreams: &self.upstreams,
             lossy: &self.lossy,
@@ -286,6 +293,7 @@ impl Reducer {
             .chain(self.execs.oldest())
             .fold(now, Time::min);
         self.threads.forget_before(oldest);
+        self.goroutines.forget_before(oldest);
         self.windows.forget_before(oldest);
         self.lossy.forget_before(oldest);
         self.upstreams.forget_before(oldest);

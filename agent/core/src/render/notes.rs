@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::words::{count, duration};
-use crate::{report::Report, units::SECOND};
+use crate::{event::GoUnreadable, report::Report, units::SECOND};
 
 /// kubelet's default time between probes.
 const USUAL_PERIOD_NS: u64 = 10 * SECOND;
@@ -108,6 +108,21 @@ fn on_tracing(report: &Report) -> Vec<Note> {
             duration(ours.abs_diff(theirs)),
         );
         note(true, "counter_disagrees", text);
+    }
+    for (container, why) in &gaps.go_unreadable {
+        let why = match why {
+            GoUnreadable::Hidden => {
+                "its program cannot be opened. That needs the node's PID namespace and CAP_SYS_PTRACE"
+            }
+            GoUnreadable::Format => "its program is not a whole 64-bit ELF file",
+            GoUnreadable::Runtime => {
+                "its program does not describe Go's runtime. It may be packed, obfuscated or older than Go 1.19"
+            }
+        };
+        let text = format!(
+            "The server in {container} looks like Go, but only its threads were followed, not its goroutines: {why}."
+        );
+        note(true, "goroutines_unread", text);
     }
     note(
         gaps.unplaced_windows > 0,

@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use crate::{
     capture::Flaws,
-    event::{Cost, HookSet, Ignored},
+    event::{Cost, GoUnreadable, HookSet, Ignored},
 };
 
 pub use self::{advice::*, cgroup::*, evidence::*, paths::*, probe::*, restart::*, timeline::*};
@@ -142,6 +142,8 @@ pub struct Gaps {
     pub api_unavailable: Option<String>,
     /// Containers that were told to stop and had not ended.
     pub stopping: Vec<String>,
+    /// Containers with timeouts whose goroutines could not be followed.
+    pub go_unreadable: Vec<(String, GoUnreadable)>,
     /// Windows and probes of cgroups that were never described.
     pub strays: u64,
 }

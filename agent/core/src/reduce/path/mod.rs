@@ -7,7 +7,14 @@ mod walk;
 use std::{cmp::Reverse, collections::BTreeMap, net::SocketAddr};
 
 use self::walk::Walk;
-use super::{NodeFacts, runtimes, threads::Threads, upstreams::Upstreams, window::Windows};
+use super::{
+    NodeFacts,
+    goroutines::{self, Goroutines},
+    runtimes,
+    threads::Threads,
+    upstreams::Upstreams,
+    window::Windows,
+};
 use crate::record::abi::{SocketRecord, flag};
 use crate::{
     event::{Anchor, CriticalPath, Holder, Probe, Rival, Segment, Split, State, Upstream, Wait},
@@ -125,6 +132,7 @@ fn largest(sums: impl Iterator<Item = (CgroupId, u64)>) -> Vec<(CgroupId, u64)> 
 /// All that is remembered of the time that probes are still being decided for.
 pub struct History<'a> {
     pub threads: &'a Threads,
+    pub goroutines: &'a Goroutines,
     pub windows: &'a Windows,
     pub upstreams: &'a Upstreams,
     pub lossy: &'a SpanSet,
@@ -224,6 +232,9 @@ impl History<'_> {
         });
         let Some(reader) = leg.reader else { return };
         let handling = reader.at.max(leg.from).to(leg.origin.at);
+        if let Some(history) = self.goroutines.history(reader.process, reader.at, handling) {
+            goroutines::add_up(&history, critical_path.goroutine.get_or_insert_default());
+        }
         if sharing::may_hide_a_wait(self.threads, pieces, &reader, handling, whole) {
             critical_path.shared = critical_path.shared.plus(split_within(pieces, handling));
         }

@@ -77,6 +77,8 @@ func run(request context.Context, steps string) int {
 			}
 		case "status":
 			status = number
+		case "query":
+			query()
 		default:
 			log.Fatalf("unknown step %q", step)
 		}
@@ -114,6 +116,17 @@ func get(client *http.Client, url string, header http.Header) int {
 	defer response.Body.Close()
 	io.Copy(io.Discard, response.Body)
 	return response.StatusCode
+}
+
+// Asks as a database's driver does, on the handler's own goroutine.
+func query() {
+	peer, err := net.Dial("tcp", os.Getenv("PEER"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer peer.Close()
+	io.WriteString(peer, "GET /work HTTP/1.0\r\n\r\n")
+	io.Copy(io.Discard, peer)
 }
 
 // Probes the application as Istio's agent does: from 127.0.0.6, with kubelet's linger and timeout.
