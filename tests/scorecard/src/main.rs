@@ -57,7 +57,7 @@ struct Arguments {
     replay: Option<Option<PathBuf>>,
 
     /// How many scenarios may run at once, where the CPUs allow
-    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u8).range(1..))]
     jobs: u8,
 
     /// Be the Rust server

@@ -62,7 +62,11 @@ fn try_once(scenario: &Scenario, tools: &Toolchain, folders: &Folders) -> Result
     let report = tracer.report()?;
     drop(stage);
 
-    let unlimited = Stage::unlimited(scenario, tools)?.probe()?;
+    let unlimited = if scenario.no_limit {
+        limited.clone()
+    } else {
+        Stage::unlimited(scenario, tools)?.probe()?
+    };
     let record = Record::new(scenario, throttled_percent, [limited, unlimited]);
     if let Some(why) = surprise(scenario, &record) {
         return Ok(Measurement::Invalid(format!("{why}: {}", record.runs())));

@@ -162,7 +162,7 @@ pub struct Scenario {
     pub server: Server,
     pub probe: Probe,
     pub millicores: u64,
-    /// Neither run has a limit.
+    /// It has no limit to lift.
     pub no_limit: bool,
     /// The containers have no limit of their own.
     pub pod_limit_only: bool,
@@ -197,6 +197,9 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    /// The demand of a run with a neighbour, or on every CPU, which needs the machine to itself.
+    pub const ALL: u64 = u64::MAX;
+
     pub const fn new(name: &'static str, server: Server, truth: Truth) -> Self {
         Self {
             name,
@@ -266,14 +269,14 @@ impl Scenario {
 
     /// About how many millicores a run uses.
     pub fn demand(&self, limited: bool) -> u64 {
-        // A run with a neighbour, or on every CPU, needs the machine to itself.
-        const ALL: u64 = u64::MAX;
         let most = match (self.traffic, self.package()) {
-            _ if self.neighbour.is_some() => return ALL,
-            _ if self.whole_cpu => return 1000,
+            _ if self.neighbour.is_some() => return Self::ALL,
+            // It spends its quota in bursts, and must not queue for a CPU meanwhile.
+            _ if self.whole_cpu && limited => return 1000.min(2 * self.millicores),
+            _ if self.whole_cpu => 1000,
             (Traffic::Steady { pause_ms: 0, .. }, Some(Package::Express | Package::Nginx)) => 1000,
             (Traffic::Steady { pause_ms: 0, .. }, Some(Package::Redis | Package::Uvicorn)) => 1000,
-            (Traffic::Steady { pause_ms: 0, .. }, _) => ALL,
+            (Traffic::Steady { pause_ms: 0, .. }, _) => Self::ALL,
             _ if self.is_busy() || self.background != Background::None => 450,
             _ => 200,
         };

@@ -1,5 +1,6 @@
 //! Runs scenarios side by side. Each run waits for its share of the CPUs (`stage/budget.rs`).
 
+use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
@@ -17,9 +18,10 @@ pub fn run(
     jobs: usize,
     measure: impl Fn(&Scenario) -> Result<Measurement> + Sync,
 ) -> Vec<Finished> {
-    // The long ones start first, so that none is left to run alone at the end.
+    // The long ones start first, so that none is left to run alone at the end. Those that need the
+    // whole machine stay together, as the others must all finish before each of them.
     let mut queue = Vec::from_iter(scenarios.iter().enumerate());
-    queue.sort_by_key(|(_, scenario)| !scenario.applies_advice);
+    queue.sort_by_key(|(_, one)| Reverse((one.demand(false) == Scenario::ALL, one.applies_advice)));
     let (next, done) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let lane = || {
         let mut results = Vec::new();
