@@ -62,7 +62,7 @@ impl Analysis {
     }
 
     /// Everything in the container's pod, itself included.
-    fn siblings(&self, container: &Cgroup) -> impl Iterator<Item = &Cgroup> {
+    pub(super) fn siblings(&self, container: &Cgroup) -> impl Iterator<Item = &Cgroup> {
         self.pod_of(container)
             .into_iter()
             .flat_map(|pod| self.cgroups.below(pod))

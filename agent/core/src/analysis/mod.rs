@@ -293,7 +293,22 @@ impl Analysis {
             .units
             .get(&subject.id)
             .map_or(0, |unit| unit.stalled.overlap_ns(until_result));
-        let mut report = describer.describe(&probe, &decision, subject, overlap_ns);
+        // A wait in one container may be for work that is throttled in another.
+        let path = Span::new(probe.start, probe.critical_path.time.total_ns());
+        let pod_stalled_ns = decision.outcome.is_failure().then(|| {
+            let units = self
+                .siblings(subject)
+                .chain([subject])
+                .filter_map(|it| self.units.get(&it.id));
+            units.map(|unit| unit.stalled.overlap_ns(path)).max()
+        });
+        let mut report = describer.describe(
+            &probe,
+            &decision,
+            subject,
+            overlap_ns,
+            pod_stalled_ns.flatten().unwrap_or(0),
+        );
         if let [only] = &candidates[..] {
             (report.role, report.failure_threshold) =
                 (Some(only.role), Some(only.failure_threshold));

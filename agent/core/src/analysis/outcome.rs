@@ -3,7 +3,7 @@
 use std::{collections::HashMap, net::SocketAddr};
 
 use crate::{
-    event::{Ending, Exec, Kind, Probe},
+    event::{Ending, Exec, Kind, Probe, Split},
     report::{Doubt, Outcome},
     units::{MS, SECOND},
 };
@@ -18,6 +18,8 @@ const LOCAL_FAILURE_NS: u64 = 10 * MS;
 const EARLIEST_KILL_NS: u64 = 500 * MS;
 /// A SYN unanswered for this long has missed any usual timeout.
 const SURELY_LATE_NS: u64 = 5 * SECOND;
+/// kubelet fails a probe whose tenth request is redirected again.
+const MAX_REDIRECTS: u32 = 9;
 /// Beyond this, nothing more is learnt about new ports and paths.
 const MAX_ENDPOINTS: usize = 4096;
 
@@ -30,6 +32,8 @@ pub struct Decision {
     pub near_miss: bool,
     /// An exec's timer started only once the runtime had started it, as containerd's does.
     pub timed_from_read: bool,
+    /// The path of the same endpoint when it last passed.
+    pub usual: Option<Split>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -40,6 +44,7 @@ struct Timing {
     abandons_dials: bool,
     /// A dial to it has surely outlived its probe.
     stalls: bool,
+    last_pass: Option<Split>,
 }
 
 /// (address, path, command, other client).
@@ -97,6 +102,7 @@ impl Endpoints {
                 .deadline_ns
                 .or(usual)
                 .is_some_and(|deadline_ns| timed_ns > deadline_ns / 2);
+        decision.usual = timing.last_pass;
         self.learn(probe, &decision, timed_ns);
         decision
     }
@@ -115,6 +121,9 @@ impl Endpoints {
             timing.stalls |= decision.outcome == Outcome::Timeout
                 && decision.doubt.is_none()
                 && probe.request_ns.is_none();
+            if decision.outcome == Outcome::Ok {
+                timing.last_pass = Some(probe.critical_path.time);
+            }
             match probe.ending {
                 Ending::GaveUp if !probe.lossy => timing.deadline_ns = decision.deadline_ns,
                 Ending::Answered => {
@@ -144,6 +153,7 @@ impl Decision {
             doubt: None,
             near_miss: false,
             timed_from_read: false,
+            usual: None,
         }
     }
 }
@@ -205,6 +215,11 @@ fn decide(probe: &Probe, timing: Timing) -> Decision {
 
     match (probe.ending, probe.status) {
         (Ending::Answered, _) if just_late => missed(Some(Doubt::CloseCall)),
+        (Ending::Answered, Some(301..=303 | 307 | 308))
+            if probe.redirects >= MAX_REDIRECTS && !probe.other_client =>
+        {
+            as_seen(Outcome::Failed)
+        }
         (Ending::Answered, Some(200..=399)) | (Ending::Connected, _) => as_seen(Outcome::Ok),
         (Ending::Answered, Some(_)) => as_seen(Outcome::BadStatus),
         (Ending::Answered, None) if probe.serving == Some(true) => as_seen(Outcome::Ok),

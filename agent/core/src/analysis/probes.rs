@@ -1,13 +1,11 @@
 //! Turns one probe event into its line of the report.
 
-use std::collections::BTreeMap;
-
 use super::{advice, clock::Clock, outcome::Decision, totals::CgroupTree, verdict};
 use crate::{
-    event::{Cgroup, Kind, Probe, Role, Segment, State},
+    event::{Cgroup, Kind, Probe, Role},
     report::{
-        Cause, Certainty, Doubt, Evidence, HopReport, Outcome, ProbeReport, Recorded, Rival,
-        TimeReport, Whose, label,
+        Certainty, Doubt, Evidence, HopReport, Outcome, ProbeReport, Recorded, Rival, TimeReport,
+        Whose, label,
     },
     units::{CgroupId, Span},
 };
@@ -40,8 +38,9 @@ impl<'a> Describer<'a> {
         decision: &Decision,
         subject: &Cgroup,
         overlap_ns: u64,
+        pod_stalled_ns: u64,
     ) -> ProbeReport {
-        let verdict = verdict::judge(probe, decision, overlap_ns);
+        let verdict = verdict::judge(probe, decision, pod_stalled_ns.max(overlap_ns));
         let holder = probe
             .critical_path
             .holders
@@ -93,10 +92,10 @@ impl<'a> Describer<'a> {
             },
             doubts,
             evidence: None,
-            throttling_contributed: verdict.as_ref().is_some_and(|verdict| {
-                verdict.cause == Cause::Backlog
-                    && verdict.time.throttled_ns > verdict.time.total_ns() / 2
-            }),
+            without_limit: verdict.as_ref().and_then(|it| it.without_limit),
+            waited_for: verdict.as_ref().and_then(|it| it.waited_for),
+            queued_behind_requests: verdict.as_ref().is_some_and(|it| it.queued_behind_requests),
+            throttling_contributed: verdict.as_ref().is_some_and(|it| it.throttling_contributed),
             near_miss: decision.near_miss,
             other_client: probe.other_client,
             redirects: probe.redirects,
@@ -114,12 +113,11 @@ impl<'a> Describer<'a> {
             let is_news =
                 holder.is_some_and(|holder| probe.hop.is_some() || holder.id != subject.id);
             let mut seen = probe.clone();
-            let segments = std::mem::take(&mut seen.critical_path.segments);
+            (seen.critical_path.segments, seen.critical_path.parts) = Default::default();
             report.evidence = Some(Box::new(Evidence {
                 rule: verdict.rule,
                 probe: seen,
-                time: verdict.time,
-                longest_wait: longest_wait(&segments),
+                parts: verdict.parts,
                 port: None,
                 limit: limit.map(|(level, limit)| (whose(level, holder), limit)),
                 rivals: probe
@@ -199,15 +197,4 @@ fn whose(level: &Cgroup, holder: Option<&Cgroup>) -> Whose {
         }
         _ => Whose::Cgroup(level.path.clone()),
     }
-}
-
-fn longest_wait(segments: &[Segment]) -> Option<Segment> {
-    let mut waits: BTreeMap<_, Segment> = BTreeMap::new();
-    for segment in segments.iter().filter(|it| it.state == State::Blocked) {
-        waits
-            .entry((segment.wait, segment.peer, segment.behind_lock))
-            .and_modify(|sum| sum.len_ns = sum.len_ns.saturating_add(segment.len_ns))
-            .or_insert(*segment);
-    }
-    waits.into_values().max_by_key(|sum| sum.len_ns)
 }

@@ -136,3 +136,6 @@ pub fn command_digest<'a>(program: &'a [u8], arguments: impl IntoIterator<Item =
     crc.update(&words.take(COMPARED_BYTES).collect::<Vec<u8>>());
     crc.sum() as u16
 }
+
+/// kubelet's default for `failureThreshold`.
+pub const USUAL_THRESHOLD: u32 = 3;

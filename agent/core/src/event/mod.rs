@@ -3,11 +3,12 @@
 //! These types are the capture format (docs/captures.md). Add fields with defaults; rename none.
 
 mod cluster;
+mod parts;
 mod probe;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{cluster::*, probe::*};
+pub use self::{cluster::*, parts::*, probe::*};
 use crate::units::{CgroupId, Cpu, Span, Tid, Time};
 
 pub const FORMAT: u32 = 1;

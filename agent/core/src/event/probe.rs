@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::{Part, is_default};
 use crate::units::{CgroupId, Tid, Time};
 
 /// Every `_ns` is the time since `start`, the prober's connect.
@@ -50,6 +50,14 @@ pub struct Probe {
     pub exec: Option<Exec>,
     #[serde(rename = "route")]
     pub critical_path: CriticalPath,
+}
+
+impl Probe {
+    /// Whether the application's reply, however late, would have failed it.
+    pub fn has_bad_reply(&self) -> bool {
+        let status = self.hop.as_ref().map_or(self.status, |hop| hop.status);
+        self.serving == Some(false) || status.is_some_and(|it| !(200..400).contains(&it))
+    }
 }
 
 /// The second connection of a probe that a sidecar passed on.
@@ -130,7 +138,16 @@ pub struct CriticalPath {
     /// The share of `time` on threads that may have been running other work.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shared: Split,
-    /// A wait on another connection that began at the read and ended at the reply.
+    /// What the verdict rests on. Read them with [`Probe::parts`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
+    /// How often an event loop went round while it had the request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turns: Option<u32>,
+    /// How often a request that was read later was answered first, in a turn of its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overtaken: u32,
+    /// A wait on another connection that may be the request's, as it spans the handling.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upstream: Option<Upstream>,
     /// Where the goroutine that read the request was followed: what it did from then on.
@@ -142,7 +159,7 @@ pub struct CriticalPath {
     /// How long each cgroup's threads were on it, the most first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holders: Vec<Holder>,
-    /// The prober's close woke a thread on it, so the handler may have been cut short.
+    /// The server noticed that the prober had gone, so the handler may have been cut short.
     #[serde(default, skip_serializing_if = "is_default")]
     pub interrupted: bool,
     /// The longest stretches, in order. Quick probes have none.
@@ -169,6 +186,12 @@ pub struct GoroutineTime {
 pub struct Upstream {
     pub peer: SocketAddr,
     pub wait_ns: u64,
+}
+
+impl Upstream {
+    pub fn is_dns(&self) -> bool {
+        self.peer.port() == 53
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -203,7 +226,7 @@ pub enum Anchor {
     None,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Throttled,

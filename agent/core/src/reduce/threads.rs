@@ -231,6 +231,10 @@ impl Threads {
         self.threads.get(&tid).map(|thread| thread.cgroup)
     }
 
+    pub fn process(&self, tid: Tid) -> Option<Tid> {
+        self.threads.get(&tid).map(|thread| thread.process)
+    }
+
     /// The threads that did something in `span`. Of any other, nothing is known.
     pub fn active(&self, span: Span) -> impl Iterator<Item = (Tid, CgroupId)> {
         let active = self
@@ -280,15 +284,13 @@ impl Threads {
         })
     }
 
-    /// How often it accepted, read or waited for sockets.
+    /// How often it accepted, and how often it accepted, read or answered.
     pub fn socket_calls(&self, tid: Tid, span: Span) -> (usize, usize) {
-        let turns = || {
-            self.steps(tid, span)
-                .filter(|step| step.is(kind::LOOP_TURN))
-        };
+        let count = |how| self.steps(tid, span).filter(|it| it.is_turn(how)).count();
+        let accepts = count(turn::ACCEPT);
         (
-            turns().filter(|step| step.is_turn(turn::ACCEPT)).count(),
-            turns().count(),
+            accepts,
+            accepts + count(turn::OTHER_READ) + count(turn::OTHER_REPLY),
         )
     }
 

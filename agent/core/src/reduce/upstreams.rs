@@ -223,6 +223,12 @@ impl Upstreams {
         waits.into_iter()
     }
 
+    /// Whether a long wait for this peer was one for the asker's own pod.
+    pub fn is_in_pod(&self, peer: SocketAddr) -> bool {
+        let mut in_pod = self.questions().filter(|it| it.is_in_pod == Some(true));
+        in_pod.any(|it| it.asked.peer.socket_address() == Some(peer))
+    }
+
     /// The long waits of any process that an answer ended within `span`.
     pub fn answered_within(&self, span: Span) -> impl Iterator<Item = Upstream> {
         let waits = (self.ended.iter()).filter_map(move |question| question.upstream(span.end));

@@ -3,11 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::words::{count, percent};
-use crate::report::{Cause, Certainty, CgroupReport, Finding, Reason, Report, Restart, Tally};
+use crate::{
+    event::Split,
+    report::{
+        Cause, Certainty, CgroupReport, Finding, ProbeReport, Reason, Report, Restart, Tally,
+    },
+};
 
 pub fn answer(report: &Report) -> String {
     let (tally, cgroups) = (&report.summary, &report.cgroups);
-    let mut answer = on_probes(tally, cgroups) + &on_restarts(&report.restarts);
+    let mut answer =
+        on_probes(tally, cgroups) + &what_was_seen(report) + &on_restarts(&report.restarts);
     if tally.near_misses > 0 {
         answer += &format!(
             " {} passed only narrowly.",
@@ -32,6 +38,25 @@ pub fn answer(report: &Report) -> String {
         }
     }
     answer
+}
+
+/// Of the failures that throttling may or may not have caused.
+fn what_was_seen(report: &Report) -> String {
+    let share = |open: &dyn Fn(&ProbeReport) -> bool| {
+        let times = report
+            .probes
+            .iter()
+            .filter(|it| open(it))
+            .map(|it| it.time.split);
+        let time = times.reduce(Split::plus)?;
+        Some(percent(time.throttled_ns, time.total_ns()))
+    };
+    let errors = share(&|it| it.cause == Some(Cause::AppError) && it.throttling_contributed);
+    let sentences = [
+        share(&ProbeReport::is_undecided).map(|it| format!(" The undecided probes were throttled for {it} of their time.")),
+        errors.map(|it| format!(" Errors came after being throttled for {it} of their time, which may have caused them.")),
+    ];
+    sentences.into_iter().flatten().collect()
 }
 
 fn on_restarts(restarts: &[Restart]) -> String {
@@ -137,7 +162,11 @@ fn timeouts(tally: &Tally) -> String {
         some if some == timeouts && some > 1 => format!("all {some}"),
         some => some.to_string(),
     };
+    let undecided = tally.timeouts_undecided;
     let claim = match (caused - suspected, suspected) {
+        (0, 0) if undecided > 0 => {
+            format!("Cannot tell whether CPU throttling caused {undecided} of {all}")
+        }
         (0, 0) if tally.timeouts_in_doubt > 0 && tally.timeouts_coincided > 0 => {
             format!("CPU throttling was not shown to cause any of {all}")
         }
@@ -148,8 +177,12 @@ fn timeouts(tally: &Tally) -> String {
             "CPU throttling caused {measured} of {all} and is suspected of {suspected} more"
         ),
     };
-    let others = if tally.failed > caused {
-        let doubted = match tally.timeouts_in_doubt {
+    let open = match undecided {
+        1.. if caused > 0 => format!(" Cannot tell for {undecided} more."),
+        _ => String::new(),
+    };
+    let others = if tally.failed > caused + undecided {
+        let doubted = match tally.timeouts_in_doubt - undecided {
             0 => String::new(),
             some => format!(" ({some} only suspected)"),
         };
@@ -157,16 +190,14 @@ fn timeouts(tally: &Tally) -> String {
     } else {
         String::new()
     };
-    format!("{claim} ({coincided} coincided with it).{others}")
+    format!("{claim} ({coincided} coincided with it).{open}{others}")
 }
 
 fn causes(tally: &Tally) -> String {
-    let told = |cause: Cause| {
-        if cause == Cause::Throttling {
-            tally.timeouts_caused
-        } else {
-            0
-        }
+    let told = |cause: Cause| match cause {
+        Cause::Throttling => tally.timeouts_caused,
+        Cause::Unknown => tally.timeouts_undecided,
+        _ => 0,
     };
     let others = tally
         .causes

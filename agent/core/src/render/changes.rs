@@ -2,8 +2,11 @@
 
 use serde_json::json;
 
-use super::words::{count, duration, percent};
-use crate::{escape::shell_word, report::*};
+use super::{
+    evidence::wait,
+    words::{count, duration, percent},
+};
+use crate::{escape::shell_word, event::Wait, report::*};
 
 pub const ASSUMPTIONS: &str = "Each path is replayed with the same work and waits, and the rest of the container takes \
     the same share of the quota. A throttled container's true demand is only a lower bound, and what it \
@@ -15,7 +18,7 @@ pub fn sentences(advice: &Advice) -> String {
     match &advice.grounds {
         Grounds::Startup(grounds) => startup(grounds, seconds),
         Grounds::Timeout(grounds) => timeout(grounds, probe, seconds),
-        Grounds::Limit(grounds) => limit(grounds, millicores),
+        Grounds::Limit(grounds) => limit(advice, grounds, millicores),
         Grounds::Request { had, factor } => request(advice, *had, *factor),
         Grounds::Parallelism(grounds) => parallelism(grounds),
         Grounds::CallsADependency {
@@ -50,7 +53,49 @@ pub fn sentences(advice: &Advice) -> String {
         Grounds::WrongPort { asked, opened } => format!(
             "Check the probe's port: the container opened {opened}, and was never seen to open {asked}."
         ),
+        Grounds::Queue(waited, certainty) => queue(probe, waited.as_ref(), *certainty),
+        Grounds::Wait(waited) => mend_a_wait(probe, waited),
     }
+}
+
+fn queue(probe: &str, waited: Option<&WaitedFor>, certainty: Certainty) -> String {
+    let queued = match certainty {
+        Certainty::Measured => "queued",
+        Certainty::Suspected => "seems to have queued",
+    };
+    let (doing, remedy) = match waited {
+        Some(waited) => (
+            &*format!("waited {}", wait(waited)),
+            "Add workers, or shorten that wait",
+        ),
+        None => (
+            "were running",
+            "Add replicas, or workers if the node has CPUs to spare",
+        ),
+    };
+    format!(
+        "{probe} {queued} behind other requests that {doing}. {remedy}, or answer probes on a \
+         separate port with a thread of its own. A higher CPU limit does not mend this."
+    )
+}
+
+fn mend_a_wait(probe: &str, waited: &WaitedFor) -> String {
+    let remedy = match waited.kind {
+        Wait::Memory => {
+            "Raise limits.memory: the container is reclaiming pages and reading them in again."
+        }
+        Wait::Pipe => {
+            "Find out why its reader has stalled. For standard output that is the container runtime's log, so check the node's disk, and log less."
+        }
+        Wait::Dns => {
+            "Check that server and the way to it for lost queries. A node-local DNS cache, or a shorter timeout in the pod's dnsConfig, makes a loss cost less."
+        }
+        Wait::Frozen => {
+            "Find what froze it, such as a checkpoint, a backup or the runtime as it updates the container's resources."
+        }
+        _ => "Check the latency of its volume, or keep the health check off the disk.",
+    };
+    format!("{probe} waited {}. {remedy}", wait(waited))
 }
 
 fn startup(grounds: &StartupGrounds, seconds: u64) -> String {
@@ -95,7 +140,7 @@ fn timeout(grounds: &TimeoutGrounds, title: &str, seconds: u64) -> String {
     }
 }
 
-fn limit(grounds: &LimitGrounds, millicores: u64) -> String {
+fn limit(advice: &Advice, grounds: &LimitGrounds, millicores: u64) -> String {
     let LimitGrounds { had, least, .. } = grounds;
     let setting = match grounds.level {
         Level::Own if grounds.in_a_pod => "limits.cpu",
@@ -103,11 +148,37 @@ fn limit(grounds: &LimitGrounds, millicores: u64) -> String {
         Level::Pod => "the pod's own limits.cpu",
         Level::Above | Level::Below => &format!("the limit of {}", grounds.path),
     };
-    let mut text = format!(
-        "Raise {setting} from {had}m to {millicores}m. In a replay, the {} would have passed from {least}m; \
-         this adds a margin of {MARGIN}%.",
-        count(grounds.mended, "throttled probe"),
-    );
+    let basis = match grounds.basis {
+        Basis::Replay => format!(
+            "In a replay, the {} would have passed from {least}m; this adds a margin of {MARGIN}%.",
+            count(grounds.mended, "throttled probe"),
+        ),
+        Basis::Arrivals(Growth {
+            ratio,
+            is_least: true,
+        }) => format!(
+            "Its queue is growing: requests come at least {ratio:.1} times as fast as it serves them."
+        ),
+        Basis::Arrivals(Growth { ratio, .. }) => format!(
+            "Its queue is growing: requests come about {ratio:.1} times as fast as it serves them, so they \
+             need {least}m; this adds a margin of {MARGIN}%."
+        ),
+        Basis::Threads(threads) => format!(
+            "That is more than its {} can use, so if it is not enough, add workers or replicas.",
+            count(threads, "busy thread")
+        ),
+        Basis::Guess => {
+            "No probe was followed to its reply, so how much they need is not known.".into()
+        }
+    };
+    let start = match advice.starting_point {
+        true => ", as a starting point, and trace again",
+        false => "",
+    };
+    let mut text = format!("Raise {setting} from {had}m to {millicores}m{start}. {basis}");
+    if advice.floor {
+        text += " It takes all the CPU that it is given, so this is a floor: its requests may want more.";
+    }
     if grounds.own_limit_too {
         text += " Raise the container's own limit as far.";
     }
@@ -132,15 +203,20 @@ fn limit(grounds: &LimitGrounds, millicores: u64) -> String {
 }
 
 fn request(advice: &Advice, had: Option<u64>, factor: Option<u64>) -> String {
-    let by = match (had.zip(advice.millicores), factor) {
-        (Some((had, millicores)), _) => format!(" from {had}m to {millicores}m"),
-        (None, Some(factor)) => format!(" about {factor}-fold"),
-        (None, None) => String::new(),
+    let by = match (had, advice.millicores, factor) {
+        (Some(had), Some(millicores), _) => format!(" from {had}m to {millicores}m"),
+        (None, Some(least), Some(factor)) => {
+            format!(" about {factor}-fold, and to {least}m at least")
+        }
+        (None, Some(least), None) => format!(" to {least}m at least"),
+        (_, None, _) => String::new(),
     };
     let mut text = format!(
         "Raise requests.cpu{by}, or move the pod or its neighbours. The request is its weight when CPUs are short."
     );
-    if factor.is_some() {
+    if advice.starting_point {
+        text += " This is a starting point: trace again with it.";
+    } else if factor.is_some() {
         text += &format!(" This assumes the same neighbours, and adds a margin of {MARGIN}%.");
     }
     if (advice.edits.iter()).any(|edit| matches!(edit, Edit::Limit(_))) {
@@ -151,38 +227,34 @@ fn request(advice: &Advice, had: Option<u64>, factor: Option<u64>) -> String {
 
 fn parallelism(grounds: &ParallelismGrounds) -> String {
     let ParallelismGrounds {
-        threads,
-        processes,
-        cores,
+        process,
+        busy,
+        advised,
+        millicores,
         ..
-    } = *grounds;
-    let setting = match grounds.runtime {
-        _ if processes > cores => format!("Set its worker count to {cores}"),
-        Some(Runtime::Go) => format!("Set GOMAXPROCS={}", cores.max(2)),
-        Some(Runtime::Jvm) if grounds.has_runtime_work => {
-            format!("Set -XX:ActiveProcessorCount={cores}, which sizes its GC and JIT threads")
-        }
-        Some(Runtime::Jvm) => {
-            format!("Set -XX:ActiveProcessorCount={cores}, and size its pools by that")
-        }
-        Some(Runtime::Dotnet) => format!("Set DOTNET_PROCESSOR_COUNT={cores}"),
-        Some(Runtime::Node) => format!("Set UV_THREADPOOL_SIZE and --v8-pool-size to {cores}"),
-        Some(Runtime::Tokio) => format!("Set TOKIO_WORKER_THREADS={cores}"),
-        None => format!("Run no more than {cores} at once"),
+    } = grounds;
+    let (what, setting) = match grounds.setting {
+        Setting::Go => ("threads", format!("GOMAXPROCS={advised}")),
+        Setting::Jvm => (
+            "threads",
+            format!("-XX:ActiveProcessorCount={advised}, which sizes its GC and JIT threads"),
+        ),
+        Setting::Dotnet => ("threads", format!("DOTNET_PROCESSOR_COUNT={advised}")),
+        Setting::Node => (
+            "threads",
+            format!("UV_THREADPOOL_SIZE and --v8-pool-size to {advised}"),
+        ),
+        Setting::Tokio => ("threads", format!("TOKIO_WORKER_THREADS={advised}")),
+        Setting::Workers => ("processes", format!("--workers {advised}")),
+        Setting::Nginx => ("processes", format!("worker_processes {advised}")),
     };
     let unsure = match grounds.certainty {
         Certainty::Measured => "",
         Certainty::Suspected => " Whether that mends the probes is not known.",
     };
-    let busy = match processes > cores {
-        true => format!("{processes} busy processes"),
-        false => format!("{threads} busy threads"),
-    };
     format!(
-        "{} runs {busy} on a limit that fits {}. {setting}. That adds no CPU, but makes the quota \
-         last longer in each period.{unsure}",
-        grounds.process,
-        count(cores, "core")
+        "{process} runs {busy} busy {what}. For a limit of {millicores}m, set {setting}. That adds no CPU, \
+         but makes the quota last longer in each period.{unsure}"
     )
 }
 
@@ -236,9 +308,39 @@ fn why_none(report: &Report) -> String {
             format!("the throttling was harmless to the probes, whose slowest took {slowest}")
         }
         (_, 0) => "no probe failed".into(),
-        _ if !report.experiments.is_empty() => "the cause is only suspected".into(),
+        _ if !report.experiments.is_empty() => {
+            "the cause is not certain, and a trial of a higher limit will settle it".into()
+        }
         _ => {
-            "the evidence points to no limit or probe setting that would mend these failures".into()
+            let commonest = tally.causes.iter().max_by_key(|(_, count)| **count);
+            let next = next_step(commonest.map_or(Cause::Unknown, |(cause, _)| *cause));
+            format!("no limit or probe setting is known to mend these failures. Next, {next}")
+        }
+    }
+}
+
+fn next_step(cause: Cause) -> &'static str {
+    match cause {
+        Cause::AppError => "read the application's log from the time of these probes",
+        Cause::Unreachable => {
+            "check the network policies, firewall and routes between the node and the pod"
+        }
+        Cause::NotListening => "read the container's log, to see why its port was closed",
+        Cause::Backlog => {
+            "find out what keeps the server from accepting, and add workers or a longer backlog"
+        }
+        Cause::SlowHandler => {
+            "profile the health check, or give the probe an endpoint that does less"
+        }
+        Cause::Blocked => {
+            "find out what the health check waits for, or give the probe an endpoint that does not wait"
+        }
+        Cause::Contention => {
+            "run fewer busy threads in the container, or move it to a node with more CPUs"
+        }
+        Cause::Throttling => "trace the whole pod, to find the limit that holds it back",
+        Cause::Overloaded | Cause::Mixed | Cause::Unknown => {
+            "trace again with a longer timeoutSeconds, so that the probes can be followed to their replies"
         }
     }
 }

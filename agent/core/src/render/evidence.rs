@@ -1,10 +1,11 @@
 //! Puts into words what a verdict rests on.
 
 use super::words::{count, duration};
-use crate::report::Doubt;
 use crate::{
-    event::{Anchor, Kind, Probe, Split, Wait},
-    report::{Cause, Evidence, PortLater, ProbeReport, Rival, Rule, Whose},
+    event::{Anchor, Kind, Probe, Split, Wait, Work},
+    report::{
+        Cause, Doubt, Evidence, PortLater, ProbeReport, Rival, Rule, WaitedFor, Whose, WithoutLimit,
+    },
     units::MS,
 };
 
@@ -70,9 +71,12 @@ pub fn evidence(report: &ProbeReport) -> Option<String> {
 }
 
 fn basis(report: &ProbeReport, evidence: &Evidence) -> String {
-    let Evidence { probe, time, .. } = evidence;
+    let (probe, time) = (&evidence.probe, &evidence.time(|_| true));
     let (throttled, total) = (duration(time.throttled_ns), duration(time.total_ns()));
-    let deadline_ns = report.deadline_ns.unwrap_or(report.duration_ns);
+    let deadline = duration(report.deadline_ns.unwrap_or(report.duration_ns));
+    let no_limit = report.without_limit.map_or(String::new(), |it| {
+        format!(" With no limit: {}.", interval(it))
+    });
     match evidence.rule {
         Rule::NoResult => "It had no result when watching ended.".into(),
         Rule::Refused => "The connection was refused.".into(),
@@ -80,6 +84,10 @@ fn basis(report: &ProbeReport, evidence: &Evidence) -> String {
         Rule::Dropped => "The pod ended the connection without a proper reply.".into(),
         Rule::BadAnswer => match (report.exit_code, probe.hop.as_ref().and_then(|hop| hop.status).or(probe.status)) {
             (Some(code), _) => format!("The command exited with code {code}."),
+            (_, Some(status)) if report.throttling_contributed => format!(
+                "The pod answered with status {status}, after being throttled for {} of its time. It may have a deadline of its own.",
+                super::words::percent(time.throttled_ns, time.total_ns()),
+            ),
             (_, Some(status)) => format!("The pod answered with status {status}."),
             (None, None) => "The health service did not answer SERVING.".into(),
         },
@@ -89,22 +97,64 @@ fn basis(report: &ProbeReport, evidence: &Evidence) -> String {
         }
         Rule::SynUnanswered => "The SYN got no answer, and the accept queue was not full: look for a firewall or a lost route.".into(),
         Rule::RepliedInTime => format!("The pod replied after {total}, in time, but the prober did not read the reply in time."),
-        Rule::InTimeUnthrottled { whole: true } => format!(
-            "It was throttled for {throttled} of {total}. Without that it takes {}, within the {} timeout.",
-            duration(time.unthrottled_ns()),
-            duration(deadline_ns),
+        Rule::RedirectLoop => "It was redirected too often: kubelet gives up at the tenth request.".into(),
+        Rule::InTimeUnthrottled => format!("It was throttled for {throttled} of {total}.{no_limit} The timeout is {deadline}."),
+        Rule::Starved if report.queued_behind_requests => format!(
+            "It waited for its turn behind other requests, and was throttled for {throttled} of {total}.{no_limit}"
         ),
-        Rule::InTimeUnthrottled { whole: false } => format!("It was throttled for {throttled} of the {total} that could be followed."),
-        Rule::BehindEarlierWork => format!(
-            "It was read only after {}, of which {} were throttled.",
-            duration(probe.critical_path.before_read.total_ns()),
-            duration(probe.critical_path.before_read.throttled_ns),
-        ),
-        Rule::UpstreamTooSlow => probe.critical_path.upstream.map_or(String::new(), |upstream| {
-            format!("Between its read and its reply, the server waited {} for {}.", duration(upstream.wait_ns), upstream.peer)
+        Rule::Starved => format!("It was throttled for {throttled} of the {total} that could be followed.{no_limit}"),
+        Rule::UpstreamTooSlow => report.waited_for.map_or(String::new(), |it| {
+            format!("Just after it read the probe, the server began a wait of {} {}.", duration(it.len_ns), wait(&it))
         }),
-        Rule::LargestPart => largest_part(report, evidence) + &besides_throttling(time, deadline_ns),
+        Rule::Overtaken => format!(
+            "The server read it, and then answered {} first, so its handler was waiting for something.",
+            count(probe.critical_path.overtaken.into(), "later request"),
+        ),
+        Rule::LargestPart if time.throttled_ns < 10 * MS => largest_part(report, evidence),
+        Rule::LargestPart => format!("{} It was throttled for {throttled}.{no_limit}", largest_part(report, evidence)),
+        Rule::CannotTell if time.unknown_ns == time.total_ns() => unplaced(probe, time),
+        Rule::CannotTell => what_was_seen(evidence) + &no_limit,
     }
+}
+
+/// Such as "60 to 180 ms".
+pub fn interval(interval: WithoutLimit) -> String {
+    let least = duration(interval.least_ns);
+    let Some(most) = interval.most_ns.map(duration) else {
+        return format!("at least {least}");
+    };
+    match (least.split_once(' '), most.split_once(' ')) {
+        _ if least == most => least,
+        (Some((number, unit)), Some((_, same))) if unit == same => format!("{number} to {most}"),
+        _ => format!("{least} to {most}"),
+    }
+}
+
+fn what_was_seen(evidence: &Evidence) -> String {
+    let (time, path) = (evidence.time(|_| true), &evidence.probe.critical_path);
+    let parts = [
+        (time.throttled_ns, "throttled"),
+        (time.queued_ns, "queued for a CPU"),
+        (time.running_ns, "running"),
+        (time.blocked_ns, "blocked"),
+        (time.unknown_ns, "not seen"),
+    ];
+    let parts = parts
+        .into_iter()
+        .filter(|(ns, _)| *ns > time.total_ns() / 50);
+    let parts = Vec::from_iter(parts.map(|(ns, state)| format!("{} {state}", duration(ns))));
+    let ending = match path.anchor {
+        Anchor::Reply if path.interrupted || evidence.probe.has_bad_reply() => {
+            " The reply came after the prober had gone, and the work may have been cut short."
+        }
+        Anchor::Reply => "",
+        _ => " No reply was seen.",
+    };
+    format!(
+        "Its path of {} was {}.{ending}",
+        duration(time.total_ns()),
+        parts.join(", ")
+    )
 }
 
 fn full_queue(probe: &Probe, report: &ProbeReport) -> String {
@@ -131,21 +181,10 @@ fn full_queue(probe: &Probe, report: &ProbeReport) -> String {
     )
 }
 
-fn besides_throttling(time: &Split, deadline_ns: u64) -> String {
-    match time.throttled_ns {
-        ns if ns < 10 * MS => String::new(),
-        ns if time.unthrottled_ns() >= deadline_ns => format!(
-            " It is too slow even without its {} throttled.",
-            duration(ns)
-        ),
-        ns => format!(" It was throttled for {}.", duration(ns)),
-    }
-}
-
 fn largest_part(report: &ProbeReport, evidence: &Evidence) -> String {
-    let Evidence { probe, time, .. } = evidence;
+    let time = evidence.time(|_| true);
     match report.cause.unwrap_or(Cause::Unknown) {
-        Cause::Blocked => blocked(evidence),
+        Cause::Blocked => blocked(report, evidence),
         Cause::Contention => {
             let rivals = evidence
                 .rivals
@@ -162,7 +201,10 @@ fn largest_part(report: &ProbeReport, evidence: &Evidence) -> String {
             format!("It waited {} for a CPU{behind}.", duration(time.queued_ns))
         }
         Cause::SlowHandler => format!("It ran on a CPU for {}.", duration(time.running_ns)),
-        Cause::Unknown => unplaced(probe, time),
+        Cause::Overloaded => format!(
+            "It waited for its turn behind other requests, which ran for {}.",
+            duration(evidence.time(|work| work == Work::Ahead).running_ns)
+        ),
         _ => "No one part took most of the time.".into(),
     }
 }
@@ -175,47 +217,42 @@ fn rival(rival: &Rival) -> &str {
     }
 }
 
-fn blocked(evidence: &Evidence) -> String {
-    let Evidence { probe, time, .. } = evidence;
-    let blocked = duration(time.blocked_ns);
-    if probe.critical_path.anchor == Anchor::Nobody {
-        return format!("No thread accepted or read the request: the server slept for {blocked}.");
+/// What follows "waited".
+pub fn wait(waited: &WaitedFor) -> String {
+    match (waited.kind, waited.peer) {
+        (Wait::Dns, Some(peer)) => return format!("for the DNS server {peer}"),
+        (_, Some(peer)) => return format!("on a socket to {peer}"),
+        (Wait::Timer, _) => "on a timer",
+        (Wait::Socket, _) => "on a socket",
+        (Wait::Disk, _) => "on a disk",
+        (Wait::Dns, _) => "for DNS",
+        (Wait::Pipe, _) => "to write to a full pipe, such as its log",
+        (Wait::Memory, _) => "for memory, in reclaim and page faults",
+        (Wait::Frozen, _) => "in a frozen cgroup",
+        (Wait::Lock, _) => "on a lock",
+        (Wait::Process, _) => "for a process outside the pod",
+        (Wait::Other, _) => "in the kernel",
     }
-    let longest = evidence
-        .longest_wait
-        .map(|it| (it.wait, it.peer, it.behind_lock));
-    let (wait, peer, behind_lock) = longest.unwrap_or_default();
-    let on = match (
-        wait,
-        peer.or(probe.critical_path.upstream.map(|upstream| upstream.peer)),
-    ) {
-        (Some(Wait::Timer), _) => " on a timer".into(),
-        (Some(Wait::Socket), Some(peer)) => format!(" on a socket to {peer}"),
-        (Some(Wait::Socket), None) if !probe.critical_path.interrupted => " on a socket".into(),
-        (Some(Wait::Disk), _) => " on a disk".into(),
-        (Some(Wait::Dns), Some(peer)) => format!(" for the DNS server {peer}"),
-        (Some(Wait::Dns), None) => " for DNS".into(),
-        (Some(Wait::Pipe), _) => " to write to a full pipe".into(),
-        (Some(Wait::Memory), _) => " for memory".into(),
-        (Some(Wait::Frozen), _) => " in a frozen cgroup".into(),
-        (Some(Wait::Lock), _) => " on a lock".into(),
-        (Some(Wait::Process), _) => " for a process outside the pod".into(),
-        _ => String::new(),
+    .into()
+}
+
+fn blocked(report: &ProbeReport, evidence: &Evidence) -> String {
+    let blocked = duration(evidence.time(|_| true).blocked_ns);
+    let Some(waited) = report.waited_for else {
+        return match evidence.probe.critical_path.anchor {
+            Anchor::Nobody => {
+                format!("No thread accepted or read the request: the server slept for {blocked}.")
+            }
+            _ => format!("It waited {blocked}, and nothing was seen to end that wait."),
+        };
     };
-    let on = if behind_lock && !on.is_empty() {
-        format!(" on a lock or queue, for a thread that waited{on}")
+    let (long, on) = (duration(waited.len_ns), wait(&waited));
+    if report.queued_behind_requests {
+        format!("It queued behind other requests, which waited {long} {on}.")
+    } else if waited.behind_lock {
+        format!("It waited on a lock or queue, for a thread that waited {long} {on}.")
     } else {
-        on
-    };
-    match probe
-        .read_ns
-        .filter(|ns| *ns > time.total_ns() / 2 && probe.exec.is_none())
-    {
-        Some(ns) => format!(
-            "It was read only after {}: the server waited {blocked}{on}.",
-            duration(ns)
-        ),
-        None => format!("It waited {blocked}{on}."),
+        format!("It waited {long} {on}.")
     }
 }
 
@@ -279,6 +316,8 @@ impl Doubt {
             Self::EarlierWork => "it waited behind work that throttling may have piled up",
             Self::AssumedDeadline => "the timeout was assumed, not seen",
             Self::SharedCounter => "other servers share the overflow counter",
+            Self::CutShort => "the handler may have stopped before its work was done",
+            Self::OpenWait => "it may have been waiting for work that was throttled",
         }
     }
 }

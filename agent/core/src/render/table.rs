@@ -7,7 +7,7 @@ use textwrap::core::display_width;
 use super::evidence::evidence;
 use super::words::{BAD, DOUBTFUL, clip, count, duration, paint, time_of_day, wrap};
 use crate::{
-    report::{Cause, Certainty, Doubt, Outcome, ProbeReport},
+    report::{Cause, Certainty, Doubt, Outcome, ProbeReport, Rule},
     units::MS,
 };
 
@@ -116,10 +116,18 @@ pub fn explanations(failed: &[&ProbeReport]) -> String {
             "{endpoint}, {}: {}{}. {}",
             count(probes.len() as u64, "failure"),
             if suspected { "suspected " } else { "" },
-            cause.name(),
+            if *cause == Cause::Unknown {
+                "cannot tell"
+            } else {
+                cause.name()
+            },
             evidence(typical).unwrap_or_default(),
         );
-        if suspected {
+        let is_open = typical
+            .evidence
+            .as_ref()
+            .is_some_and(|it| it.rule == Rule::CannotTell);
+        if suspected || is_open {
             let reasons: Vec<&str> = typical.doubts.iter().copied().map(Doubt::reason).collect();
             text += &format!(" Not certain, because {}.", reasons.join(", and "));
         }

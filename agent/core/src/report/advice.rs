@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde::Serialize;
 
-use super::{Certainty, Level, Runtime};
+use super::{Certainty, Level, WaitedFor};
 use crate::event::{Kind, Names, ProbeRole};
 
 #[derive(Clone, Debug, Serialize)]
@@ -21,6 +21,10 @@ pub struct Advice {
     pub millicores: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds: Option<u64>,
+    /// The millicores rest on a suspicion or a guess: apply them, and trace again.
+    pub starting_point: bool,
+    /// The container takes all the CPU that it is given, so it may want more than this.
+    pub floor: bool,
     #[serde(skip)]
     pub grounds: Grounds,
     #[serde(skip)]
@@ -37,6 +41,8 @@ pub enum Fix {
     CpuRequest,
     Parallelism,
     ProbeDesign,
+    Workers,
+    Wait,
 }
 
 /// The figures and circumstances that a piece of advice rests on.
@@ -67,6 +73,10 @@ pub enum Grounds {
         asked: u16,
         opened: u16,
     },
+    /// The probe queued behind requests that ran, or that waited for this.
+    Queue(Option<WaitedFor>, Certainty),
+    /// For something on the node, or in the container's set-up.
+    Wait(WaitedFor),
 }
 
 impl Grounds {
@@ -77,6 +87,8 @@ impl Grounds {
             Self::Limit(_) => Fix::CpuLimit,
             Self::Request { .. } => Fix::CpuRequest,
             Self::Parallelism(_) => Fix::Parallelism,
+            Self::Queue(..) => Fix::Workers,
+            Self::Wait(_) => Fix::Wait,
             _ => Fix::ProbeDesign,
         }
     }
@@ -109,7 +121,9 @@ pub struct LimitGrounds {
     /// Of that level.
     pub path: String,
     pub had: u64,
+    /// Before the margin.
     pub least: u64,
+    pub basis: Basis,
     /// The failures that it mends, and those that it leaves.
     pub mended: u64,
     pub others: u64,
@@ -118,16 +132,50 @@ pub struct LimitGrounds {
     pub own_limit_too: bool,
 }
 
+/// How a limit was sized.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Basis {
+    /// By replaying paths that were followed to the reply.
+    Replay,
+    /// From how fast its queue grows.
+    Arrivals(Growth),
+    /// Its busy threads can use no more.
+    Threads(u64),
+    /// No path was followed to the reply.
+    Guess,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Growth {
+    /// How many times as fast requests come as they are served.
+    pub ratio: f64,
+    /// It rests on a probe that was never read, so the true ratio is higher.
+    pub is_least: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct ParallelismGrounds {
     pub process: String,
-    pub runtime: Option<Runtime>,
-    /// A collector or a compiler is among the busy threads.
-    pub has_runtime_work: bool,
-    pub threads: u64,
-    pub processes: u64,
-    pub cores: u64,
+    pub setting: Setting,
+    /// Threads or processes, as the setting counts them.
+    pub busy: u64,
+    pub advised: u64,
+    /// The limit that it is sized for.
+    pub millicores: u64,
     pub certainty: Certainty,
+}
+
+/// What sets a server's parallelism.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Setting {
+    Go,
+    Jvm,
+    Dotnet,
+    Node,
+    Tokio,
+    /// gunicorn's and uvicorn's.
+    Workers,
+    Nginx,
 }
 
 /// The change of limit that would settle open verdicts.

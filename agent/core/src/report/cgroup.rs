@@ -169,6 +169,11 @@ impl CgroupReport {
         life_ns.min(report.duration_ns)
     }
 
+    /// What it used while it was traced.
+    pub fn average_cores(&self) -> f64 {
+        self.cpu_usage_ns.unwrap_or(0) as f64 / self.setup.life.len_ns().max(1) as f64
+    }
+
     pub fn label(&self) -> String {
         label(&self.names, &self.path)
     }

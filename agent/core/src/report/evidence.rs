@@ -1,17 +1,15 @@
 //! What a failed probe's verdict rests on.
 
 use super::PortOpened;
-use crate::event::{Limit, Probe, Segment, Split};
+use crate::event::{Limit, Part, Probe, Split, Work};
 
 #[derive(Clone, Debug)]
 pub struct Evidence {
     pub rule: Rule,
     /// As it was traced, but without the segments of its path.
     pub probe: Probe,
-    /// The part of the path that the prober's timer covered.
-    pub time: Split,
-    /// The kind of wait that took longest, with the sum of all such.
-    pub longest_wait: Option<Segment>,
+    /// Of the path that the prober's timer covered, with the known rest of a wait.
+    pub parts: Vec<Part>,
     /// The limit that was hit most.
     pub limit: Option<(Whose, Limit)>,
     /// Who had the CPU while it was queued, and for how long.
@@ -20,6 +18,12 @@ pub struct Evidence {
     pub holder: Option<String>,
     /// For a refused probe, once the whole capture has been read.
     pub port: Option<PortLater>,
+}
+
+impl Evidence {
+    pub fn time(&self, of: impl Fn(Work) -> bool) -> Split {
+        Split::of(&self.parts, |part| of(part.work))
+    }
 }
 
 /// The rule that decided, which the evidence then puts into words.
@@ -33,13 +37,14 @@ pub enum Rule {
     FullQueue,
     SynUnanswered,
     RepliedInTime,
-    /// `whole` if the path was followed to the reply.
-    InTimeUnthrottled {
-        whole: bool,
-    },
-    BehindEarlierWork,
-    UpstreamTooSlow,
+    RedirectLoop,
+    InTimeUnthrottled,
     LargestPart,
+    /// These three are only suspicions.
+    UpstreamTooSlow,
+    Overtaken,
+    Starved,
+    CannotTell,
 }
 
 /// Whose a limit is.

@@ -84,6 +84,8 @@ pub struct Tally {
     pub timeouts_caused_suspected: u64,
     /// Timeouts with another cause that is only suspected, or none that could be found.
     pub timeouts_in_doubt: u64,
+    /// How many of those coincided with throttling, and have no cause.
+    pub timeouts_undecided: u64,
     /// Of the failed probes.
     pub causes: BTreeMap<Cause, u64>,
 }
@@ -108,6 +110,7 @@ impl Tally {
             self.timeouts_caused += u64::from(caused);
             self.timeouts_caused_suspected += u64::from(caused && suspected);
             self.timeouts_in_doubt += u64::from(!caused && suspected);
+            self.timeouts_undecided += u64::from(probe.is_undecided());
         }
     }
 
@@ -126,6 +129,7 @@ impl Tally {
         self.timeouts_caused += other.timeouts_caused;
         self.timeouts_caused_suspected += other.timeouts_caused_suspected;
         self.timeouts_in_doubt += other.timeouts_in_doubt;
+        self.timeouts_undecided += other.timeouts_undecided;
         for (cause, count) in &other.causes {
             *self.causes.entry(*cause).or_default() += count;
         }

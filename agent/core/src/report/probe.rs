@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use serde::Serialize;
 
-use super::Evidence;
+use super::{Evidence, Rule};
 use crate::{
-    event::{Kind, Limit, ProbeRole, ProbeSpec, Split},
+    event::{Kind, Limit, ProbeRole, ProbeSpec, Split, Wait},
     units::{CgroupId, Time},
 };
 
@@ -45,9 +45,15 @@ pub struct ProbeReport {
     pub cause: Option<Cause>,
     pub certainty: Certainty,
     pub doubts: Vec<Doubt>,
+    /// For a failed probe with a path.
+    pub without_limit: Option<WithoutLimit>,
+    /// The kind of wait that took longest, where the cause is not throttling.
+    pub waited_for: Option<WaitedFor>,
+    /// Most of its time went on other requests' work.
+    pub queued_behind_requests: bool,
     #[serde(skip)]
     pub evidence: Option<Box<Evidence>>,
-    /// For `backlog` and `not_listening`: the server was throttled for most of the time before.
+    /// For `backlog`, `not_listening` and `app_error`: the server was throttled for most of the time before.
     pub throttling_contributed: bool,
     pub near_miss: bool,
     /// Chosen by `--probe-path`, and not kubelet's.
@@ -65,6 +71,14 @@ pub struct ProbeReport {
 }
 
 impl ProbeReport {
+    /// A timeout that throttling may or may not have caused.
+    pub fn is_undecided(&self) -> bool {
+        let rule = self.evidence.as_ref().map(|evidence| evidence.rule);
+        self.outcome == Outcome::Timeout
+            && rule == Some(Rule::CannotTell)
+            && self.overlap_ns.max(self.time.split.throttled_ns) > 0
+    }
+
     pub fn title(&self) -> String {
         self.role.map_or_else(
             || self.endpoint(),
@@ -106,6 +120,24 @@ pub fn endpoint(kind: Kind, port: Option<u16>, request: Option<(&str, &str)>) ->
         (None, Some(port)) => format!("{kind} :{port}"),
         (None, None) => kind.into(),
     }
+}
+
+/// How long a probe would have taken with no CPU limit.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct WithoutLimit {
+    pub least_ns: u64,
+    /// `None` where the path does not end with a finished reply.
+    pub most_ns: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct WaitedFor {
+    pub kind: Wait,
+    pub peer: Option<SocketAddr>,
+    pub len_ns: u64,
+    /// It was another thread that waited, and held a lock or a place in a queue meanwhile.
+    #[serde(skip)]
+    pub behind_lock: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -153,6 +185,7 @@ pub enum Cause {
     Throttling,
     Contention,
     SlowHandler,
+    Overloaded,
     Blocked,
     Backlog,
     NotListening,
@@ -168,6 +201,7 @@ impl Cause {
             Self::Throttling => "throttling",
             Self::Contention => "contention",
             Self::SlowHandler => "slow_handler",
+            Self::Overloaded => "overloaded",
             Self::Blocked => "blocked",
             Self::Backlog => "backlog",
             Self::NotListening => "not_listening",
@@ -206,6 +240,8 @@ pub enum Doubt {
     EarlierWork,
     AssumedDeadline,
     SharedCounter,
+    CutShort,
+    OpenWait,
 }
 
 /// What advice needs of a probe besides its line in the report.
@@ -217,8 +253,6 @@ pub struct Recorded {
     pub good_reply_ns: Option<u64>,
     /// Its reply, however late, would have failed it.
     pub bad_reply: bool,
-    /// Whom it waited for longest.
-    pub peer: Option<SocketAddr>,
     /// It was queued mostly behind its own container's threads.
     pub behind_own_threads: bool,
     /// (unthrottled time awake before it, length) of each sleep.

@@ -28,7 +28,7 @@ pub struct Restart {
     /// It ended with no signal, which a preStop hook can bring about.
     #[serde(skip)]
     pub by_hook: bool,
-    /// For a probe's kill: the cause of all the failures behind it, or `mixed`.
+    /// For a probe's kill: the cause of the surest failures behind it, or `mixed`.
     pub cause: Option<Cause>,
     pub cause_certainty: Option<Certainty>,
     /// Whether another container of its name started while tracing.

@@ -46,7 +46,10 @@ fn loaded() -> Vec<Scenario> {
         on(package, scenario)
     };
     // About three times what the limit can serve, so the queue grows.
-    let rate = |name, package| under(name, package, Traffic::Rate { per_second: 30 });
+    let rate = |name, package| Scenario {
+        slowest_reply_ms: 9000,
+        ..under(name, package, Traffic::Rate { per_second: 30 })
+    };
     // They take all the CPU that there is, and the queue stays level.
     let closed = |name, package, clients| Scenario {
         established: true,

@@ -77,6 +77,8 @@ impl<'a> Container<'a> {
             probe: None,
             millicores: None,
             seconds: None,
+            starting_point: false,
+            floor: false,
             grounds,
             edits: Vec::new(),
         }
@@ -115,12 +117,14 @@ impl<'a> Container<'a> {
         endpoints
     }
 
-    pub fn model(&self, probe: &ProbeReport) -> Model {
+    pub fn instance(&self, probe: &ProbeReport) -> &'a CgroupReport {
         let instance = self.instances.iter().find(|one| one.id == probe.unit);
-        let instance = instance.unwrap_or(&self.latest);
-        let life_ns = instance.setup.life.len_ns().max(1);
-        let average = instance.cpu_usage_ns.unwrap_or(0) as f64 / life_ns as f64;
-        Model::fit(probe, average, instance.setup.cpus)
+        instance.unwrap_or(&self.latest)
+    }
+
+    pub fn model(&self, probe: &ProbeReport) -> Model {
+        let instance = self.instance(probe);
+        Model::fit(probe, instance.average_cores(), instance.setup.cpus)
     }
 
     pub fn is_in_a_pod(&self) -> bool {

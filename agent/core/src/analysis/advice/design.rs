@@ -22,16 +22,24 @@ pub fn advise(container: &Container) -> Vec<Advice> {
 
 type Found<'a> = Option<(&'a ProbeReport, Grounds)>;
 
+/// As `redis-cli ping` does.
+fn asks_its_own_server(probe: &ProbeReport) -> bool {
+    let peer = probe.waited_for.and_then(|wait| wait.peer);
+    probe.kind == Kind::Exec && peer.is_some_and(|peer| peer.ip().is_loopback())
+}
+
 fn calls_a_dependency<'a>(container: &Container<'a>) -> Found<'a> {
     let blocked = container.failures().filter(|probe| {
         probe.cause == Some(Cause::Blocked)
             && is_liveness(probe) != Some(false)
-            && probe.recorded.peer.is_some()
+            && probe.waited_for.is_some_and(|it| it.peer.is_some())
+            && !probe.queued_behind_requests
+            && !asks_its_own_server(probe)
             && probe.hops.is_empty()
     });
     let probe = blocked.min_by_key(|probe| (is_liveness(probe).is_none(), probe.certainty))?;
     let grounds = Grounds::CallsADependency {
-        peer: probe.recorded.peer?,
+        peer: probe.waited_for?.peer?,
         certainty: probe.certainty,
         surely_liveness: is_liveness(probe).is_some(),
     };

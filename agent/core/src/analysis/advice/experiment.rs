@@ -9,15 +9,19 @@ const LEAST_MILLICORES: u64 = 1000;
 
 pub fn propose(container: &Container) -> Option<Experiment> {
     let is_measured = |endpoint: String| {
-        (container.throttled())
-            .any(|probe| probe.certainty == Certainty::Measured && probe.endpoint() == endpoint)
+        let timeouts = container
+            .failures()
+            .filter(|it| it.outcome == Outcome::Timeout);
+        (timeouts.filter(|it| it.certainty == Certainty::Measured))
+            .any(|it| it.endpoint() == endpoint)
     };
     let open = container.failures().filter(|probe| {
         let in_doubt = probe.outcome == Outcome::Timeout
             && probe.certainty == Certainty::Suspected
             && probe.overlap_ns.max(probe.time.split.throttled_ns) > probe.duration_ns / 33;
-        let filled_the_queue = probe.cause == Some(Cause::Backlog) && probe.throttling_contributed;
-        (in_doubt || filled_the_queue) && container.finding(probe) == Finding::Inconclusive
+        let may_have_led_to_it =
+            probe.throttling_contributed && probe.cause != Some(Cause::NotListening);
+        (in_doubt || may_have_led_to_it) && container.finding(probe) == Finding::Inconclusive
     });
     // A kill cuts the last probe of a run short; the others have settled that one already.
     let mut verdicts = std::collections::HashMap::new();

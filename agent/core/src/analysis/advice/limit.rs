@@ -1,22 +1,36 @@
-//! The smallest CPU limit that would have passed. Only measured throttling leads here.
+//! The smallest CPU limit that would have passed, or where that is not known, one to start from.
 
 use std::collections::BTreeMap;
 
-use super::{container::Container, round_up, with_margin};
+use super::{container::Container, queue, round_up, with_margin};
 use crate::report::{
-    Advice, Cause, Certainty, Edit, Grounds, Level, LimitGrounds, LimitReport, ProbeReport,
+    Advice, Basis, Cause, Certainty, Edit, Grounds, Growth, Level, LimitGrounds, LimitReport,
+    ProbeReport,
 };
+
+/// With the margin, a guess is three times the limit that failed.
+const GUESS_FACTOR: f64 = 2.4;
+/// A container that uses this share of its limit over the whole trace takes all that it is given.
+const SATURATED: f64 = 0.9;
+
+pub fn is_replayed(advice: &Advice) -> bool {
+    !advice.starting_point
+        && matches!(&advice.grounds, Grounds::Limit(it) if it.basis == Basis::Replay)
+}
 
 pub fn advise(container: &Container) -> Vec<Advice> {
     // The instances of a container have a cgroup each, and one limit in the spec.
     let mut by_level: BTreeMap<&str, (&LimitReport, Vec<&ProbeReport>)> = BTreeMap::new();
-    let measured = container.throttled();
-    for probe in measured.filter(|probe| probe.certainty == Certainty::Measured) {
+    // Whatever else is wrong, a queue that is mostly throttled cannot clear under this limit.
+    let swamped = container.failures().filter(|probe| {
+        probe.cause == Some(Cause::Unknown)
+            && probe.queued_behind_requests
+            && probe.time.split.throttled_ns > probe.time.total_ns / 2
+    });
+    for probe in container.throttled().chain(swamped) {
         let mut levels = container.instances.iter().flat_map(|one| &one.limits);
         let id = probe.recorded.limit.map(|(id, _)| id);
-        if let Some(level) = levels.find(|level| Some(level.id) == id)
-            && !probe.recorded.bad_reply
-        {
+        if let Some(level) = levels.find(|level| Some(level.id) == id) {
             let key = if level.level == Level::Own {
                 ""
             } else {
@@ -32,20 +46,60 @@ pub fn advise(container: &Container) -> Vec<Advice> {
         .collect()
 }
 
+/// The least limit for `probes`, which failed at `had`.
+fn size(container: &Container, probes: &[&ProbeReport], had: u64) -> (u64, Basis) {
+    let replay = |probe: &&ProbeReport| {
+        let deadline_ns = probe.deadline_ns.unwrap_or(probe.duration_ns);
+        container.model(probe).least_millicores(deadline_ns)
+    };
+    let has_reply = |probe: &&&ProbeReport| probe.recorded.good_reply_ns.is_some();
+    let is_known = probes.iter().all(|it| has_reply(&it))
+        || probes.iter().any(|it| it.certainty == Certainty::Measured);
+    let replayed = probes.iter().filter(has_reply).filter_map(replay).max();
+    let (least, basis) = match (queue::growth(container), replayed.filter(|_| is_known)) {
+        (Some(growth), _) => {
+            // Where the growth is only a lower bound, it is taken twice.
+            let ratio = match growth.is_least {
+                true => (2.0 * growth.ratio - 1.0).max(GUESS_FACTOR),
+                false => growth.ratio,
+            };
+            ((had as f64 * ratio) as u64, Basis::Arrivals(growth))
+        }
+        (None, Some(least)) => return (least, Basis::Replay),
+        // A path with no reply shows only what would still be too little.
+        (None, None) => {
+            let too_little = probes.iter().filter_map(replay).max().unwrap_or(0);
+            (
+                too_little.max((had as f64 * GUESS_FACTOR) as u64),
+                Basis::Guess,
+            )
+        }
+    };
+    let spenders = container.instances.iter().map(|one| &one.spenders);
+    let threads = spenders.map(|all| all.iter().map(|it| u64::from(it.threads.max(1))).sum());
+    match threads.max().filter(|threads: &u64| *threads > 0) {
+        Some(threads) if least > threads * 1000 => (threads * 1000, Basis::Threads(threads)),
+        _ => (least, basis),
+    }
+}
+
 fn for_level(
     container: &Container,
     level: &LimitReport,
     probes: &[&ProbeReport],
 ) -> Option<Advice> {
-    let needs = probes.iter().filter_map(|probe| {
-        let had = probe.recorded.limit?.1.millicores().round() as u64;
-        let deadline_ns = probe.deadline_ns.unwrap_or(probe.duration_ns);
-        let least = container.model(probe).least_millicores(deadline_ns)?;
-        // It did fail, whatever the model makes of its luck.
-        Some((least.max(had.saturating_add(1)), had))
-    });
-    let (least, had) = needs.max()?;
+    let limits = probes.iter().filter_map(|probe| probe.recorded.limit);
+    let had = limits
+        .map(|(_, limit)| limit.millicores().round() as u64)
+        .max()?;
+    let (least, basis) = size(container, probes, had);
+    // They did fail, whatever the model makes of their luck.
+    let least = least.max(had.saturating_add(1));
     let millicores = round_up(with_margin(least));
+    let is_measured = probes.iter().any(|it| it.certainty == Certainty::Measured);
+    let is_saturated = |probe: &&ProbeReport| {
+        container.instance(probe).average_cores() * 1e3 >= had as f64 * SATURATED
+    };
     let is_own = level.level == Level::Own;
     let own_limit_too = !is_own
         && (container.latest.limits.iter())
@@ -66,6 +120,7 @@ fn for_level(
         path: level.path.clone(),
         had,
         least,
+        basis,
         mended: probes.len() as u64,
         others: container.failures().filter(is_other).count() as u64,
         in_a_pod: container.is_in_a_pod(),
@@ -74,6 +129,12 @@ fn for_level(
     };
     Some(Advice {
         millicores: Some(millicores),
+        starting_point: !is_measured
+            || matches!(
+                basis,
+                Basis::Guess | Basis::Arrivals(Growth { is_least: true, .. })
+            ),
+        floor: matches!(basis, Basis::Replay | Basis::Guess) && probes.iter().any(is_saturated),
         edits: edits.into_iter().flatten().collect(),
         ..container.advice(Grounds::Limit(grounds))
     })

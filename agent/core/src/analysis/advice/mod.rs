@@ -6,9 +6,11 @@ mod experiment;
 mod limit;
 mod model;
 mod parallelism;
+mod queue;
 mod request;
 mod startup;
 mod timeout;
+mod wait;
 mod what_if;
 
 use self::container::Container;
@@ -34,13 +36,19 @@ pub fn add_to(report: &mut Report) {
     for container in Container::all(report) {
         let limits = limit::advise(&container);
         let advised = limits.first().and_then(|advice| advice.millicores);
-        tables.extend(advised.map(|advised| what_if::around(&container, advised)));
+        let replayed = limits.first().filter(|it| limit::is_replayed(it));
+        tables.extend(
+            replayed
+                .and(advised)
+                .map(|advised| what_if::around(&container, advised)),
+        );
         advice.extend(startup::advise(&container));
         advice.extend(timeout::advise(&container));
         advice.extend(limits);
         advice.extend(request::advise(&container));
-        advice.extend(parallelism::advise(&container));
+        advice.extend(parallelism::advise(&container, advised));
         advice.extend(design::advise(&container));
+        advice.extend(wait::advise(&container));
         experiments.extend(experiment::propose(&container));
     }
     (report.advice, report.experiments, report.what_if) = (advice, experiments, tables);

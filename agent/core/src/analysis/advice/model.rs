@@ -16,8 +16,7 @@ const LEAST_SLEEP_NS: u64 = MS;
 pub fn recorded(probe: &Probe, decision: &Decision, own_path: &str) -> Recorded {
     let critical_path = &probe.critical_path;
     let whole = critical_path.anchor == Anchor::Reply && !critical_path.interrupted;
-    let bad_reply = probe.serving == Some(false)
-        || (probe.status).is_some_and(|status| !(200..400).contains(&status));
+    let bad_reply = probe.has_bad_reply();
     let untimed_ns = u64::from(decision.timed_from_read) * probe.read_ns.unwrap_or(0);
     let (mut sleeps, mut awake_ns) = (Vec::new(), 0u64);
     for segment in &critical_path.segments {
@@ -29,17 +28,12 @@ pub fn recorded(probe: &Probe, decision: &Decision, own_path: &str) -> Recorded 
             _ => awake_ns = awake_ns.saturating_add(segment.len_ns),
         }
     }
-    let waits = critical_path.segments.iter();
-    let waits = waits.filter_map(|segment| Some((segment.len_ns, segment.peer?)));
-    let upstream = critical_path
-        .upstream
-        .map(|found| (found.wait_ns, found.peer));
     Recorded {
         limit: None,
         good_reply_ns: (whole && !bad_reply)
             .then(|| critical_path.time.total_ns().saturating_sub(untimed_ns)),
         bad_reply: whole && bad_reply,
-        peer: waits.chain(upstream).max().map(|(_, peer)| peer),
+
         behind_own_threads: (critical_path.rivals.first())
             .is_some_and(|rival| std::path::Path::new(&rival.path).starts_with(own_path)),
         sleeps,

@@ -4,13 +4,10 @@ use std::collections::BTreeMap;
 
 use super::{container::Container, model::Model, round_up};
 use crate::{
-    event::ProbeRole,
+    event::{ProbeRole, USUAL_THRESHOLD},
     report::{Cause, Certainty, Doubt, Outcome, Prediction, ProbeReport, Question, WhatIf},
     units::SECOND,
 };
-
-/// kubelet's default.
-const USUAL_THRESHOLD: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fate {
@@ -53,6 +50,11 @@ fn fate(probe: &ProbeReport, model: &Model, question: Question) -> Fate {
         _ if !failed && as_good => Fate::Passes,
         _ if !failed && change.is_eq() => by_time(probe.duration_ns),
         _ if !failed => by_time(predicted_ns.max(probe.duration_ns.min(time.total_ns))),
+        Some(Cause::AppError | Cause::Unknown)
+            if change.is_gt() && probe.doubts.contains(&Doubt::CutShort) =>
+        {
+            Fate::Unknown
+        }
         _ if no_better || probe.recorded.bad_reply && probe.hops.is_empty() => Fate::Fails,
         Some(Cause::NotListening) if change.is_gt() && probe.overlap_ns > 0 => Fate::Unknown,
         Some(Cause::NotListening | Cause::AppError | Cause::Unreachable) => Fate::Fails,

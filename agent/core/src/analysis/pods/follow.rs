@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::{
     analysis::{Analysis, streaks},
-    event::{Cgroup, Event, Role, Window},
+    event::{Cgroup, Event, Role, USUAL_THRESHOLD, Window},
     report::{Cause, Outcome, ProbeReport, Reason, Restart},
     units::{CgroupId, SECOND, Span, Time},
 };
@@ -24,8 +24,7 @@ const SUCCESSION_NS: u64 = 600 * SECOND;
 const STALLS_KEPT_NS: u64 = 150 * SECOND;
 /// A container with no failures keeps its passes for this long, and at least this many.
 const PASSES_KEPT: (u64, usize) = (15 * SECOND, 8);
-/// kubelet's default.
-const USUAL_THRESHOLD: u32 = 3;
+
 /// For this long, a port that has never answered is taken to be on its way up.
 const START_UP_NS: u64 = 300 * SECOND;
 const SHORT_ID: usize = 12;

@@ -96,11 +96,12 @@ impl<'a> Ending<'a> {
                 Certainty::Suspected
             }
         };
-        let cause = found
-            .failures
-            .iter()
-            .filter_map(|probe| probe.cause)
-            .reduce(|a, b| if a == b { a } else { Cause::Mixed });
+        // The kill cuts the last probe short, so a verdict on that is weaker than those before it.
+        let weight = |it: &&ProbeReport| (it.cause == Some(Cause::Unknown), it.certainty);
+        let best = found.failures.iter().map(weight).min();
+        let surest = found.failures.iter().filter(|it| Some(weight(it)) == best);
+        let cause =
+            (surest.filter_map(|it| it.cause)).reduce(|a, b| if a == b { a } else { Cause::Mixed });
         let all_measured = found
             .failures
             .iter()

@@ -3,13 +3,11 @@
 use super::{Ending, Finding, SIGKILL, SIGTERM, USUAL_GRACE_NS, finding};
 use crate::{
     analysis::streaks,
-    event::{Exit, ProbeRole, Says, Signal},
+    event::{Exit, ProbeRole, Says, Signal, USUAL_THRESHOLD},
     report::{Ground, ProbeReport, Reason, Run},
     units::{MS, SECOND, Time},
 };
 
-/// kubelet's default.
-const USUAL_THRESHOLD: usize = 3;
 /// From the failure that decides it to the signal, with no preStop hook.
 const PROMPT_NS: u64 = 5 * SECOND;
 /// How far the API server's time for a deletion may lie from ours.
@@ -55,7 +53,7 @@ impl<'a> Ending<'a> {
                 finding(reason_of(spec.role), false, ground(Run::AllTraced))
             }
             None if last.candidates.is_empty()
-                && (restarted || (is_prompt && failures.len() >= USUAL_THRESHOLD)) =>
+                && (restarted || (is_prompt && failures.len() >= USUAL_THRESHOLD as usize)) =>
             {
                 let ever_passed = passed_before;
                 finding(Reason::Liveness, false, ground(Run::NoSpec { ever_passed }))
@@ -126,7 +124,8 @@ impl<'a> Ending<'a> {
         }
         let could_kill = |last: &&ProbeReport| {
             last.candidates.is_empty()
-                && streaks::streak(self.unit.recent.iter(), last).0.len() >= USUAL_THRESHOLD
+                && streaks::streak(self.unit.recent.iter(), last).0.len()
+                    >= USUAL_THRESHOLD as usize
         };
         let latest = streaks::latest(self.unit.recent.iter(), stop.at);
         let while_failing = self.pod_stopped && latest.iter().any(could_kill);
@@ -142,7 +141,7 @@ impl<'a> Ending<'a> {
     fn by_hook(&self, exit: &Exit) -> Option<Finding<'a>> {
         let by_probes = || {
             let found = self.by_probes(exit.at).filter(|found| {
-                exit.code == 0 && (found.sure || found.failures.len() >= USUAL_THRESHOLD)
+                exit.code == 0 && (found.sure || found.failures.len() >= USUAL_THRESHOLD as usize)
             })?;
             Some(Finding {
                 sure: false,

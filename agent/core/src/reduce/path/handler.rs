@@ -19,16 +19,19 @@ fn running_ns(threads: &Threads, tid: Tid, span: Span) -> u64 {
 
 /// The thread that takes up the pod's other connections, and so would have taken up this one.
 pub fn acceptor(threads: &Threads, span: Span, same_pod: &dyn Fn(CgroupId) -> bool) -> Option<Tid> {
+    server(threads, span, same_pod).filter(|tid| threads.socket_calls(*tid, span).0 > 0)
+}
+
+/// The thread of the pod that accepts most, or else serves most.
+pub fn server(threads: &Threads, span: Span, same_pod: &dyn Fn(CgroupId) -> bool) -> Option<Tid> {
     let members = threads.active(span).filter(|(_, cgroup)| same_pod(*cgroup));
     let calls = members.map(|(tid, _)| (threads.socket_calls(tid, span), tid));
-    calls
-        .filter(|((accepts, _), _)| *accepts > 0)
-        .max()
-        .map(|(_, tid)| tid)
+    let (_, tid) = calls.filter(|((_, served), _)| *served > 0).max()?;
+    Some(tid)
 }
 
 /// The thread that still had the work at the end: the reader, or an idle or new one that it woke.
-/// `None` if the reader sleeps and passed it to nobody.
+/// `None` where tasks move between threads and none has work.
 pub fn holder(
     threads: &Threads,
     reader: &SocketCall,
@@ -46,7 +49,7 @@ pub fn holder(
             .last()
             .map_or(Activity::Unknown, |(_, doing)| *doing)
     };
-    if reader.schedules_itself {
+    if reader.schedules_itself() {
         // A goroutine moves between threads with no wake-up to show for it.
         let awake = threads
             .of_process(reader.process, until)
@@ -65,7 +68,10 @@ pub fn holder(
     let wakings = threads.first_wakings(until);
     let (mut holder, mut since) = (reader.tid, reader.at);
     for _ in 0..MAX_HAND_OFFS {
-        if state(holder).is_awake() {
+        // One that waits for a peer has passed nothing on, though it woke that peer.
+        if state(holder).is_awake()
+            || matches!(state(holder), Activity::Asleep(Sleep { peer: Some(_), .. }))
+        {
             return Some(holder);
         }
         let woken = wakings.iter().filter(|(at, waker, tid)| {
@@ -79,7 +85,7 @@ pub fn holder(
         };
         (holder, since) = (next, at);
     }
-    (holder != reader.tid).then_some(holder)
+    Some(holder)
 }
 
 /// An event loop drops the connection when the prober does, and never replies. If its whole process
@@ -105,7 +111,7 @@ pub fn resumed(history: &History, leg: &Leg) -> Option<Leg> {
             })
     };
     let waited = reader.at.to(given_up);
-    let candidates: Vec<Tid> = if reader.schedules_itself {
+    let candidates: Vec<Tid> = if reader.schedules_itself() {
         let work_ns: u64 = threads
             .of_process(reader.process, waited)
             .map(|tid| running_ns(threads, tid, waited))
@@ -121,8 +127,9 @@ pub fn resumed(history: &History, leg: &Leg) -> Option<Leg> {
             sleeps(closer, waited).collect::<Vec<_>>()[..],
             [(_, Sleep { waker: None, .. })]
         );
-        let passed_on = holder(threads, &reader, leg, leg.from, &|_| true)
-            .is_some_and(|tid| running_ns(threads, tid, waited) > LEAST_WORK_NS);
+        let passed_on = holder(threads, &reader, leg, leg.from, &|_| true).is_some_and(|tid| {
+            running_ns(threads, tid, waited) > LEAST_WORK_NS && tid != reader.tid
+        });
         Vec::from_iter((one_sleep && !passed_on).then_some(closer))
     };
 
@@ -149,12 +156,7 @@ pub fn resumed(history: &History, leg: &Leg) -> Option<Leg> {
     let (at, tid) = first(&|at, _| is_answer(at))
         .or_else(|| first(&|_, sleep| sleep.wait == Some(Wait::Timer)))?;
     Some(Leg {
-        origin: Origin {
-            anchor: Anchor::Resumed,
-            thread: Some(tid),
-            at,
-            least_work: None,
-        },
+        origin: Origin::new(Anchor::Resumed, Some(tid), at),
         ..*leg
     })
 }

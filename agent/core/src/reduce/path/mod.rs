@@ -1,28 +1,31 @@
 //! A probe's path: its legs joined, summed, and given their evidence.
 
 mod handler;
+mod hang_up;
+mod piece;
+mod request;
 mod sharing;
+mod sure;
 mod walk;
 
-use std::{cmp::Reverse, collections::BTreeMap, net::SocketAddr};
+use std::{cmp::Reverse, collections::BTreeMap};
 
-use self::walk::Walk;
+pub use self::piece::longest;
+use self::{
+    piece::{Piece, split_within},
+    walk::Walk,
+};
 use super::{
-    NodeFacts,
-    goroutines::{self, Goroutines},
-    runtimes,
-    threads::Threads,
-    upstreams::Upstreams,
+    NodeFacts, goroutines::Goroutines, runtimes, threads::Threads, upstreams::Upstreams,
     window::Windows,
 };
-use crate::record::abi::{SocketRecord, flag};
 use crate::{
-    event::{Anchor, CriticalPath, Holder, Probe, Rival, Segment, Split, State, Upstream, Wait},
+    event::{Anchor, CriticalPath, Holder, Probe, Rival, Split, State, Work},
+    record::abi::{SocketRecord, flag},
     spans::SpanSet,
     units::{CgroupId, MS, Span, Tid, Time},
 };
 
-const MAX_SEGMENTS: usize = 64;
 const MAX_NAMED: usize = 3;
 /// A path shorter than this is kept only as its totals.
 const DETAIL_FROM_NS: u64 = 100 * MS;
@@ -30,8 +33,6 @@ const DETAIL_FROM_NS: u64 = 100 * MS;
 pub const WAKE_UP_NS: u64 = 20 * MS;
 /// Less than this, outside throttling, is a formality and no handler's work.
 pub const LEAST_WORK_NS: u64 = 20 * MS;
-/// Work that may lie between a handler's own wait and each end of the handling.
-const AROUND_A_WAIT_NS: u64 = 100 * MS;
 
 /// Something that a thread did to the socket.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +42,18 @@ pub struct SocketCall {
     pub process: Tid,
     pub cgroup: CgroupId,
     pub traced: bool,
-    pub schedules_itself: bool,
+    pub runtime: Scheduling,
+}
+
+/// How a server shares its threads among requests, as far as the kernel cannot see it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scheduling {
+    /// A request stays on its thread, or is handed on with a wake-up.
+    Plain,
+    /// Tasks move between threads, and each runs until it waits.
+    Cooperative,
+    /// As in Go, which also takes the thread from a task that runs.
+    Preemptive,
 }
 
 impl SocketCall {
@@ -52,9 +64,18 @@ impl SocketCall {
             process: Tid(record.process),
             cgroup: CgroupId(record.cgroup),
             traced: record.flags & flag::TRACED != 0,
-            schedules_itself: record.flags & flag::SCHEDULES_ITSELF != 0
-                || runtimes::schedules_itself(&record.thread_name),
+            runtime: if record.flags & flag::SCHEDULES_ITSELF != 0 {
+                Scheduling::Preemptive
+            } else if runtimes::schedules_itself(&record.thread_name) {
+                Scheduling::Cooperative
+            } else {
+                Scheduling::Plain
+            },
         }
+    }
+
+    pub fn schedules_itself(&self) -> bool {
+        self.runtime != Scheduling::Plain
     }
 }
 
@@ -66,6 +87,23 @@ pub struct Origin {
     pub at: Time,
     /// The write counts as the reply only if real work was done since this time.
     pub least_work: Option<Time>,
+    /// The server had read the prober's goodbye when it wrote this reply.
+    pub saw_hang_up: bool,
+    /// The reply has no body, as when a Go handler returns without writing one.
+    pub is_empty: bool,
+}
+
+impl Origin {
+    pub fn new(anchor: Anchor, thread: Option<Tid>, at: Time) -> Self {
+        Self {
+            anchor,
+            thread,
+            at,
+            least_work: None,
+            saw_hang_up: false,
+            is_empty: false,
+        }
+    }
 }
 
 /// A stretch of the path within one server.
@@ -73,51 +111,21 @@ pub struct Origin {
 pub struct Leg {
     pub from: Time,
     pub origin: Origin,
+    /// The first read, or else the accept.
     pub reader: Option<SocketCall>,
+    pub was_read: bool,
+    /// Whose work the time until the read is.
+    pub early: Work,
     pub given_up: Option<Time>,
     /// How far past its end the threads are known, if its server closed after a timeout.
     pub watched_until: Time,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Piece {
-    pub span: Span,
-    pub state: State,
-    pub thread: Option<Tid>,
-    pub wait: Option<Wait>,
-    pub peer: Option<SocketAddr>,
-    pub rival: CgroupId,
-    pub behind_lock: bool,
-}
-
-impl Piece {
-    pub fn new(span: Span, state: State, thread: Option<Tid>) -> Self {
-        Self {
-            span,
-            state,
-            thread,
-            wait: None,
-            peer: None,
-            rival: CgroupId(0),
-            behind_lock: false,
-        }
+impl Leg {
+    /// Whether each wait on it was seen to end by itself.
+    fn is_complete(&self) -> bool {
+        matches!(self.origin.anchor, Anchor::Reply | Anchor::Resumed)
     }
-}
-
-pub fn split_within(pieces: &[Piece], span: Span) -> Split {
-    let mut split = Split::default();
-    for piece in pieces {
-        split.add(piece.state, piece.span.within(span).map_or(0, Span::len_ns));
-    }
-    split
-}
-
-/// The segments that a capture keeps, in order.
-pub fn longest(mut segments: Vec<Segment>) -> Vec<Segment> {
-    segments.sort_by_key(|segment| Reverse(segment.len_ns));
-    segments.truncate(MAX_SEGMENTS);
-    segments.sort_by_key(|segment| segment.at_ns);
-    segments
 }
 
 fn largest(sums: impl Iterator<Item = (CgroupId, u64)>) -> Vec<(CgroupId, u64)> {
@@ -158,146 +166,56 @@ impl History<'_> {
         let (cgroup, home) = (probe.cgroup, node.home(probe.cgroup));
         let same_pod =
             |other: CgroupId| other == cgroup || (home.is_some() && node.home(other) == home);
-        let mut walk = Walk {
-            history: self,
-            same_pod: &same_pod,
+        let mut walk = Walk::new(
+            self,
+            &same_pod,
             whole,
-            pieces: Vec::new(),
-        };
-        let mut critical_path = CriticalPath {
+            legs.last().and_then(|leg| leg.given_up),
+        );
+        let is_detailed = whole.len_ns() >= DETAIL_FROM_NS;
+        let mut path = CriticalPath {
             anchor: Anchor::Reply,
+            interrupted: walk.given_up.is_some() && probe.has_bad_reply(),
             ..CriticalPath::default()
         };
-        let mut reached = probe.start;
+        let (mut pieces, mut reached) = (Vec::new(), probe.start);
         for leg in &legs {
             let span = leg.from.max(reached).to(leg.origin.at);
-            walk.add(Piece::new(reached.to(span.start), State::Unknown, None));
-            let anchor = walk.leg(leg, span);
-            if anchor != Anchor::Reply && (span.len_ns() > 0 || legs.len() == 1) {
-                critical_path.anchor = anchor;
+            if leg.origin.anchor != Anchor::Reply && (span.len_ns() > 0 || legs.len() == 1) {
+                path.anchor = leg.origin.anchor;
             }
+            pieces.push(Piece::new(reached.to(span.start), State::Unknown, None));
+            pieces.extend(match is_detailed {
+                true => request::follow(&mut walk, leg, span, &mut path),
+                false => walk.leg(leg, span),
+            });
             reached = span.end;
         }
-        let mut pieces = walk.pieces;
-        pieces.sort_by_key(|piece| piece.span.start);
-        critical_path.time = split_within(&pieces, whole);
-
-        if whole.len_ns() >= DETAIL_FROM_NS {
+        pieces.retain(|piece| piece.len_ns() > 0);
+        path.time = split_within(&pieces, whole);
+        if is_detailed {
             let read = probe.read_ns.map_or(end, |ns| probe.start.plus(ns));
-            critical_path.before_read = split_within(&pieces, probe.start.to(read));
-            legs.iter()
-                .for_each(|leg| self.examine(leg, &pieces, whole, &mut critical_path));
-            critical_path.segments = self.segments(&pieces, probe.start);
-            let queued = pieces
-                .iter()
-                .filter(|piece| piece.state == State::Queued && piece.rival != CgroupId(0));
-            let rivals =
-                largest(queued.map(|piece| (piece.rival, piece.span.len_ns()))).into_iter();
-            critical_path.rivals = rivals
-                .filter_map(|(id, len_ns)| {
-                    Some(Rival {
-                        path: node.path(id)?,
-                        len_ns,
-                    })
-                })
-                .collect();
-            let held = pieces.iter().filter_map(|piece| {
-                Some((self.threads.cgroup(piece.thread?)?, piece.span.len_ns()))
-            });
-            critical_path.holders = largest(held)
-                .into_iter()
-                .map(|(cgroup, len_ns)| Holder { cgroup, len_ns })
-                .collect();
+            let is_finished = path.anchor == Anchor::Reply && !path.interrupted;
+            path.before_read = split_within(&pieces, probe.start.to(read));
+            path.parts = sure::parts(&walk, &pieces, is_finished);
+            path.shared = Split::of(&path.parts, |part| part.work == Work::Shared);
+            path.segments = piece::segments(&pieces, probe.start);
+            (path.rivals, path.holders) = (rivals(&pieces, node), self.holders(&pieces));
         }
-        probe.critical_path = critical_path;
+        probe.critical_path = path;
     }
 
-    /// Looks for reasons not to take a leg at face value.
-    fn examine(&self, leg: &Leg, pieces: &[Piece], whole: Span, critical_path: &mut CriticalPath) {
-        let unthrottled_ns = |from: Time, to| split_within(pieces, from.to(to)).unthrottled_ns();
-        if leg
-            .origin
-            .least_work
-            .is_some_and(|read| unthrottled_ns(read, leg.origin.at) < LEAST_WORK_NS)
-        {
-            critical_path.anchor = Anchor::Close;
-        }
-        // A handler that sleeps on after the close was not cut short by it.
-        critical_path.interrupted |= leg.given_up.is_some_and(|close| {
-            let echo = close..close.plus(WAKE_UP_NS).min(leg.origin.at);
-            pieces
-                .iter()
-                .any(|piece| piece.wait == Some(Wait::Socket) && echo.contains(&piece.span.end))
-                && split_within(pieces, echo.end.to(leg.origin.at)).blocked_ns < WAKE_UP_NS
-        });
-        let Some(reader) = leg.reader else { return };
-        let handling = reader.at.max(leg.from).to(leg.origin.at);
-        if let Some(history) = self.goroutines.history(reader.process, reader.at, handling) {
-            goroutines::add_up(&history, critical_path.goroutine.get_or_insert_default());
-        }
-        if sharing::may_hide_a_wait(self.threads, pieces, &reader, handling, whole) {
-            critical_path.shared = critical_path.shared.plus(split_within(pieces, handling));
-        }
-        let own_waits = self
-            .upstreams
-            .asked_within(reader.process, handling, handling.end)
-            .filter(|answer| {
-                answer.answered
-                    && !answer.from_traced
-                    && answer.wait.within(handling) == Some(answer.wait)
-                    && unthrottled_ns(handling.start, answer.wait.start) < AROUND_A_WAIT_NS
-                    && unthrottled_ns(answer.wait.end, handling.end) < AROUND_A_WAIT_NS
-            });
-        let longest = own_waits.map(|answer| Upstream {
-            peer: answer.peer,
-            wait_ns: answer.wait.len_ns(),
-        });
-        critical_path.upstream = longest
-            .chain(critical_path.upstream)
-            .max_by_key(|upstream| upstream.wait_ns);
+    fn holders(&self, pieces: &[Piece]) -> Vec<Holder> {
+        let held = |piece: &Piece| Some((self.threads.cgroup(piece.thread?)?, piece.len_ns()));
+        let holders = largest(pieces.iter().filter_map(held)).into_iter();
+        Vec::from_iter(holders.map(|(cgroup, len_ns)| Holder { cgroup, len_ns }))
     }
+}
 
-    fn peer(&self, piece: &Piece) -> Option<SocketAddr> {
-        let echo = piece.span.end.minus(WAKE_UP_NS).to(piece.span.end);
-        self.upstreams
-            .answered_within(echo)
-            .filter(|_| matches!(piece.wait, Some(Wait::Socket | Wait::Dns)))
-            .max_by_key(|answer| answer.wait.end)
-            .map(|answer| answer.peer)
-    }
-
-    fn segments(&self, pieces: &[Piece], start: Time) -> Vec<Segment> {
-        let mut segments: Vec<Segment> = Vec::new();
-        for piece @ &Piece {
-            span,
-            state,
-            thread,
-            wait,
-            behind_lock,
-            ..
-        } in pieces
-        {
-            match segments.last_mut() {
-                Some(last) if (last.state, last.thread, last.wait) == (state, thread, wait) => {
-                    last.len_ns += span.len_ns()
-                }
-                _ => {
-                    let peer = (span.len_ns() > WAKE_UP_NS)
-                        .then(|| piece.peer.or_else(|| self.peer(piece)))
-                        .flatten();
-                    let (at_ns, len_ns) = (span.start.since(start), span.len_ns());
-                    segments.push(Segment {
-                        at_ns,
-                        len_ns,
-                        state,
-                        thread,
-                        wait,
-                        peer,
-                        behind_lock,
-                    });
-                }
-            }
-        }
-        longest(segments)
-    }
+fn rivals(pieces: &[Piece], node: &mut dyn NodeFacts) -> Vec<Rival> {
+    let queued = (pieces.iter()).filter(|it| it.state == State::Queued && it.rival != CgroupId(0));
+    let rivals = largest(queued.map(|piece| (piece.rival, piece.len_ns()))).into_iter();
+    Vec::from_iter(
+        rivals.filter_map(|(id, len_ns)| node.path(id).map(|path| Rival { path, len_ns })),
+    )
 }

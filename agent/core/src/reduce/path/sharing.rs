@@ -5,7 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Piece, SocketCall, split_within};
+use super::{
+    Scheduling, SocketCall,
+    piece::{Piece, split_within},
+};
 use crate::{
     event::State,
     record::abi::turn,
@@ -41,7 +44,7 @@ pub fn may_hide_a_wait(
         handling,
         whole,
     };
-    if reader.schedules_itself {
+    if reader.schedules_itself() {
         let had_other_work = |tid| seen.was_busy(tid) || seen.read_something_else(tid);
         return threads
             .of_process(reader.process, whole)
@@ -55,6 +58,30 @@ pub fn may_hide_a_wait(
     on_path
         .into_iter()
         .any(|tid| seen.is_a_loop_with_other_work(tid))
+}
+
+/// How often an event loop went round while it had the request, and how often that was overtaken.
+pub fn turns(threads: &Threads, reader: &SocketCall, handling: Span) -> (Option<u32>, u32) {
+    let of = |tid| threads.turns(tid, handling, (reader.tid, reader.at));
+    let rounds = |tid| {
+        let calls = of(tid).filter(|it| matches!(it.how, turn::OTHER_READ | turn::OTHER_REPLY));
+        let calls = Vec::from_iter(calls.map(|it| it.how));
+        let pairs = calls.windows(2);
+        pairs
+            .filter(|it| *it == [turn::OTHER_READ, turn::OTHER_REPLY])
+            .count() as u32
+    };
+    match reader.runtime {
+        Scheduling::Plain => {
+            let turns = of(reader.tid).filter(|it| matches!(it.how, turn::EPOLL | turn::POLL));
+            let turns = turns.count() as u32;
+            (Some(turns), rounds(reader.tid).min(turns))
+        }
+        // Its own thread, as the others go on with their tasks while this one runs.
+        Scheduling::Cooperative => (None, rounds(reader.tid)),
+        // A goroutine that has work to do is overtaken too.
+        Scheduling::Preemptive => (None, 0),
+    }
 }
 
 impl Handling<'_> {
@@ -103,6 +130,11 @@ impl Handling<'_> {
             .turns(tid, self.whole)
             .any(|turn| turn.how == turn::EPOLL);
         if !uses_epoll && turns.len() < LOOP_TURNS {
+            return false;
+        }
+        // A loop that answers in the turn in which it read has done nothing else.
+        let mut others = self.turns(tid, self.handling);
+        if tid == self.reader.tid && others.next().is_none() {
             return false;
         }
         // A loop that only passes the request on hides nothing.

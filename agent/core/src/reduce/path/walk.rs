@@ -1,26 +1,43 @@
 //! Walks back from a reply through the threads that it waited for.
 
-use std::collections::HashMap;
-
-use super::{History, Leg, Origin, Piece, handler};
-use crate::{
-    event::{Anchor, State, Wait},
-    reduce::threads::Activity,
-    spans::SpanSet,
-    units::{CgroupId, Span, Tid},
+use std::{
+    collections::{BTreeSet, HashMap},
+    rc::Rc,
 };
+
+use super::{History, Leg, WAKE_UP_NS, handler, hang_up, piece::Piece};
+use crate::{
+    event::{Anchor, State, Wait, Work},
+    reduce::threads::{Activity, Sleep},
+    units::{CgroupId, Span, Tid, Time},
+};
+
+type Stretches = Rc<[(Span, Activity)]>;
 
 pub struct Walk<'a> {
     pub history: &'a History<'a>,
-    pub same_pod: &'a dyn Fn(CgroupId) -> bool,
+    same_pod: &'a dyn Fn(CgroupId) -> bool,
     pub whole: Span,
-    pub pieces: Vec<Piece>,
+    pub given_up: Option<Time>,
+    /// Of the leg that is being walked.
+    is_complete: bool,
+    stretches: HashMap<Tid, Stretches>,
 }
 
-impl Walk<'_> {
-    pub fn add(&mut self, piece: Piece) {
-        if piece.span.len_ns() > 0 {
-            self.pieces.push(piece);
+impl<'a> Walk<'a> {
+    pub fn new(
+        history: &'a History<'a>,
+        same_pod: &'a dyn Fn(CgroupId) -> bool,
+        whole: Span,
+        given_up: Option<Time>,
+    ) -> Self {
+        Self {
+            history,
+            same_pod,
+            whole,
+            given_up,
+            is_complete: false,
+            stretches: HashMap::new(),
         }
     }
 
@@ -28,127 +45,254 @@ impl Walk<'_> {
         self.history.threads.cgroup(tid).is_some_and(self.same_pod)
     }
 
-    /// Places all of `span`, and says from where.
-    pub fn leg(&mut self, leg: &Leg, span: Span) -> Anchor {
-        let Origin { anchor, thread, .. } = leg.origin;
-        let worker = leg
-            .reader
-            .filter(|_| !matches!(anchor, Anchor::Reply | Anchor::Resumed))
-            .and_then(|reader| {
-                handler::holder(
-                    self.history.threads,
-                    &reader,
-                    leg,
-                    self.whole.start,
-                    self.same_pod,
-                )
-            });
-        match (worker.or(thread), anchor) {
-            (Some(thread), _) => self.follow(thread, span),
-            (None, Anchor::Nobody) => {
-                match handler::acceptor(self.history.threads, span, self.same_pod) {
-                    Some(thread) => self.follow(thread, span),
-                    None => self.place_idle_time(span),
-                }
+    fn stretches(&mut self, tid: Tid) -> Stretches {
+        let (history, whole, given_up) = (self.history, self.whole, self.given_up);
+        let known = self.stretches.entry(tid).or_insert_with(|| {
+            let mut stretches = history.threads.history(tid, whole);
+            if let Some(close) = given_up {
+                hang_up::join_sleeps(&mut stretches, close);
             }
-            (None, _) => self.add(Piece::new(span, State::Unknown, None)),
+            without_losses(stretches, history, whole).into()
+        });
+        Rc::clone(known)
+    }
+
+    /// Places all of `span`.
+    pub fn leg(&mut self, leg: &Leg, span: Span) -> Vec<Piece> {
+        let (threads, origin) = (self.history.threads, leg.origin);
+        self.is_complete = leg.is_complete();
+        let holder = (leg.reader.filter(|_| !self.is_complete))
+            .and_then(|it| handler::holder(threads, &it, leg, self.whole.start, self.same_pod));
+        let is_untaken = origin.anchor == Anchor::Nobody;
+        let acceptor = || handler::acceptor(threads, span, self.same_pod).filter(|_| is_untaken);
+        match holder.or(origin.thread).or_else(acceptor) {
+            Some(thread) => self.follow(thread, span),
+            None if is_untaken => self.untaken(span),
+            None => vec![Piece::new(span, State::Unknown, None)],
         }
-        anchor
+    }
+
+    /// No thread accepted anything. The process that serves others stands in, if there is one;
+    /// otherwise only time in which the whole pod slept can be placed.
+    fn untaken(&mut self, span: Span) -> Vec<Piece> {
+        let threads = self.history.threads;
+        let server =
+            handler::server(threads, span, self.same_pod).and_then(|it| threads.process(it));
+        let is_member =
+            |tid: &Tid| self.in_pod(*tid) && (server.is_none() || threads.process(*tid) == server);
+        let members = threads
+            .active(self.whole)
+            .map(|(tid, _)| tid)
+            .filter(is_member)
+            .collect();
+        let placed = |piece: Piece| match piece.state {
+            State::Blocked => piece,
+            _ if server.is_some() => Piece {
+                sure: false,
+                ..piece
+            },
+            _ => Piece::new(piece.span, State::Unknown, None),
+        };
+        self.group(members, span).into_iter().map(placed).collect()
     }
 
     /// Places `waited` on `last`, and each of its sleeps on the thread of the pod that ended it.
-    fn follow(&mut self, last: Tid, waited: Span) {
-        let mut histories: HashMap<Tid, Vec<(Span, Activity)>> = HashMap::new();
-        let mut visits = vec![(last, waited, false)];
+    pub fn follow(&mut self, last: Tid, waited: Span) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        let mut visits = vec![Piece::new(waited, State::Unknown, Some(last))];
         let mut is_first = true;
-        while let Some((tid, span, behind_lock)) = visits.pop() {
-            let history = histories
-                .entry(tid)
-                .or_insert_with(|| self.history.threads.history(tid, self.whole));
-            let first = history.partition_point(|(stretch, _)| stretch.end <= span.start);
-            for (stretch, activity) in history.iter().skip(first) {
+        while let Some(
+            visit @ Piece {
+                span,
+                thread: Some(tid),
+                ..
+            },
+        ) = visits.pop()
+        {
+            let stretches = self.stretches(tid);
+            let first = stretches.partition_point(|(stretch, _)| stretch.end <= span.start);
+            for (stretch, activity) in stretches.iter().skip(first) {
                 let Some(part) = stretch.within(span) else {
                     break;
                 };
-                let (waker, on_lock) = match activity {
-                    Activity::Asleep(sleep) => (sleep.waker, sleep.on_lock),
-                    Activity::Unborn { parent } => (*parent, false),
-                    _ => (None, false),
+                let piece = Piece {
+                    span: part,
+                    ..visit
                 };
                 // Each visit must end sooner than the last, or two threads could hand it back for ever.
-                match waker.filter(|waker| *waker != tid && self.in_pod(*waker)) {
-                    Some(waker) if stretch.end < span.end || is_first => {
-                        visits.push((waker, part, behind_lock || on_lock))
-                    }
-                    _ => self.place(
-                        Piece {
-                            behind_lock,
-                            ..Piece::new(part, State::Unknown, Some(tid))
-                        },
-                        *activity,
-                    ),
+                let next = self.awaited(piece, *activity);
+                match next.filter(|_| stretch.end < span.end || is_first) {
+                    Some(next) => visits.push(next),
+                    None => self.place(piece, *activity, &mut pieces),
                 }
             }
             is_first = false;
         }
+        pieces.sort_by_key(|piece| piece.span.start);
+        pieces
     }
 
-    fn place(&mut self, piece: Piece, activity: Activity) {
+    /// `piece`, moved to the thread of the pod that its own was waiting for.
+    fn awaited(&mut self, piece: Piece, activity: Activity) -> Option<Piece> {
+        let (thread, on_lock, work) = match activity {
+            Activity::Asleep(sleep) if sleep.waker.is_none() && self.asks_the_pod(&sleep) => {
+                (self.busy_server(piece.span), false, Work::Ahead)
+            }
+            Activity::Asleep(sleep) => (sleep.waker, sleep.on_lock, piece.work),
+            Activity::Unborn { parent } => (parent, false, piece.work),
+            _ => return None,
+        };
+        (thread != piece.thread && self.in_pod(thread?)).then_some(Piece {
+            thread,
+            work,
+            behind_lock: piece.behind_lock || on_lock,
+            ..piece
+        })
+    }
+
+    fn asks_the_pod(&self, sleep: &Sleep) -> bool {
+        (sleep.peer).is_some_and(|peer| self.history.upstreams.is_in_pod(peer))
+    }
+
+    /// The pod's server, if it had no rest in `span`. One that slept could have answered.
+    fn busy_server(&mut self, span: Span) -> Option<Tid> {
+        let server = handler::server(self.history.threads, span, self.same_pod)?;
+        let stretches = self.stretches(server);
+        let rests = stretches.iter().filter(|(_, doing)| !doing.is_awake());
+        let rested = rests.filter_map(|(stretch, _)| stretch.within(span));
+        (rested.map(Span::len_ns).sum::<u64>() < WAKE_UP_NS).then_some(server)
+    }
+
+    fn place(&self, piece: Piece, activity: Activity, pieces: &mut Vec<Piece>) {
         match activity {
-            Activity::Running => self.add(Piece {
+            Activity::Running => pieces.push(Piece {
                 state: State::Running,
+                sure: true,
                 ..piece
             }),
             Activity::Runnable { cgroup, cpu, rival } => {
-                for (span, held) in self.history.windows.split(cgroup, cpu, piece.span) {
-                    self.add(Piece {
-                        span,
-                        state: if held {
-                            State::Throttled
-                        } else {
-                            State::Queued
-                        },
-                        rival,
-                        ..piece
-                    });
-                }
+                let parts = self.history.windows.split(cgroup, cpu, piece.span);
+                pieces.extend(parts.into_iter().map(|(span, held)| Piece {
+                    span,
+                    state: if held {
+                        State::Throttled
+                    } else {
+                        State::Queued
+                    },
+                    // Threads that a refill releases together queue behind each other.
+                    sure: !held && !(self.same_pod)(rival),
+                    rival,
+                    ..piece
+                }));
             }
-            Activity::Asleep(sleep) => self.add(Piece {
+            Activity::Asleep(sleep) => pieces.push(Piece {
                 state: State::Blocked,
+                sure: self.is_beyond_the_pod(&sleep),
                 wait: sleep.wait,
-                peer: sleep.peer,
+                peer: sleep.peer.or_else(|| self.answerer(&sleep, piece.span)),
+                until: sleep.until,
                 ..piece
             }),
-            Activity::Unborn { .. } | Activity::Dead | Activity::Unknown => self.add(piece),
+            Activity::Unborn { .. } | Activity::Dead | Activity::Unknown => pieces.push(piece),
         }
     }
 
-    /// With no thread to follow, only time in which the whole pod slept can be placed.
-    fn place_idle_time(&mut self, waited: Span) {
-        let threads = self.history.threads;
-        let members = threads
-            .active(self.whole)
-            .filter(|(_, cgroup)| (self.same_pod)(*cgroup));
-        let stretches = members.flat_map(|(tid, _)| threads.history(tid, self.whole));
-        let mut awake: Vec<Span> = stretches
-            .filter(|(_, doing)| doing.is_awake())
-            .map(|(span, _)| span)
-            .collect();
-        awake.sort_by_key(|stretch| stretch.start);
-        let mut busy = SpanSet::default();
-        awake.into_iter().for_each(|stretch| busy.add(stretch));
-        for (part, is_busy) in busy.split(waited) {
-            let slept = !is_busy && busy.remembers(part.start);
-            let state = if slept {
-                State::Blocked
-            } else {
-                State::Unknown
-            };
-            let is_frozen = slept && threads.was_frozen(part, self.same_pod);
-            self.add(Piece {
-                wait: is_frozen.then_some(Wait::Frozen),
-                ..Piece::new(part, state, None)
-            });
+    /// Whether a sleep was for something that the pod's throttling does not hold up.
+    fn is_beyond_the_pod(&self, sleep: &Sleep) -> bool {
+        match sleep.wait {
+            _ if sleep.waker.is_some_and(|waker| self.in_pod(waker)) => false,
+            _ if sleep.peer.is_some() => !self.asks_the_pod(sleep),
+            Some(Wait::Timer | Wait::Disk | Wait::Memory | Wait::Frozen) => true,
+            // Only the end of any other shows whom it was for, and a kill is no such end.
+            _ => self.is_complete || sleep.on_log,
         }
     }
+
+    /// The peer whose answer ended a sleep on several sockets.
+    fn answerer(&self, sleep: &Sleep, span: Span) -> Option<std::net::SocketAddr> {
+        if sleep.wait != Some(Wait::Socket) || span.len_ns() <= WAKE_UP_NS {
+            return None;
+        }
+        let echo = span.end.minus(WAKE_UP_NS).to(span.end);
+        let answers = self.history.upstreams.answered_within(echo);
+        Some(answers.max_by_key(|answer| answer.wait.end)?.peer)
+    }
+
+    /// Places `span` on several threads as if they were one: at each moment, on the one that is
+    /// nearest to running.
+    pub fn group(&mut self, members: Vec<Tid>, span: Span) -> Vec<Piece> {
+        let mut all = vec![Piece {
+            sure: true,
+            ..Piece::new(span, State::Blocked, None)
+        }];
+        for tid in members {
+            for (stretch, doing) in self.stretches(tid).iter() {
+                let is_frozen =
+                    matches!(doing, Activity::Asleep(it) if it.wait == Some(Wait::Frozen));
+                if let Some(part) = stretch
+                    .within(span)
+                    .filter(|_| doing.is_awake() || is_frozen)
+                {
+                    self.place(
+                        Piece::new(part, State::Unknown, Some(tid)),
+                        *doing,
+                        &mut all,
+                    );
+                }
+            }
+        }
+        let rank = |piece: &Piece| match piece.state {
+            State::Running => 0,
+            State::Unknown => 1,
+            State::Queued => 2,
+            State::Throttled => 3,
+            State::Blocked => 4 + u8::from(piece.thread.is_none()),
+        };
+        let edges = all.iter().enumerate().flat_map(|(index, piece)| {
+            [piece.span.start, piece.span.end].map(|at| (at, (rank(piece), index)))
+        });
+        let mut edges = Vec::from_iter(edges);
+        edges.sort_unstable();
+        let (mut pieces, mut open, mut from) = (Vec::new(), BTreeSet::new(), span.start);
+        for (at, entry) in edges {
+            let nearest = open.first().and_then(|(_, index)| all.get(*index));
+            pieces.extend(nearest.filter(|_| at > from).map(|piece: &Piece| Piece {
+                span: from.to(at),
+                ..*piece
+            }));
+            if !open.remove(&entry) {
+                open.insert(entry);
+            }
+            from = at;
+        }
+        pieces
+    }
+}
+
+/// A thread may have done anything from the first loss within a stretch to the last. With no step
+/// at one end of the stretch, nothing shows what it did on that side either.
+fn without_losses(
+    stretches: Vec<(Span, Activity)>,
+    history: &History,
+    whole: Span,
+) -> Vec<(Span, Activity)> {
+    let parts = stretches.into_iter().flat_map(|(stretch, doing)| {
+        let mut losses = history.lossy.covered(stretch);
+        let mut lost = match (losses.next(), losses.last()) {
+            (Some(first), last) => first.start.to(last.unwrap_or(first).end),
+            (None, _) => return vec![(stretch, doing)],
+        };
+        if stretch.start == whole.start {
+            lost.start = stretch.start;
+        }
+        if stretch.end == whole.end {
+            lost.end = stretch.end;
+        }
+        vec![
+            (stretch.start.to(lost.start), doing),
+            (lost, Activity::Unknown),
+            (lost.end.to(stretch.end), doing),
+        ]
+    });
+    parts.filter(|(part, _)| part.len_ns() > 0).collect()
 }

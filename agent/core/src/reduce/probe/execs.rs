@@ -6,12 +6,12 @@ use std::{
 };
 
 use crate::{
-    event::{Anchor, Ending, Exec, Kind, Probe, command_digest},
+    event::{Anchor, Ending, Exec, Kind, Probe, Work, command_digest},
     record::abi::{MAX_FOLLOWED, ProcessRecord, kind},
     reduce::{
         Horizon, NodeFacts,
         exits::{SIGKILL, exit_code},
-        path::{History, Leg, Origin, SocketCall},
+        path::{History, Leg, Origin, Scheduling, SocketCall},
     },
     units::{CgroupId, SECOND, Tid, Time},
 };
@@ -218,20 +218,17 @@ impl Entry {
             process: tid,
             cgroup,
             traced: true,
-            schedules_itself: false,
+            runtime: Scheduling::Plain,
         };
-        let origin = Origin {
-            anchor,
-            thread: Some(tid),
-            at: end,
-            least_work: None,
-        };
+        let origin = Origin::new(anchor, Some(tid), end);
         history.trace(
             &mut probe,
             &[Leg {
                 from: self.start,
                 origin,
                 reader: Some(reader),
+                was_read: true,
+                early: Work::Start,
                 given_up: self.killed,
                 watched_until: end,
             }],

@@ -74,6 +74,11 @@ pub fn status(head: &[u8]) -> Option<u16> {
         .filter(|status| *status >= 100)
 }
 
+pub fn has_no_body(head: &[u8]) -> bool {
+    let mut lines = head.split(|byte| *byte == b'\n');
+    lines.any(|line| line.eq_ignore_ascii_case(b"content-length: 0\r"))
+}
+
 /// The path that a redirect names, if it is absolute and lies whole in `head`.
 pub fn location(head: &[u8]) -> Option<String> {
     let value = head

@@ -300,12 +300,7 @@ fn second_hop(
     probe.cgroup = app;
 
     let second = hop.leg(&origin, now);
-    let dial = Origin {
-        anchor: Anchor::Reply,
-        thread: hop.sender(),
-        at: second.from,
-        least_work: None,
-    };
+    let dial = Origin::new(Anchor::Reply, hop.sender(), second.from);
     let mut legs = vec![
         Leg {
             origin: dial,
@@ -314,8 +309,10 @@ fn second_hop(
         second,
     ];
     if inner.ending != Ending::GaveUp && inner.ending != Ending::Open {
+        // A sidecar that has had its own answer was not cut short.
         legs.push(Leg {
             from: origin.at,
+            given_up: None,
             ..*first
         });
     }

@@ -2,7 +2,7 @@
 
 use super::connection::Connection;
 use crate::{
-    event::{CriticalPath, Ending, Probe, Segment, State},
+    event::{CriticalPath, Ending, Part, Probe, Segment, State, Work},
     reduce::Horizon,
     units::{CgroupId, MS, Span, Time},
 };
@@ -95,16 +95,17 @@ fn merge(first: Probe, last: Probe) -> Probe {
     let offset_ns = last.start.since(first.start);
     let shifted = |ns: Option<u64>| ns.map(|ns| ns + offset_ns);
     let mut time = first.critical_path.time.plus(last.critical_path.time);
-    time.add(
-        State::Unknown,
-        offset_ns.saturating_sub(first.critical_path.time.total_ns()),
-    );
+    let between_ns = offset_ns.saturating_sub(first.critical_path.time.total_ns());
+    time.add(State::Unknown, between_ns);
+    let between = Part::new(Work::Own, State::Unknown, between_ns);
+    let parts = Part::sum([first.parts(), vec![between], last.parts()].concat());
     let later = last.critical_path.segments.iter().map(|segment| Segment {
         at_ns: segment.at_ns + offset_ns,
         ..*segment
     });
     let critical_path = CriticalPath {
         time,
+        parts,
         before_read: first.critical_path.before_read,
         shared: first.critical_path.shared.plus(last.critical_path.shared),
         segments: crate::reduce::path::longest(

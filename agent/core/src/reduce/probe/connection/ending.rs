@@ -2,10 +2,13 @@
 
 use super::{AFTERMATH_NS, Connection, Write};
 use crate::{
-    event::{Anchor, Ending, Probe},
+    event::{Anchor, Ending, Probe, Work},
     reduce::{
         path::{Leg, Origin, SocketCall},
-        probe::reply::{self, EARLIEST_TIMEOUT_NS, Reply},
+        probe::{
+            http,
+            reply::{self, EARLIEST_TIMEOUT_NS, Reply},
+        },
     },
     units::{SECOND, Time},
 };
@@ -122,15 +125,18 @@ impl Connection {
         opaque: bool,
         now: Time,
     ) -> Origin {
-        let from = |anchor, call: SocketCall, at| Origin {
-            anchor,
-            thread: call.traced.then_some(call.tid),
-            at,
-            least_work: None,
-        };
+        let from =
+            |anchor, call: SocketCall, at| Origin::new(anchor, call.traced.then_some(call.tid), at);
         if let Some(write) = reply {
+            // The FIN counts as a byte. TLS and HTTP/2 say goodbye before it.
+            let is_plain = write.head.starts_with(b"HTTP/");
+            let replied = Origin {
+                saw_hang_up: write.unread <= u32::from(!is_plain),
+                is_empty: http::has_no_body(&write.head),
+                ..from(Anchor::Reply, write.by, write.by.at)
+            };
             if !opaque || ending == Ending::Answered {
-                return from(Anchor::Reply, write.by, write.by.at);
+                return replied;
             }
             // A late TLS write may be the handshake's, or a session ticket.
             let asked = reply::tls_request(&self.prober).filter(|_| write.unread <= GOODBYE_BYTES);
@@ -142,16 +148,12 @@ impl Connection {
                 Anchor::Close
             };
             return Origin {
+                anchor,
                 least_work: read.map(|read| read.at),
-                ..from(anchor, write.by, write.by.at)
+                ..replied
             };
         }
-        let nowhere = |anchor, at| Origin {
-            anchor,
-            thread: None,
-            at,
-            least_work: None,
-        };
+        let nowhere = |anchor, at| Origin::new(anchor, None, at);
         if ending != Ending::Refused
             && self.stalled_in_handshake(now)
             && self.server.reads.is_empty()
@@ -197,6 +199,8 @@ impl Connection {
             },
             watched_until: now.min(origin.at.plus(AFTERMATH_NS)),
             origin: *origin,
+            was_read: !self.server.reads.is_empty(),
+            early: Work::Ahead,
             reader: self
                 .server
                 .reads

@@ -1,0 +1,51 @@
+//! How long a probe would have taken with no limit: at least, and at most.
+
+use crate::{
+    event::{Part, Split, State, Work},
+    report::{WaitedFor, WithoutLimit},
+};
+
+/// The parts of a path that the prober's timer covered.
+pub struct Path {
+    pub parts: Vec<Part>,
+    /// Nothing in its pod was throttled meanwhile, so with no limit it would have gone the same way.
+    pub untouched: bool,
+    /// It ends with a reply that would have passed, from a handler that had done its work.
+    pub finished: bool,
+}
+
+impl Path {
+    /// What would have passed with no limit too.
+    pub fn is_in_least(&self, part: &Part) -> bool {
+        part.state != State::Throttled && (part.sure || self.untouched)
+    }
+
+    /// On a shared thread, a wait of the request's may lie under the other work's throttled time.
+    pub fn is_in_most(&self, part: &Part) -> bool {
+        part.state != State::Throttled || part.work == Work::Shared
+    }
+
+    pub fn time(&self, wanted: impl Fn(&Part) -> bool) -> Split {
+        Split::of(&self.parts, wanted)
+    }
+
+    pub fn without_limit(&self) -> WithoutLimit {
+        WithoutLimit {
+            least_ns: self.time(|part| self.is_in_least(part)).total_ns(),
+            most_ns: (self.finished).then(|| self.time(|part| self.is_in_most(part)).total_ns()),
+        }
+    }
+
+    /// The kind of wait that took longest.
+    pub fn waited_for(&self) -> Option<WaitedFor> {
+        let waits = self.parts.iter().filter(|part| part.wait.is_some());
+        let alike = |one: &Part| self.time(|it| (it.wait, it.peer) == (one.wait, one.peer));
+        let longest = waits.max_by_key(|one| (alike(one).blocked_ns, one.len_ns))?;
+        Some(WaitedFor {
+            kind: longest.wait?,
+            peer: longest.peer,
+            len_ns: alike(longest).blocked_ns,
+            behind_lock: longest.behind_lock,
+        })
+    }
+}

@@ -1,0 +1,223 @@
+//! Follows the request, not the thread: tells its own time from that of other work.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    LEAST_WORK_NS, Leg, SocketCall, WAKE_UP_NS, hang_up,
+    piece::{Piece, split_within, within},
+    sharing,
+    walk::Walk,
+};
+use crate::{
+    event::{self, Anchor, CriticalPath, State, Wait, Work},
+    record::abi::turn,
+    reduce::{
+        goroutines::{self, Goroutine},
+        upstreams::Upstream,
+    },
+    units::{MS, Span, Tid},
+};
+
+/// Work that may lie between each end of a request's wait and that of its upstream's.
+const AROUND_A_WAIT_NS: u64 = 100 * MS;
+/// A request that is overtaken this often is not simply waiting for its turn.
+const OVERTAKEN_WHILE_WAITING: u32 = 4;
+/// With more slow questions than this at once, the one that fits may do so by chance.
+const MAX_SLOW_QUESTIONS: usize = 3;
+
+/// Places all of `span`, and adds to `path` what else it learns.
+pub fn follow(walk: &mut Walk, leg: &Leg, span: Span, path: &mut CriticalPath) -> Vec<Piece> {
+    let (history, by_thread) = (walk.history, walk.leg(leg, span));
+    let Some(reader) = leg.reader else {
+        return as_work(leg.early, &by_thread, span).collect();
+    };
+    let members = history.threads.of_process(reader.process, walk.whole);
+    let process = walk.group(members.collect(), span);
+    let read = if leg.was_read { reader.at } else { span.end };
+    let handling = read.clamp(span.start, span.end).to(span.end);
+    // A task moves between threads with no wake-up to show for it.
+    let early = match reader.schedules_itself() {
+        true => &process,
+        false => &by_thread,
+    };
+    let mut pieces = Vec::from_iter(as_work(leg.early, early, span.start.to(handling.start)));
+
+    let request = Request {
+        leg,
+        reader,
+        handling,
+        process: &process,
+    };
+    let on_threads = request.on_threads(walk, &by_thread, path);
+    let goroutine = (history.goroutines).history(reader.process, reader.at, handling);
+    let waits = match &goroutine {
+        Some(states) => {
+            goroutines::add_up(states, path.goroutine.get_or_insert_default());
+            for (span, state) in states {
+                pieces.extend(request.of_goroutine(walk, *span, *state, &on_threads));
+            }
+            let is_waiting = |state| matches!(state, Goroutine::Network | Goroutine::Waiting);
+            Vec::from_iter(states.iter().filter(|it| is_waiting(it.1)).map(|it| it.0))
+        }
+        None => {
+            pieces.extend(on_threads);
+            vec![handling]
+        }
+    };
+
+    let has_worked = |read: crate::units::Time| {
+        split_within(&pieces, read.to(span.end)).unthrottled_ns() >= LEAST_WORK_NS
+    };
+    if !leg.origin.least_work.is_none_or(has_worked) {
+        path.anchor = Anchor::Close;
+    }
+    path.interrupted |= hang_up::may_have_stopped(history.threads, leg, &pieces);
+    for wait in waits.into_iter().filter(|it| it.len_ns() > WAKE_UP_NS) {
+        let is_waiting = goroutine.is_some() || path.overtaken >= OVERTAKEN_WHILE_WAITING;
+        request.name_the_upstream(walk, wait, is_waiting, &mut pieces, path);
+    }
+    pieces
+}
+
+fn as_work(work: Work, pieces: &[Piece], span: Span) -> impl Iterator<Item = Piece> {
+    within(pieces, span).map(move |piece| Piece { work, ..piece })
+}
+
+struct Request<'a> {
+    leg: &'a Leg,
+    reader: SocketCall,
+    /// From the read to the end of the leg.
+    handling: Span,
+    /// All the threads of the reader's process, as one.
+    process: &'a [Piece],
+}
+
+impl Request<'_> {
+    /// The handling, as far as the threads alone show it.
+    fn on_threads(&self, walk: &Walk, pieces: &[Piece], path: &mut CriticalPath) -> Vec<Piece> {
+        let (threads, reader, handling) = (walk.history.threads, &self.reader, self.handling);
+        if !sharing::may_hide_a_wait(threads, pieces, reader, handling, walk.whole) {
+            return self.behind_others(walk, within(pieces, handling).collect());
+        }
+        (path.turns, path.overtaken) = sharing::turns(threads, reader, handling);
+        let shared = within(pieces, handling).flat_map(|piece| {
+            // While another thread of the process is awake, a sleeping one may be waiting for that.
+            let all_slept = || split_within(self.process, piece.span).blocked_ns > 0;
+            match piece.state {
+                State::Blocked if !all_slept() => within(self.process, piece.span).collect(),
+                _ => vec![piece],
+            }
+        });
+        Vec::from_iter(shared.map(|piece| Piece {
+            work: Work::Shared,
+            sure: piece.sure && piece.state == State::Blocked,
+            ..piece
+        }))
+    }
+
+    /// A worker that has yet to answer another request, or a crowd at a lock, is ahead of this one.
+    fn behind_others(&self, walk: &Walk, mut pieces: Vec<Piece>) -> Vec<Piece> {
+        let own = (self.reader.tid, self.reader.at);
+        let is_handler = |tid| tid == self.reader.tid || Some(tid) == self.leg.origin.thread;
+        let last_reply = |tid| {
+            let turns = walk.history.threads.turns(tid, self.handling, own);
+            let replies = turns.filter(|turn| turn.how == turn::OTHER_REPLY);
+            replies.last().map(|turn| turn.at)
+        };
+        let holds_a_lock =
+            |piece: &Piece| piece.behind_lock && !piece.thread.is_none_or(is_handler);
+        let holders = (pieces.iter())
+            .filter(|piece| holds_a_lock(piece) && piece.state == State::Running)
+            .filter(|piece| piece.len_ns() > MS);
+        let is_crowded = BTreeSet::from_iter(holders.map(|piece| piece.thread)).len() > 1;
+        let mut replies: BTreeMap<Tid, _> = BTreeMap::new();
+        for piece in &mut pieces {
+            let Some(tid) = piece.thread else { continue };
+            let replied = *replies.entry(tid).or_insert_with(|| last_reply(tid));
+            if (is_crowded && holds_a_lock(piece)) || replied > Some(piece.span.start) {
+                piece.work = Work::Ahead;
+            }
+        }
+        pieces
+    }
+
+    fn of_goroutine(
+        &self,
+        walk: &mut Walk,
+        span: Span,
+        state: Goroutine,
+        on_threads: &[Piece],
+    ) -> Vec<Piece> {
+        let in_line = |span| as_work(Work::Ahead, self.process, span);
+        match state {
+            Goroutine::Running(Some(tid)) | Goroutine::Syscall(Some(tid)) => walk.follow(tid, span),
+            Goroutine::Runnable => in_line(span).collect(),
+            Goroutine::Sleep { until: Some(until) } => {
+                let asleep = span.start.to(until.min(span.end));
+                let sleep = Piece::own_wait(asleep, Wait::Timer, until);
+                let overdue = in_line(asleep.end.to(span.end));
+                [sleep].into_iter().chain(overdue).collect()
+            }
+            _ => within(on_threads, span).collect(),
+        }
+    }
+
+    /// Looks for a question that spans `wait`. The kernel stamps its answer, throttled or not, so
+    /// if it is the request's own then that much of the time was a wait, whatever the threads did.
+    fn name_the_upstream(
+        &self,
+        walk: &Walk,
+        wait: Span,
+        is_waiting: bool,
+        pieces: &mut Vec<Piece>,
+        path: &mut CriticalPath,
+    ) {
+        let (leg, asked) = (self.leg, self.handling.start.to(wait.end));
+        let is_finished = leg.origin.anchor == Anchor::Reply && !path.interrupted;
+        let is_near = |gap| {
+            let time = split_within(pieces, gap);
+            time.unthrottled_ns() - time.queued_ns < AROUND_A_WAIT_NS
+        };
+        let fits = |it: &&Upstream| {
+            let (start, end) = (it.wait.start, it.wait.end);
+            let outlasted = |close| !is_finished && end.plus(WAKE_UP_NS) >= close;
+            is_near(start.min(wait.start).to(start.max(wait.start)))
+                && ((it.answered && end <= wait.end && is_near(end.to(wait.end)))
+                    || leg.given_up.is_some_and(outlasted))
+        };
+        let upstreams = walk.history.upstreams;
+        let questions = upstreams.asked_within(self.reader.process, asked, leg.watched_until);
+        let questions = Vec::from_iter(questions.filter(|it| !it.from_traced));
+        let found = questions.iter().filter(fits);
+        let Some(found) = found.max_by_key(|it| it.wait.len_ns()) else {
+            return;
+        };
+        let Some(span) = found.wait.within(wait) else {
+            return;
+        };
+        let time = split_within(pieces, span);
+        let is_waiting = is_waiting || time.blocked_ns > time.unthrottled_ns() / 2;
+        // One that never ends may expect no answer, as a line sent to a log collector does not.
+        let has_ended = found.wait.end < leg.watched_until || found.answered;
+        let alike = (questions.iter()).filter(|it| it.wait.len_ns() > found.wait.len_ns() / 2);
+        if is_waiting && has_ended && alike.count() <= MAX_SLOW_QUESTIONS {
+            let kind = if found.dns { Wait::Dns } else { Wait::Socket };
+            let own = Piece {
+                peer: Some(found.peer),
+                thread: Some(found.thread),
+                ..Piece::own_wait(span, kind, found.wait.end)
+            };
+            let [before, after] = [walk.whole.start.to(span.start), span.end.to(walk.whole.end)];
+            *pieces = (within(pieces, before)
+                .chain([own])
+                .chain(within(pieces, after)))
+            .collect();
+        }
+        if (is_waiting || has_ended) && path.upstream.is_none_or(|it| it.wait_ns < span.len_ns()) {
+            path.upstream = Some(event::Upstream {
+                peer: found.peer,
+                wait_ns: found.wait.len_ns(),
+            });
+        }
+    }
+}
