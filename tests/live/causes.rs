@@ -33,7 +33,7 @@ pub fn tests() -> Vec<Trial> {
     }
     tests.extend(tests![
         busy_event_loop_sleeping_handler_is_blocked,
-        busy_event_loop_gets_no_wrong_measured_verdict,
+        busy_event_loop_is_not_blamed_on_throttling,
         slow_handler,
         bad_status,
         reset,
@@ -190,15 +190,17 @@ fn sleeping_handler_is_blocked(model: Model) -> Result<()> {
 fn busy_event_loop_sleeping_handler_is_blocked() -> Result<()> {
     let probes = probes(Model::BusyEventLoop, SLEEPING, ROUNDS)?;
     let is_blocked = |probe: &&Probe| probe.timed_out(Cause::Blocked).map(drop);
-    let what = "a timer in a busy event loop is not seen, so throttling is suspected";
+    let what =
+        "a timer in a busy event loop that serves nothing else is not seen, so it cannot tell";
     known_miss(what, probes.iter().try_for_each(is_blocked))
 }
 
-fn busy_event_loop_gets_no_wrong_measured_verdict() -> Result<()> {
+fn busy_event_loop_is_not_blamed_on_throttling() -> Result<()> {
     for probe in probes(Model::BusyEventLoop, SLEEPING, ROUNDS)? {
         let verdict = (probe.outcome, probe.certainty);
         ensure_eq!(verdict, (Outcome::Timeout, Certainty::Suspected));
-        ensure!(!probe.doubts.is_empty(), "no reason to doubt: {probe:#?}");
+        ensure!(probe.cause != Some(Cause::Throttling), "{probe:#?}");
+        ensure!(probe.doubts.contains(&"shared_thread".into()), "{probe:#?}");
     }
     Ok(())
 }
@@ -241,9 +243,7 @@ fn summary_keeps_cause_and_coincidence_apart() -> Result<()> {
     ensure_eq!(summary.failed, summary.timeouts + 2);
     ensure_eq!(summary.probes, summary.failed + 3);
     ensure_eq!(summary.timeouts_coincided, busy + sleeping);
-    let mut blamed = probes(Model::BusyEventLoop, SLEEPING, ROUNDS)?;
-    blamed.retain(|probe| probe.cause == Some(Cause::Throttling));
-    ensure_eq!(summary.timeouts_caused, busy + blamed.len());
-    ensure_eq!(summary.timeouts_caused_suspected, blamed.len());
+    ensure_eq!(summary.timeouts_caused, busy);
+    ensure_eq!(summary.timeouts_caused_suspected, 0);
     Ok(())
 }

@@ -79,6 +79,7 @@ fn probe_in_the_gap_is_not_measured() -> Result<()> {
     );
     ensure_eq!(probe.certainty, Certainty::Suspected, "{probe:#?}");
     ensure!(probe.doubts.contains(&"lost_records".into()), "{probe:#?}");
+    ensure_eq!(probe.cause, Some(Cause::Unknown), "{probe:#?}");
     Ok(())
 }
 

@@ -19,12 +19,6 @@ fn verdict(probe: Probe) -> (Cause, Vec<Doubt>) {
     (judged.cause.unwrap(), judged.doubts)
 }
 
-fn with_route(time: Split, change: impl FnOnce(&mut CriticalPath)) -> Probe {
-    let mut probe = late(time);
-    change(&mut probe.critical_path);
-    probe
-}
-
 fn unanswered_syn(overflows: Option<Overflows>) -> Probe {
     Probe {
         cgroup: APP,
@@ -76,60 +70,11 @@ fn the_largest_unthrottled_part_names_the_cause() {
 }
 
 #[test]
-fn a_shared_thread_or_lost_records_make_it_suspected() {
-    let shared = with_route(split(1200, 0, 130, 0), |critical_path| {
-        critical_path.shared = critical_path.time
-    });
-    assert_eq!(
-        verdict(shared.clone()),
-        (Cause::Throttling, vec![Doubt::SharedThread])
-    );
-    assert!(render::answer(&Story::pod().probe(shared).report()).contains("suspected"));
-    assert_eq!(
-        verdict(Probe {
-            lossy: true,
-            ..late(split(1200, 0, 60, 0))
-        })
-        .1,
-        [Doubt::LostRecords]
-    );
-}
-
-#[test]
-fn a_sleeper_that_was_not_followed_to_its_reply_is_not_blamed_on_throttling() {
-    let cut_off = with_route(split(150, 0, 1, 900), |critical_path| {
-        critical_path.anchor = Anchor::Reader
-    });
-    assert_eq!(
-        verdict(cut_off),
-        (Cause::Blocked, vec![Doubt::IncompletePath])
-    );
-    let cancelled = with_route(split(380, 0, 1, 700), |critical_path| {
-        critical_path.interrupted = true
-    });
-    assert_eq!(
-        verdict(cancelled),
-        (Cause::Blocked, vec![Doubt::IncompletePath])
-    );
-}
-
-#[test]
 fn a_path_at_the_edge_of_the_deadline_is_a_close_call() {
     assert_eq!(verdict(late(split(90, 0, 0, 990))).1, [Doubt::CloseCall]);
     assert_eq!(
         verdict(late(split(300, 0, 0, 800))),
         (Cause::Throttling, vec![])
-    );
-}
-
-#[test]
-fn running_older_requests_is_not_a_slow_handler() {
-    let behind = with_route(split(10_800, 0, 1200, 0), |critical_path| {
-        critical_path.before_read = split(9000, 0, 1000, 0)
-    });
-    assert_eq!(
-        verdict(behind),
-        (Cause::Throttling, vec![Doubt::EarlierWork])
     );
 }
 

@@ -290,11 +290,15 @@ fn the_kernel_dates_the_unseen_end_of_a_plain_sleep_but_not_of_a_wait_for_a_lock
 }
 
 #[test]
-fn an_event_loop_is_trusted_only_if_it_had_nothing_else_to_do() {
-    let shared = |trace: Trace| {
+fn an_event_loop_is_trusted_if_it_had_nothing_else_to_do_or_answered_in_one_turn() {
+    let shared = |trace: Trace, goes_round| {
         let trace = trace
             .step(2, HANDLER, kind::LOOP_TURN, turn::EPOLL, 0)
             .reads(5, HANDLER);
+        let trace = match goes_round {
+            true => trace.step(9, HANDLER, kind::LOOP_TURN, turn::EPOLL, 0),
+            false => trace,
+        };
         trace
             .gives_up()
             .replies(1300, HANDLER)
@@ -305,8 +309,9 @@ fn an_event_loop_is_trusted_only_if_it_had_nothing_else_to_do() {
     let idle = Trace::request()
         .woken(1, HANDLER, woken::BY_LOCAL_PACKET, 0)
         .on(1, HANDLER);
-    assert_eq!(shared(idle), Split::default());
-    assert_eq!(shared(Trace::request()), split(0, 0, 1295, 0));
+    assert_eq!(shared(idle, true), Split::default());
+    assert_eq!(shared(Trace::request(), false), Split::default());
+    assert_eq!(shared(Trace::request(), true), split(0, 0, 1295, 0));
 }
 
 #[test]
@@ -396,6 +401,18 @@ fn a_loss_taints_only_the_probes_of_its_time() {
 }
 
 /// A TLS client that has sent its request, and has read nothing since the handshake.
+#[test]
+fn the_time_of_lost_records_is_unknown_and_not_running() {
+    let mut trace = Trace::request()
+        .reads(0, HANDLER)
+        .gives_up()
+        .replies(1940, HANDLER);
+    trace.0.note_losses(Time(at(50)), 0);
+    trace.0.note_losses(Time(at(1900)), 7);
+    let time = trace.time();
+    assert_eq!((time.unknown_ns, time.running_ns), (1940 * MS, 0));
+}
+
 fn tls_request() -> Trace {
     const RECORD: &[u8] = b"\x16\x03\x01 and enough bytes to be more than an alert";
     Trace::connect()

@@ -25,6 +25,7 @@ pub use self::{
     answer::answer,
     changes::{resize_command, sentences},
     compare::comparison,
+    evidence::evidence,
     html::html,
     incidents::incident,
     live::{failure, status},

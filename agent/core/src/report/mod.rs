@@ -3,6 +3,7 @@
 
 mod advice;
 mod cgroup;
+mod container;
 mod evidence;
 mod paths;
 mod probe;
@@ -18,7 +19,9 @@ use crate::{
     event::{Cost, GoUnreadable, HookSet, Ignored},
 };
 
-pub use self::{advice::*, cgroup::*, evidence::*, paths::*, probe::*, restart::*, timeline::*};
+pub use self::{
+    advice::*, cgroup::*, container::*, evidence::*, paths::*, probe::*, restart::*, timeline::*,
+};
 
 pub const REPORT_FORMAT: u32 = 1;
 

@@ -1,69 +1,22 @@
-//! One container with all its instances: what advice is given for.
+//! What the advice asks of a container.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap},
-};
+use std::collections::BTreeMap;
 
 use super::model::Model;
+pub use crate::report::Container;
 use crate::{
     event::{ContainerSpec, ProbeRole},
-    report::{
-        Advice, Cause, CgroupReport, Finding, Grounds, Outcome, ProbeReport, Report, Restart,
-    },
-    units::CgroupId,
+    report::{Advice, Cause, CgroupReport, Finding, Grounds, Outcome, ProbeReport, Report},
 };
 
-pub struct Container<'a> {
-    pub latest: &'a CgroupReport,
-    pub instances: Vec<&'a CgroupReport>,
-    /// In order of start, and only those with a result.
-    pub probes: Vec<&'a ProbeReport>,
-    pub restarts: Vec<&'a Restart>,
-}
-
 impl<'a> Container<'a> {
-    /// The most harmed first.
-    pub fn all(report: &'a Report) -> Vec<Self> {
-        let mut containers: Vec<Self> = Vec::new();
-        let (mut by_label, mut by_id) = (HashMap::new(), HashMap::<CgroupId, usize>::new());
-        for cgroup in &report.cgroups {
-            let index = *by_label.entry(cgroup.label()).or_insert(containers.len());
-            by_id.insert(cgroup.id, index);
-            match containers.get_mut(index) {
-                Some(container) => {
-                    container.instances.push(cgroup);
-                    if cgroup.setup.life.start >= container.latest.setup.life.start {
-                        container.latest = cgroup;
-                    }
-                }
-                None => containers.push(Self {
-                    latest: cgroup,
-                    instances: vec![cgroup],
-                    probes: Vec::new(),
-                    restarts: Vec::new(),
-                }),
-            }
+    /// Each with only the probes that have a result.
+    pub fn judged(report: &'a Report) -> Vec<Self> {
+        let mut all = Self::all(report);
+        for container in &mut all {
+            (container.probes).retain(|probe| probe.outcome != Outcome::Unknown);
         }
-        for probe in &report.probes {
-            if let Some(container) = by_id
-                .get(&probe.unit)
-                .and_then(|at| containers.get_mut(*at))
-                && probe.outcome != Outcome::Unknown
-            {
-                container.probes.push(probe);
-            }
-        }
-        for restart in &report.restarts {
-            if let Some(container) = by_id
-                .get(&restart.unit)
-                .and_then(|at| containers.get_mut(*at))
-            {
-                container.restarts.push(restart);
-            }
-        }
-        containers.sort_by_cached_key(|container| Reverse(container.failures().count()));
-        containers
+        all
     }
 
     pub fn advice(&self, grounds: Grounds) -> Advice {
@@ -122,7 +75,7 @@ impl<'a> Container<'a> {
         instance.unwrap_or(&self.latest)
     }
 
-    pub fn model(&self, probe: &ProbeReport) -> Model {
+    pub(super) fn model(&self, probe: &ProbeReport) -> Model {
         let instance = self.instance(probe);
         Model::fit(probe, instance.average_cores(), instance.setup.cpus)
     }

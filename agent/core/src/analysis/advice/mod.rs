@@ -33,7 +33,7 @@ fn round_up(millicores: u64) -> u64 {
 
 pub fn add_to(report: &mut Report) {
     let (mut advice, mut experiments, mut tables) = (Vec::new(), Vec::new(), Vec::new());
-    for container in Container::all(report) {
+    for container in Container::judged(report) {
         let limits = limit::advise(&container);
         let advised = limits.first().and_then(|advice| advice.millicores);
         let replayed = limits.first().filter(|it| limit::is_replayed(it));
@@ -57,7 +57,7 @@ pub fn add_to(report: &mut Report) {
 /// Replaces the report's tables by the answers to `questions`.
 pub fn ask(report: &mut Report, questions: &[Question]) {
     if !questions.is_empty() {
-        let containers = Container::all(report).into_iter();
+        let containers = Container::judged(report).into_iter();
         report.what_if = containers
             .filter(|container| !container.probes.is_empty())
             .map(|container| what_if::answer(&container, questions))

@@ -77,13 +77,55 @@ fn measured_throttling_gets_a_timeout_and_then_a_limit() {
 }
 
 #[test]
-fn suspected_throttling_gets_an_experiment_and_no_limit() {
+fn suspected_throttling_gets_an_experiment_and_a_limit_to_start_from() {
     let mut probe = late(split(1800, 0, 200, 0));
     probe.critical_path.shared = probe.critical_path.time;
     let report = Story::pod().probe(probe).report();
-    assert!(!fixes(&report).contains(&Fix::CpuLimit));
+    assert!(advice(&report, Fix::CpuLimit).starting_point);
     let command = render::resize_command(&report.experiments[0]).unwrap();
     assert!(command.starts_with("kubectl patch pod api -n shop --subresource resize"));
+}
+
+/// Probes that each wait this long behind other requests, at the story's 100m.
+fn queued(waits_ms: [u64; 3]) -> Report {
+    let wait = |story: Story, ms: u64| {
+        let mut probe = late(split(ms / 10 * 9, 0, ms / 10, 0));
+        probe.critical_path.before_read = probe.critical_path.time;
+        probe.read_ns = Some(ms * MS);
+        story.probe(probe)
+    };
+    waits_ms.into_iter().fold(Story::pod(), wait).report()
+}
+
+#[test]
+fn a_growing_queue_is_sized_by_its_growth_and_a_level_one_by_its_wait() {
+    // Each comes as the last ends, so the wait grows by a second each second.
+    let growing = queued([2000, 4000, 8000]);
+    let found = advice(&growing, Fix::CpuLimit);
+    assert_eq!(found.millicores, Some(250));
+    assert!(render::sentences(found).contains("2.0 times as fast"));
+    let level = queued([8000; 3]);
+    assert!(advice(&level, Fix::CpuLimit).millicores >= Some(800));
+}
+
+#[test]
+fn contention_gets_a_request_with_no_spec_but_no_patch() {
+    let report = Story::pod().probe(late(split(0, 2500, 25, 0))).report();
+    let found = advice(&report, Fix::CpuRequest);
+    assert_eq!((found.millicores, found.starting_point), (Some(100), true));
+    assert_eq!(found.edits, []);
+}
+
+#[test]
+fn failures_with_no_advice_get_a_next_step() {
+    let error = Probe {
+        ending: Ending::Answered,
+        status: Some(500),
+        end_ns: MS,
+        ..late(split(0, 0, 1, 0))
+    };
+    let text = render::text(&Story::pod().probe(error).report());
+    assert!(text.contains("Next, read the"), "{text}");
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod interval;
 mod suspicion;
+#[cfg(test)]
+mod tests;
 
 use self::interval::Path;
 use super::outcome::Decision;

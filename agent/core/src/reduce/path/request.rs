@@ -15,11 +15,13 @@ use crate::{
         goroutines::{self, Goroutine},
         upstreams::Upstream,
     },
-    units::{MS, Span, Tid},
+    units::{MS, Span, Tid, Time},
 };
 
 /// Work that may lie between each end of a request's wait and that of its upstream's.
 const AROUND_A_WAIT_NS: u64 = 100 * MS;
+/// A server that is working through a queue reads or answers something more often than this.
+const SERVING_NOBODY_NS: u64 = 800 * MS;
 /// A request that is overtaken this often is not simply waiting for its turn.
 const OVERTAKEN_WHILE_WAITING: u32 = 4;
 /// With more slow questions than this at once, the one that fits may do so by chance.
@@ -35,12 +37,11 @@ pub fn follow(walk: &mut Walk, leg: &Leg, span: Span, path: &mut CriticalPath) -
     let process = walk.group(members.collect(), span);
     let read = if leg.was_read { reader.at } else { span.end };
     let handling = read.clamp(span.start, span.end).to(span.end);
-    // A task moves between threads with no wake-up to show for it.
-    let early = match reader.schedules_itself() {
-        true => &process,
-        false => &by_thread,
+    let unread = span.start.to(handling.start);
+    let mut pieces = match reader.schedules_itself() {
+        true => unread_by_a_runtime(walk, &reader, &process, unread),
+        false => as_work(leg.early, &by_thread, unread).collect(),
     };
-    let mut pieces = Vec::from_iter(as_work(leg.early, early, span.start.to(handling.start)));
 
     let request = Request {
         leg,
@@ -65,9 +66,8 @@ pub fn follow(walk: &mut Walk, leg: &Leg, span: Span, path: &mut CriticalPath) -
         }
     };
 
-    let has_worked = |read: crate::units::Time| {
-        split_within(&pieces, read.to(span.end)).unthrottled_ns() >= LEAST_WORK_NS
-    };
+    let has_worked =
+        |read: Time| split_within(&pieces, read.to(span.end)).unthrottled_ns() >= LEAST_WORK_NS;
     if !leg.origin.least_work.is_none_or(has_worked) {
         path.anchor = Anchor::Close;
     }
@@ -81,6 +81,39 @@ pub fn follow(walk: &mut Walk, leg: &Leg, span: Span, path: &mut CriticalPath) -
 
 fn as_work(work: Work, pieces: &[Piece], span: Span) -> impl Iterator<Item = Piece> {
     within(pieces, span).map(move |piece| Piece { work, ..piece })
+}
+
+/// A task moves between threads with no wake-up to show for it, so the whole process stands in.
+/// While that serves nobody, its work may be in the background, and hide a wait for a free slot.
+fn unread_by_a_runtime(
+    walk: &Walk,
+    reader: &SocketCall,
+    process: &[Piece],
+    span: Span,
+) -> Vec<Piece> {
+    let threads = walk.history.threads;
+    let members = threads.of_process(reader.process, span);
+    let turns = members.flat_map(|tid| threads.turns(tid, span, (reader.tid, reader.at)));
+    let served = turns.filter(|it| matches!(it.how, turn::OTHER_READ | turn::OTHER_REPLY));
+    let mut edges = Vec::from_iter(served.map(|it| it.at).chain([span.start, span.end]));
+    edges.sort_unstable();
+    let gaps = edges
+        .iter()
+        .zip(edges.iter().skip(1))
+        .map(|(from, to)| from.to(*to));
+    let pieces = gaps.flat_map(|gap| {
+        within(process, gap).map(move |piece| match piece.state {
+            State::Throttled if gap.len_ns() > SERVING_NOBODY_NS => Piece {
+                work: Work::Shared,
+                ..piece
+            },
+            _ => Piece {
+                work: Work::Ahead,
+                ..piece
+            },
+        })
+    });
+    pieces.collect()
 }
 
 struct Request<'a> {

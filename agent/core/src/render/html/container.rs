@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 
 use super::{
-    groups::Group,
     histogram,
     parts::{badge, cause_badge, restart_certainty, text},
 };
@@ -16,27 +15,27 @@ use crate::{
         advice::spending,
         words::{count, duration, percent, time_of_day},
     },
-    report::{Cause, Certainty, CgroupReport, ProbeReport, Report, Restart},
+    report::{Cause, Certainty, CgroupReport, Container, ProbeReport, Report, Restart},
 };
 
 const MAX_KINDS_OF_FAILURE: usize = 20;
 /// Later restarts are folded away.
 const RESTARTS_UNFOLDED: usize = 2;
 
-pub fn section(report: &Report, group: &Group<'_>, index: usize) -> Markup {
-    let each = || group.instances.iter();
+pub fn section(report: &Report, container: &Container<'_>, index: usize) -> Markup {
+    let each = || container.instances.iter();
     html! {
         section.container {
-            h2 { (text(&group.label)) }
-            p.facts { (facts(report, group)) }
+            h2 { (text(&container.latest.label())) }
+            p.facts { (facts(report, container)) }
             @if let Some(line) = each().max_by_key(|it| it.stalled_ns).and_then(|it| spending(it)) { p.muted { (text(&line)) } }
             div.timeline data-container=(index) {
                 noscript { p.muted { "The timeline needs scripts to be turned on." } }
             }
-            (failures(group))
-            @if !group.restarts.is_empty() {
+            (failures(container))
+            @if !container.restarts.is_empty() {
                 h3 { "Why it ended" }
-                @for (index, ending) in group.restarts.iter().enumerate() {
+                @for (index, ending) in container.restarts.iter().enumerate() {
                     (restart(ending, index < RESTARTS_UNFOLDED))
                 }
             }
@@ -69,20 +68,20 @@ fn limit(cgroup: &CgroupReport) -> String {
     }
 }
 
-fn facts(report: &Report, group: &Group<'_>) -> Markup {
-    let stalled_ns = group.sum(|it| it.stalled_ns);
+fn facts(report: &Report, container: &Container<'_>) -> Markup {
+    let stalled_ns = container.sum(|it| it.stalled_ns);
     let (failed, probes) = (
-        group.sum(|it| it.summary.failed),
-        group.sum(|it| it.summary.probes),
+        container.sum(|it| it.summary.failed),
+        container.sum(|it| it.summary.probes),
     );
     html! {
-        @if let Some(last) = group.instances.last() { span { (limit(last)) } }
-        @if stalled_ns == 0 && group.sum(|it| it.kernel_throttled_ns.unwrap_or(0)) == 0 {
+        @if let Some(last) = container.instances.last() { span { (limit(last)) } }
+        @if stalled_ns == 0 && container.sum(|it| it.kernel_throttled_ns.unwrap_or(0)) == 0 {
             span { "Not throttled" }
         } @else {
             span {
                 "Throttled in "
-                (percent(group.sum(|it| it.throttled_periods), group.sum(|it| it.periods)))
+                (percent(container.sum(|it| it.throttled_periods), container.sum(|it| it.periods)))
                 " of periods"
             }
             span { "Stalled for " (duration(stalled_ns)) " of " (duration(report.duration_ns)) }
@@ -92,9 +91,9 @@ fn facts(report: &Report, group: &Group<'_>) -> Markup {
 }
 
 /// The evidence of the median probe of each endpoint and verdict.
-fn failures(group: &Group<'_>) -> Markup {
+fn failures(container: &Container<'_>) -> Markup {
     let mut kinds: BTreeMap<(Cause, Certainty, String), Vec<&ProbeReport>> = BTreeMap::new();
-    for probe in group.probes.iter().filter(|it| it.outcome.is_failure()) {
+    for probe in container.probes.iter().filter(|it| it.outcome.is_failure()) {
         let cause = probe.cause.unwrap_or(Cause::Unknown);
         let kind = kinds.entry((cause, probe.certainty, probe.title()));
         kind.or_default().push(probe);
@@ -119,7 +118,7 @@ fn failures(group: &Group<'_>) -> Markup {
                     }
                 }
                 @if more > 0 { li { (more) " more kinds of failure are on the timeline." } }
-                @for comparison in group.instances.iter().flat_map(|it| &it.comparisons) {
+                @for comparison in container.instances.iter().flat_map(|it| &it.comparisons) {
                     li { (text(&render::compare::phases(comparison))) }
                 }
             }

@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{groups::Group, parts::restart_certainty};
+use super::parts::restart_certainty;
 use crate::{
     escape::printable,
     event::Segment,
     render::evidence::evidence,
-    report::{Doubt, Lane, ProbeReport, Report, Timeline, Track},
+    report::{Container, Doubt, Lane, ProbeReport, Report, Timeline, Track},
     units::{Span, Time},
 };
 
@@ -27,9 +27,9 @@ struct Encoder<'a> {
 }
 
 /// Safe inside a `<script>`: with no `<`, nothing in it can end the element or open a comment.
-pub fn json(report: &Report, timeline: &Timeline, groups: &[Group<'_>]) -> Result<String> {
+pub fn json(report: &Report, timeline: &Timeline, containers: &[Container<'_>]) -> Result<String> {
     let encoder = Encoder { report, timeline };
-    let containers = groups.iter().map(|group| encoder.container(group));
+    let containers = containers.iter().map(|group| encoder.container(group));
     let mut data = json!({
         "start": printable(&report.start),
         "length": encoder.at(timeline.traced.1),
@@ -59,7 +59,7 @@ impl Encoder<'_> {
         differences(edges.map(|time| self.at(time)))
     }
 
-    fn container(&self, group: &Group<'_>) -> Value {
+    fn container(&self, group: &Container<'_>) -> Value {
         let tracks = (group.instances.iter()).filter_map(|it| self.timeline.tracks.get(&it.id));
         let mut lanes: BTreeMap<Lane, Vec<Span>> = BTreeMap::new();
         for (lane, spans) in tracks.clone().flat_map(|track| &track.windows) {
@@ -79,7 +79,7 @@ impl Encoder<'_> {
         let worst = self.report.paths.worst(group.probes.iter().copied());
         let is_worst = |probe: &&ProbeReport| worst.is_some_and(|(it, _)| std::ptr::eq(it, *probe));
         let mut container = json!({
-            "label": printable(&group.label),
+            "label": printable(&group.latest.label()),
             "worst": group.probes.iter().position(is_worst),
             "stalled": stalled,
         });

@@ -3,7 +3,7 @@
 mod advice;
 mod container;
 mod data;
-mod groups;
+
 mod histogram;
 mod parts;
 mod summary;
@@ -14,7 +14,9 @@ use maud::{DOCTYPE, PreEscaped, html};
 use sha2::{Digest, Sha256};
 
 use self::parts::text;
-use crate::report::Report;
+use crate::report::{Container, Report};
+
+const MAX_SHOWN: usize = 30;
 
 const STYLE: &str = include_str!("assets/page.css");
 /// The files share one scope, and the last starts the page.
@@ -37,7 +39,9 @@ const SCRIPT: &str = concat!(
 
 pub fn html(report: &Report) -> Result<String> {
     let timeline = (report.timeline.as_ref()).context("no timeline was gathered for the page")?;
-    let (groups, left_out) = groups::most_harmed(report);
+    let mut groups = Container::all(report);
+    let left_out = groups.len().saturating_sub(MAX_SHOWN);
+    groups.truncate(MAX_SHOWN);
     // Browsers hash a script after turning CRLF, which a Windows checkout may have, into LF.
     let [style, script] = [STYLE, SCRIPT].map(|asset| asset.replace('\r', ""));
     let policy = format!(
