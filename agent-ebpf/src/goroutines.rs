@@ -5,7 +5,7 @@
 
 use aya_ebpf::{
     bindings::{BPF_NOEXIST, BPF_RB_FORCE_WAKEUP},
-    helpers::{bpf_get_current_pid_tgid, bpf_probe_read_user},
+    helpers::bpf_get_current_pid_tgid,
     macros::map,
     maps::{HashMap, LruHashMap},
     programs::RawTracePointContext,
@@ -15,7 +15,7 @@ use crate::{
     abi::{GoLayout, GoProcessRecord, GoroutineRecord, goroutine, kind},
     counter::Counter,
     gate,
-    memory::{Ptr, layout},
+    memory::{Ptr, layout, user},
     output::{QUIETLY, RECORDS, now, send_sched},
     sleeps,
     sockets::AFTERMATH,
@@ -141,9 +141,8 @@ fn calling_g() -> u64 {
 }
 
 #[inline(always)]
-fn field<T: Default>(base: u64, offset: u16) -> T {
-    // SAFETY: the helper checks the address, and every `T` used here is an integer.
-    unsafe { bpf_probe_read_user(base.wrapping_add(offset.into()) as *const T) }.unwrap_or_default()
+fn field<T: Copy + Default>(base: u64, offset: u16) -> T {
+    user(base.wrapping_add(offset.into()))
 }
 
 #[inline(always)]
@@ -345,7 +344,9 @@ fn look_at(slot: &mut Slot, layout: &GoLayout) {
         }
     }
     let sent = &mut slot.sent;
-    if (state, until, thread, tid) != (sent.state, sent.until, sent.thread, sent.tid)
+    // One branch, where a comparison of each would give the verifier four.
+    let changes = (state ^ sent.state) | (thread ^ sent.thread) | (tid ^ sent.tid);
+    if core::hint::black_box(u64::from(changes) | (until ^ sent.until)) != 0
         || at.wrapping_sub(sent.at) > REPEAT_NS
     {
         let record = GoroutineRecord {

@@ -1,6 +1,8 @@
 //! The one accessor through which all kernel memory is read.
 
-use aya_ebpf::helpers::bpf_probe_read_kernel;
+use core::{ffi::c_void, mem::MaybeUninit};
+
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user};
 
 use crate::abi::Layout;
 
@@ -60,8 +62,8 @@ impl<const TYPED: bool> Ptr<TYPED> {
             // SAFETY: the verifier checks the load against BTF, and the kernel handles a fault.
             unsafe { field.read_volatile() }
         } else {
-            // SAFETY: the helper checks the address, and every `T` used here is plain data.
-            unsafe { bpf_probe_read_kernel(field) }.unwrap_or_default()
+            // SAFETY: the helper checks the address.
+            filled(|to, len| unsafe { bpf_probe_read_kernel(to, len, field.cast()) })
         }
     }
 
@@ -69,4 +71,21 @@ impl<const TYPED: bool> Ptr<TYPED> {
     pub fn follow(self, offset: u32) -> Self {
         Self::new(self.read(offset))
     }
+}
+
+/// Reads the running task's own memory; zeroes if it cannot.
+#[inline(always)]
+pub fn user<T: Copy + Default>(address: u64) -> T {
+    // SAFETY: the helper checks the address.
+    filled(|to, len| unsafe { bpf_probe_read_user(to, len, address as *const _) })
+}
+
+/// A helper that fails zeroes its buffer. A branch on its result would only double the paths that
+/// the verifier must walk, which before Linux 6.2 it cannot merge again.
+#[inline(always)]
+fn filled<T: Copy + Default, R>(helper: impl FnOnce(*mut c_void, u32) -> R) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    helper(value.as_mut_ptr().cast(), size_of::<T>() as u32);
+    // SAFETY: the helper has written all of it, and every `T` used here is plain data.
+    unsafe { value.assume_init() }
 }

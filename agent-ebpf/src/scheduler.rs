@@ -1,11 +1,10 @@
 //! What traced threads do while a probe is in flight.
 
-use aya_ebpf::helpers::bpf_get_smp_processor_id;
+use aya_ebpf::{helpers::bpf_get_smp_processor_id, macros::map, maps::PerCpuArray};
 
 use crate::{
     abi::{
-        ABSENT, Endpoint, SchedRecord, Side, SleepRecord, SwitchRecord, WAIT_UNIT_NS, call, kind,
-        left, woken,
+        ABSENT, Endpoint, SchedRecord, Side, SleepRecord, WAIT_UNIT_NS, call, kind, left, woken,
     },
     context, gate, goroutines,
     hook::{Arguments, tracepoint},
@@ -18,6 +17,11 @@ use crate::{
 
 const TASK_UNINTERRUPTIBLE: u32 = 0x2;
 const TASK_DEAD: u32 = 0x80;
+
+/// Before Linux 6.2 the verifier would walk `sleeps::describe` once for each way of filling a record
+/// on the stack, and give up. It does not track what lies in a map.
+#[map]
+static SWITCH: PerCpuArray<SleepRecord> = PerCpuArray::with_max_entries(1, 0);
 
 #[inline(always)]
 pub fn record<const TYPED: bool>(kind: u32, task: Task<TYPED>, detail: u32) -> SchedRecord {
@@ -76,12 +80,13 @@ fn stream_switch(ctx: &Arguments) {
         return;
     }
     let (prev, next) = (task(ctx, 1), task(ctx, 2));
-    let (leaves, enters) = (prev.group().is_traced(), next.group().is_traced());
-    if !(leaves | enters) {
-        return;
-    }
+    let leaves = prev.group().is_traced();
     if leaves {
         goroutines::look();
+    }
+    let enters = next.group().is_traced();
+    if !(leaves | enters) {
+        return;
     }
     let (preempted, state) = (ctx.arg::<u8>(0) != 0, prev.state());
     let how = if preempted || state == 0 {
@@ -93,30 +98,25 @@ fn stream_switch(ctx: &Arguments) {
     } else {
         left::ASLEEP
     };
-    let switch = SwitchRecord {
-        kind: kind::SWITCH,
-        // SAFETY: the helper takes no arguments.
-        cpu: unsafe { bpf_get_smp_processor_id() },
-        at: now(),
-        prev: side(prev, leaves),
-        next: side(next, enters),
-        left: how as u16,
-        call: call::OTHER as u16,
-        waited: waited(next),
+    // SAFETY: this CPU's own slot, and a switch is made with interrupts off.
+    let Some(record) = SWITCH.get_ptr_mut(0).map(|slot| unsafe { &mut *slot }) else {
+        return;
     };
-    let mut record = SleepRecord {
-        switch,
-        until: 0,
-        peer: Endpoint::NONE,
-        _pad: 0,
-    };
+    let switch = &mut record.switch;
+    (switch.kind, switch.left, switch.call) = (kind::SWITCH, how as u16, call::OTHER as u16);
+    // SAFETY: the helper takes no arguments.
+    (switch.cpu, switch.at) = (unsafe { bpf_get_smp_processor_id() }, now());
+    switch.prev = side(prev, leaves);
+    switch.next = side(next, enters);
+    switch.waited = waited(next);
     if prev.is_reclaiming() {
-        record.switch.call = call::RECLAIM as u16;
+        switch.call = call::RECLAIM as u16;
     } else if leaves && matches!(how, left::ASLEEP | left::UNINTERRUPTIBLE) {
-        sleeps::describe(&mut record, syscalls::own_registers());
+        (record.until, record.peer) = (0, Endpoint::NONE);
+        sleeps::describe(record, syscalls::own_registers());
     }
     if record.switch.kind == kind::SLEEP {
-        send_sched(&record);
+        send_sched(&*record);
     } else {
         send_sched(&record.switch);
     }

@@ -2,19 +2,16 @@
 //!
 //! The thread is still the running one then, so its files and memory can be read.
 
-use aya_ebpf::helpers::bpf_probe_read_user;
-
 use crate::{
     abi::{ABSENT, SleepRecord, call, kind, left},
     files::File,
     gate,
     hook::{Arguments, tracepoint},
-    memory::{Ptr, layout},
+    memory::{Ptr, layout, user},
     output::send_sched,
     scheduler,
     structs::{Task, with_current},
     syscalls::is_one_of,
-    transfers::user_pair,
 };
 
 /// In place of a call's number, for a thread that an exception or interrupt brought into the kernel.
@@ -104,9 +101,8 @@ fn only_polled(array: u64, count: u64) -> u32 {
     let (mut found, mut used) = (ABSENT, 0);
     for index in 0..FEW_DESCRIPTORS {
         if index < count {
-            let slot = array.wrapping_add(index * 8) as *const i32;
-            // SAFETY: the helper checks the address.
-            if let Ok(descriptor @ 0..) = unsafe { bpf_probe_read_user(slot) } {
+            // The kernel has just read it, so the memory is there.
+            if let descriptor @ 0.. = user::<i32>(array.wrapping_add(index * 8)) {
                 (found, used) = (descriptor as u32, used + 1);
             }
         }
@@ -154,7 +150,7 @@ fn on_file(record: &mut SleepRecord, descriptor: u32, is_write: bool) -> u32 {
 /// The length in a `timespec` or `timeval`.
 #[inline(always)]
 fn user_ns(address: u64, unit_ns: u64) -> u64 {
-    let [seconds, rest] = user_pair(address);
+    let [seconds, rest] = user::<[u64; 2]>(address);
     // Some programs sleep for ever, and the sum must not wrap.
     (seconds.min(u32::MAX.into()) * SECOND).wrapping_add(rest.wrapping_mul(unit_ns))
 }

@@ -8,10 +8,10 @@ use crate::{
     files::File,
     gate,
     hook::{Arguments, tracepoint},
-    memory::{Ptr, layout},
+    memory::{Ptr, layout, user},
     sockets,
     structs::{Task, with_current},
-    transfers::{self, user_pair},
+    transfers::{self},
     turns, upstreams,
 };
 
@@ -69,7 +69,7 @@ fn data_of(registers: Ptr<false>, is_message: bool) -> [u64; 2] {
         registers.read(layout!(regs_args[2])),
     ];
     if is_message {
-        user_pair(data[0].wrapping_add(MSGHDR_SEGMENTS))
+        user::<[u64; 2]>(data[0].wrapping_add(MSGHDR_SEGMENTS))
     } else {
         data
     }
@@ -92,7 +92,7 @@ fn note_write(number: u32, registers: Ptr<false>) {
     let [data, len] = data_of(registers, number == layout!(write_calls[3]));
     if is_one_of!(number, write_calls: 2 3) {
         transfers::write_segments(socket, len, 0, |offset| {
-            user_pair(data.wrapping_add(offset))
+            user::<[u64; 2]>(data.wrapping_add(offset))
         });
     } else if len != 0 {
         transfers::write(socket, data, len);
@@ -108,7 +108,7 @@ fn note_read(number: u32, registers: Ptr<false>) {
     {
         let data = data_of(registers, number == layout!(read_calls[3]));
         state.buffer = if is_one_of!(number, read_calls: 2 3) {
-            user_pair(data[0])
+            user::<[u64; 2]>(data[0])
         } else {
             data
         };

@@ -1,9 +1,7 @@
 //! Accepts, reads and writes on a probe's connection, with the first bytes of each write.
 
 use aya_ebpf::{
-    helpers::{
-        bpf_get_current_comm, bpf_probe_read_user, generated::bpf_probe_read_user as copy_from_user,
-    },
+    helpers::{bpf_get_current_comm, generated::bpf_probe_read_user as copy_from_user},
     macros::{fentry, kprobe},
     programs::{FEntryContext, ProbeContext},
 };
@@ -72,12 +70,6 @@ pub fn write_segments(socket: u64, count: u64, mut skip: u64, fetch: impl Fn(u64
         }
         skip = 0;
     }
-}
-
-#[inline(always)]
-pub fn user_pair(address: u64) -> [u64; 2] {
-    // SAFETY: the helper checks the address.
-    unsafe { bpf_probe_read_user(address as *const [u64; 2]) }.unwrap_or_default()
 }
 
 #[inline(always)]

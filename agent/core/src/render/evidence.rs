@@ -250,7 +250,7 @@ fn blocked(report: &ProbeReport, evidence: &Evidence) -> String {
     if report.queued_behind_requests {
         format!("It queued behind other requests, which waited {long} {on}.")
     } else if waited.behind_lock {
-        format!("It waited on a lock or queue, for a thread that waited {long} {on}.")
+        format!("It waited {long} on a lock or queue, for a thread that waited {on}.")
     } else {
         format!("It waited {long} {on}.")
     }

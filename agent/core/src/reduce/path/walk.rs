@@ -75,7 +75,7 @@ impl<'a> Walk<'a> {
     /// No thread accepted anything. The process that serves others stands in, if there is one;
     /// otherwise only time in which the whole pod slept can be placed.
     fn untaken(&mut self, span: Span) -> Vec<Piece> {
-        let threads = self.history.threads;
+        let (threads, same_pod) = (self.history.threads, self.same_pod);
         let server =
             handler::server(threads, span, self.same_pod).and_then(|it| threads.process(it));
         let is_member =
@@ -86,6 +86,11 @@ impl<'a> Walk<'a> {
             .filter(is_member)
             .collect();
         let placed = |piece: Piece| match piece.state {
+            // A frozen thread makes no steps, so only its cgroup shows why.
+            State::Blocked if threads.was_frozen(piece.span, same_pod) => Piece {
+                wait: Some(Wait::Frozen),
+                ..piece
+            },
             State::Blocked => piece,
             _ if server.is_some() => Piece {
                 sure: false,
