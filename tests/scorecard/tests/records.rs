@@ -25,11 +25,11 @@ fn replay(name: &str) -> Result<Scored> {
 }
 
 /// Each scenario's probes must all be certain and right, suspected and right, or left open.
-fn check(names: &[&str], expected: [u32; 3]) {
+fn check(names: &[&str], expected: [u32; 3]) -> Result<()> {
     for name in names {
         let Scored {
             score, shortfalls, ..
-        } = replay(name).unwrap();
+        } = replay(name)?;
         let found = [
             score.right_measured,
             score.right_suspected,
@@ -46,41 +46,38 @@ fn check(names: &[&str], expected: [u32; 3]) {
             "{name}: {shortfalls:#?}"
         );
     }
+    Ok(())
 }
 
 #[test]
-fn a_goroutine_is_followed_on_a_busy_server() {
-    check(&["go-busy-sleep", "go-busy-swamped"], [3, 0, 0]);
+fn a_goroutine_is_followed_on_a_busy_server() -> Result<()> {
+    check(&["go-busy-sleep", "go-busy-swamped"], [3, 0, 0])
 }
 
 #[test]
-fn an_upstream_is_found_under_a_busy_event_loop() {
-    check(&["node-busy-slow-database"], [3, 0, 0]);
+fn an_upstream_is_found_under_a_busy_event_loop() -> Result<()> {
+    check(&["node-busy-slow-database"], [3, 0, 0])
 }
 
 #[test]
-fn a_sleep_counts_to_its_timer_though_the_kill_comes_first() {
-    check(&["field-rust-killed"], [3, 0, 0]);
+fn a_sleep_counts_to_its_timer_though_the_kill_comes_first() -> Result<()> {
+    check(&["field-rust-killed"], [3, 0, 0])
 }
 
 #[test]
-fn a_wait_behind_other_requests_is_theirs() {
+fn a_wait_behind_other_requests_is_theirs() -> Result<()> {
     check(
-        &[
-            "python-single-backed-up",
-            "node-loop-held",
-            "gunicorn-workers-in-query",
-        ],
+        &["python-single-backed-up", "gunicorn-workers-in-query"],
         [3, 0, 0],
-    );
+    )
 }
 
 #[test]
-fn a_request_that_is_overtaken_is_suspected_of_waiting() {
-    check(&["node-busy-sleep"], [0, 3, 0]);
+fn overtaking_or_one_long_job_ahead_makes_a_suspicion() -> Result<()> {
+    check(&["node-busy-sleep", "node-loop-held"], [0, 3, 0])
 }
 
 #[test]
-fn a_handler_that_gives_up_or_polls_is_left_open() {
-    check(&["field-go-gives-up-slow", "field-polled-lock"], [0, 0, 3]);
+fn a_handler_that_gives_up_or_polls_is_left_open() -> Result<()> {
+    check(&["field-go-gives-up-slow", "field-polled-lock"], [0, 0, 3])
 }

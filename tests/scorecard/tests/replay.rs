@@ -39,7 +39,7 @@ fn check_each(check: impl Fn(&Scenario, Saved) -> Result<()>) {
 }
 
 #[test]
-#[ignore = "the field cases and third-party servers have none until `cargo xtask scorecard --save`"]
+
 fn every_scenario_has_a_capture() {
     let names = scenarios::all().into_iter().map(|one| one.name);
     let lacks = |name: &&str| Saved::read(&captures_dir(), name).unwrap().is_none();

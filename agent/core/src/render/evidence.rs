@@ -74,9 +74,13 @@ fn basis(report: &ProbeReport, evidence: &Evidence) -> String {
     let (probe, time) = (&evidence.probe, &evidence.time(|_| true));
     let (throttled, total) = (duration(time.throttled_ns), duration(time.total_ns()));
     let deadline = duration(report.deadline_ns.unwrap_or(report.duration_ns));
-    let no_limit = report.without_limit.map_or(String::new(), |it| {
-        format!(" With no limit: {}.", interval(it))
-    });
+    let says_something = |it: &WithoutLimit| it.most_ns.is_some() || it.least_ns >= 10 * MS;
+    let no_limit = report
+        .without_limit
+        .filter(says_something)
+        .map_or(String::new(), |it| {
+            format!(" With no limit: {}.", interval(it))
+        });
     match evidence.rule {
         Rule::NoResult => "It had no result when watching ended.".into(),
         Rule::Refused => "The connection was refused.".into(),

@@ -149,7 +149,7 @@ pub enum Basis {
 pub struct Growth {
     /// How many times as fast requests come as they are served.
     pub ratio: f64,
-    /// It rests on a probe that was never read, so the true ratio is higher.
+    /// The true ratio may be well above that.
     pub is_least: bool,
 }
 

@@ -10,7 +10,7 @@ use crate::third_party::Package::{self, *};
 
 /// The two Go servers, nginx and Redis take about this long over an ordinary request too.
 const WORK: &str = "cpu:10";
-const SCRIPT: &str = r#"EVAL "local n = 0 for i = 1, 900000 do n = n + i % 7 end return n" 0"#;
+const SCRIPT: &str = r#"EVAL "local n = 0 for i = 1, 500000 do n = n + i % 7 end return n" 0"#;
 const TWO_WORKERS: &[(&str, &str)] = &[("WEB_CONCURRENCY", "2")];
 
 pub fn all() -> Vec<Scenario> {
@@ -72,7 +72,7 @@ fn loaded() -> Vec<Scenario> {
         rate("nginx-fixed-rate", Nginx),
         closed("nginx-closed-loop", Nginx, 12),
         rate("redis-fixed-rate", Redis),
-        closed("redis-closed-loop", Redis, 12),
+        closed("redis-closed-loop", Redis, 20),
     ]
 }
 

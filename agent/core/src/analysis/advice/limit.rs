@@ -52,10 +52,10 @@ fn size(container: &Container, probes: &[&ProbeReport], had: u64) -> (u64, Basis
         let deadline_ns = probe.deadline_ns.unwrap_or(probe.duration_ns);
         container.model(probe).least_millicores(deadline_ns)
     };
-    let has_reply = |probe: &&&ProbeReport| probe.recorded.good_reply_ns.is_some();
-    let is_known = probes.iter().all(|it| has_reply(&it))
+    let is_known = probes.iter().all(|it| it.recorded.good_reply_ns.is_some())
         || probes.iter().any(|it| it.certainty == Certainty::Measured);
-    let replayed = probes.iter().filter(has_reply).filter_map(replay).max();
+    // A path that ends before its reply still shows what would be too little.
+    let replayed = probes.iter().filter_map(replay).max();
     let (least, basis) = match (queue::growth(container), replayed.filter(|_| is_known)) {
         (Some(growth), _) => {
             // Where the growth is only a lower bound, it is taken twice.
@@ -66,13 +66,9 @@ fn size(container: &Container, probes: &[&ProbeReport], had: u64) -> (u64, Basis
             ((had as f64 * ratio) as u64, Basis::Arrivals(growth))
         }
         (None, Some(least)) => return (least, Basis::Replay),
-        // A path with no reply shows only what would still be too little.
         (None, None) => {
-            let too_little = probes.iter().filter_map(replay).max().unwrap_or(0);
-            (
-                too_little.max((had as f64 * GUESS_FACTOR) as u64),
-                Basis::Guess,
-            )
+            let guess = (had as f64 * GUESS_FACTOR) as u64;
+            (guess.max(replayed.unwrap_or(0)), Basis::Guess)
         }
     };
     let spenders = container.instances.iter().map(|one| &one.spenders);

@@ -10,6 +10,8 @@ pub struct Path {
     pub parts: Vec<Part>,
     /// Nothing in its pod was throttled meanwhile, so with no limit it would have gone the same way.
     pub untouched: bool,
+    /// The path itself was throttled.
+    pub held_back: bool,
     /// It ends with a reply that would have passed, from a handler that had done its work.
     pub finished: bool,
 }
@@ -17,7 +19,10 @@ pub struct Path {
 impl Path {
     /// What would have passed with no limit too.
     pub fn is_in_least(&self, part: &Part) -> bool {
-        part.state != State::Throttled && (part.sure || self.untouched)
+        // With no limit, a job that began before the probe would have been further along by then.
+        let may_be_done =
+            part.work == Work::Ahead && part.state != State::Blocked && self.held_back;
+        part.state != State::Throttled && (self.untouched || (part.sure && !may_be_done))
     }
 
     /// On a shared thread, a wait of the request's may lie under the other work's throttled time.

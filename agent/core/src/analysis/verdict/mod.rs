@@ -76,7 +76,7 @@ pub fn judge(probe: &Probe, decision: &Decision, stalled_ns: u64) -> Option<Verd
         cause,
         rule,
         doubts,
-        without_limit: has_path.then(|| case.path.without_limit()),
+        without_limit: has_path.then(|| case.without_limit(rule)),
         queued_behind_requests: case.is_queued_behind_requests(),
         waited_for,
         throttling_contributed,
@@ -92,6 +92,7 @@ impl<'a> Case<'a> {
         let path = Path {
             parts,
             untouched: false,
+            held_back: false,
             finished: seen.anchor == Anchor::Reply && !seen.interrupted && !probe.has_bad_reply(),
         };
         let mut case = Self {
@@ -100,8 +101,9 @@ impl<'a> Case<'a> {
             path,
             deadline_ns,
         };
+        case.path.held_back = seen.time.throttled_ns > case.margin_ns();
         case.path.untouched =
-            !probe.lossy && stalled_ns.max(seen.time.throttled_ns) <= case.margin_ns();
+            !(probe.lossy || case.path.held_back) && stalled_ns <= case.margin_ns();
         case
     }
 
@@ -192,7 +194,7 @@ impl<'a> Case<'a> {
     /// What keeps the two ends of the interval apart.
     fn why_open(&self) -> Vec<Doubt> {
         let path = &self.path;
-        let is_open = |part: &Part| !part.sure && path.is_in_most(part);
+        let is_open = |part: &Part| !path.is_in_least(part) && path.is_in_most(part);
         let much = |wanted: fn(&Part) -> bool| {
             path.time(|part| is_open(part) && wanted(part)).total_ns() > self.deadline_ns / 10
         };
@@ -228,6 +230,16 @@ impl<'a> Case<'a> {
                 is_mostly_throttled(handling) && handling.throttled_ns >= LEAST_OWN_DEADLINE_NS
             }
             _ => false,
+        }
+    }
+
+    fn without_limit(&self, rule: Rule) -> WithoutLimit {
+        let interval = self.path.without_limit();
+        // The prober was slow to read, and no path shows how slow.
+        let most_ns = interval.most_ns.filter(|_| rule != Rule::RepliedInTime);
+        WithoutLimit {
+            most_ns,
+            ..interval
         }
     }
 

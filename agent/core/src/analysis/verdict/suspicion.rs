@@ -20,6 +20,14 @@ impl Case<'_> {
         let interval = self.path.without_limit();
         if interval.most_ns.is_some_and(|ns| ns < self.deadline_ns) {
             (Cause::Throttling, Rule::InTimeUnthrottled)
+        } else if self
+            .path
+            .time(|it| it.work == Work::Ahead && it.sure)
+            .running_ns
+            >= self.deadline_ns
+        {
+            // One job ahead of it was too long by itself.
+            (Cause::Overloaded, Rule::LargestPart)
         } else if self.is_still_waiting() {
             (Cause::Blocked, Rule::LargestPart)
         } else if seen

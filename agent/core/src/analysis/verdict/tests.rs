@@ -112,7 +112,7 @@ fn other_requests_work_is_no_slow_handler() {
     assert_eq!(verdict(replied(&pile(300))), (Cause::Throttling, Measured));
     assert_eq!(verdict(replied(&pile(1500))).0, Cause::Unknown);
     let one_job = [sure(Ahead, Running, 1500), open(Ahead, Throttled, 1500)];
-    assert_eq!(verdict(replied(&one_job)), (Cause::Overloaded, Measured));
+    assert_eq!(verdict(replied(&one_job)), (Cause::Overloaded, Suspected));
 }
 
 #[test]

@@ -148,7 +148,8 @@ impl Request<'_> {
         }))
     }
 
-    /// A worker that has yet to answer another request, or a crowd at a lock, is ahead of this one.
+    /// A worker that has yet to answer another request is ahead of this one. So is a crowd at a
+    /// lock, and a holder that was at work before the request was read.
     fn behind_others(&self, walk: &Walk, mut pieces: Vec<Piece>) -> Vec<Piece> {
         let own = (self.reader.tid, self.reader.at);
         let is_handler = |tid| tid == self.reader.tid || Some(tid) == self.leg.origin.thread;
@@ -163,11 +164,22 @@ impl Request<'_> {
             .filter(|piece| holds_a_lock(piece) && piece.state == State::Running)
             .filter(|piece| piece.len_ns() > MS);
         let is_crowded = BTreeSet::from_iter(holders.map(|piece| piece.thread)).len() > 1;
-        let mut replies: BTreeMap<Tid, _> = BTreeMap::new();
+        let was_at_work = |tid| {
+            let stretches = walk.history.threads.history(tid, walk.whole);
+            let at_the_read = stretches
+                .iter()
+                .find(|(span, _)| span.end > self.handling.start);
+            at_the_read.is_some_and(|(_, doing)| doing.is_awake())
+        };
+        let mut known: BTreeMap<Tid, _> = BTreeMap::new();
         for piece in &mut pieces {
             let Some(tid) = piece.thread else { continue };
-            let replied = *replies.entry(tid).or_insert_with(|| last_reply(tid));
-            if (is_crowded && holds_a_lock(piece)) || replied > Some(piece.span.start) {
+            let (replied, was_at_work) = *known
+                .entry(tid)
+                .or_insert_with(|| (last_reply(tid), was_at_work(tid)));
+            if ((is_crowded || was_at_work) && holds_a_lock(piece))
+                || replied > Some(piece.span.start)
+            {
                 piece.work = Work::Ahead;
             }
         }
