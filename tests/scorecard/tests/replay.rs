@@ -9,22 +9,11 @@ use throttletrace_scorecard::score::Scored;
 use throttletrace_scorecard::trial::Advised;
 use throttletrace_tests::ensure_eq;
 
-/// The scenarios in which some probe is known to get a wrong answer, or none, and why.
-const KNOWN_MISSES: &[(&str, &str)] = &[
-    (
-        "rust-wall-clock-spin",
-        "it would spin as long with no limit",
-    ),
-    ("node-loop-held", "the work before the read is not followed"),
-    ("sidecar-proxy-throttled", "the proxy's thread is shared"),
-    ("exec-slow-script", "it is killed with work left"),
-    ("go-busy-sleep", SHARED_THREAD),
-    ("go-busy-grpc-database", SHARED_THREAD),
-    ("node-busy-sleep", SHARED_THREAD),
-    ("node-busy-slow-database", SHARED_THREAD),
-    ("asyncio-busy-sleep", SHARED_THREAD),
-];
-const SHARED_THREAD: &str = "its wait is hidden under other requests' throttled time";
+/// The scenarios in which some probe is known to get a wrong answer, and why.
+const KNOWN_MISSES: &[(&str, &str)] = &[(
+    "rust-wall-clock-spin",
+    "it would spin as long with no limit",
+)];
 
 fn check_each(check: impl Fn(&Scenario, Saved) -> Result<()>) {
     let mut checked = 0;

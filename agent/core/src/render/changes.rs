@@ -59,9 +59,9 @@ pub fn sentences(advice: &Advice) -> String {
 }
 
 fn queue(probe: &str, waited: Option<&WaitedFor>, certainty: Certainty) -> String {
-    let queued = match certainty {
-        Certainty::Measured => "queued",
-        Certainty::Suspected => "seems to have queued",
+    let (queued, limit) = match certainty {
+        Certainty::Measured => ("queued", " A higher CPU limit does not mend this."),
+        Certainty::Suspected => ("seems to have queued", ""),
     };
     let (doing, remedy) = match waited {
         Some(waited) => (
@@ -75,7 +75,7 @@ fn queue(probe: &str, waited: Option<&WaitedFor>, certainty: Certainty) -> Strin
     };
     format!(
         "{probe} {queued} behind other requests that {doing}. {remedy}, or answer probes on a \
-         separate port with a thread of its own. A higher CPU limit does not mend this."
+         separate port with a thread of its own.{limit}"
     )
 }
 
