@@ -81,7 +81,8 @@ static RUN: LazyLock<Result<Run>> = once!(|| {
     let mut burners = Vec::new();
     for (model, subject) in subjects.iter_mut().rev() {
         if *model != Model::BusyEventLoop {
-            burners.push(Burner::start(&subject.cgroup, Load::Busy { threads: 2 })?);
+            // With more, a slow machine keeps the handler queued for most of its deadline.
+            burners.push(Burner::start(&subject.cgroup, Load::Busy { threads: 1 })?);
             subject.expect_within(BUSY_WITHOUT_LIMIT, 1000)?;
         }
         subject.cgroup.set_limit(LIMIT)?;

@@ -35,8 +35,16 @@ impl Path {
     }
 
     pub fn without_limit(&self) -> WithoutLimit {
+        let (all, mut least) = (
+            self.time(|_| true),
+            self.time(|part| self.is_in_least(part)),
+        );
+        // A throttled thread joins the queue again at each refill, which with no limit it would not.
+        if !self.untouched && all.throttled_ns > all.queued_ns {
+            least.queued_ns = 0;
+        }
         WithoutLimit {
-            least_ns: self.time(|part| self.is_in_least(part)).total_ns(),
+            least_ns: least.total_ns(),
             most_ns: (self.finished).then(|| self.time(|part| self.is_in_most(part)).total_ns()),
         }
     }

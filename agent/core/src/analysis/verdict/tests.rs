@@ -72,9 +72,20 @@ fn a_lower_bound_is_enough_with_no_reply() {
         (Queued, Cause::Contention),
         (Running, Cause::SlowHandler),
     ] {
-        let parts = [sure(Own, state, 1200), open(Own, Throttled, 5000)];
+        let parts = [sure(Own, state, 1200), open(Own, Throttled, 900)];
         assert_eq!(verdict(unanswered(&parts)), (cause, Measured));
     }
+}
+
+#[test]
+fn a_queue_that_each_refill_renews_is_no_contention() {
+    let parts = [
+        sure(Own, Running, 130),
+        sure(Own, Queued, 950),
+        open(Own, Throttled, 5000),
+    ];
+    assert_eq!(interval_ms(replied(&parts)), (130, Some(1080)));
+    assert_eq!(verdict(replied(&parts)), (Cause::Throttling, Suspected));
 }
 
 #[test]
