@@ -117,6 +117,8 @@ fn bind(address: SocketAddr) -> Result<Socket> {
     if address.is_ipv6() {
         socket.set_only_v6(!address.ip().is_unspecified())?;
     }
+    // A restarted container finds its port in TIME_WAIT.
+    socket.set_reuse_address(true)?;
     socket.bind(&address.into())?;
     Ok(socket)
 }
