@@ -128,7 +128,17 @@ pub struct Tracing {
     pub probe_paths: Vec<String>,
 
     #[command(flatten)]
+    pub requests: Requests,
+
+    #[command(flatten)]
     pub node: Node,
+}
+
+#[derive(Args)]
+pub struct Requests {
+    /// Also time a sample of the ordinary requests on this port; may be repeated
+    #[arg(long = "requests", value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    pub ports: Vec<u16>,
 }
 
 #[derive(Args)]

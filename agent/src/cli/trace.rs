@@ -52,7 +52,8 @@ pub async fn trace(
     work: impl AsyncFnOnce(),
 ) -> Result<Exit> {
     let mut sources = Sources::open(flags)?;
-    let plan = Plan::new(targets, &flags.node.host_root())?;
+    let mut plan = Plan::new(targets, &flags.node.host_root())?;
+    plan.request_ports.clone_from(&flags.requests.ports);
     flags.results.check()?;
     let labels: Vec<&str> = plan
         .targets

@@ -48,6 +48,8 @@ pub struct Plan {
     hierarchy: Hierarchy,
     host_root: PathBuf,
     pub targets: Vec<Target>,
+    /// Ports whose ordinary requests are timed.
+    pub request_ports: Vec<u16>,
 }
 
 impl Plan {
@@ -68,6 +70,7 @@ impl Plan {
             hierarchy,
             host_root: host_root.into(),
             targets,
+            request_ports: Vec::new(),
         })
     }
 }
@@ -150,6 +153,7 @@ impl Session {
             hooked: hooked.collect(),
             targets,
             probe_paths: probe_paths.to_vec(),
+            request_ports: plan.request_ports,
             incident: None,
         };
         let mut events = vec![Event::Header(Box::new(header))];

@@ -300,6 +300,15 @@ impl Analysis {
         };
         let cgroups: Vec<CgroupReport> = reported.iter().filter_map(describe).collect();
         let restarts = self.restarts(&reported);
+        let requests = cgroups.iter().flat_map(|cgroup| {
+            let ports = self
+                .units
+                .get(&cgroup.id)
+                .into_iter()
+                .flat_map(|unit| &unit.requests);
+            ports.map(|(port, totals)| totals.report(cgroup, *port))
+        });
+        let requests = requests.collect();
         let mut tally = Tally::default();
         cgroups
             .iter()
@@ -329,6 +338,7 @@ impl Analysis {
             hooked,
             targets,
             probe_paths,
+            request_ports,
             ..
         } = self.header;
         let mut report = Report {
@@ -339,6 +349,8 @@ impl Analysis {
             summary: tally,
             targets,
             probe_paths,
+            request_ports,
+            requests,
             start: wall,
             duration_ns: self.last_tick.since(at),
             cut: !self.ended,

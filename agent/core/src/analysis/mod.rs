@@ -9,6 +9,7 @@ mod outcome;
 mod phases;
 pub mod pods;
 mod probes;
+mod requests;
 mod restarts;
 mod series;
 mod specs;
@@ -127,6 +128,10 @@ impl Analysis {
                 .into_iter()
                 .for_each(|unit| unit.spending.add(&spending)),
             Event::Probe(probe) => return self.probe(*probe),
+            Event::Requests(requests) => self
+                .unit(requests.cgroup)
+                .into_iter()
+                .for_each(|unit| unit.time_requests(&requests)),
             Event::Spec(spec) => self.specs.add(*spec),
             Event::PodEvent(said) => self.pod_event(*said),
             Event::Tick(tick) => self.tick(tick),

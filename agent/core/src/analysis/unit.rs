@@ -1,10 +1,12 @@
 //! What is gathered for each container, or whatever else is reported as one.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
-use super::{histogram::Histogram, phases::Phases, spending::Totals, streaks};
+use super::{
+    histogram::Histogram, phases::Phases, requests::RequestTotals, spending::Totals, streaks,
+};
 use crate::{
-    event::{Exit, Limit, ProbeRole, Signal},
+    event::{Exit, Limit, ProbeRole, Requests, Signal},
     report::{Outcome, PortOpened, ProbeReport, Tally},
     spans::SpanSet,
     units::{SECOND, Span, Time},
@@ -28,6 +30,8 @@ pub struct Unit {
     pub ports: Vec<PortOpened>,
     pub phases: Phases,
     pub spending: Totals,
+    /// By port.
+    pub requests: BTreeMap<u16, RequestTotals>,
     /// It held up a probe of a selected container.
     pub implicated: bool,
     /// In order of start.
@@ -114,6 +118,13 @@ impl Unit {
     pub fn open_port(&mut self, opened: PortOpened) {
         if self.ports.len() < MAX_PORTS {
             self.ports.push(opened);
+        }
+    }
+
+    pub fn time_requests(&mut self, requests: &Requests) {
+        if self.requests.len() < MAX_PORTS || self.requests.contains_key(&requests.port) {
+            let totals = self.requests.entry(requests.port).or_default();
+            totals.add(requests, &self.stalled);
         }
     }
 

@@ -5,10 +5,11 @@
 mod cluster;
 mod parts;
 mod probe;
+mod requests;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{cluster::*, parts::*, probe::*};
+pub use self::{cluster::*, parts::*, probe::*, requests::*};
 use crate::units::{CgroupId, Cpu, Span, Tid, Time};
 
 pub const FORMAT: u32 = 1;
@@ -31,6 +32,7 @@ pub enum Event {
     Spending(Spending),
     /// Comes after every window that it overlaps.
     Probe(Box<Probe>),
+    Requests(Requests),
     /// Applies to the probes that follow it.
     Spec(Box<Spec>),
     #[serde(rename = "testimony")]
@@ -67,6 +69,8 @@ pub struct Header {
     pub targets: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub probe_paths: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub request_ports: Vec<u16>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub incident: Option<Incident>,
 }

@@ -13,6 +13,7 @@ mod live;
 mod metrics;
 mod notes;
 mod patch;
+mod requests;
 mod restart;
 mod screen;
 mod strip;

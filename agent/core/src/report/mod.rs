@@ -7,6 +7,7 @@ mod container;
 mod evidence;
 mod paths;
 mod probe;
+mod requests;
 mod restart;
 mod timeline;
 
@@ -20,7 +21,8 @@ use crate::{
 };
 
 pub use self::{
-    advice::*, cgroup::*, container::*, evidence::*, paths::*, probe::*, restart::*, timeline::*,
+    advice::*, cgroup::*, container::*, evidence::*, paths::*, probe::*, requests::*, restart::*,
+    timeline::*,
 };
 
 pub const REPORT_FORMAT: u32 = 1;
@@ -37,6 +39,9 @@ pub struct Report {
     pub summary: Tally,
     pub targets: Vec<String>,
     pub probe_paths: Vec<String>,
+    #[serde(skip)]
+    pub request_ports: Vec<u16>,
+    pub requests: Vec<RequestsReport>,
     pub start: String,
     pub duration_ns: u64,
     /// The capture ends before tracing did.

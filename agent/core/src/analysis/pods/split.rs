@@ -178,6 +178,7 @@ impl PodSplitter {
             Event::Signal(ref signal) => signal.cgroup,
             Event::Exit(ref exit) => exit.cgroup,
             Event::Window(ref window) => window.cgroup,
+            Event::Requests(ref requests) => requests.cgroup,
             Event::Spending(ref spending) => spending.cgroup,
             Event::Probe(ref probe) => probe.cgroup,
             Event::End { .. } | Event::Unknown => return,

@@ -29,6 +29,7 @@ pub fn section(report: &Report, container: &Container<'_>, index: usize) -> Mark
             h2 { (text(&container.latest.label())) }
             p.facts { (facts(report, container)) }
             @if let Some(line) = each().max_by_key(|it| it.stalled_ns).and_then(|it| spending(it)) { p.muted { (text(&line)) } }
+            @for line in each().flat_map(|it| render::requests::lines(report, it)) { p { (text(&line)) } }
             div.timeline data-container=(index) {
                 noscript { p.muted { "The timeline needs scripts to be turned on." } }
             }

@@ -37,6 +37,7 @@ pub fn answer(report: &Report, notes: usize) -> Markup {
                 span { (text(&start)) " UTC, for " (duration(report.duration_ns)) }
             }
             h1 { (text(&render::answer(report))) }
+            @for remark in render::requests::remarks(report) { p { (text(&remark)) } }
             ul.counts {
                 li { strong { (tally.failed) } " of " (count(tally.probes, "probe")) " failed" }
                 @for ((cause, certainty), number) in causes {

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 
 use self::throttling::{histograms, throttling};
 use super::{
-    advice, strip, table,
+    advice, requests, strip, table,
     words::{STRONG, count, duration, paint, percent, time_of_day, wrap},
 };
 use super::{
@@ -25,6 +25,7 @@ const MAX_LIMITS: usize = 4;
 
 pub fn text(report: &Report) -> String {
     let mut out = strong(&answer(report));
+    out.extend(requests::remarks(report).iter().map(|it| wrap("", it)));
     let mut cgroups: Vec<&CgroupReport> = report.cgroups.iter().collect();
     let has_ended = |cgroup: &CgroupReport| {
         report
@@ -161,6 +162,11 @@ fn container(report: &Report, cgroup: &CgroupReport) -> String {
         + &probes(report, cgroup)
         + &restart(report, cgroup)
         + &throttling(report, cgroup)
+        + &String::from_iter(
+            requests::lines(report, cgroup)
+                .iter()
+                .map(|it| wrap("  ", it)),
+        )
         + &specs(cgroup)
         + &execs(report, cgroup)
         + &histograms(cgroup)

@@ -1,0 +1,37 @@
+//! Ordinary requests on a port that `--requests` named.
+
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+use crate::units::{CgroupId, Span, Time};
+
+/// What one port saw since its last such event. It comes after every window that it overlaps.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Requests {
+    pub at: Time,
+    pub cgroup: CgroupId,
+    pub port: u16,
+    /// How many requests `timed` is a fair sample of.
+    pub arrived: u64,
+    pub timed: Vec<Request>,
+    /// Connections that carry several requests at once, so that none of theirs is timed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub multiplexed: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    /// When it arrived at the socket.
+    pub start: Time,
+    /// Until the first byte of the reply.
+    pub latency_ns: u64,
+    /// The connection ended before any reply, so `latency_ns` is the least that it would have taken.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unanswered: bool,
+}
+
+impl Request {
+    pub fn span(&self) -> Span {
+        Span::new(self.start, self.latency_ns)
+    }
+}
