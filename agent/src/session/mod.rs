@@ -178,6 +178,10 @@ impl Session {
         (self.tracer.alarm().and_then(|alarm| Pace::new(gap, alarm))).context("cannot set a timer")
     }
 
+    pub fn undecided_since(&self) -> Option<Time> {
+        self.reducer.undecided_since()
+    }
+
     pub fn is_target_gone(&self) -> bool {
         self.node.is_all_gone()
     }

@@ -4,15 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::phases::passes_needed;
 use crate::{
     event::{Kind, ProbeRole},
     report::{Cause, CgroupReport, Outcome, ProbeReport, Report},
     units::SECOND,
 };
 
-/// Passes must be this unlikely at the old failure rate before they count as a fix.
-const CHANCE: f64 = 0.05;
-const LEAST_PASSES: u64 = 3;
 /// A container whose first probe came this soon after its start was traced as it started.
 const STARTING_NS: u64 = 60 * SECOND;
 
@@ -137,7 +135,8 @@ fn is_waiting(probe: &ProbeReport) -> bool {
         && Some(probe.failures_in_a_row) < probe.failure_threshold
 }
 
-fn counts(probe: &ProbeReport) -> bool {
+/// Whether it has a result that says something of the container's health.
+pub(super) fn counts(probe: &ProbeReport) -> bool {
     probe.outcome != Outcome::Unknown && !is_waiting(probe)
 }
 
@@ -170,8 +169,7 @@ fn doubt(before: &Traced, after: &Traced) -> Option<Caveat> {
     let mut seen = BTreeSet::new();
     for failure in failures().filter(|probe| seen.insert(probe.endpoint())) {
         let ((all, failed), (passes, _)) = (before.of(failure), after.of(failure));
-        let needed = (CHANCE.ln() / (1.0 - failed as f64 / all as f64).ln()).ceil() as u64;
-        let needed = needed.max(LEAST_PASSES);
+        let needed = passes_needed(failed, all);
         if passes < needed {
             let endpoint = failure.endpoint();
             return Some(Caveat::TooFewPasses {

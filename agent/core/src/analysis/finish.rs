@@ -87,6 +87,10 @@ impl Analysis {
             .max(self.header.at)
             .to(end);
         let all_listed = probes.len() as u64 == unit.tally.probes;
+        let is_tried = self
+            .experiment
+            .as_ref()
+            .is_some_and(|log| log.plan.covers(cgroup));
         let throttling = self.cgroups.report(account, self.last_tick);
         CgroupReport {
             quota_spent_after_ns: spending::spent_after_ns(&throttling, unit.stalled.total_ns()),
@@ -95,6 +99,7 @@ impl Analysis {
                 started: cgroup.started,
                 life,
                 cpus: self.header.cpus,
+                is_tried,
                 spec: (self.specs.of_container(&cgroup.names)).map(|(_, spec)| spec.clone()),
                 owner: (self.specs.of_pod(&cgroup.names)).and_then(|spec| spec.owner.clone()),
             },
@@ -103,7 +108,12 @@ impl Analysis {
             summary: unit.tally.clone(),
             exec_cpu_ns: unit.exec_cpu_ns,
             ports_opened: unit.ports.clone(),
-            comparisons: unit.phases.comparisons(),
+            // An experiment knows which probes to leave out, so it speaks alone.
+            comparisons: if is_tried {
+                Vec::new()
+            } else {
+                unit.phases.comparisons()
+            },
             started: cgroup.started.map(|started| self.clock.wall(started)),
             unready_ns: streaks::unready_ns(probes, life, cgroup.new).filter(|_| all_listed),
             probe_specs: self.specs.report(&cgroup.names, probes),
@@ -299,6 +309,7 @@ impl Analysis {
             ))
         };
         let cgroups: Vec<CgroupReport> = reported.iter().filter_map(describe).collect();
+        let experiment = self.experiment();
         let restarts = self.restarts(&reported);
         let requests = cgroups.iter().flat_map(|cgroup| {
             let ports = self
@@ -351,6 +362,7 @@ impl Analysis {
             probe_paths,
             request_ports,
             requests,
+            experiment,
             start: wall,
             duration_ns: self.last_tick.since(at),
             cut: !self.ended,

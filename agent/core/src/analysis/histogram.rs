@@ -45,6 +45,16 @@ impl Histogram {
         }
     }
 
+    pub fn at(&self, quantile: f64) -> Option<u64> {
+        // A bucket's upper edge may lie above the true maximum.
+        Some(
+            self.hdr
+                .as_ref()?
+                .value_at_quantile(quantile)
+                .min(self.max_ns),
+        )
+    }
+
     pub fn report(&self) -> HistogramReport {
         let Some(hdr) = self.hdr.clone().or_else(empty) else {
             return HistogramReport::default();
@@ -56,8 +66,7 @@ impl Histogram {
         {
             encoded.clear();
         }
-        // A bucket's upper edge may lie above the true maximum.
-        let at = |quantile| hdr.value_at_quantile(quantile).min(self.max_ns);
+        let at = |quantile| self.at(quantile).unwrap_or(0);
         HistogramReport {
             count: hdr.len(),
             p50_ns: at(0.5),

@@ -3,6 +3,7 @@
 pub mod advice;
 mod clock;
 pub mod compare;
+pub mod experiment;
 mod finish;
 mod histogram;
 mod outcome;
@@ -30,7 +31,7 @@ use crate::report::label;
 use crate::{
     event::{
         Cgroup, Cost, Ending, Event, Header, Limit, Listen, PodEvent, Probe, ProbeRole, ProbeSpec,
-        Role, Says, Tick, Window,
+        Requests, Role, Says, Tick, Window,
     },
     report::{Gaps, KeptPaths, MAX_POINTS, OtherExec, PortOpened, ProbeReport, Tally},
     spans::SpanSet,
@@ -80,6 +81,7 @@ pub struct Analysis {
     gaps: Gaps,
     paths: KeptPaths,
     timeline: Option<TimelineBuilder>,
+    experiment: Option<experiment::Log>,
     /// If set, no report will be made: probes are only handed on here, and no totals are kept.
     outbox: Option<Vec<ProbeReport>>,
 }
@@ -128,10 +130,8 @@ impl Analysis {
                 .into_iter()
                 .for_each(|unit| unit.spending.add(&spending)),
             Event::Probe(probe) => return self.probe(*probe),
-            Event::Requests(requests) => self
-                .unit(requests.cgroup)
-                .into_iter()
-                .for_each(|unit| unit.time_requests(&requests)),
+            Event::Requests(requests) => self.requests(&requests),
+            Event::Experiment(step) => self.experiment_step(step),
             Event::Spec(spec) => self.specs.add(*spec),
             Event::PodEvent(said) => self.pod_event(*said),
             Event::Tick(tick) => self.tick(tick),
@@ -190,9 +190,21 @@ impl Analysis {
             return;
         };
         unit.stalled.add(traced);
+        if let Some(log) = &mut self.experiment {
+            log.window(&self.cgroups, window.cgroup, traced);
+        }
         if !window.open && self.outbox.is_none() {
             self.cgroups.add_window(window);
             self.gaps.unplaced_windows += u64::from(window.unplaced);
+        }
+    }
+
+    fn requests(&mut self, requests: &Requests) {
+        if let Some(unit) = self.unit(requests.cgroup) {
+            unit.time_requests(requests);
+        }
+        if let Some(log) = &mut self.experiment {
+            log.requests(&self.cgroups, requests);
         }
     }
 
@@ -212,6 +224,9 @@ impl Analysis {
     fn tick(&mut self, tick: Tick) {
         for counters in tick.counters {
             self.cgroups.add_counters(tick.at, counters);
+        }
+        if let Some(log) = &mut self.experiment {
+            log.tick(&self.cgroups, self.last_tick.to(tick.at));
         }
         if tick.lost > self.lost {
             self.lossy.add(self.last_tick.to(tick.at));
@@ -376,6 +391,9 @@ impl Analysis {
             return None;
         }
         unit.count(&probe, limit);
+        if let Some(log) = &mut self.experiment {
+            log.probe(&self.cgroups, &probe);
+        }
         let cgroup = &self.cgroups.get(probe.unit)?.cgroup;
         let failure =
             (probe.outcome.is_failure() && (cgroup.selected || unit.implicated)).then(|| Failure {

@@ -11,6 +11,24 @@ use crate::{
 const MAX_PHASES: usize = 256;
 /// Fewer probes than this under the higher limit prove nothing.
 const ENOUGH_PROBES: u64 = 2;
+/// Passes must be this unlikely at the old failure rate before they count as a cure.
+const CHANCE: f64 = 0.05;
+const LEAST_PASSES: u64 = 3;
+
+/// How many passes in a row rule out luck, where `failed` of `all` probes failed before.
+pub fn passes_needed(failed: u64, all: u64) -> u64 {
+    let needed = CHANCE.ln() / (1.0 - failed as f64 / all as f64).ln();
+    (needed.ceil() as u64).max(LEAST_PASSES)
+}
+
+fn is_much(stalled_ns: u64, probe: &ProbeReport) -> bool {
+    stalled_ns > probe.duration_ns / 33
+}
+
+/// Whether its path, or its container meanwhile, was throttled for more than a little.
+pub fn was_throttled(probe: &ProbeReport) -> bool {
+    is_much(probe.overlap_ns.max(probe.time.split.throttled_ns), probe)
+}
 
 /// By endpoint and millicores, which are `u64::MAX` for no limit.
 #[derive(Default)]
@@ -30,7 +48,7 @@ impl Phases {
             phase.probes += 1;
             phase.timeouts += u64::from(timed_out);
             phase.timeouts_throttled +=
-                u64::from(timed_out && probe.time.split.throttled_ns > probe.duration_ns / 33);
+                u64::from(timed_out && is_much(probe.time.split.throttled_ns, probe));
         }
     }
 
@@ -47,8 +65,8 @@ impl Phases {
     }
 }
 
-fn compare(probe: &str, lower: Phase, higher: Phase) -> Comparison {
-    let pattern = match (higher.timeouts, higher.timeouts_throttled) {
+pub fn pattern(lower: Phase, higher: Phase) -> Pattern {
+    match (higher.timeouts, higher.timeouts_throttled) {
         _ if higher.probes < ENOUGH_PROBES => Pattern::TooFew,
         (0, _) if lower.timeouts_throttled == 0 => Pattern::PassButWereNotThrottled,
         (0, _) if lower.timeouts * 2 < lower.probes => Pattern::PassButMostlyDidBefore,
@@ -56,7 +74,11 @@ fn compare(probe: &str, lower: Phase, higher: Phase) -> Comparison {
         (some, 0) if some * 2 > higher.probes => Pattern::MostFailUnthrottled,
         (_, 0) => Pattern::SomeFailUnthrottled,
         _ => Pattern::StillThrottled,
-    };
+    }
+}
+
+fn compare(probe: &str, lower: Phase, higher: Phase) -> Comparison {
+    let pattern = pattern(lower, higher);
     let finding = match pattern {
         Pattern::Pass => Finding::ConfirmsThrottling,
         Pattern::MostFailUnthrottled => Finding::RefutesThrottling,

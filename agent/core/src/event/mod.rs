@@ -3,13 +3,14 @@
 //! These types are the capture format (docs/captures.md). Add fields with defaults; rename none.
 
 mod cluster;
+mod experiment;
 mod parts;
 mod probe;
 mod requests;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{cluster::*, parts::*, probe::*, requests::*};
+pub use self::{cluster::*, experiment::*, parts::*, probe::*, requests::*};
 use crate::units::{CgroupId, Cpu, Span, Tid, Time};
 
 pub const FORMAT: u32 = 1;
@@ -37,6 +38,7 @@ pub enum Event {
     Spec(Box<Spec>),
     #[serde(rename = "testimony")]
     PodEvent(Box<PodEvent>),
+    Experiment(Step),
     Tick(Tick),
     End {
         at: Time,

@@ -200,6 +200,15 @@ impl Reducer {
         start.plus(DISORDER_NS) < self.synced && !self.probes.follows(id) && !self.execs.follows(id)
     }
 
+    /// The start of the oldest connection or exec that may yet be reported as a probe.
+    pub fn undecided_since(&self) -> Option<Time> {
+        self.probes
+            .oldest()
+            .into_iter()
+            .chain(self.execs.oldest())
+            .min()
+    }
+
     pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
         self.windows.forget_cgroup(cgroup);
         self.probes.forget_cgroup(cgroup);

@@ -1,10 +1,10 @@
-//! The advice, the experiments and the what-if tables in words, and for a terminal.
+//! The advice, the proposed experiments and the what-if tables in words, and for a terminal.
 
 use std::collections::HashSet;
 
 use super::{
     text::strong,
-    words::{duration, percent, wrap},
+    words::{WIDTH, duration, percent, wrap},
 };
 use crate::{
     escape::printable,
@@ -19,13 +19,13 @@ const MAX_CONTAINERS: usize = 4;
 const MAX_ADVICE: usize = 8;
 const MAX_SPENDERS: usize = 4;
 
-/// The containers that have advice, an experiment or a what-if table, the most harmed first.
+/// The containers that have advice or a what-if table, the most harmed first.
 pub fn advised(report: &Report) -> Vec<&String> {
     let advised = report.advice.iter().map(|advice| &advice.cgroup);
-    let tried = report.experiments.iter().map(|trial| &trial.cgroup);
+
     let asked = report.what_if.iter().map(|one| &one.cgroup);
     let mut seen = HashSet::new();
-    let all = advised.chain(tried).chain(asked);
+    let all = advised.chain(asked);
     all.filter(|path| seen.insert(*path)).collect()
 }
 
@@ -61,20 +61,36 @@ fn container(report: &Report, path: &str) -> String {
         String::from_iter((all.take(MAX_ADVICE).enumerate()).map(|(index, advice)| {
             wrap(&format!("  {}. ", index + 1), &changes::sentences(advice))
         }));
-    for trial in report.experiments.iter().filter(|one| one.cgroup == path) {
-        out += &wrap("  ", &changes::experiment(trial));
-        out.extend(changes::resize_command(trial).as_deref().map(command));
-    }
     out.extend((report.what_if.iter().filter(|one| one.cgroup == path)).map(table));
     strong(&title(report, path)) + &out + "\n"
 }
 
-/// Broken only where a shell, and the JSON in it, still read it the same.
+/// What a report that cannot tell ends with.
+pub fn proposals(report: &Report) -> String {
+    let each = report
+        .experiments
+        .iter()
+        .take(MAX_CONTAINERS)
+        .map(|proposal| {
+            let commands = changes::try_commands(proposal);
+            let commands = String::from_iter(commands.iter().map(|line| command(line)));
+            format!("\n{}{commands}", wrap("", &changes::proposal(proposal)))
+        });
+    each.collect()
+}
+
+/// Broken only where a shell still reads it the same: between words, or within a bare path.
 fn command(line: &str) -> String {
-    let line = printable(line)
-        .replacen(" --subresource ", " \\\n      --subresource ", 1)
-        .replacen(",\"resources\":", ",\n      \"resources\":", 1);
-    format!("    {line}\n")
+    let (line, room) = (printable(line), WIDTH - 6);
+    let mut lines = vec![String::new()];
+    for part in line.split_inclusive(|c| (c == ' ' || c == '/') && !line.contains('\'')) {
+        match lines.last_mut() {
+            Some(last) if last.len() + part.len() <= room => last.push_str(part),
+            _ => lines.push(part.into()),
+        }
+    }
+    lines.retain(|line| !line.is_empty());
+    format!("    {}\n", lines.join("\\\n"))
 }
 
 /// A heading, then a row for each prediction.

@@ -11,6 +11,9 @@ use crate::{
 };
 
 pub fn answer(report: &Report) -> String {
+    if let Some(experiment) = &report.experiment {
+        return super::experiment::answer(experiment) + &on_restarts(&report.restarts);
+    }
     let (tally, cgroups) = (&report.summary, &report.cgroups);
     let mut answer =
         on_probes(tally, cgroups) + &what_was_seen(report) + &on_restarts(&report.restarts);

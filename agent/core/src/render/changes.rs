@@ -167,6 +167,7 @@ fn limit(advice: &Advice, grounds: &LimitGrounds, millicores: u64) -> String {
             "That is more than its {} can use, so if it is not enough, add workers or replicas.",
             count(threads, "busy thread")
         ),
+        Basis::Tried => "It passed there when tried.".into(),
         Basis::Guess => {
             "No probe was followed to its reply, so how much they need is not known.".into()
         }
@@ -177,7 +178,8 @@ fn limit(advice: &Advice, grounds: &LimitGrounds, millicores: u64) -> String {
     };
     let mut text = format!("Raise {setting} from {had}m to {millicores}m{start}. {basis}");
     if advice.floor {
-        text += " It takes all the CPU that it is given, so this is a floor: its requests may want more.";
+        text += " It takes all the CPU that it is given, so this is a floor. It passes the probes, but may \
+                 leave real requests slow; `try --requests PORT --goal p99=TIME` sizes it for them.";
     }
     if grounds.own_limit_too {
         text += " Raise the container's own limit as far.";
@@ -258,22 +260,46 @@ fn parallelism(grounds: &ParallelismGrounds) -> String {
     )
 }
 
-pub fn experiment(trial: &Experiment) -> String {
-    let whose = match &trial.level {
-        (Level::Own, _) => "the limit",
-        (Level::Pod, _) => "the pod's limit",
-        (_, path) => &format!("the limit of {path}"),
+pub fn proposal(proposal: &Proposal) -> String {
+    let how = match try_commands(proposal).len() {
+        1 => "",
+        _ => ", from where kubectl works or on the node",
     };
     format!(
-        "To settle whether throttling caused {}, trace again and raise {whose} to {}m \
-         meanwhile. The report then compares the probes before and after.",
-        count(trial.failures, "failure"),
-        trial.millicores
+        "To settle whether throttling caused {}, raise the limit for a few minutes and compare. \
+         This does it and puts the limit back{how}:",
+        count(proposal.failures, "failure"),
     )
 }
 
-/// `None` where the limit is not a named container's.
-pub fn resize_command(trial: &Experiment) -> Option<String> {
+/// The plugin's command, where a resize can do it, and then the one for the node.
+pub fn try_commands(proposal: &Proposal) -> Vec<String> {
+    let (names, (level, path)) = (&proposal.names, &proposal.level);
+    let plugin = || {
+        let [namespace, pod, container] = [&names.namespace, &names.pod, &names.container]
+            .map(|it| it.as_deref().map(shell_word));
+        Some(format!(
+            "kubectl throttletrace try {} -n {} -c {}",
+            pod?, namespace?, container?
+        ))
+    };
+    let target = match level {
+        Level::Own | Level::Pod if names.pod.is_some() && names.container.is_some() => {
+            label(names, path)
+        }
+        _ => path.clone(),
+    };
+    let on_the_node = format!("sudo throttletrace try --cgroup {}", shell_word(&target));
+    Vec::from_iter(
+        plugin()
+            .filter(|_| *level == Level::Own)
+            .into_iter()
+            .chain([on_the_node]),
+    )
+}
+
+/// The change by hand. `None` where the limit is not a named container's.
+pub fn resize_command(trial: &Proposal) -> Option<String> {
     let names = (trial.level.0 == Level::Own).then_some(&trial.names)?;
     let cpu = json!({ "cpu": format!("{}m", trial.millicores) });
     let mut resources = json!({ "limits": cpu });
@@ -298,6 +324,13 @@ fn why_none(report: &Report) -> String {
         .max();
     let slowest = duration(slowest.unwrap_or(0));
     match (tally.probes - tally.undecided, tally.failed) {
+        _ if report
+            .experiment
+            .as_ref()
+            .is_some_and(|it| it.result == Cure::Inconclusive) =>
+        {
+            "the experiment did not settle it".into()
+        }
         (0, _) => {
             "with no probe to judge by, it is unknown whether anything needs to change".into()
         }
@@ -313,7 +346,11 @@ fn why_none(report: &Report) -> String {
         }
         _ => {
             let commonest = tally.causes.iter().max_by_key(|(_, count)| **count);
-            let next = next_step(commonest.map_or(Cause::Unknown, |(cause, _)| *cause));
+            let cause = match report.experiment.as_ref().map(|it| it.conclusion) {
+                Some(Conclusion::FailsUnthrottled(culprit)) => culprit.map(|it| it.cause),
+                _ => commonest.map(|(cause, _)| *cause),
+            };
+            let next = next_step(cause.unwrap_or(Cause::Unknown));
             format!("no limit or probe setting is known to mend these failures. Next, {next}")
         }
     }

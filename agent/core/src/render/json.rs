@@ -7,6 +7,7 @@ use super::{
     answer::answer,
     changes, compare,
     evidence::evidence,
+    experiment,
     notes::{Note, notes},
     restart,
 };
@@ -48,6 +49,18 @@ fn of_restart(end: &Restart) -> Value {
     json!({ "evidence": restart::evidence(end), "timeline": Value::from_iter(moments) })
 }
 
+fn of_proposal(proposal: &Proposal) -> Value {
+    json!({
+        "text": changes::proposal(proposal),
+        "command": changes::resize_command(proposal),
+        "try_commands": changes::try_commands(proposal),
+    })
+}
+
+fn of_experiment(it: &Experiment) -> Value {
+    json!({ "text": format!("{} {}", experiment::answer(it), experiment::ending(it)) })
+}
+
 fn of_cgroup(cgroup: &CgroupReport) -> Value {
     json!({ "comparisons": worded(&cgroup.comparisons, |it| json!({ "text": compare::phases(it) })) })
 }
@@ -59,7 +72,8 @@ struct Document<'a> {
     facts: &'a Report,
     notes: Vec<Note>,
     advice: Vec<Worded<'a, Advice>>,
-    experiments: Vec<Worded<'a, Experiment>>,
+    experiments: Vec<Worded<'a, Proposal>>,
+    experiment: Option<Worded<'a, Experiment>>,
     no_advice_because: Option<String>,
     what_if: Vec<Worded<'a, WhatIf>>,
     restarts: Vec<Worded<'a, Restart>>,
@@ -79,10 +93,8 @@ pub fn report(report: &Report) -> Result<String> {
             &report.advice,
             |it| json!({ "text": changes::sentences(it) }),
         ),
-        experiments: worded(
-            &report.experiments,
-            |it| json!({ "text": changes::experiment(it), "command": changes::resize_command(it) }),
-        ),
+        experiments: worded(&report.experiments, of_proposal),
+        experiment: worded(&report.experiment, of_experiment).pop(),
         no_advice_because: changes::no_advice_because(report),
         what_if: worded(
             &report.what_if,

@@ -6,6 +6,7 @@ mod answer;
 mod changes;
 mod compare;
 mod evidence;
+pub mod experiment;
 mod html;
 mod incidents;
 pub mod json;

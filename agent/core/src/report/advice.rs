@@ -143,6 +143,8 @@ pub enum Basis {
     Threads(u64),
     /// No path was followed to the reply.
     Guess,
+    /// `try` saw it pass.
+    Tried,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -180,7 +182,7 @@ pub enum Setting {
 
 /// The change of limit that would settle open verdicts.
 #[derive(Clone, Debug, Serialize)]
-pub struct Experiment {
+pub struct Proposal {
     pub cgroup: String,
     pub millicores: u64,
     #[serde(skip)]

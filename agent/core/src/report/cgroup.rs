@@ -131,6 +131,17 @@ pub struct Phase {
     pub timeouts_throttled: u64,
 }
 
+impl Phase {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            millicores: self.millicores,
+            probes: self.probes + other.probes,
+            timeouts: self.timeouts + other.timeouts,
+            timeouts_throttled: self.timeouts_throttled + other.timeouts_throttled,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finding {
@@ -240,6 +251,8 @@ pub struct Setup {
     pub life: Span,
     /// Of the node.
     pub cpus: u32,
+    /// It is what `try` raised the limit of.
+    pub is_tried: bool,
     pub spec: Option<ContainerSpec>,
     pub owner: Option<Owner>,
 }

@@ -5,6 +5,7 @@ mod advice;
 mod cgroup;
 mod container;
 mod evidence;
+mod experiment;
 mod paths;
 mod probe;
 mod requests;
@@ -21,8 +22,8 @@ use crate::{
 };
 
 pub use self::{
-    advice::*, cgroup::*, container::*, evidence::*, paths::*, probe::*, requests::*, restart::*,
-    timeline::*,
+    advice::*, cgroup::*, container::*, evidence::*, experiment::*, paths::*, probe::*,
+    requests::*, restart::*, timeline::*,
 };
 
 pub const REPORT_FORMAT: u32 = 1;
@@ -61,7 +62,10 @@ pub struct Report {
     pub advice: Vec<Advice>,
     /// What would settle the verdicts that are only suspected.
     #[serde(skip)]
-    pub experiments: Vec<Experiment>,
+    pub experiments: Vec<Proposal>,
+    /// What `try` found.
+    #[serde(skip)]
+    pub experiment: Option<Experiment>,
     #[serde(skip)]
     pub what_if: Vec<WhatIf>,
     /// Each time that a container ended, whether or not another took its place.

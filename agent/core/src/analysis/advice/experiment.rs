@@ -1,13 +1,16 @@
 //! The change of limit that would settle a suspected verdict.
 
 use super::{container::Container, round_up};
-use crate::report::{Cause, Certainty, Experiment, Finding, Outcome};
+use crate::{
+    analysis::phases::was_throttled,
+    report::{Cause, Certainty, Finding, Outcome, Proposal},
+};
 
 /// A trial should leave no doubt, so it goes well past what might be enough.
 const FACTOR: f64 = 4.0;
 const LEAST_MILLICORES: u64 = 1000;
 
-pub fn propose(container: &Container) -> Option<Experiment> {
+pub fn propose(container: &Container) -> Option<Proposal> {
     let is_measured = |endpoint: String| {
         let timeouts = container
             .failures()
@@ -18,7 +21,7 @@ pub fn propose(container: &Container) -> Option<Experiment> {
     let open = container.failures().filter(|probe| {
         let in_doubt = probe.outcome == Outcome::Timeout
             && probe.certainty == Certainty::Suspected
-            && probe.overlap_ns.max(probe.time.split.throttled_ns) > probe.duration_ns / 33;
+            && (was_throttled(probe) || probe.is_undecided());
         let may_have_led_to_it =
             probe.throttling_contributed && probe.cause != Some(Cause::NotListening);
         (in_doubt || may_have_led_to_it) && container.finding(probe) == Finding::Inconclusive
@@ -27,14 +30,22 @@ pub fn propose(container: &Container) -> Option<Experiment> {
     let mut verdicts = std::collections::HashMap::new();
     let open: Vec<_> = open
         .filter(|probe| {
-            !*(verdicts.entry(probe.endpoint())).or_insert_with(|| is_measured(probe.endpoint()))
+            probe.is_undecided()
+                || !*(verdicts.entry(probe.endpoint()))
+                    .or_insert_with(|| is_measured(probe.endpoint()))
         })
         .collect();
-    let (id, limit) = open.iter().rev().find_map(|probe| probe.recorded.limit)?;
+    let own = container
+        .latest
+        .limits
+        .first()
+        .map(|level| (level.id, level.limit));
+    let governing = open.iter().rev().find_map(|probe| probe.recorded.limit);
+    let (id, limit) = governing.or(own.filter(|_| !open.is_empty()))?;
     let millicores = round_up((limit.millicores() * FACTOR) as u64).max(LEAST_MILLICORES);
     let mut levels = container.instances.iter().flat_map(|one| &one.limits);
     let level = levels.find(|level| level.id == id)?;
-    Some(Experiment {
+    Some(Proposal {
         cgroup: container.latest.path.clone(),
         millicores,
         failures: open.len() as u64,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{container::Container, queue, round_up, with_margin};
 use crate::report::{
-    Advice, Basis, Cause, Certainty, Edit, Grounds, Growth, Level, LimitGrounds, LimitReport,
-    ProbeReport,
+    Advice, Basis, Cause, Certainty, Edit, Experiment, Grounds, Growth, Level, LimitGrounds,
+    LimitReport, ProbeReport,
 };
 
 /// With the margin, a guess is three times the limit that failed.
@@ -96,6 +96,38 @@ fn for_level(
     let is_saturated = |probe: &&ProbeReport| {
         container.instance(probe).average_cores() * 1e3 >= had as f64 * SATURATED
     };
+    let is_other = |probe: &&ProbeReport| {
+        probe.certainty == Certainty::Measured
+            && probe.cause != Some(Cause::Throttling)
+            && !probe.throttling_contributed
+    };
+    let mut advice = raise(container, level, (had, millicores));
+    if let Grounds::Limit(grounds) = &mut advice.grounds {
+        (grounds.least, grounds.basis, grounds.mended) = (least, basis, probes.len() as u64);
+        grounds.others = container.failures().filter(is_other).count() as u64;
+    }
+    Some(Advice {
+        starting_point: !is_measured
+            || matches!(
+                basis,
+                Basis::Guess | Basis::Arrivals(Growth { is_least: true, .. })
+            ),
+        floor: matches!(basis, Basis::Replay | Basis::Guess) && probes.iter().any(is_saturated),
+        ..advice
+    })
+}
+
+/// The limit that `try` found, on the level that held the container back.
+pub fn tried(container: &Container, experiment: &Experiment) -> Option<Advice> {
+    let levels = || container.latest.limits.iter();
+    let own = levels().find(|level| level.level == Level::Own);
+    let level = own.or_else(|| levels().max_by_key(|level| level.throttled_periods))?;
+    let change = (experiment.plan.millicores, experiment.millicores?);
+    Some(raise(container, level, change))
+}
+
+/// The advice to raise `level` to a limit that is known to do.
+fn raise(container: &Container, level: &LimitReport, (had, millicores): (u64, u64)) -> Advice {
     let is_own = level.level == Level::Own;
     let own_limit_too = !is_own
         && (container.latest.limits.iter())
@@ -106,32 +138,21 @@ fn for_level(
         (is_own || own_limit_too).then_some(Edit::Limit(millicores)),
         guaranteed.then_some(Edit::Request(millicores)),
     ];
-    let is_other = |probe: &&ProbeReport| {
-        probe.certainty == Certainty::Measured
-            && probe.cause != Some(Cause::Throttling)
-            && !probe.throttling_contributed
-    };
     let grounds = LimitGrounds {
         level: level.level,
         path: level.path.clone(),
         had,
-        least,
-        basis,
-        mended: probes.len() as u64,
-        others: container.failures().filter(is_other).count() as u64,
+        least: millicores,
+        basis: Basis::Tried,
+        mended: 0,
+        others: 0,
         in_a_pod: container.is_in_a_pod(),
         guaranteed,
         own_limit_too,
     };
-    Some(Advice {
+    Advice {
         millicores: Some(millicores),
-        starting_point: !is_measured
-            || matches!(
-                basis,
-                Basis::Guess | Basis::Arrivals(Growth { is_least: true, .. })
-            ),
-        floor: matches!(basis, Basis::Replay | Basis::Guess) && probes.iter().any(is_saturated),
         edits: edits.into_iter().flatten().collect(),
         ..container.advice(Grounds::Limit(grounds))
-    })
+    }
 }

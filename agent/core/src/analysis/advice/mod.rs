@@ -34,7 +34,11 @@ fn round_up(millicores: u64) -> u64 {
 pub fn add_to(report: &mut Report) {
     let (mut advice, mut experiments, mut tables) = (Vec::new(), Vec::new(), Vec::new());
     for container in Container::judged(report) {
-        let limits = limit::advise(&container);
+        let tried = (report.experiment.as_ref()).filter(|_| container.latest.setup.is_tried);
+        let limits = match tried {
+            Some(experiment) => Vec::from_iter(limit::tried(&container, experiment)),
+            None => limit::advise(&container),
+        };
         let advised = limits.first().and_then(|advice| advice.millicores);
         let replayed = limits.first().filter(|it| limit::is_replayed(it));
         tables.extend(
@@ -43,13 +47,18 @@ pub fn add_to(report: &mut Report) {
                 .map(|advised| what_if::around(&container, advised)),
         );
         advice.extend(startup::advise(&container));
-        advice.extend(timeout::advise(&container));
+        // Beside a limit that is known to do, a longer timeout would only hide the stalls.
+        advice.extend(
+            timeout::advise(&container)
+                .into_iter()
+                .filter(|_| tried.is_none() || advised.is_none()),
+        );
         advice.extend(limits);
         advice.extend(request::advise(&container));
         advice.extend(parallelism::advise(&container, advised));
         advice.extend(design::advise(&container));
         advice.extend(wait::advise(&container));
-        experiments.extend(experiment::propose(&container));
+        experiments.extend(experiment::propose(&container).filter(|_| tried.is_none()));
     }
     (report.advice, report.experiments, report.what_if) = (advice, experiments, tables);
 }

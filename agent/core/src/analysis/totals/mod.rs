@@ -279,6 +279,27 @@ impl CgroupTree {
         (!changed).then(|| limits.min_by(|a, b| a.millicores().total_cmp(&b.millicores())))
     }
 
+    /// The millicores of the tightest limit above, on or below `top`, as last read.
+    pub fn tightest_around(&self, top: &CgroupTotals) -> f64 {
+        let levels = self.chain(top).chain(self.below(top));
+        let limits = levels
+            .filter(|level| level.removed.is_none())
+            .filter_map(|level| level.history.back()?.1);
+        limits.map(Limit::millicores).fold(f64::INFINITY, f64::min)
+    }
+
+    /// The CPU time used in and below `top` while tracing.
+    pub fn usage_below(&self, top: &CgroupTotals) -> Option<u64> {
+        let used = |account: &CgroupTotals| account.rise(|it| it.usage_ns);
+        // Where no counter covers the level, only the leaves have a figure.
+        used(top).or_else(|| {
+            self.below(top)
+                .into_iter()
+                .filter_map(used)
+                .reduce(u64::saturating_add)
+        })
+    }
+
     /// The cgroups under `top`, itself left out.
     pub fn below<'a>(&'a self, top: &'a CgroupTotals) -> Vec<&'a CgroupTotals> {
         let mut found: Vec<&CgroupTotals> = self.children(top.cgroup.id).collect();

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 
 use self::throttling::{histograms, throttling};
 use super::{
-    advice, requests, strip, table,
+    advice, experiment, requests, strip, table,
     words::{STRONG, count, duration, paint, percent, time_of_day, wrap},
 };
 use super::{
@@ -26,6 +26,7 @@ const MAX_LIMITS: usize = 4;
 pub fn text(report: &Report) -> String {
     let mut out = strong(&answer(report));
     out.extend(requests::remarks(report).iter().map(|it| wrap("", it)));
+    out.extend(report.experiment.as_ref().map(experiment::text));
     let mut cgroups: Vec<&CgroupReport> = report.cgroups.iter().collect();
     let has_ended = |cgroup: &CgroupReport| {
         report
@@ -79,7 +80,7 @@ pub fn text(report: &Report) -> String {
             .cost
             .map(|it| wrap("", &cost(it, report.duration_ns))),
     );
-    out
+    out + &advice::proposals(report)
 }
 
 fn cost(cost: Cost, traced_ns: u64) -> String {

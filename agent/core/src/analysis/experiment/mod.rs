@@ -1,0 +1,186 @@
+//! `try`: the phases of an experiment, what they show, and what to do next (docs/try.md).
+
+mod judge;
+mod phase;
+mod steer;
+
+use self::phase::{PhaseLog, Seen};
+pub use self::steer::Next;
+use super::{Analysis, clock::Clock, totals::CgroupTree};
+use crate::{
+    event::{Halt, Left, Plan, Requests, Role, Step},
+    report::{Conclusion, Experiment, PhaseReport, ProbeReport},
+    spans::SpanSet,
+    units::{CgroupId, Span, Time},
+};
+
+/// Far more than a plan has time for.
+const MAX_PHASES: usize = 256;
+/// Of all phases. Later ones are not counted.
+const MAX_PROBES: usize = 200_000;
+
+/// All that has happened in an experiment so far.
+#[derive(Default)]
+pub struct Log {
+    pub(super) plan: Plan,
+    phases: Vec<PhaseLog>,
+    /// When a limit was asked for that no phase has begun under yet.
+    asked: Option<(Time, u64)>,
+    stop: Option<(Halt, Left)>,
+    probes: usize,
+    stalled: SpanSet,
+    /// The subject's CPU time at the last tick.
+    used_ns: Option<u64>,
+    /// The subject has had more than one instance.
+    restarted: bool,
+}
+
+impl Log {
+    fn step(&mut self, step: Step) {
+        let last = self.phases.last_mut();
+        match (step, last) {
+            (Step::Asked { at, millicores }, Some(last)) => {
+                last.left = last.left.or(Some(at));
+                self.asked = Some((at, millicores));
+            }
+            (Step::Ended { at }, Some(last)) => last.end = last.end.or(Some(at)),
+            (Step::Began { at, millicores }, last) => {
+                let follows_a_raise = last.is_some_and(|last| last.millicores < millicores);
+                if self.phases.len() < MAX_PHASES {
+                    let phase = PhaseLog::new(at, millicores, follows_a_raise);
+                    self.phases.push(phase);
+                }
+                self.asked = None;
+            }
+            (Step::Stopped { why, limit }, _) => self.stop = Some((why, limit)),
+            _ => {}
+        }
+    }
+
+    fn phase_at(&mut self, time: Time) -> Option<&mut PhaseLog> {
+        let is_running = self.stop.is_none();
+        let phase = self.phases.iter_mut().rfind(|phase| phase.start <= time)?;
+        (phase.end.map_or(is_running, |end| time < end)).then_some(phase)
+    }
+
+    fn covers(&self, cgroups: &CgroupTree, id: CgroupId) -> bool {
+        (cgroups.unit_of(id)).is_some_and(|unit| self.plan.covers(&unit.cgroup))
+    }
+
+    pub(super) fn window(&mut self, cgroups: &CgroupTree, cgroup: CgroupId, span: Span) {
+        if self.covers(cgroups, cgroup) {
+            let before_ns = self.stalled.total_ns();
+            self.stalled.add(span);
+            let more_ns = self.stalled.total_ns() - before_ns;
+            if let Some(phase) = self.phase_at(span.start) {
+                phase.stalled_ns += more_ns;
+            }
+        }
+    }
+
+    pub(super) fn probe(&mut self, cgroups: &CgroupTree, probe: &ProbeReport) {
+        // One that is known only as the pod's may be the subject's.
+        let is_the_pods = (cgroups.get(probe.unit))
+            .is_some_and(|it| it.cgroup.role == Role::Pod && it.cgroup.path == self.plan.path);
+        let mut units = probe.hops.iter().map(|hop| hop.unit).chain([probe.unit]);
+        if (is_the_pods || units.any(|unit| self.covers(cgroups, unit)))
+            && super::compare::counts(probe)
+            && self.probes < MAX_PROBES
+        {
+            self.probes += 1;
+            if let Some(phase) = self.phase_at(probe.at) {
+                phase.add_probe(Seen::of(probe));
+            }
+        }
+    }
+
+    pub(super) fn requests(&mut self, cgroups: &CgroupTree, requests: &Requests) {
+        if !self.covers(cgroups, requests.cgroup) {
+            return;
+        }
+        let goal = self.plan.goal;
+        for request in &requests.timed {
+            let stalled_ns = self.stalled.overlap_ns(request.span());
+            if let Some(phase) = self.phase_at(request.start) {
+                phase.add_request(request, stalled_ns, goal);
+            }
+        }
+    }
+
+    pub(super) fn tick(&mut self, cgroups: &CgroupTree, since: Span) {
+        let instances = Vec::from_iter(cgroups.all().filter(|it| self.plan.is_subject(&it.cgroup)));
+        self.restarted |= instances.iter().any(|instance| instance.cgroup.new);
+        let each = instances.iter().filter_map(|it| cgroups.usage_below(it));
+        let used_ns = each.reduce(u64::saturating_add);
+        let before_ns = std::mem::replace(&mut self.used_ns, used_ns);
+        if let (Some(used_ns), Some(phase)) = (used_ns, self.phase_at(since.start)) {
+            phase.add_usage(since.end, used_ns.saturating_sub(before_ns.unwrap_or(0)));
+        }
+    }
+
+    pub(super) fn report(&self, clock: &Clock) -> Experiment {
+        let conclusion = self.conclusion();
+        Experiment {
+            result: conclusion.result(),
+            millicores: match conclusion {
+                Conclusion::Cured { millicores, .. } => Some(millicores),
+                _ => None,
+            },
+            wanted_millicores: self.wanted(),
+            goal: self.plan.goal,
+            phase_needed_ns: self.phase_needed_ns(conclusion),
+            restored: self.stop.as_ref().map(|(_, left)| *left == Left::AsItWas),
+            phases: Vec::from_iter(self.phases.iter().map(|phase| self.describe(phase, clock))),
+            plan: self.plan.clone(),
+            conclusion,
+            stop: self.stop.clone(),
+        }
+    }
+
+    fn describe(&self, phase: &PhaseLog, clock: &Clock) -> PhaseReport {
+        let (counted, left_over) = phase.counted();
+        let requests = phase.requests.latencies.report();
+        PhaseReport {
+            start: clock.wall(phase.start),
+            duration_ns: phase.len_ns(),
+            millicores: phase.millicores,
+            probes: counted.len() as u64,
+            failed: counted
+                .iter()
+                .filter(|probe| probe.failure.is_some())
+                .count() as u64,
+            left_over,
+            slowest_probe_ns: counted.iter().map(|probe| probe.took_ns).max().unwrap_or(0),
+            used_millicores: phase.used_from(phase.start),
+            stalled_ns: phase.stalled_ns,
+            percentile_ns: self.plan.goal.and_then(|goal| phase.percentile_ns(goal)),
+            request_histogram: (requests.count > 0).then_some(requests),
+            standing: self.standing(phase),
+        }
+    }
+}
+
+impl Analysis {
+    pub(super) fn experiment_step(&mut self, step: Step) {
+        match (step, &mut self.experiment) {
+            (Step::Planned(plan), None) => {
+                let mut log = Log {
+                    plan: *plan,
+                    ..Log::default()
+                };
+                log.tick(&self.cgroups, Span::default());
+                self.experiment = Some(log);
+            }
+            (step, Some(log)) => log.step(step),
+            (_, None) => {}
+        }
+    }
+
+    /// What an experiment has found so far.
+    pub fn experiment(&self) -> Option<Experiment> {
+        Some(self.experiment.as_ref()?.report(&self.clock))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,207 @@
+//! What was seen in one phase.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    analysis::{histogram::Histogram, phases::was_throttled},
+    event::{Goal, Request},
+    report::{Cause, Certainty, Culprit, Outcome, ProbeReport},
+    units::{SECOND, Time},
+};
+
+/// Readings of CPU use that a phase keeps, one a second at most; the last is always the latest.
+const MAX_READINGS: usize = 4096;
+
+/// What an experiment needs of a probe.
+pub struct Seen {
+    pub at: Time,
+    /// `None` if it never got far enough to say.
+    pub endpoint: Option<String>,
+    pub took_ns: u64,
+    /// Until its reply, however late.
+    pub replied_ns: Option<u64>,
+    pub deadline_ns: Option<u64>,
+    pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Failure {
+    pub culprit: Culprit,
+    /// The limit may explain it.
+    pub throttled: bool,
+    /// So may work that piled up, or a restart, under an earlier limit.
+    pub may_be_left_over: bool,
+}
+
+impl Seen {
+    pub fn of(probe: &ProbeReport) -> Self {
+        let cause = probe.cause.unwrap_or(Cause::Unknown);
+        let is_measured = probe.certainty == Certainty::Measured;
+        let has_its_own_cause = is_measured
+            && !probe.throttling_contributed
+            && !matches!(
+                cause,
+                Cause::Throttling | Cause::Unknown | Cause::Backlog | Cause::NotListening
+            );
+        let failure = Failure {
+            culprit: Culprit {
+                cause,
+                is_measured,
+                waited_for: probe.waited_for,
+            },
+            throttled: !has_its_own_cause && (was_throttled(probe) || probe.throttling_contributed),
+            may_be_left_over: !has_its_own_cause || probe.queued_behind_requests,
+        };
+        Self {
+            at: probe.at,
+            endpoint: (!probe.kind_inferred).then(|| probe.endpoint()),
+            took_ns: probe.duration_ns,
+            replied_ns: probe.reply_ns,
+            deadline_ns: (probe.deadline_ns)
+                .or((probe.outcome == Outcome::Timeout).then_some(probe.duration_ns)),
+            failure: probe.outcome.is_failure().then_some(failure),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct RequestLog {
+    pub latencies: Histogram,
+    pub count: u64,
+    /// Those that took longer than the goal allows, and how many of them a stall held up.
+    pub late: u64,
+    pub late_throttled: u64,
+}
+
+#[derive(Default)]
+pub struct PhaseLog {
+    pub start: Time,
+    pub end: Option<Time>,
+    /// When the next limit was asked for.
+    pub left: Option<Time>,
+    pub millicores: u64,
+    pub follows_a_raise: bool,
+    pub stalled_ns: u64,
+    pub requests: RequestLog,
+    /// When the first request came that met the goal.
+    pub first_in_time: Option<Time>,
+    /// In order of start.
+    probes: Vec<Seen>,
+    /// The CPU time used since the start, by then.
+    usage: Vec<(Time, u64)>,
+}
+
+impl PhaseLog {
+    pub fn new(start: Time, millicores: u64, follows_a_raise: bool) -> Self {
+        Self {
+            start,
+            millicores,
+            follows_a_raise,
+            usage: vec![(start, 0)],
+            ..Self::default()
+        }
+    }
+
+    pub fn add_probe(&mut self, probe: Seen) {
+        // Its result came under two limits.
+        if self
+            .left
+            .is_none_or(|left| probe.at.plus(probe.took_ns) <= left)
+        {
+            let place = self.probes.partition_point(|other| other.at <= probe.at);
+            self.probes.insert(place, probe);
+        }
+    }
+
+    /// After a raise, what comes before the first request in time is left over from the old limit.
+    pub fn add_request(&mut self, request: &Request, stalled_ns: u64, goal: Option<Goal>) {
+        let is_late = goal.is_some_and(|goal| request.latency_ns > goal.within_ns);
+        if self.follows_a_raise && !is_late && self.first_in_time.is_none() {
+            (self.first_in_time, self.requests) = (Some(request.start), RequestLog::default());
+        }
+        if self
+            .first_in_time
+            .is_none_or(|first| request.start >= first)
+        {
+            let requests = &mut self.requests;
+            requests.latencies.record(request.latency_ns);
+            requests.count += 1;
+            requests.late += u64::from(is_late);
+            requests.late_throttled += u64::from(is_late && stalled_ns > 0);
+        }
+    }
+
+    pub fn add_usage(&mut self, at: Time, more_ns: u64) {
+        let so_far_ns = self.usage.last().map_or(0, |(_, ns)| *ns);
+        if let [.., (before, _), (last, _)] = self.usage[..]
+            && (last.since(before) < SECOND / 2 || self.usage.len() == MAX_READINGS)
+        {
+            self.usage.pop();
+        }
+        self.usage.push((at, so_far_ns.saturating_add(more_ns)));
+    }
+
+    pub fn len_ns(&self) -> u64 {
+        let read = self.usage.last().map(|(at, _)| *at);
+        self.end.or(read).map_or(0, |end| end.since(self.start))
+    }
+
+    /// The millicores that it used from about `time` to the end.
+    pub fn used_from(&self, time: Time) -> Option<u64> {
+        let (from, before_ns) = self.usage.iter().rfind(|(at, _)| *at <= time)?;
+        let (to, after_ns) = self.usage.last()?;
+        (after_ns - before_ns)
+            .saturating_mul(1000)
+            .checked_div(to.since(*from))
+    }
+
+    /// What it used in its second half, by when it has usually settled.
+    pub fn used_late(&self) -> Option<u64> {
+        self.used_from(self.start.plus(self.len_ns() / 2))
+    }
+
+    pub fn percentile_ns(&self, goal: Goal) -> Option<u64> {
+        self.requests.latencies.at(goal.percentile / 100.0)
+    }
+
+    /// When the last of its endpoints first passed. `None` if one has only failed.
+    pub fn caught_up(&self) -> Option<Time> {
+        let (counted, _) = self.counted();
+        let mut first = BTreeMap::new();
+        for probe in counted {
+            first.entry(&probe.endpoint).or_insert(probe);
+        }
+        let is_behind = |probe: &&Seen| probe.failure.is_some_and(|it| it.may_be_left_over);
+        let last = first.values().map(|probe| probe.at).max();
+        last.filter(|_| !first.values().any(is_behind))
+    }
+
+    /// The probes that count, and how many were left over: after a raise, an endpoint's failures
+    /// before its first pass.
+    pub fn counted(&self) -> (Vec<&Seen>, u64) {
+        let mut first_pass = BTreeMap::new();
+        for probe in self.probes.iter().filter(|probe| probe.failure.is_none()) {
+            first_pass.entry(&probe.endpoint).or_insert(probe.at);
+            first_pass.entry(&None).or_insert(probe.at);
+        }
+        let is_left_over = |probe: &&Seen| {
+            self.follows_a_raise
+                && probe
+                    .failure
+                    .is_some_and(|failure| failure.may_be_left_over)
+                && first_pass
+                    .get(&probe.endpoint)
+                    .is_some_and(|pass| probe.at < *pass)
+        };
+        let counted = Vec::from_iter(self.probes.iter().filter(|probe| !is_left_over(probe)));
+        let left_over = self.probes.len() - counted.len();
+        (counted, left_over as u64)
+    }
+
+    pub fn failures(&self) -> impl Iterator<Item = (&Seen, Failure)> {
+        let (counted, _) = self.counted();
+        counted
+            .into_iter()
+            .filter_map(|probe| Some((probe, probe.failure?)))
+    }
+}

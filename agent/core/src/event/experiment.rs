@@ -1,0 +1,107 @@
+//! What `try` did, as part of the stream, so that its capture replays to the same result.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::Cgroup;
+use crate::units::{SECOND, Time};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "snake_case")]
+pub enum Step {
+    Planned(Box<Plan>),
+    /// The limit is about to change.
+    Asked {
+        at: Time,
+        millicores: u64,
+    },
+    /// The kernel has the limit, and a phase begins.
+    Began {
+        at: Time,
+        millicores: u64,
+    },
+    /// What starts later is not the phase's. Its limit stays until the next is asked for.
+    Ended {
+        at: Time,
+    },
+    Stopped {
+        why: Halt,
+        limit: Left,
+    },
+    /// From a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub label: String,
+    /// The cgroup whose limit is raised, or with `container`, the pod that holds it.
+    pub path: String,
+    /// By name, so that it is followed through restarts.
+    pub container: Option<String>,
+    /// The limit that it had.
+    pub millicores: u64,
+    pub up_to: u64,
+    pub phase_ns: u64,
+    pub goal: Option<Goal>,
+}
+
+impl Plan {
+    /// Four phases to find the cause, about six to find the limit, and one to check the load.
+    pub fn usual_ns(&self) -> u64 {
+        self.phase_ns.saturating_add(SECOND).saturating_mul(11)
+    }
+
+    /// It stops then, wherever it has got to.
+    pub fn longest_ns(&self) -> u64 {
+        self.phase_ns.saturating_add(4 * SECOND).saturating_mul(24)
+    }
+
+    /// Whether `cgroup` is the one under test, or an instance of it.
+    pub fn is_subject(&self, cgroup: &Cgroup) -> bool {
+        match self.container {
+            None => cgroup.path == self.path,
+            Some(_) => self.covers(cgroup) && cgroup.unit == cgroup.id,
+        }
+    }
+
+    /// Whether it is that, or lies below it.
+    pub fn covers(&self, cgroup: &Cgroup) -> bool {
+        Path::new(&cgroup.path).starts_with(&self.path)
+            && (self.container.is_none() || cgroup.names.container == self.container)
+    }
+}
+
+/// `percentile` percent of the requests are answered within `within_ns`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Goal {
+    pub percentile: f64,
+    pub within_ns: u64,
+}
+
+/// Why no more phases followed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Halt {
+    Done,
+    OutOfTime,
+    /// By a signal, or as the target was removed or the trace failed.
+    Interrupted,
+    /// Something else changed the limit.
+    Overruled,
+    /// The limit could not be set, for this reason.
+    Failed(String),
+}
+
+/// What became of the limit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Left {
+    AsItWas,
+    /// As something else has set it.
+    Theirs,
+    /// It could not be put back. This says why, and how to do that by hand.
+    Raised(String),
+}

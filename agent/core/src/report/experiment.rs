@@ -1,0 +1,120 @@
+//! The part of the report about what `try` found.
+
+use serde::Serialize;
+
+use super::{Cause, HistogramReport, Phase, WaitedFor};
+use crate::event::{Goal, Halt, Left, Plan};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Experiment {
+    pub result: Cure,
+    /// The limit to set.
+    pub millicores: Option<u64>,
+    /// What it used under the highest limit, once it had caught up.
+    pub wanted_millicores: Option<u64>,
+    pub goal: Option<Goal>,
+    /// Where longer phases would settle it: how long.
+    pub phase_needed_ns: Option<u64>,
+    /// `None` if the capture ends before that is known.
+    pub restored: Option<bool>,
+    pub phases: Vec<PhaseReport>,
+    #[serde(skip)]
+    pub plan: Plan,
+    #[serde(skip)]
+    pub conclusion: Conclusion,
+    #[serde(skip)]
+    pub stop: Option<(Halt, Left)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cure {
+    Cured,
+    NotCured,
+    Inconclusive,
+}
+
+/// What the phases showed, which decides the result.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Conclusion {
+    Cured {
+        millicores: u64,
+        /// The highest limit that did not do.
+        too_little: u64,
+    },
+    /// With the commonest cause under the raised limit, if it is probes that fail.
+    FailsUnthrottled(Option<Culprit>),
+    Unfinished,
+    TooFew,
+    NothingFailed,
+    /// It failed in only some of the phases at the old limit, or of those at the highest.
+    Erratic,
+    /// It did less work under the raised limit than under the old.
+    Lull,
+    /// What failed at the old limit was not throttled.
+    WasNotThrottled,
+    StillThrottled,
+    /// It was still working off a queue, or starting.
+    CatchingUp,
+}
+
+impl Conclusion {
+    pub fn result(self) -> Cure {
+        match self {
+            Self::Cured { .. } => Cure::Cured,
+            Self::FailsUnthrottled(_) => Cure::NotCured,
+            _ => Cure::Inconclusive,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Culprit {
+    pub cause: Cause,
+    pub is_measured: bool,
+    pub waited_for: Option<WaitedFor>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PhaseReport {
+    pub start: String,
+    pub duration_ns: u64,
+    pub millicores: u64,
+    pub probes: u64,
+    pub failed: u64,
+    /// Failures at its start, while the container caught up. They are not among `probes`.
+    pub left_over: u64,
+    pub slowest_probe_ns: u64,
+    pub used_millicores: Option<u64>,
+    pub stalled_ns: u64,
+    /// With `--requests`.
+    pub request_histogram: Option<HistogramReport>,
+    /// With `--goal`: how long its percentile of the requests took.
+    pub percentile_ns: Option<u64>,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Passed,
+    /// Nothing failed, but there was little room, or a queue was growing.
+    Narrow,
+    Failed,
+    TooFew,
+    /// It was cut short, and does not count.
+    Cut,
+}
+
+impl Experiment {
+    /// The probes of the phases whose limit is `chosen`.
+    pub fn probes_at(&self, chosen: impl Fn(u64) -> bool) -> Phase {
+        let phases =
+            (self.phases.iter()).filter(|it| chosen(it.millicores) && it.standing != Standing::Cut);
+        phases.fold(Phase::default(), |sum, phase| Phase {
+            probes: sum.probes + phase.probes,
+            timeouts: sum.timeouts + phase.failed,
+            ..sum
+        })
+    }
+}
