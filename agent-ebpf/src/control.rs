@@ -7,7 +7,7 @@ use crate::{
     gate,
     memory::Ptr,
     output::{LOST, now, send},
-    scopes,
+    requests, scopes,
     structs::{Group, Queue},
     windows,
 };
@@ -35,6 +35,7 @@ pub fn control(arguments: *mut core::ffi::c_void) -> u32 {
             windows::forget(&queue);
         }
         command::SCOPES_NAMED => scopes::complete(),
+        command::SAMPLE => requests::sample_one_in(ctx.arg(1)),
         _ => {}
     }
     LOST.get() as u32

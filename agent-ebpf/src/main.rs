@@ -18,6 +18,7 @@ mod lookups;
 mod memory;
 mod output;
 mod processes;
+mod requests;
 mod scheduler;
 mod scopes;
 mod sleeps;

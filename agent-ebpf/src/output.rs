@@ -39,8 +39,9 @@ pub fn send<T>(record: &T) {
     }
 }
 
+/// The flags to send a record with, unless more than `limit` bytes are waiting.
 #[inline(always)]
-pub fn send_sched<T>(record: &T) {
+pub fn room_below(limit: u64) -> Option<u64> {
     let waiting = RECORDS.query(BPF_RB_AVAIL_DATA.into());
     // Only the few records that cross the mark wake the agent, as each wake-up costs an interrupt.
     let crossing = waiting.wrapping_sub(WAKE_AT) < 1024;
@@ -49,7 +50,12 @@ pub fn send_sched<T>(record: &T) {
     } else {
         QUIETLY
     };
-    if waiting > SCHED_LIMIT || RECORDS.output::<T>(record, flags).is_err() {
+    (waiting <= limit).then_some(flags)
+}
+
+#[inline(always)]
+pub fn send_sched<T>(record: &T) {
+    if room_below(SCHED_LIMIT).is_none_or(|flags| RECORDS.output::<T>(record, flags).is_err()) {
         count_loss();
     }
 }

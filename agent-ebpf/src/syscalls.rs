@@ -63,7 +63,7 @@ fn file_of(registers: Ptr<false>) -> File {
 
 /// (buffer, length), or (segments, count) for a vector or message call.
 #[inline(always)]
-fn data_of(registers: Ptr<false>, is_message: bool) -> [u64; 2] {
+pub fn data_of(registers: Ptr<false>, is_message: bool) -> [u64; 2] {
     let data: [u64; 2] = [
         registers.read(layout!(regs_args[1])),
         registers.read(layout!(regs_args[2])),

@@ -51,6 +51,7 @@ mod probes;
 mod prometheus;
 mod protocols;
 mod recorder;
+mod requests;
 mod restarts;
 mod sidecar;
 mod skipped_hooks;
@@ -90,6 +91,7 @@ fn main() -> ExitCode {
         evidence::tests(),
         waits::tests(),
         goroutines::tests(),
+        requests::tests(),
         counting::tests(),
         comparisons::tests(),
         advice::tests(),

@@ -20,6 +20,8 @@ pub struct HookOption {
     pub mechanism: Mechanism,
     /// Why this kernel rules it out.
     pub unfit: Option<&'static str>,
+    /// Its programs are attached even where an earlier one has the same hook.
+    pub stands_alone: bool,
 }
 
 impl HookOption {
@@ -28,6 +30,7 @@ impl HookOption {
             hooks: hooks.to_vec(),
             mechanism,
             unfit: None,
+            stands_alone: false,
         }
     }
 
@@ -103,6 +106,45 @@ fn group(fact: &'static str, options: Vec<HookOption>) -> HookGroup {
     }
 }
 
+fn trampolines(hooks: &[Hook], kernel_has_btf: bool) -> HookOption {
+    HookOption::new(Mechanism::Trampoline, hooks).unless(!kernel_has_btf, "the kernel has no BTF")
+}
+
+/// For `--requests`.
+fn request_groups(types: &Types, kernel_has_btf: bool) -> [HookGroup; 2] {
+    let sends = |message, page| {
+        let has_pages = types.argument_count("tcp_sendpage").is_some();
+        let mut hooks = vec![(message, "tcp_sendmsg")];
+        hooks.extend(has_pages.then_some((page, "tcp_sendpage")));
+        hooks
+    };
+    let mut groups = [
+        group(
+            "replies",
+            vec![
+                trampolines(
+                    &sends("reply_function", "reply_page_function"),
+                    kernel_has_btf,
+                ),
+                kprobes(&sends("reply_entry", "reply_page_entry")),
+                tracepoints(&[("reply_tracepoint", "tcp_sendmsg_locked")]),
+                tracepoints(&[("reply_syscall", "sys_enter")]),
+            ],
+        ),
+        group(
+            "requests",
+            vec![tracepoints(&[
+                ("request_state", "inet_sock_set_state"),
+                ("request_segment", "tcp_probe"),
+            ])],
+        ),
+    ];
+    for option in groups.iter_mut().flat_map(|group| &mut group.options) {
+        option.stands_alone = true;
+    }
+    groups
+}
+
 /// In order of attachment: connections come last, so that no probe is seen in part.
 pub fn hook_groups(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<HookGroup> {
     const THROTTLE: &str = "tg_throttle_down";
@@ -110,10 +152,7 @@ pub fn hook_groups(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<
     const ACCEPT: &str = "security_sock_graft";
     const CHANGED: &str = "its arguments are not as expected";
 
-    let trampolines = |hooks| {
-        HookOption::new(Mechanism::Trampoline, hooks)
-            .unless(!kernel_has_btf, "the kernel has no BTF")
-    };
+    let trampolines = |hooks| trampolines(hooks, kernel_has_btf);
     let has_changed = [THROTTLE, UNTHROTTLE].iter().any(|function| {
         types
             .argument_count(function)
@@ -126,7 +165,7 @@ pub fn hook_groups(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<
     if layout.throttles_whole_queue != 0 {
         by_switch.hooks.push(("window_wakeup", "sched_wakeup"));
     }
-    vec![
+    let mut groups = vec![
         group(
             "throttle windows",
             vec![
@@ -236,5 +275,9 @@ pub fn hook_groups(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<
                 ("socket_state", "inet_sock_set_state"),
             ])],
         ),
-    ]
+    ];
+    if layout.request_ports[0] != ABSENT {
+        groups.extend(request_groups(types, kernel_has_btf));
+    }
+    groups
 }

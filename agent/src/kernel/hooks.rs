@@ -145,9 +145,10 @@ impl<'a> Attacher<'a> {
         let before = self.attached.len();
         for &(program, target) in &option.hooks {
             // A program that took the hook for an earlier need does this one's job too.
-            if self.attached[..before]
-                .iter()
-                .any(|(_, taken)| *taken == target)
+            if !option.stands_alone
+                && self.attached[..before]
+                    .iter()
+                    .any(|(_, taken)| *taken == target)
             {
                 continue;
             }

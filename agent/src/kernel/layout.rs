@@ -5,7 +5,7 @@ use rustix::time::{ClockId, clock_getres};
 use super::btf::Types;
 use crate::requirement::UnmetRequirement;
 use throttletrace_core::{
-    record::abi::{ABSENT, Layout},
+    record::abi::{ABSENT, Layout, MAX_REQUEST_PORTS},
     units::SECOND,
 };
 
@@ -31,6 +31,7 @@ mod arch {
     pub const ARGUMENTS: [&str; 4] = ["pt_regs.di", "pt_regs.si", "pt_regs.dx", "pt_regs.r8"];
     pub const CALL: &str = "pt_regs.orig_ax";
     pub const GOROUTINE: &str = "pt_regs.r14";
+    pub const SENDFILE: libc::c_long = libc::SYS_sendfile;
     pub const OLD_CALLS: [libc::c_long; 3] =
         [libc::SYS_epoll_wait, libc::SYS_poll, libc::SYS_select];
 }
@@ -45,6 +46,8 @@ mod arch {
     ];
     pub const CALL: &str = "pt_regs.syscallno";
     pub const GOROUTINE: &str = "pt_regs.regs[28]";
+    /// The libc crate does not name it for every C library.
+    pub const SENDFILE: libc::c_long = 71;
     /// Newer architectures have only the calls that replaced these.
     pub const OLD_CALLS: [libc::c_long; 3] =
         [libc::SYS_epoll_pwait, libc::SYS_ppoll, libc::SYS_pselect6];
@@ -159,6 +162,7 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         tcp_receive_next: at("tcp_sock.rcv_nxt")?,
         tcp_send_next: at("tcp_sock.snd_nxt")?,
         tcp_read_next: at("tcp_sock.copied_seq")?,
+        tcp_write_next: at("tcp_sock.write_seq")?,
         packet_len: at("sk_buff.len")?,
         packet_paged_len: at("sk_buff.data_len")?,
         packet_protocol: at("sk_buff.protocol")?,
@@ -231,6 +235,9 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
             libc::SYS_recvmsg,
         ]
         .map(|call| call as u32),
+        sendfile_call: arch::SENDFILE as u32,
+        splice_call: libc::SYS_splice as u32,
         follow_all: 0,
+        request_ports: [ABSENT; MAX_REQUEST_PORTS],
     })
 }

@@ -21,11 +21,14 @@ use super::{
     preflight::{self, BtfSource},
 };
 use crate::requirement::UnmetRequirement;
-use throttletrace_core::record::abi::{ABSENT, misread};
+use throttletrace_core::record::abi::{ABSENT, MAX_REQUEST_CONNECTIONS, misread};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("throttletrace.bpf.o");
 /// The same programs for a kernel without BTF, which loads neither tp_btf nor fentry.
 static UNTYPED_OBJECT: &[u8] = aya::include_bytes_aligned!("throttletrace-untyped.bpf.o");
+
+/// Addresses on the ports of `--requests` whose owners the kernel remembers.
+const MAX_SERVERS: u32 = 4096;
 
 /// What the user has asked of the loader.
 #[derive(Clone, Debug)]
@@ -36,7 +39,12 @@ pub struct Choice {
 }
 
 /// The object with all that could be attached, and how each hook fared.
-pub fn load(choice: &Choice, follow_all: bool, cpus: u32) -> Result<(Ebpf, Vec<Hooked>)> {
+pub fn load(
+    choice: &Choice,
+    follow_all: bool,
+    request_ports: &[u16],
+    cpus: u32,
+) -> Result<(Ebpf, Vec<Hooked>)> {
     preflight::clock()?;
     let source = preflight::read_btf(choice.btf.as_deref())?;
     let kernel_has_btf = source.file.is_none();
@@ -44,6 +52,10 @@ pub fn load(choice: &Choice, follow_all: bool, cpus: u32) -> Result<(Ebpf, Vec<H
     let mut layout =
         layout::of_kernel(&types, kernel_has_btf).map_err(|unmet| source.blame(unmet))?;
     layout.follow_all = follow_all.into();
+    for (slot, port) in layout.request_ports.iter_mut().zip(request_ports) {
+        *slot = (*port).into();
+    }
+    let if_timing = |entries| if request_ports.is_empty() { 1 } else { entries };
     // From 5.11 BPF memory is charged to the cgroup instead.
     let locks_memory = types.offset("bpf_map.memory").is_some();
     let hook_groups = hook_groups(&types, &layout, kernel_has_btf);
@@ -66,6 +78,8 @@ pub fn load(choice: &Choice, follow_all: bool, cpus: u32) -> Result<(Ebpf, Vec<H
         .override_global(aya_log::LEVEL, &log_level, true)
         .map_max_entries("QUEUES", cpus.saturating_mul(1024).clamp(4096, 131_072))
         .map_max_entries("SEEDED", cpus)
+        .map_max_entries("CONNECTIONS", if_timing(MAX_REQUEST_CONNECTIONS))
+        .map_max_entries("SERVERS", if_timing(MAX_SERVERS))
         .load(if kernel_has_btf {
             OBJECT
         } else {

@@ -58,10 +58,15 @@ impl Tracer {
     /// Loads the object and attaches what it can; `hooked` tells how each hook fared. With
     /// `follow_all`, every connection that comes in is reported, not only a prober's.
     pub fn load(choice: &Choice, follow_all: bool) -> Result<Self> {
+        Self::load_for_requests(choice, follow_all, &[])
+    }
+
+    /// The same, with the hooks that time requests on these ports, if there are any.
+    pub fn load_for_requests(choice: &Choice, follow_all: bool, ports: &[u16]) -> Result<Self> {
         let cpus = nr_cpus()
             .map_err(|(_, error)| error)
             .context("cannot count the CPUs")? as u32;
-        let (mut ebpf, hooked) = load::load(choice, follow_all, cpus)?;
+        let (mut ebpf, hooked) = load::load(choice, follow_all, ports, cpus)?;
         memory::keep_little();
         memory::release_heap();
         let verbose = log::log_enabled!(log::Level::Debug);
@@ -104,6 +109,12 @@ impl Tracer {
         }
         // Only now, as the walk may meet a cgroup that has just been freed.
         self.run("control", [command::SCOPES_NAMED, 0, 0], None)
+            .map(drop)
+    }
+
+    /// Starts to sample requests, or changes the odds, which are a power of two.
+    pub fn sample_requests(&self, one_in: u32) -> Result<()> {
+        self.run("control", [command::SAMPLE, one_in.into(), 0], None)
             .map(drop)
     }
 

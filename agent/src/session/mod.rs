@@ -28,7 +28,10 @@ use crate::{
 };
 use throttletrace_core::{
     event::{Counters, Event, FORMAT, Header, Tick},
-    record::{Record, abi::FollowedRecord},
+    record::{
+        Record,
+        abi::{FollowedRecord, MAX_REQUEST_PORTS},
+    },
     reduce::{Reducer, tape::Tape},
     removed::RemovedCgroups,
     units::{CgroupId, Time},
@@ -116,8 +119,20 @@ fn hand_over_go_layouts(node: &mut Node, tracer: &Tracer, patience: Duration) ->
 
 impl Session {
     /// Tracing is live when this returns. The events are the first of the stream.
-    pub fn start(plan: Plan, hooks: Choice, probe_paths: &[String]) -> Result<(Self, Vec<Event>)> {
-        let mut tracer = Tracer::load(&hooks, !probe_paths.is_empty())?;
+    pub fn start(
+        mut plan: Plan,
+        hooks: Choice,
+        probe_paths: &[String],
+    ) -> Result<(Self, Vec<Event>)> {
+        plan.request_ports.sort_unstable();
+        plan.request_ports.dedup();
+        if plan.request_ports.len() > MAX_REQUEST_PORTS {
+            bail!(
+                "--requests takes at most {MAX_REQUEST_PORTS} ports\nTrace the others in a second run."
+            );
+        }
+        let mut tracer =
+            Tracer::load_for_requests(&hooks, !probe_paths.is_empty(), &plan.request_ports)?;
         if let Some(unmet) = tracer.unmet() {
             return Err(unmet.into());
         }
@@ -136,6 +151,9 @@ impl Session {
         tracer.trace(&node.scopes())?;
 
         let (at, counters) = node.steady_counters();
+        if !plan.request_ports.is_empty() {
+            tracer.sample_requests(1)?;
+        }
         let hooked = tracer
             .hooked
             .iter()
@@ -265,6 +283,9 @@ impl Session {
         let (lost, at) = (self.tracer.lost()?, kernel::now());
         self.tape.iter_mut().for_each(|tape| tape.losses(at, lost));
         self.reducer.note_losses(at, lost);
+        if let Some(one_in) = self.reducer.new_request_odds(at) {
+            self.tracer.sample_requests(one_in)?;
+        }
         hand_over_go_layouts(&mut self.node, &self.tracer, Duration::ZERO)
     }
 

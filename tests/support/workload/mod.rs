@@ -9,7 +9,9 @@ mod grpc;
 pub mod prober;
 mod request;
 pub mod server;
+pub mod site;
 mod tls;
+pub mod visitor;
 pub mod waits;
 
 use std::io::{self, BufRead, BufReader, Write};
@@ -36,6 +38,7 @@ enum Role {
     Prober,
     Server(server::Config),
     ClosedServer(server::Config),
+    Site(site::Config),
 }
 
 /// Never returns in a process that was started as a workload.
@@ -61,6 +64,7 @@ fn play_role() -> Result<()> {
         Role::Prober => prober::run(),
         Role::Server(config) => server::run(config),
         Role::ClosedServer(config) => server::run_closed(config),
+        Role::Site(config) => site::run(config),
     }
 }
 

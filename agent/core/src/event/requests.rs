@@ -17,6 +17,12 @@ pub struct Requests {
     /// Connections that carry several requests at once, so that none of theirs is timed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub multiplexed: u64,
+    /// Sampled requests that are not in `timed`, as their arrival or reply could not be told.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub untimed: u64,
+    /// How many of `timed` are on TLS connections whose handshakes were not seen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unvetted: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,9 +31,20 @@ pub struct Request {
     pub start: Time,
     /// Until the first byte of the reply.
     pub latency_ns: u64,
-    /// The connection ended before any reply, so `latency_ns` is the least that it would have taken.
+    /// The connection or the trace ended before any reply, so `latency_ns` is only the least.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unanswered: bool,
+    /// The odds at which it was drawn, and so how many requests it stands for.
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub one_in: u32,
+}
+
+fn one() -> u32 {
+    1
+}
+
+fn is_one(number: &u32) -> bool {
+    *number == 1
 }
 
 impl Request {

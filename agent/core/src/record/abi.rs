@@ -24,6 +24,13 @@ pub const MAX_FOLLOWED: u32 = 8192;
 pub const HEAD_BYTES: usize = 384;
 pub const FILE_BYTES: usize = 128;
 pub const DNS_PORT: u16 = 53;
+pub const MAX_REQUEST_PORTS: usize = 8;
+/// Connections on those ports whose turns are counted at once.
+pub const MAX_REQUEST_CONNECTIONS: u32 = 65_536;
+/// A new connection's first turns are sampled together, or not at all.
+pub const OPENING_TURNS: u32 = 6;
+/// Bytes copied from the start of a write in a sampled turn, to tell its protocol. Never stored.
+pub const REPLY_HEAD_BYTES: usize = 16;
 
 /// The first field of every record.
 pub mod kind {
@@ -74,6 +81,17 @@ pub mod kind {
     pub const GOROUTINE: u32 = 50;
     /// A process that may be Go's has opened a port, or read a probe with its layout unknown.
     pub const GO_PROCESS: u32 = 51;
+
+    pub const STEP_ARRIVED: u32 = 60;
+    pub const STEP_WROTE: u32 = 61;
+    /// Data has come or gone that no hook saw.
+    pub const STEP_MISSED: u32 = 62;
+    pub const STEP_PEER_CLOSED: u32 = 63;
+    pub const STEP_CLOSED: u32 = 64;
+    /// A thread that is not traced answers on the connection.
+    pub const STEP_FOREIGN: u32 = 65;
+    /// Data has come on a connection for which the table has no room.
+    pub const STEP_NO_ROOM: u32 = 66;
 }
 
 /// [`GoroutineRecord::state`].
@@ -189,6 +207,8 @@ pub mod command {
     pub const DESCRIBE: u64 = 5;
     /// (cgroup, cpu): drop what is kept of a removed cgroup.
     pub const FORGET_QUEUE: u64 = 6;
+    /// (a power of two): sample one turn in so many on the ports of `--requests`.
+    pub const SAMPLE: u64 = 7;
 }
 
 /// What the `walk` program does at each queue.
@@ -294,6 +314,7 @@ shared! {
         pub tcp_receive_next: u32,
         pub tcp_send_next: u32,
         pub tcp_read_next: u32,
+        pub tcp_write_next: u32,
         pub net_inode: u32,
         pub packet_len: u32,
         pub packet_paged_len: u32,
@@ -346,8 +367,12 @@ shared! {
         /// For each direction: two calls that take a buffer, then the vector and message calls.
         pub write_calls: [u32; 4],
         pub read_calls: [u32; 4],
+        pub sendfile_call: u32,
+        pub splice_call: u32,
         /// 1 to follow every connection that comes in, for `--probe-path`.
         pub follow_all: u32,
+        /// Those of `--requests`, and then absent.
+        pub request_ports: [u32; MAX_REQUEST_PORTS],
     }
 
     /// A throttle window of one cgroup on one CPU. Times are CLOCK_MONOTONIC.
@@ -456,6 +481,39 @@ shared! {
         pub since: u64,
         /// For a read. It only tells which runtime reads, and is never stored.
         pub thread_name: [u8; 16],
+    }
+
+    /// Where a connection was accepted.
+    pub struct Server {
+        pub netns: u32,
+        pub end: Endpoint,
+    }
+
+    /// One step of a sampled turn on a port of `--requests`.
+    pub struct StepRecord {
+        pub kind: u32,
+        /// Counts from 1, or from past [`OPENING_TURNS`] if the connection's start was not seen.
+        pub turn: u32,
+        pub at: u64,
+        pub socket: u64,
+        /// When the connection was first seen, which tells it from others at that `socket`.
+        pub since: u64,
+        /// The writer's.
+        pub cgroup: u64,
+        pub server: Server,
+        /// The odds at which the turn was drawn; 0 if it was not, and this only ends the last.
+        pub one_in: u32,
+        /// Of the data that came, or of a write's first buffer.
+        pub len: u32,
+        /// Of all a write's buffers.
+        pub total: u32,
+        pub _pad: u32,
+        /// Bytes received that the server has yet to read.
+        pub unread: u32,
+        /// How many records of this type have been lost so far.
+        pub losses: u32,
+        /// Zeroes if it could not be read.
+        pub head: [u8; REPLY_HEAD_BYTES],
     }
 
     pub struct ProcessRecord {

@@ -9,8 +9,8 @@ use bytes::Bytes;
 
 use self::abi::{
     Endpoint, FILE_BYTES, FollowedRecord, GoProcessRecord, GoroutineRecord, ProcessRecord,
-    QuestionRecord, SchedRecord, Side, SleepRecord, SocketRecord, SwitchRecord, SyncRecord,
-    WindowRecord, kind,
+    QuestionRecord, SchedRecord, Side, SleepRecord, SocketRecord, StepRecord, SwitchRecord,
+    SyncRecord, WindowRecord, kind,
 };
 use crate::units::Time;
 
@@ -28,6 +28,7 @@ pub enum Record {
     Socket(SocketRecord, Bytes),
     /// For an execve, with the program's file and the head of its arguments.
     Process(ProcessRecord, Bytes, Bytes),
+    Step(StepRecord),
     /// Everything that happened before this time has been read.
     Sync(Time),
     /// An entry of the kernel's table of what it follows.
@@ -100,6 +101,7 @@ impl Record {
             kind::FOLLOWED => leading(bytes).map(Self::Followed),
             kind::GOROUTINE => leading(bytes).map(Self::Goroutine),
             kind::GO_PROCESS => leading(bytes).map(Self::GoProcess),
+            kind::STEP_ARRIVED..=kind::STEP_NO_ROOM => leading(bytes).map(Self::Step),
             _ => None,
         }
     }

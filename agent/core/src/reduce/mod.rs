@@ -1,9 +1,10 @@
-//! Turns the kernel's records into events: windows, and probes with their paths. Pure.
+//! Turns the kernel's records into events: windows, probes with their paths, and requests. Pure.
 
 mod exits;
 mod goroutines;
 mod path;
 mod probe;
+mod requests;
 mod runtimes;
 pub mod tape;
 mod threads;
@@ -23,6 +24,7 @@ use self::{
         connection::address_of,
         execs::{Execs, Taken},
     },
+    requests::Sample,
     threads::Threads,
     upstreams::Upstreams,
     window::Windows,
@@ -96,6 +98,7 @@ pub struct Reducer {
     probes: Probes,
     execs: Execs,
     exits: Exits,
+    requests: Sample,
     /// Held until the node can be asked about their cgroups.
     processes: Vec<(ProcessRecord, Bytes, Bytes)>,
     listeners: Vec<SocketRecord>,
@@ -118,6 +121,7 @@ impl Reducer {
             probes: Probes::new(probe_paths),
             execs: Execs::default(),
             exits: Exits::default(),
+            requests: Sample::new(start),
             processes: Vec::new(),
             listeners: Vec::new(),
             upstreams: Upstreams::default(),
@@ -139,6 +143,7 @@ impl Reducer {
                 kept = self.push_switch(sleep.switch, until, sleep.peer.socket_address());
             }
             Record::Question(question) => self.upstreams.push(&question),
+            Record::Step(step) => kept = self.requests.push(&step),
             Record::Sync(at) => self.synced = at,
             Record::Goroutine(change) => kept = self.goroutines.push(&change),
             Record::Followed(_) | Record::GoProcess(_) => {}
@@ -193,6 +198,12 @@ impl Reducer {
                     .map(|(process, ..)| CgroupId(process.cgroup)),
             )
             .chain(listeners)
+            .chain(self.requests.cgroups())
+    }
+
+    /// One in how many turns the kernel should sample from now on, if that has changed.
+    pub fn new_request_odds(&mut self, now: Time) -> Option<u32> {
+        self.requests.new_odds(now)
     }
 
     /// Whether the kernel need no longer follow what it gave this id at `start`.
@@ -277,9 +288,11 @@ impl Reducer {
         };
         let mut probes = self.probes.settle(horizon, &history, node);
         probes.extend(self.execs.settle(horizon, &history, node));
-        if end.is_some() || !probes.is_empty() {
+        let requests = self.requests.settle(now, end.is_some(), node);
+        if end.is_some() || !probes.is_empty() || !requests.is_empty() {
             events.extend(open);
         }
+        events.extend(requests.into_iter().map(Event::Requests));
         events.extend(
             probes
                 .into_iter()
