@@ -8,8 +8,7 @@ use anyhow::Result;
 /// Each may import only those before it.
 const CORE: &str =
     "units escape spans removed record event go reduce capture report analysis render";
-const AGENT: &str =
-    "requirement small_file captures kernel node cluster demo session monitor recorder cli";
+const AGENT: &str = "requirement small_file captures kernel node cluster demo session experiment monitor recorder cli";
 
 /// The code of a file or a folder, without its unit tests.
 fn code(path: &Path) -> Result<String> {

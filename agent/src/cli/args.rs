@@ -15,6 +15,7 @@ Examples:
   sudo throttletrace --cgroup shop/api-7d9c-x2k --duration 60s
   sudo throttletrace --cgroup api-7d9c-x2k --capture incident.jsonl
   throttletrace report incident.jsonl --json
+  sudo throttletrace try --cgroup shop/api-7d9c-x2k/app --up-to 2
   sudo throttletrace top
 
 Exit status: 0 done, 1 error, 2 usage, 3 --fail-on matched.";
@@ -50,6 +51,8 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Raise a CPU limit for a while, to prove the cause and find the right limit; then put it back
+    Try(Try),
     /// Rank every container on the node by harm, live
     Top(Top),
     /// Run as a flight recorder: save incidents as they happen, and serve metrics
@@ -77,11 +80,32 @@ pub enum Command {
     Man,
     #[command(hide = true)]
     SendIncident { file: PathBuf },
+    /// The guard of `try`
+    #[command(hide = true)]
+    Undo { pipe: Option<PathBuf> },
     #[command(hide = true)]
     DemoServer,
     /// The workload of deploy/examples
     #[command(hide = true)]
     ExampleServer,
+}
+
+#[derive(Args)]
+pub struct Try {
+    /// The container or cgroup to try, named as for a trace. With --kubeconfig its pod is resized;
+    /// without, its quota is written
+    #[arg(long = "cgroup", value_name = "TARGET")]
+    pub target: String,
+
+    #[command(flatten)]
+    pub trying: super::try_args::Trying,
+
+    /// The named pipe of a guard in another container
+    #[arg(long, hide = true)]
+    pub guard: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub tracing: Tracing,
 }
 
 #[derive(Args)]
@@ -267,7 +291,7 @@ impl Arguments {
     pub fn read() -> Self {
         let arguments = Self::parse();
         let tracing = match &arguments.command {
-            Some(Command::Demo { tracing }) => tracing,
+            Some(Command::Demo { tracing } | Command::Try(Try { tracing, .. })) => tracing,
             _ => &arguments.tracing,
         };
         tracing.results.exit_on_conflict::<Self>();

@@ -8,6 +8,14 @@ pub fn say(text: &str) {
     let _ = writeln!(anstream::stderr(), "{text}");
 }
 
+/// What is said of Ctrl-C as a trace begins.
+pub fn ctrl_c(changes_a_limit: bool) -> &'static str {
+    match changes_a_limit {
+        true => "Ctrl-C puts the limit back and prints the report.",
+        false => "Ctrl-C stops and prints the report.",
+    }
+}
+
 /// The first line says what failed and why; the rest say what to do.
 pub fn error(error: &anyhow::Error) {
     let lines: Vec<String> = format!("{error:#}").lines().map(printable).collect();

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Exit, args::Tracing, block_on, console, stop::Stop, trace::trace};
+use super::{Exit, args::Tracing, block_on, console, stop::Stop, trace::Ready};
 use crate::{
     demo::{self, Incident},
     kernel::preflight,
@@ -18,9 +18,9 @@ pub fn run(flags: &Tracing) -> Result<Exit> {
         let stop = Stop::listen()?;
         let incident = Incident::stage(&hierarchy)?;
         console::say(&wrap("", demo::STORY));
-        trace(&[incident.target()], flags, stop, async || {
-            incident.probe().await
-        })
-        .await
+        let ready = Ready::new(&[incident.target()], flags)?;
+        ready
+            .trace(stop, None, async || incident.probe().await)
+            .await
     })
 }

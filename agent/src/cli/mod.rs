@@ -14,6 +14,7 @@ mod plugin_incidents;
 mod report;
 mod sink;
 mod stop;
+mod try_args;
 mod what_if;
 
 #[cfg(target_os = "linux")]
@@ -30,6 +31,8 @@ mod sources;
 mod top;
 #[cfg(target_os = "linux")]
 mod trace;
+#[cfg(target_os = "linux")]
+mod try_limit;
 
 use std::process::ExitCode;
 
@@ -76,7 +79,8 @@ fn dispatch_plugin(arguments: &PluginArguments) -> Result<Exit> {
         Some(PluginCommand::Report(flags)) => report::run(flags),
         Some(PluginCommand::Compare(flags)) => compare::run(flags),
         Some(PluginCommand::Incidents(flags)) => plugin_incidents::run(flags),
-        None => plugin::run(arguments),
+        Some(PluginCommand::Try { reach, trying }) => plugin::try_limit(reach, trying),
+        None => plugin::run(&arguments.reach, arguments.duration),
     }
 }
 
@@ -88,6 +92,10 @@ fn dispatch(arguments: Arguments) -> Result<Exit> {
         Some(Command::Completions { shell }) => manual::completions(shell),
         Some(Command::Man) => manual::man(),
         Some(Command::SendIncident { file }) => incidents::send(&file),
+        #[cfg(target_os = "linux")]
+        Some(Command::Try(flags)) => try_limit::run(&flags),
+        #[cfg(target_os = "linux")]
+        Some(Command::Undo { pipe }) => try_limit::undo(pipe.as_deref()),
         #[cfg(target_os = "linux")]
         Some(Command::Top(flags)) => top::run(&flags),
         #[cfg(target_os = "linux")]

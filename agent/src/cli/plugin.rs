@@ -1,4 +1,4 @@
-//! `kubectl throttletrace POD`
+//! `kubectl throttletrace POD` and `kubectl throttletrace try POD`
 
 use std::time::Duration;
 
@@ -6,37 +6,102 @@ use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Exit, block_on, console, plugin_args::PluginArguments, sink::Sink, stop::Stop};
+use super::{
+    Exit, args::Results, block_on, console, plugin_args::Reach, sink::Sink, stop::Stop,
+    try_args::Trying,
+};
 use crate::cluster::{
     Feed,
     api::{self, Api},
-    plugin::{DebugPod, Log, Settings, Subject, failed},
+    plugin::{DebugPod, Log, Settings, Subject, Work, failed},
+    resizable::Resizable,
 };
-use throttletrace_core::{escape::printable, event::Event, render::wrap};
+use throttletrace_core::{
+    escape::printable,
+    event::{Event, Plan},
+    render::{self, wrap},
+};
 
 /// PodEvent is saved even while the log is silent.
 const FEED_CHECK: Duration = Duration::from_millis(500);
 const TOO_SOON: &str = "stopped before tracing began, so there is no report";
+/// For the debug pod of `try` to get ready, and to put the limit back.
+const TRY_MARGIN: Duration = Duration::from_secs(120);
 
-pub fn run(flags: &PluginArguments) -> Result<Exit> {
+pub fn run(flags: &Reach, duration: Duration) -> Result<Exit> {
+    in_debug_pod(flags, |_| {
+        Ok(Work {
+            duration,
+            experiment: None,
+        })
+    })
+}
+
+/// The whole experiment runs in the debug pod, so that it ends well if the laptop is lost.
+pub fn try_limit(flags: &Reach, trying: &Trying) -> Result<Exit> {
+    in_debug_pod(flags, |subject| {
+        let container = Resizable::of(&subject.pod, flags.container.as_deref())?;
+        subject.target = container.label();
+        let plan = Plan {
+            label: printable(&subject.target),
+            millicores: container.millicores,
+            up_to: Plan::highest(container.millicores, trying.up_to).map_err(anyhow::Error::msg)?,
+            phase_ns: trying.phase_ns(),
+            goal: trying.goal,
+            ..Plan::default()
+        };
+        let how = [
+            container.how(),
+            "It stops lower if the node has less CPU free.".into(),
+        ];
+        trying.ask(&render::experiment::plan(
+            &plan,
+            &how,
+            &[container.by_hand()],
+        ))?;
+        Ok(Work {
+            duration: Duration::from_nanos(plan.longest_ns()) + TRY_MARGIN,
+            experiment: Some(plan),
+        })
+    })
+}
+
+fn in_debug_pod(flags: &Reach, settle: impl FnOnce(&mut Subject) -> Result<Work>) -> Result<Exit> {
     flags.results.check()?;
     let config = api::kubeconfig(flags.kubeconfig.as_deref(), flags.context.as_deref())?;
     let (namespace, name) = flags.namespace_and_pod(&config.default_namespace)?;
     let hooks = flags.hooks.to_possible_value().unwrap_or_default();
-    let settings = Settings {
-        namespace: flags.debug_namespace.clone(),
-        image: flags.image.clone(),
-        duration: flags.duration,
-        privileged: flags.privileged,
-        hooks: hooks.get_name().into(),
-    };
     block_on(async {
         let api = Api::new(config).map_err(|fault| failed("log in", &fault))?;
-        let subject = Subject::find(&api, &namespace, &name, flags.container.as_deref()).await?;
+        let mut subject =
+            Subject::find(&api, &namespace, &name, flags.container.as_deref()).await?;
+        let work = settle(&mut subject)?;
+        let announcement = format!(
+            "Tracing {} for up to {}. {}",
+            printable(&subject.target),
+            humantime::format_duration(work.duration),
+            console::ctrl_c(work.experiment.is_some())
+        );
+        let settings = Settings {
+            namespace: flags.debug_namespace.clone(),
+            image: flags.image.clone(),
+            privileged: flags.privileged,
+            hooks: hooks.get_name().into(),
+            request_ports: flags.requests.ports.clone(),
+            work,
+        };
         // From here on a signal must not end the process before the pod is deleted.
         let mut stop = Stop::listen()?;
         let mut pod = DebugPod::new(api.clone(), settings);
-        let traced = trace(api, &subject, &mut pod, &mut stop, flags).await;
+        let traced = trace(
+            api,
+            &subject,
+            &mut pod,
+            &mut stop,
+            &flags.results,
+            &announcement,
+        )
+        .await;
         match pod.delete().await {
             Ok(()) => traced,
             Err(error) => {
@@ -52,7 +117,8 @@ async fn trace(
     subject: &Subject,
     pod: &mut DebugPod,
     stop: &mut Stop,
-    flags: &PluginArguments,
+    results: &Results,
+    announcement: &str,
 ) -> Result<Exit> {
     // Never cancelled, as the deletion could then overtake it.
     pod.create(subject).await?;
@@ -64,13 +130,8 @@ async fn trace(
     };
 
     let mut feed = Feed::start(move || Ok(api))?;
-    let mut sink = Sink::new(&flags.results, false)?;
-    let announcement = format!(
-        "Tracing {} for up to {}. Ctrl-C stops and prints the report.",
-        printable(&subject.target),
-        humantime::format_duration(flags.duration)
-    );
-    console::say(wrap("", &announcement).trim_end());
+    let mut sink = Sink::new(results, false)?;
+    console::say(wrap("", announcement).trim_end());
 
     let mut events = first;
     let mut give_up = None;

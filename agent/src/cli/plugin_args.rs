@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, bail};
 use clap::{Args, Parser, Subcommand};
 
-use super::args::{Hooks, Replay, Results, parse_duration};
+use super::args::{Hooks, Replay, Requests, Results, parse_duration};
 use super::node_args::parse_since;
 
 const NAME: &str = "kubectl-throttletrace";
@@ -24,6 +24,7 @@ const AFTER_HELP: &str = "\
 Examples:
   kubectl throttletrace api-7d9c-x2k -n shop
   kubectl throttletrace api-7d9c-x2k -n shop -c app --duration 2m --capture incident.jsonl
+  kubectl throttletrace try api-7d9c-x2k -n shop
   kubectl throttletrace report incident.jsonl
   kubectl throttletrace incidents api -n shop --fetch .
 
@@ -43,6 +44,21 @@ pub struct PluginArguments {
     #[command(subcommand)]
     pub command: Option<PluginCommand>,
 
+    #[command(flatten)]
+    pub reach: Reach,
+
+    /// Stop after this long, such as 30s or 5m, unless Ctrl-C comes first
+    #[arg(long, value_parser = parse_duration, default_value = "1h")]
+    pub duration: Duration,
+
+    /// Show diagnostics
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+}
+
+/// What every command needs that starts a debug pod.
+#[derive(Args)]
+pub struct Reach {
     /// The pod to trace: NAME, pod/NAME or NAMESPACE/NAME
     #[arg(required = true)]
     pod: Option<String>,
@@ -51,16 +67,15 @@ pub struct PluginArguments {
     #[arg(short, long)]
     namespace: Option<String>,
 
-    /// Report only on this container
+    /// Only this container
     #[arg(short, long)]
     pub container: Option<String>,
 
-    /// Stop after this long, such as 30s or 5m, unless Ctrl-C comes first
-    #[arg(long, value_parser = parse_duration, default_value = "1h")]
-    pub duration: Duration,
-
     #[command(flatten)]
     pub results: Results,
+
+    #[command(flatten)]
+    pub requests: Requests,
 
     /// The debug pod's image
     #[arg(long, default_value = IMAGE)]
@@ -85,14 +100,17 @@ pub struct PluginArguments {
     /// The kubeconfig's context to use [default: its current one]
     #[arg(long)]
     pub context: Option<String>,
-
-    /// Show diagnostics
-    #[arg(short, long, global = true)]
-    pub verbose: bool,
 }
 
 #[derive(Subcommand)]
 pub enum PluginCommand {
+    /// Raise a CPU limit for a while, to prove the cause and find the right limit; then put it back
+    Try {
+        #[command(flatten)]
+        reach: Box<Reach>,
+        #[command(flatten)]
+        trying: super::try_args::Trying,
+    },
     /// Print the report of a capture
     Report(Replay),
     /// Show whether a fix worked, from a capture before it and one after
@@ -149,11 +167,17 @@ impl PluginArguments {
         let program = env::args_os().next()?;
         (Path::new(&program).file_stem()? == NAME).then(|| {
             let arguments = Self::parse();
-            arguments.results.exit_on_conflict::<Self>();
+            let reach = match &arguments.command {
+                Some(PluginCommand::Try { reach, .. }) => reach,
+                _ => &arguments.reach,
+            };
+            reach.results.exit_on_conflict::<Self>();
             arguments
         })
     }
+}
 
+impl Reach {
     pub fn namespace_and_pod(&self, default_namespace: &str) -> Result<(String, String)> {
         let given = self.pod.as_deref().unwrap_or_default();
         let flag = self.namespace.as_deref();

@@ -9,8 +9,9 @@ use crate::captures::Writer;
 use throttletrace_core::{
     analysis::Analysis,
     capture::Flaws,
-    event::Event,
+    event::{Event, Step},
     render::{self, WIDTH},
+    report::Experiment,
 };
 
 impl Results {
@@ -64,6 +65,11 @@ impl<'a> Sink<'a> {
         }
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn analysis(&self) -> &Analysis {
+        &self.analysis
+    }
+
     pub fn say(&self, text: &str) {
         self.set_status(|_| String::new());
         console::say(text);
@@ -81,13 +87,15 @@ impl<'a> Sink<'a> {
                 self.say("Tracing goes on, and what was written still opens. Free some space, or use another disk.");
             }
         }
-        if self.only_captures {
-            return;
-        }
         for event in events {
-            for failure in self.analysis.push(event) {
-                self.say(&render::failure(&failure));
-            }
+            let begins_a_phase = matches!(event, Event::Experiment(Step::Began { .. }));
+            let failures = self.analysis.push(event);
+            let experiment = begins_a_phase.then(|| self.analysis.experiment()).flatten();
+            let progress = experiment.as_ref().and_then(render::experiment::progress);
+            let lines = failures.iter().map(render::failure).chain(progress);
+            lines
+                .filter(|_| !self.only_captures)
+                .for_each(|line| self.say(&line));
         }
         self.set_status(|width| render::status(&self.analysis.progress(), width));
     }
@@ -100,12 +108,16 @@ impl<'a> Sink<'a> {
         }
         self.say("");
         let report = self.analysis.finish(flaws);
+        let went_wrong = report
+            .experiment
+            .as_ref()
+            .is_some_and(Experiment::went_wrong);
         let exit = output::report(report, &self.flags.output, self.flags.captures_to_stdout())?;
         if self.capture_failed {
             console::say("error: the capture is incomplete; the report above is whole");
         }
         ended.map(|()| {
-            if self.capture_failed {
+            if self.capture_failed || went_wrong {
                 Exit::Error
             } else {
                 exit

@@ -22,7 +22,9 @@ impl Sources {
     pub fn open(flags: &Tracing) -> Result<Self> {
         let mut given = spec::events(&flags.specs.files)?;
         given.extend(flags.for_plugin.clone().map(Event::Spec));
-        let config = api::granted(flags.kubeconfig.as_deref())?;
+        // The plugin asks for itself.
+        let config =
+            api::granted(flags.kubeconfig.as_deref())?.filter(|_| flags.for_plugin.is_none());
         let feed = config.map(|config| Feed::start(move || Api::new(config)));
         Ok(Self {
             given,

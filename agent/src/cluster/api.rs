@@ -127,6 +127,13 @@ impl Api {
             .await
     }
 
+    /// `operations` are those of a JSON patch.
+    #[cfg(target_os = "linux")]
+    pub async fn patch(&self, path: &str, operations: &Value) -> Result<Value, Fault> {
+        self.ask(Method::PATCH, path, operations.to_string().into())
+            .await
+    }
+
     pub async fn delete(&self, path: &str) -> Result<Value, Fault> {
         self.ask(Method::DELETE, path, Vec::new()).await
     }
@@ -143,10 +150,14 @@ impl Api {
         path: &str,
         body: Vec<u8>,
     ) -> Result<impl AsyncBufRead + Unpin + use<>, Fault> {
+        let kind = match method {
+            Method::PATCH => "application/json-patch+json",
+            _ => "application/json",
+        };
         let request = Request::builder()
             .method(method)
             .uri(path)
-            .header(CONTENT_TYPE, "application/json")
+            .header(CONTENT_TYPE, kind)
             .body(body)
             .map_err(kube::Error::HttpError)?;
         Ok(Box::pin(self.0.request_stream(request).await?))

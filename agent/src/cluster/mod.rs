@@ -7,6 +7,7 @@ mod node_poller;
 pub mod plugin;
 mod pod_events;
 mod pod_poller;
+pub mod resizable;
 pub mod spec;
 #[cfg(target_os = "linux")]
 mod static_pods;
@@ -57,11 +58,11 @@ impl TracedPods {
 }
 
 /// The items of a JSON list; none for anything else.
-fn items(list: &serde_json::Value) -> &[serde_json::Value] {
+pub fn items(list: &serde_json::Value) -> &[serde_json::Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// A JSON string; empty for anything else.
-fn text(value: &serde_json::Value) -> &str {
+pub fn text(value: &serde_json::Value) -> &str {
     value.as_str().unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! The demo's cgroup: the only one that throttletrace ever writes to.
+//! The demo's cgroup, which it makes and removes.
 
 use std::{
     fs,

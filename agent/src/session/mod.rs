@@ -48,8 +48,8 @@ const MAX_STRANGERS: usize = 4096;
 
 /// What to trace, checked as far as it can be without loading anything.
 pub struct Plan {
-    hierarchy: Hierarchy,
-    host_root: PathBuf,
+    pub hierarchy: Hierarchy,
+    pub host_root: PathBuf,
     pub targets: Vec<Target>,
     /// Ports whose ordinary requests are timed.
     pub request_ports: Vec<u16>,

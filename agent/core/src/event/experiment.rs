@@ -49,6 +49,17 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The highest limit to try, before the node's room is known. By default it leaves no doubt.
+    pub fn highest(old: u64, asked: Option<u64>) -> Result<u64, String> {
+        match asked {
+            None => Ok(old.saturating_mul(4).max(2000)),
+            Some(asked) if asked > old => Ok(asked),
+            Some(asked) => Err(format!(
+                "--up-to {asked}m is not above the limit of {old}m, and `try` only raises\nGive a higher one, or leave it out."
+            )),
+        }
+    }
+
     /// Four phases to find the cause, about six to find the limit, and one to check the load.
     pub fn usual_ns(&self) -> u64 {
         self.phase_ns.saturating_add(SECOND).saturating_mul(11)
@@ -102,6 +113,8 @@ pub enum Left {
     AsItWas,
     /// As something else has set it.
     Theirs,
+    /// It went with its pod or cgroup.
+    Gone,
     /// It could not be put back. This says why, and how to do that by hand.
     Raised(String),
 }

@@ -5,6 +5,7 @@ use super::{
     words::{count, duration, percent, time_of_day, wrap},
 };
 use crate::{
+    escape::printable,
     event::{Goal, Halt, Left, Plan},
     report::{Cause, Conclusion, Culprit, Experiment, PhaseReport, Standing},
     units::SECOND,
@@ -32,8 +33,8 @@ fn goal(goal: Goal) -> String {
     format!("p{} of {}", goal.percentile, duration(goal.within_ns))
 }
 
-/// What is shown before consent. `how` are sentences on how the limit is changed.
-pub fn plan(plan: &Plan, how: &[String]) -> String {
+/// What is shown before consent: `how` the limit is changed, and the commands to undo it `by_hand`.
+pub fn plan(plan: &Plan, how: &[String], by_hand: &[String]) -> String {
     let Plan {
         label,
         millicores: old,
@@ -68,6 +69,12 @@ pub fn plan(plan: &Plan, how: &[String]) -> String {
         &format!("Plan: raise the CPU limit of {label} for a while, never above {up_to}m."),
     ) + &String::from_iter(steps)
         + &wrap("", &[how, &[length]].concat().join(" "))
+        + "Should you ever need to put it back by hand:\n"
+        + &String::from_iter(
+            by_hand
+                .iter()
+                .map(|line| format!("  {}\n", printable(line))),
+        )
 }
 
 /// The line that is shown as the last phase begins, or as it ends.
@@ -248,6 +255,7 @@ pub fn ending(experiment: &Experiment) -> String {
     match left {
         Left::AsItWas => format!("{why}The limit is back at {old}m."),
         Left::Theirs => format!("{why}The limit is left as the other writer set it."),
+        Left::Gone => format!("{why}The target is gone, and its limit with it."),
         Left::Raised(error) => format!("{why}THE LIMIT IS STILL RAISED: {error}"),
     }
 }

@@ -107,6 +107,14 @@ pub enum Standing {
 }
 
 impl Experiment {
+    /// Whether a limit could not be set, or is not known to be back.
+    pub fn went_wrong(&self) -> bool {
+        matches!(
+            self.stop,
+            None | Some((Halt::Failed(_), _) | (_, Left::Raised(_)))
+        )
+    }
+
     /// The probes of the phases whose limit is `chosen`.
     pub fn probes_at(&self, chosen: impl Fn(u64) -> bool) -> Phase {
         let phases =

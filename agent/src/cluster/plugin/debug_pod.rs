@@ -11,10 +11,11 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Log, Settings, Subject, failed,
-    manifest::{CONTAINER, GRACE, START_PATIENCE, manifest},
+    manifest::{CONTAINER, GRACE, START_PATIENCE, TRY_ACCOUNT, manifest},
 };
 use crate::cluster::{
     api::{Api, Fault, pod_path, pods_path},
+    resizable::BY_ROLLOUT,
     text,
 };
 
@@ -69,6 +70,10 @@ impl DebugPod {
                  Make it with `kubectl apply -f deploy/namespace.yaml`, {other}.\n\
                  Without that file: `kubectl create namespace {namespace}`, then \
                  `kubectl label namespace {namespace} pod-security.kubernetes.io/enforce=privileged`."
+            ),
+            Some(403) if message.contains(TRY_ACCOUNT) => anyhow!(
+                "the service account {namespace}/{TRY_ACCOUNT}, which may resize pods, does not exist\n\
+                 Make it with `kubectl apply -f deploy/rbac-try.yaml`. {BY_ROLLOUT}"
             ),
             Some(403) if message.contains("violates PodSecurity") => anyhow!(
                 "Pod Security in namespace {namespace} refuses the debug pod: {message}\n\
@@ -185,9 +190,13 @@ impl DebugPod {
             }
             sleep(POLL).await;
         }
+        let next = match self.settings.work.experiment {
+            None => "Run it again, with a shorter --duration.",
+            Some(_) => "The pod puts the limit back by itself.",
+        };
         anyhow!(
             "the debug pod's log stream broke, so the capture ends early\n\
-             A lost connection or kubelet's log rotation does that. Run it again, with a shorter --duration."
+             A lost connection or kubelet's log rotation does that. {next}"
         )
     }
 

@@ -9,7 +9,11 @@ mod subject;
 use anyhow::anyhow;
 
 pub use self::{
-    debug_pod::DebugPod, log::Log, manifest::Settings, recorders::Recorder, subject::Subject,
+    debug_pod::DebugPod,
+    log::Log,
+    manifest::{Settings, Work},
+    recorders::Recorder,
+    subject::Subject,
 };
 use super::api::Fault;
 

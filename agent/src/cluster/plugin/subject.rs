@@ -14,6 +14,8 @@ pub struct Subject {
     pub target: String,
     pub node: String,
     pub spec: Spec,
+    /// As the API server gave it.
+    pub pod: serde_json::Value,
 }
 
 impl Subject {
@@ -61,6 +63,7 @@ impl Subject {
             target,
             node: node.into(),
             spec,
+            pod,
         })
     }
 }
