@@ -59,6 +59,8 @@ mod staging;
 mod subject;
 mod targets;
 mod top;
+mod try_results;
+mod try_safety;
 mod waits;
 mod windows;
 
@@ -95,6 +97,8 @@ fn main() -> ExitCode {
         counting::tests(),
         comparisons::tests(),
         advice::tests(),
+        try_safety::tests(),
+        try_results::tests(),
         lost_records::tests(),
         skipped_hooks::tests(),
         restarts::tests(),

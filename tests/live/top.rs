@@ -1,19 +1,17 @@
 //! `top`, piped and on a terminal.
 
-use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use libtest_mimic::Trial;
-use rustix::fs::{Mode, OFlags};
-use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
-use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
+use rustix::termios::{LocalModes, tcgetattr};
 use serde_json::Value;
 use tempfile::TempDir;
 use throttletrace_tests::clock::wait_until;
 use throttletrace_tests::ensure_eq;
 use throttletrace_tests::product::{Running, Signal};
 use throttletrace_tests::report::Outcome;
+use throttletrace_tests::terminal::Terminal;
 use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::prober::Client;
 
@@ -66,53 +64,20 @@ fn it_ranks_by_harm_and_writes_nothing() -> Result<()> {
 fn a_terminal_shows_probes_and_is_given_back() -> Result<()> {
     let site = Site::new()?;
     let (mut subject, pod) = site.serve("api")?;
-    let terminal = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-    grantpt(&terminal)?;
-    unlockpt(&terminal)?;
-    let (ws_row, ws_col, ws_xpixel, ws_ypixel) = (24, 100, 0, 0);
-    tcsetwinsize(
-        &terminal,
-        Winsize {
-            ws_row,
-            ws_col,
-            ws_xpixel,
-            ws_ypixel,
-        },
-    )?;
-    rustix::fs::fcntl_setfl(&terminal, OFlags::NONBLOCK)?;
-    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let device = rustix::fs::open(ptsname(&terminal, Vec::new())?, flags, Mode::empty())?;
-    // With no controlling terminal, it cannot pick up the size of the one that runs the tests.
-    let top = site.command("top")?;
-    let mut command = throttletrace_tests::product::piped("setsid");
-    command
-        .arg(top.get_program())
-        .args(top.get_args())
-        .args(["--interval", "200ms"]);
-    let running = Running::tracing(
-        command
-            .stdin(device.try_clone()?)
-            .stdout(device.try_clone()?),
-    )?;
+    let mut terminal = Terminal::open()?;
+    let mut top = terminal.host(&site.command("top")?)?;
+    let running = Running::tracing(top.args(["--interval", "200ms"]))?;
 
-    let (terminal, mut screen) = (File::from(terminal), Vec::new());
-    let mut shows = |text: &str| {
-        wait_until(&format!("it shows {text:?}"), || {
-            // It ends with an error once there is no more for now.
-            let _ = (&terminal).read_to_end(&mut screen);
-            Ok(String::from_utf8_lossy(&screen).contains(text))
-        })
-    };
-    shows(&pod)?;
+    terminal.shows(&pod)?;
     subject.expect(Client::Kubelet, "/status/503", Outcome::BadStatus)?;
-    shows("app_error")?;
-    (&terminal).write_all(b"\r")?;
-    shows("/status/503")?;
-    (&terminal).write_all(b"q")?;
-    shows("\x1b[?1049l")?;
+    terminal.shows("app_error")?;
+    terminal.press("\r")?;
+    terminal.shows("/status/503")?;
+    terminal.press("q")?;
+    terminal.shows("\x1b[?1049l")?;
     running.wait()?.exits(0)?;
     ensure!(
-        tcgetattr(&device)?
+        tcgetattr(&terminal.device)?
             .local_modes
             .contains(LocalModes::ECHO | LocalModes::ICANON)
     );

@@ -147,6 +147,19 @@ impl Cgroup {
         }
     }
 
+    /// `None` for no limit.
+    pub fn quota_us(&self) -> Result<Option<u64>> {
+        let file = match self.version {
+            Version::V1 => "cpu.cfs_quota_us",
+            Version::V2 => "cpu.max",
+        };
+        let text = read(&self.dir.join(file))?;
+        Ok(text
+            .split_whitespace()
+            .next()
+            .and_then(|quota| quota.parse().ok()))
+    }
+
     /// Sets its share of a busy CPU. The default is 100.
     pub fn set_weight(&self, weight: u64) -> Result<()> {
         match self.version {

@@ -10,6 +10,7 @@ pub mod netns;
 pub mod node;
 pub mod product;
 pub mod report;
+pub mod terminal;
 pub mod workload;
 
 use std::fmt;

@@ -69,6 +69,14 @@ pub fn trace(targets: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Comma
     Ok(command)
 }
 
+/// A command that tries higher limits on `target`, once it has consent.
+pub fn try_limit(target: &str, phase_ms: u64) -> Result<Command> {
+    let mut command = command()?;
+    command.args(["try", "--hooks", &hooks(), "--cgroup", target]);
+    command.arg(format!("--phase={phase_ms}ms"));
+    Ok(command)
+}
+
 /// A command that reports on a capture.
 pub fn replay(capture: impl AsRef<Path>) -> Result<Command> {
     let mut command = command()?;
@@ -114,6 +122,10 @@ impl Running {
         self.child.id()
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+
     /// The values of `key` that the kernel gives for its descriptors.
     pub fn fdinfo(&self, key: &str) -> Result<Vec<u64>> {
         let mut values = Vec::new();
@@ -155,8 +167,10 @@ impl Running {
     }
 
     /// Sends a signal that ends it.
-    pub fn signal(self, signal: Signal) -> Result<Finished> {
-        self.send(signal)?;
+    pub fn signal(mut self, signal: Signal) -> Result<Finished> {
+        if !self.has_ended() {
+            self.send(signal)?;
+        }
         self.wait()
     }
 

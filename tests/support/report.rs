@@ -25,6 +25,7 @@ pub struct Report {
     pub other_execs: Vec<OtherExec>,
     pub restarts: Vec<Restart>,
     pub advice: Vec<Advice>,
+    pub experiment: Option<Experiment>,
     /// The whole document, with the fields that are not named here.
     #[serde(skip)]
     pub json: Value,
@@ -63,6 +64,31 @@ pub struct Advice {
     pub starting_point: bool,
     #[serde(default)]
     pub floor: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Experiment {
+    pub result: Cure,
+    pub millicores: Option<u64>,
+    pub phase_needed_ns: Option<u64>,
+    pub restored: Option<bool>,
+    pub phases: Vec<TriedPhase>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum Cure {
+    Cured,
+    NotCured,
+    Inconclusive,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct TriedPhase {
+    pub millicores: u64,
+    pub probes: usize,
+    pub failed: usize,
+    pub used_millicores: Option<u64>,
 }
 
 #[derive(Debug, Deserialize)]

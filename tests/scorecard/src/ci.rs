@@ -9,7 +9,7 @@ use crate::schedule::Finished;
 
 /// Prints a line for each and a tally, and returns whether none failed. A scenario passes if
 /// the report has every probe, and each that failed has the right cause.
-pub fn report(results: &[Finished]) -> bool {
+pub fn report(results: &[Finished<Measurement>]) -> bool {
     let [mut passed, mut failed, mut skipped] = [const { Vec::new() }; 3];
     for (name, result) in results {
         let (tally, text) = match result {

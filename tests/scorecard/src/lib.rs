@@ -2,6 +2,7 @@
 //! (docs/scorecard.md).
 
 pub mod ci;
+pub mod experiment;
 pub mod install;
 pub mod measure;
 pub mod record;

@@ -17,7 +17,7 @@ use throttletrace_scorecard::score::Scored;
 use throttletrace_scorecard::stage::STOP;
 use throttletrace_scorecard::toolchain::Toolchain;
 use throttletrace_scorecard::trial::Advised;
-use throttletrace_scorecard::{ci, scenarios, stage, table, trial};
+use throttletrace_scorecard::{ci, experiment, scenarios, stage, table, trial};
 use throttletrace_tests::{Unsupported, markdown, product, workload};
 
 /// Scores throttletrace's verdicts against scenarios whose truth is measured. Needs root.
@@ -46,6 +46,10 @@ struct Arguments {
     /// Score the verdicts, but do not apply the advice
     #[arg(long, conflicts_with = "write_docs")]
     verdicts_only: bool,
+
+    /// Score `throttletrace try` instead; --save=DIR keeps its captures there
+    #[arg(long = "try", conflicts_with_all = ["ci", "verdicts_only", "records", "replay"])]
+    tries: bool,
 
     /// Leave each scenario's raw records, truth and capture here; needs a build with `save-records`
     #[arg(long, value_name = "DIR")]
@@ -95,7 +99,9 @@ fn choose(arguments: &Arguments) -> Result<Vec<Scenario>> {
     let mut chosen = scenarios::all();
     chosen.retain(|one| {
         let named = arguments.filters.iter().any(|part| one.name.contains(part));
-        (named || arguments.filters.is_empty()) && (one.in_ci || !arguments.ci)
+        (named || arguments.filters.is_empty())
+            && (one.in_ci || !arguments.ci)
+            && (experiment::applies_to(one) || !arguments.tries)
     });
     ensure!(!chosen.is_empty(), "no scenario matches; see --list");
     for one in &mut chosen {
@@ -151,6 +157,23 @@ fn run(arguments: &Arguments) -> Result<bool> {
         signal_hook::flag::register(signal, Arc::clone(&STOP))?;
     }
     let start = Instant::now();
+    if arguments.tries {
+        let captures = arguments.save.clone().flatten();
+        let results = schedule::run(&chosen, arguments.jobs.into(), |scenario| {
+            experiment::run(scenario, &tools, captures.as_deref())
+        });
+        ensure!(!STOP.load(Ordering::Relaxed), "interrupted");
+        let text = format!(
+            "{}\n\n{}",
+            setting(&tools, start.elapsed())?,
+            experiment::render(&results)
+        );
+        print!("{text}");
+        if arguments.write_docs {
+            markdown::write_docs("results/try.md", "scorecard", &text)?;
+        }
+        return Ok(experiment::meets_goal(&results));
+    }
     let folders = Folders {
         captures: folder(&arguments.save),
         records: arguments.records.clone(),
@@ -167,7 +190,11 @@ fn run(arguments: &Arguments) -> Result<bool> {
 
 /// Returns whether every scenario that this machine can stage was staged, no verdict misled and the
 /// advice met its goal.
-fn publish(arguments: &Arguments, results: Vec<Finished>, setting: &str) -> Result<bool> {
+fn publish(
+    arguments: &Arguments,
+    results: Vec<Finished<Measurement>>,
+    setting: &str,
+) -> Result<bool> {
     let all_ran = results.iter().all(|(_, result)| match result {
         Ok(measurement) => matches!(measurement, Measurement::Valid { .. }),
         Err(error) => error.is::<Unsupported>(),

@@ -1,7 +1,7 @@
 //! Runs a scenario with its limit and without, to learn its truth and score the product.
 
-use std::fs;
 use std::path::PathBuf;
+use std::{fmt, fs};
 
 use anyhow::{Result, ensure};
 use tempfile::TempDir;
@@ -32,6 +32,15 @@ pub enum Measurement {
     },
     /// The scenario did not behave as built, so it has no truth to score against.
     Invalid(String),
+}
+
+impl fmt::Display for Measurement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Valid { scored, .. } => f.write_str(&scored.record.runs()),
+            Self::Invalid(why) => write!(f, "invalid: {why}"),
+        }
+    }
 }
 
 /// Only the prober's and the kernel's records decide on another try, never the product's verdicts.

@@ -267,6 +267,11 @@ impl Scenario {
         !self.no_limit && (self.is_busy() || self.background != Background::None)
     }
 
+    /// Whether it is the sidecar's limit that holds the probes up, if any does.
+    pub fn is_of_the_sidecar(&self) -> bool {
+        self.sidecar.is_some() && self.background == Background::Sidecar
+    }
+
     /// About how many millicores a run uses.
     pub fn demand(&self, limited: bool) -> u64 {
         let most = match (self.traffic, self.package()) {

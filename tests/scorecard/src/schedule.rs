@@ -1,23 +1,23 @@
 //! Runs scenarios side by side. Each run waits for its share of the CPUs (`stage/budget.rs`).
 
 use std::cmp::Reverse;
+use std::fmt::Display;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use anyhow::Result;
 
-use crate::measure::Measurement;
 use crate::scenario::Scenario;
 use crate::stage::STOP;
 
-pub type Finished = (&'static str, Result<Measurement>);
+pub type Finished<T> = (&'static str, Result<T>);
 
 /// Results come in the order of `scenarios`. Once [`STOP`] is set, no more are started.
-pub fn run(
+pub fn run<T: Display + Send>(
     scenarios: &[Scenario],
     jobs: usize,
-    measure: impl Fn(&Scenario) -> Result<Measurement> + Sync,
-) -> Vec<Finished> {
+    measure: impl Fn(&Scenario) -> Result<T> + Sync,
+) -> Vec<Finished<T>> {
     // The long ones start first, so that none is left to run alone at the end. Those that need the
     // whole machine stay together, as the others must all finish before each of them.
     let mut queue = Vec::from_iter(scenarios.iter().enumerate());
@@ -32,8 +32,7 @@ pub fn run(
             let result = measure(scenario);
             let done = done.fetch_add(1, Ordering::Relaxed) + 1;
             let seen = match &result {
-                Ok(Measurement::Valid { scored, .. }) => scored.record.runs(),
-                Ok(Measurement::Invalid(why)) => format!("invalid: {why}"),
+                Ok(measured) => measured.to_string(),
                 Err(error) => format!("{error:#}"),
             };
             eprintln!("[{done}/{}] {}: {seen}", scenarios.len(), scenario.name);

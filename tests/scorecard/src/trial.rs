@@ -7,20 +7,20 @@ use throttletrace_tests::report::Report;
 use throttletrace_tests::workload::cpus;
 
 use crate::record::Attempt;
-use crate::scenario::{Neighbour, Scenario, Traffic};
+use crate::scenario::{Neighbour, Scenario, Sidecar, Traffic};
 use crate::stage::Stage;
 use crate::table::share;
 use crate::toolchain::Toolchain;
 
 /// With `DRIFT_MS` added to their period, the probes start all round the limit's 100 ms.
 const PROBES: u32 = 4;
-const DRIFT_MS: u64 = 25;
+pub const DRIFT_MS: u64 = 25;
 /// Just over the usual timeout.
 const SHORT_PERIOD_MS: u64 = 1200;
 /// A quota is set in whole milliseconds.
 const STEP_MILLICORES: u64 = 10;
 /// The share of trials that must hold.
-const GOAL_PERCENT: usize = 95;
+pub const GOAL_PERCENT: usize = 95;
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Advised {
@@ -79,15 +79,23 @@ impl Trial {
             period_ms: scenario.period_ms + DRIFT_MS,
             ..*scenario
         };
-        let with = |millicores| match base.neighbour {
-            Some(neighbour) => Scenario {
+        let sidecar = base.sidecar.filter(|_| base.is_of_the_sidecar());
+        let with = |millicores| match (base.neighbour, sidecar) {
+            (Some(neighbour), _) => Scenario {
                 neighbour: Some(Neighbour {
                     our_request: millicores,
                     ..neighbour
                 }),
                 ..base
             },
-            None => Scenario { millicores, ..base },
+            (_, Some(sidecar)) => Scenario {
+                sidecar: Some(Sidecar {
+                    millicores,
+                    ..sidecar
+                }),
+                ..base
+            },
+            _ => Scenario { millicores, ..base },
         };
         let apply = |value: u64, changed: Scenario| -> Result<Applied> {
             let attempts = Stage::limited(&changed, tools)?.probe()?;
@@ -103,7 +111,8 @@ impl Trial {
             let attempts = Stage::limited(&changed, tools)?.probe_until(Attempt::failed)?;
             Ok(!attempts.iter().any(Attempt::failed))
         };
-        let had_millicores = (base.neighbour).map_or(base.millicores, |one| one.our_request);
+        let limit = sidecar.map_or(base.millicores, |one| one.millicores);
+        let had_millicores = (base.neighbour).map_or(limit, |one| one.our_request);
         let millicores = (advised.millicores(scenario))
             .map(|value| apply(value, with(value)))
             .transpose()?;
@@ -131,7 +140,7 @@ impl Trial {
 }
 
 impl Applied {
-    fn passes(&self) -> bool {
+    pub fn passes(&self) -> bool {
         self.passed == PROBES
     }
 }
@@ -255,11 +264,11 @@ pub fn compare(advice: &[(&str, Option<u64>, Trial)]) -> String {
     table(head, &Vec::from_iter(rows))
 }
 
-fn millicores(value: Option<u64>) -> String {
+pub fn millicores(value: Option<u64>) -> String {
     value.map_or("none".into(), |value| format!("{value}m"))
 }
 
-fn ratio(advised: Option<u64>, trial: &Trial) -> String {
+pub fn ratio(advised: Option<u64>, trial: &Trial) -> String {
     (advised.zip(trial.smallest_millicores)).map_or(String::new(), |(advised, smallest)| {
         format!("{:.2}", advised as f64 / smallest as f64)
     })

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use throttletrace_tests::clock::{PATIENCE, sleep_ms};
 
 /// No run is as long, so a load ends even if nobody stops it.
-const LONGEST_LOAD: Duration = Duration::from_secs(60);
+const LONGEST_LOAD: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Request {

@@ -21,7 +21,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 use throttletrace_tests::cgroup::Cgroup;
 use throttletrace_tests::clock::sleep_ms;
-use throttletrace_tests::product::{self, Running};
+use throttletrace_tests::product::{self, Finished, Running, Signal};
 use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::cpus;
 use throttletrace_tests::workload::prober::TIMEOUT;
@@ -81,15 +81,25 @@ pub struct Stage<'a> {
 
 impl<'a> Stage<'a> {
     pub fn limited(scenario: &'a Scenario, tools: &'a Toolchain) -> Result<Self> {
-        Self::new(scenario, tools, true)
+        Self::new(scenario, tools, true, scenario.demand(true))
     }
 
     pub fn unlimited(scenario: &'a Scenario, tools: &'a Toolchain) -> Result<Self> {
-        Self::new(scenario, tools, false)
+        Self::new(scenario, tools, false, scenario.demand(false))
     }
 
-    fn new(scenario: &'a Scenario, tools: &'a Toolchain, limited: bool) -> Result<Self> {
-        let share = Share::take(scenario.demand(limited))?;
+    /// With its limit, and with the CPU that it would use without.
+    pub fn to_be_raised(scenario: &'a Scenario, tools: &'a Toolchain) -> Result<Self> {
+        Self::new(scenario, tools, true, scenario.demand(false))
+    }
+
+    fn new(
+        scenario: &'a Scenario,
+        tools: &'a Toolchain,
+        limited: bool,
+        demand: u64,
+    ) -> Result<Self> {
+        let share = Share::take(demand)?;
         ensure!(!STOP.load(Ordering::Relaxed), "interrupted");
         fs::create_dir_all(cache()?)?;
         let mut stage = Self {
@@ -135,13 +145,46 @@ impl<'a> Stage<'a> {
         Ok(tracer)
     }
 
+    /// Probes until `try`, which starts after the first probe, has ended.
+    pub fn try_limit(&mut self, phase_ms: u64, capture: &Path) -> Result<(Vec<Attempt>, Finished)> {
+        let container = if self.scenario.is_of_the_sidecar() {
+            "istio-proxy"
+        } else {
+            "app"
+        };
+        let target = match &self.pods.pod.spec.name {
+            pod if self.scenario.pod_limit_only => pod.clone(),
+            pod => format!("shop/{pod}/{container}"),
+        };
+        let mut command = product::try_limit(&target, phase_ms)?;
+        command.arg("--host-root").arg(self.pods.node.root());
+        command.args(["--yes", "--json", "--capture"]).arg(capture);
+        let system = self.pods.system.clone();
+        let mut start =
+            || Running::spawn(&mut command).and_then(|it| system.add(it.pid()).map(|()| it));
+        let mut running = None;
+        let attempts = self.probe_until(|_| match running.get_or_insert_with(&mut start) {
+            Ok(running) => running.has_ended() || STOP.load(Ordering::Relaxed),
+            Err(_) => true,
+        })?;
+        Ok((
+            attempts,
+            running
+                .context("no probe was sent")??
+                .signal(Signal::TERM)?,
+        ))
+    }
+
     /// Applies the limit and the load, and sends every probe.
     pub fn probe(&mut self) -> Result<Vec<Attempt>> {
         self.probe_until(|_| false)
     }
 
     /// The same, but it sends none after one that is `enough`.
-    pub fn probe_until(&mut self, enough: fn(&Attempt) -> bool) -> Result<Vec<Attempt>> {
+    pub fn probe_until(
+        &mut self,
+        mut enough: impl FnMut(&Attempt) -> bool,
+    ) -> Result<Vec<Attempt>> {
         self.start_load()?;
         if self.scenario.established {
             sleep_ms(LEAD_MS);
@@ -177,7 +220,7 @@ impl<'a> Stage<'a> {
                 sleep_ms(BURST_LEAD_MS);
             }
             attempts.push(self.probe_once()?);
-            if attempts.last().is_some_and(enough) {
+            if attempts.last().is_some_and(&mut enough) {
                 break;
             }
         }
