@@ -12,6 +12,7 @@ mod layers;
 mod mock_api;
 mod page_file;
 mod plugin;
+mod plugin_try;
 mod pod_spec;
 mod terminal;
 mod truth;

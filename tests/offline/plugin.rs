@@ -19,7 +19,7 @@ const LATER: &str = "2101-01-01T00:00:00Z";
 
 pub struct Laptop {
     pub dir: TempDir,
-    server: Server,
+    pub server: Server,
 }
 
 impl Laptop {
@@ -44,12 +44,12 @@ impl Laptop {
         command
             .env_clear()
             .current_dir(&self.dir)
-            .args(["--kubeconfig=config", "--capture=saved.jsonl"])
-            .args(arguments.split(' '));
+            .args(arguments.split(' '))
+            .args(["--kubeconfig=config", "--capture=saved.jsonl"]);
         command
     }
 
-    fn run(&self, arguments: &str) -> Result<Finished> {
+    pub fn run(&self, arguments: &str) -> Result<Finished> {
         product::run(&mut self.command(arguments))
     }
 

@@ -17,13 +17,14 @@ pub const PACKAGE: &str = "throttletrace-cluster-tests";
 
 const JOBS: [&str; 2] = ["kubelet", "cluster"];
 /// In the order in which they run. `patched` needs `example`.
-const STAGES: [&str; 7] = [
+const STAGES: [&str; 8] = [
     "manifests",
     "fixed",
     "example",
     "patched",
     "recorder",
     "endings",
+    "try",
     "outage",
 ];
 
@@ -40,7 +41,7 @@ const DEBIAN_PACKAGES: [&str; 9] = [
     "runc",
     "systemd",
 ];
-const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+const TIME_LIMIT: Duration = Duration::from_secs(45 * 60);
 
 #[derive(Args)]
 pub struct Options {

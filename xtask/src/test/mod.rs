@@ -47,7 +47,8 @@ fn guests() -> [vm::Run; 2] {
             Kernel::V6_12,
             Cgroup::V2,
             Hooks::Tracepoints,
-            "known_answers:: execs:: restarts:: recorder::a_restart recorder::metrics",
+            "known_answers:: execs:: restarts:: recorder::a_restart recorder::metrics \
+             try_safety::it_follows_a_restart try_safety::someone_elses",
         ),
     ]
 }

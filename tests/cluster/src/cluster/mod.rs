@@ -11,6 +11,7 @@ mod output;
 mod patched;
 mod recorder;
 mod traced;
+mod tried;
 mod truth;
 
 use std::path::PathBuf;
@@ -72,6 +73,7 @@ fn check_stage(stage: &str, evidence: &Evidence) -> Result<Checks> {
         "patched" => Ok(patched::check(evidence)),
         "recorder" => recorder::check(evidence),
         "endings" => endings::check(evidence),
+        "try" => Ok(tried::check(evidence)),
         "outage" => Ok(outage::check(evidence)),
         _ => bail!("it has no checks"),
     }

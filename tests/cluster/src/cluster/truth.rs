@@ -122,6 +122,17 @@ impl Truth {
         Ok(())
     }
 
+    /// Each CPU limit in turn that the spec of the pod `name` has had.
+    pub fn limits(&self, name: &str) -> Vec<&str> {
+        let pods = self.changes.iter().map(|change| &change["object"]);
+        let own = pods.filter(|pod| pod["metadata"]["name"] == name);
+        let mut limits = Vec::from_iter(
+            own.map(|pod| text(&pod["spec"]["containers"][0]["resources"]["limits"]["cpu"])),
+        );
+        limits.dedup();
+        limits
+    }
+
     /// The last change to the pod `name`.
     pub fn latest(&self, name: &str) -> Result<&Value> {
         let mut changes = self.changes.iter();
