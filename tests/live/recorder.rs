@@ -32,6 +32,7 @@ pub fn tests() -> Vec<Trial> {
         metrics_equal_what_the_prober_did,
         the_list_takes_filters,
         a_rolled_history_agrees_with_the_kernel,
+        a_limit_inside_a_container_is_counted,
         it_serves_two_paths_and_no_client_can_block_them,
         with_no_flag_it_opens_no_port,
         a_full_disk_delays_an_incident,
@@ -226,6 +227,28 @@ fn a_rolled_history_agrees_with_the_kernel() -> Result<()> {
     let cgroup = &report.json["cgroups"][0];
     ensure!(
         cgroup["agrees_with_kernel"] == true && cgroup["quota_us"] == 10_000,
+        "{cgroup:#}"
+    );
+    Ok(())
+}
+
+fn a_limit_inside_a_container_is_counted() -> Result<()> {
+    let (site, dir) = (Site::new()?, TempDir::new()?);
+    let pod = site.pod("api")?;
+    let inner = site.node.container(&pod, "app")?.cgroup.child("inner")?;
+    let mut subject = site.serve_in(inner, Config::default())?;
+    let recorder = site.record(dir.path(), &[])?;
+    subject.expect(Client::Kubelet, "/first", Outcome::Ok)?;
+    recorder.wait_for("probes_total", &[], 1.0)?;
+    subject.cgroup.set_limit(LIMIT)?;
+    subject.expect_throttled(Client::Kubelet, BUSY)?;
+    recorder.wait_for("probes_total", &[], 2.0)?;
+    recorder.running.send(Signal::USR1)?;
+    recorder.wait_for("incidents_saved_total", &[], 1.0)?;
+    let report = saved(dir.path(), &pod.spec.name, "signal")?;
+    let cgroup = &report.json["cgroups"][0];
+    ensure!(
+        cgroup["agrees_with_kernel"] == true && cgroup["throttled_periods"].as_u64() > Some(0),
         "{cgroup:#}"
     );
     Ok(())

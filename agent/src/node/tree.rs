@@ -40,10 +40,9 @@ pub struct Watched {
 }
 
 impl Watched {
-    /// A sandbox, or a cgroup in which nothing has run yet.
+    /// A sandbox, whose counters no report shows. Any other cgroup may run at any time.
     pub fn is_idle(&self) -> bool {
-        self.cgroup.role == Role::Infrastructure
-            || (!self.has_children && self.cgroup.started.is_none())
+        self.cgroup.role == Role::Infrastructure && self.was_never_limited()
     }
 
     fn read_counters(&mut self, hierarchy: &Hierarchy) -> Option<Counters> {
