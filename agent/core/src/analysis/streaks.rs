@@ -9,25 +9,51 @@ use crate::{
 };
 
 /// The probes that kubelet counts together, as far as they can be told apart.
-fn series(probe: &ProbeReport) -> (Option<ProbeRole>, Option<u16>, Option<&str>) {
-    match probe.role {
-        Some(role) => (Some(role), None, None),
-        None => (
-            None,
-            probe.address.map(|address| address.port()),
-            probe.path.as_deref(),
-        ),
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Series<Path> {
+    role: Option<ProbeRole>,
+    port: Option<u16>,
+    path: Option<Path>,
+    never_connected: bool,
+}
+
+impl<'a> Series<&'a str> {
+    pub fn of(probe: &'a ProbeReport) -> Self {
+        let unnamed = probe.role.is_none().then_some(probe);
+        Self {
+            role: probe.role,
+            port: unnamed.and_then(|probe| Some(probe.address?.port())),
+            path: unnamed.and_then(|probe| probe.path.as_deref()),
+            never_connected: unnamed.is_some_and(|probe| probe.kind_inferred),
+        }
+    }
+
+    pub fn owned(&self) -> Series<String> {
+        Series {
+            role: self.role,
+            port: self.port,
+            path: self.path.map(String::from),
+            never_connected: self.never_connected,
+        }
+    }
+
+    /// What is the same for every probe that is numbered with it.
+    fn key(&self) -> (Option<ProbeRole>, Option<u16>, Option<&'a str>) {
+        (self.role, self.port, self.path)
     }
 }
 
-/// One that never connected has no path, and may belong to any series on its port.
-fn belongs(probe: &ProbeReport, to: &ProbeReport) -> bool {
-    let (one, other) = (series(probe), series(to));
-    one == other
-        || (one.0.is_none() && one.1 == other.1 && (probe.kind_inferred || to.kind_inferred))
+impl<Path: AsRef<str>> Series<Path> {
+    /// One that never connected has no path, and may belong to any series on its port.
+    pub fn belongs_to(&self, other: &Series<&str>) -> bool {
+        (self.role, self.port) == (other.role, other.port)
+            && (self.path.as_ref().map(Path::as_ref) == other.path
+                || self.never_connected
+                || other.never_connected)
+    }
 }
 
-fn counts(probe: &ProbeReport) -> bool {
+pub fn counts(probe: &ProbeReport) -> bool {
     probe.outcome != Outcome::Unknown && !probe.other_client
 }
 
@@ -38,9 +64,11 @@ pub fn streak<'a>(
     probes: impl DoubleEndedIterator<Item = &'a ProbeReport>,
     last: &ProbeReport,
 ) -> (Vec<&'a ProbeReport>, bool) {
+    let series = Series::of(last);
     let mut earlier = probes
         .rev()
-        .filter(|probe| probe.at <= last.at && counts(probe) && belongs(probe, last))
+        .filter(|probe| probe.at <= last.at && counts(probe))
+        .filter(|probe| Series::of(probe).belongs_to(&series))
         .peekable();
     let mut failures: Vec<_> =
         std::iter::from_fn(|| earlier.next_if(|probe| probe.outcome.is_failure())).collect();
@@ -55,7 +83,7 @@ pub fn latest<'a>(
 ) -> Vec<&'a ProbeReport> {
     let before = probes.filter(|probe| counts(probe) && probe.at.plus(probe.duration_ns) <= time);
     before
-        .map(|probe| (series(probe), probe))
+        .map(|probe| (Series::of(probe).key(), probe))
         .collect::<BTreeMap<_, _>>()
         .into_values()
         .collect()
@@ -65,7 +93,7 @@ pub fn latest<'a>(
 pub fn number(probes: &mut [&mut ProbeReport]) {
     let mut runs = BTreeMap::new();
     for probe in probes.iter_mut().filter(|probe| counts(probe)) {
-        let (role, port, path) = series(probe);
+        let (role, port, path) = Series::of(probe).key();
         let run: &mut u32 = runs
             .entry((role, port, path.map(String::from)))
             .or_default();

@@ -6,8 +6,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
 
+use super::runs::Runs;
 use crate::{
-    analysis::{Analysis, streaks},
+    analysis::{Analysis, streaks, unit::Unit},
     event::{Cgroup, Event, Role, USUAL_THRESHOLD, Window},
     report::{Cause, Outcome, ProbeReport, Reason, Restart},
     units::{CgroupId, SECOND, Span, Time},
@@ -21,7 +22,7 @@ const MAX_HELD: usize = 4096;
 /// Twice kubelet's longest back-off.
 const SUCCESSION_NS: u64 = 600 * SECOND;
 /// Longer than any probe is followed.
-const STALLS_KEPT_NS: u64 = 150 * SECOND;
+const FOLLOWED_NS: u64 = 150 * SECOND;
 /// A container with no failures keeps its passes for this long, and at least this many.
 const PASSES_KEPT: (u64, usize) = (15 * SECOND, 8);
 
@@ -80,6 +81,7 @@ struct Entry {
     subject: Option<Arc<ContainerName>>,
     held: Vec<Finding>,
     stalled_ns: u64,
+    runs: Runs,
     has_passed: bool,
     end_is_told: bool,
 }
@@ -103,6 +105,14 @@ fn is_harm(end: &Restart) -> bool {
         Reason::Exited => end.exit_code != Some(0),
         Reason::Stopped | Reason::Unknown => false,
     }
+}
+
+/// When it was told to stop, or ended.
+fn ending_from(unit: &Unit) -> Option<Time> {
+    const SIGTERM: u32 = 15;
+    let told = unit.signals.iter().filter(|it| it.number == SIGTERM);
+    let ended = unit.exit.map(|exit| exit.at).or(unit.life.1);
+    told.map(|signal| signal.at).chain(ended).min()
 }
 
 impl Default for PodAnalysis {
@@ -233,6 +243,11 @@ impl PodAnalysis {
 
     fn probe(&mut self, probe: ProbeReport, findings: &mut Findings) {
         let id = probe.unit;
+        // kubelet holds a failure against the application, even if its sidecar was to blame.
+        let probed = probe.hops.last().map_or(id, |hop| hop.unit);
+        let threshold = probe.failure_threshold.unwrap_or(USUAL_THRESHOLD);
+        let runs = &mut self.entries.entry(probed).or_default().runs;
+        let reached = runs.add(&probe, threshold, probe.at.minus(FOLLOWED_NS));
         let (Some(cgroup), Some(unit)) = (self.cgroup(id), self.analysis.units.get(&id)) else {
             return;
         };
@@ -245,9 +260,8 @@ impl PodAnalysis {
         let is_starting = !has_passed
             && probe.cause == Some(Cause::NotListening)
             && probe.at.since(born) < START_UP_NS;
-        let is_ending = unit.is_stopping() || unit.exit.is_some() || unit.life.1.is_some();
-        let threshold = probe.failure_threshold.unwrap_or(USUAL_THRESHOLD).max(1);
-        let is_run = probe.failures_in_a_row >= threshold && !is_starting && !is_ending;
+        let is_ending = |at| ending_from(unit).is_some_and(|from| from <= at);
+        let is_run = !is_starting && reached.is_some_and(|at| !is_ending(at));
         self.entries.entry(id).or_default().has_passed |=
             matches!(probe.outcome, Outcome::Ok | Outcome::Answered);
         self.tell(id, Finding::Probe(Box::new(probe)), findings);
@@ -260,7 +274,7 @@ impl PodAnalysis {
         let Some(unit) = self.analysis.units.get_mut(&id) else {
             return;
         };
-        unit.stalled.forget_before(now.minus(STALLS_KEPT_NS));
+        unit.stalled.forget_before(now.minus(FOLLOWED_NS));
         let (passes_ns, passes) = PASSES_KEPT;
         if unit.recent.len() > passes
             && unit.signals.is_empty()
@@ -304,5 +318,81 @@ impl PodAnalysis {
             self.entries.entry(id).or_default().end_is_told = true;
             self.tell(id, Finding::Restart(Box::new(end)), findings);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        event::{Ending, Probe, Signal},
+        testing::{APP, START, Story, late, split},
+        units::MS,
+    };
+
+    /// A probe that starts in that second, and whose handler takes that long.
+    fn probe(second: u64, handler_ms: u64) -> (Time, Event) {
+        let mut probe = Probe {
+            start: START.plus(second * SECOND),
+            ..late(split(0, 0, 0, handler_ms))
+        };
+        if handler_ms < 1000 {
+            (probe.ending, probe.status) = (Ending::Answered, Some(200));
+            probe.end_ns = handler_ms * MS;
+        }
+        let replied = probe.start.plus(handler_ms * MS);
+        (replied, Event::Probe(Box::new(probe)))
+    }
+
+    fn each_second(handlers_ms: impl IntoIterator<Item = u64>) -> Vec<(Time, Event)> {
+        let seconds = (0..).zip(handlers_ms);
+        seconds.map(|(second, ms)| probe(second, ms)).collect()
+    }
+
+    /// Each event comes at its time, as a probe does at its reply.
+    fn has_a_run(mut events: Vec<(Time, Event)>) -> bool {
+        let (mut pod, mut findings) = (PodAnalysis::default(), Findings::new());
+        events.sort_by_key(|(at, _)| *at);
+        let arrival = Story::pod().events.into_iter().map(|event| (START, event));
+        for (at, event) in arrival.chain(events) {
+            pod.push(event, &mut findings);
+            pod.poll(at, false, &mut findings);
+        }
+        (findings.iter()).any(|(_, finding)| matches!(finding, Finding::FailureRun))
+    }
+
+    #[test]
+    fn three_in_a_row_are_a_run_in_whatever_order_they_are_answered() {
+        let handlers_ms = [5, 1400, 4000, 9000];
+        for case in 0..4usize.pow(5) {
+            let case = [0, 1, 2, 3, 4].map(|place| handlers_ms[case / 4usize.pow(place) % 4]);
+            let expected = (case.windows(3)).any(|three| three.iter().all(|ms| *ms > 1000));
+            assert_eq!(has_a_run(each_second(case)), expected, "{case:?}");
+        }
+    }
+
+    #[test]
+    fn many_passes_before_the_late_replies_neither_hide_a_run_nor_make_one() {
+        let then_well = |first: &[u64]| each_second(first.iter().copied().chain([5; 130]));
+        assert!(has_a_run(then_well(&[5, 110_000, 115_000, 120_000])));
+        assert!(!has_a_run(then_well(&[60_000, 5, 60_000, 5, 60_000])));
+    }
+
+    #[test]
+    fn a_run_counts_if_it_was_complete_before_the_stop() {
+        let stopped_in = |second| {
+            let at = START.plus(second * SECOND);
+            let signal = Signal {
+                at,
+                cgroup: APP,
+                process: Default::default(),
+                number: 15,
+            };
+            let mut events = each_second([9000; 3]);
+            events.push((at, Event::Signal(signal)));
+            has_a_run(events)
+        };
+        assert!(stopped_in(5));
+        assert!(!stopped_in(1));
     }
 }
