@@ -43,6 +43,73 @@ fn foreign_files() -> Result<()> {
 }
 
 #[test]
+fn what_is_near_a_capture_is_named_with_the_next_step() -> Result<()> {
+    let own_report: Value = serde_json::from_str(&replay(SAMPLE, &["--json"])?.stdout)?;
+    let tail = String::from_iter(SAMPLE.split_inclusive('\n').skip(20));
+    let records = SAMPLE.lines().map(serde_json::from_str::<Value>);
+    let spread = records
+        .map(|it| Ok(format!("{:#}\n", it?)))
+        .collect::<Result<String>>()?;
+    let mut tar = vec![0; 512];
+    tar[..7].copy_from_slice(b"capture");
+    tar[257..262].copy_from_slice(b"ustar");
+    tar.extend(SAMPLE.bytes());
+    for (bytes, what, next) in [
+        (
+            own_report.to_string().into_bytes(),
+            "a report from --json",
+            "jq",
+        ),
+        (tail.clone().into(), "start is missing", "whole"),
+        (
+            tail.replace("{\"type", "12:00 {\"type").into(),
+            "start is missing",
+            "whole",
+        ),
+        (spread.into(), "reformatted", "jq -c"),
+        (crate::encodings::gzip(&tar)?, "archive (tar)", "unpack"),
+        (tar, "archive (tar)", "unpack"),
+        (
+            b"PK\x03\x04\x14\0\0\0\x08\0".into(),
+            "archive (zip)",
+            "unpack",
+        ),
+        (
+            b"\x28\xb5\x2f\xfd\x04\x58".into(),
+            "archive (zst)",
+            "unpack",
+        ),
+        (b"<!DOCTYPE html><html>".into(), "web page", "browser"),
+    ] {
+        let finished = replay(bytes, &[])?;
+        check_refused(&finished, "input.jsonl", &[what])?;
+        finished.says(&[next])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn endless_input_ends() -> Result<()> {
+    let endless = |feed: &str| {
+        let mut command = product::piped("sh");
+        let command = command.args(["-c", &format!("({feed}) | \"$0\" report -")]);
+        product::run(
+            command
+                .arg(product::binary()?)
+                .arg(crate::capture_path("format-1.jsonl")),
+        )
+    };
+    for feed in ["cat /dev/zero", "yes ''", "yes"] {
+        endless(feed)?
+            .exits(1)?
+            .says(&["not a throttletrace capture"])?;
+        let after_records = endless(&format!("head -n 40 \"$1\"; {feed}"))?;
+        after_records.exits(0)?.prints(&["stopped early"])?;
+    }
+    Ok(())
+}
+
+#[test]
 fn empty_file() -> Result<()> {
     check_refused(&replay("", &[])?, "input.jsonl", &["empty"])
 }

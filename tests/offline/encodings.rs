@@ -23,7 +23,7 @@ fn powershell(text: &str) -> Vec<u8> {
     )
 }
 
-fn gzip(bytes: impl AsRef<[u8]>) -> Result<Vec<u8>> {
+pub fn gzip(bytes: impl AsRef<[u8]>) -> Result<Vec<u8>> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(bytes.as_ref())?;
     Ok(encoder.finish()?)

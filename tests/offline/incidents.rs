@@ -70,6 +70,21 @@ fn a_saved_incident_opens_whole() -> Result<()> {
 }
 
 #[test]
+fn a_gzipped_incident_is_listed_and_fetched() -> Result<()> {
+    let (laptop, text) = laptop(&["node1"])?;
+    let dir = laptop.dir.path();
+    fs::copy(capture_path(SAMPLE), dir.join("node/old.jsonl.gz"))?;
+    let listed = product::run(&mut product::replay(dir.join("node"))?)?;
+    listed
+        .exits(0)?
+        .prints(&["old.jsonl.gz"])?
+        .prints(&["2 incidents"])?;
+    incidents(&laptop, &["--fetch=here"])?.exits(0)?;
+    ensure!(fs::read_to_string(dir.join("here/old.jsonl"))? == text);
+    Ok(())
+}
+
+#[test]
 fn fetching_copies_it_and_overwrites_nothing_unasked() -> Result<()> {
     let (laptop, text) = laptop(&["node1"])?;
     let (fetch, copy) = (

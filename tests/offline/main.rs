@@ -9,10 +9,15 @@ mod format_1;
 mod incidents;
 mod kubelet;
 mod layers;
+mod logs;
 mod mock_api;
+mod one_pod;
+mod outputs;
 mod page_file;
 mod plugin;
 mod pod_spec;
+mod sequence;
+mod spec_fit;
 mod terminal;
 mod truth;
 mod usage;
@@ -32,6 +37,16 @@ fn capture_path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("captures")
         .join(name)
+}
+
+fn unpacked(name: &str) -> Result<String> {
+    let file = fs::File::open(capture_path(name))?;
+    Ok(std::io::read_to_string(flate2::read::GzDecoder::new(file))?)
+}
+
+fn note<'a>(report: &'a Report, code: &str) -> Option<&'a str> {
+    let found = report.notes.iter().find(|note| note.code == code);
+    found.map(|note| note.text.as_str())
 }
 
 /// Runs `report` on a file called `input.jsonl` that holds `bytes`.

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufRead, BufReader, Read},
+    io::{self, Read},
     path::Path,
     time::SystemTime,
 };
@@ -10,12 +10,15 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use throttletrace_core::{
-    capture::MAX_LINE_BYTES,
+    analysis::pods::select::is_called,
+    capture,
     event::{Event, Incident},
 };
 
 /// The entries of a folder that are looked at.
 const MAX_ENTRIES: usize = 100_000;
+/// An incident's header has about 1 KiB.
+const HEADER_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Saved {
@@ -47,10 +50,11 @@ impl Saved {
         let Some(name) = name.filter(|name| metadata.is_file() && !name.starts_with('.')) else {
             return Ok(None);
         };
-        let mut line = Vec::new();
-        BufReader::new(File::open(path)?.take(MAX_LINE_BYTES as u64))
-            .read_until(b'\n', &mut line)?;
-        let Ok(Event::Header(header)) = serde_json::from_slice(&line) else {
+        let mut start = Vec::new();
+        File::open(path)?
+            .take(HEADER_BYTES)
+            .read_to_end(&mut start)?;
+        let Ok(Event::Header(header)) = capture::read_header(&start[..]) else {
             return Ok(None);
         };
         Ok(header.incident.map(|incident| Self {
@@ -90,20 +94,14 @@ impl Listing {
         self.incidents.sort_by_cached_key(key);
     }
 
-    /// `pod` is a name, or the part before a generated suffix, and may have `NAMESPACE/` in front.
+    /// `pod` is as [`is_called`] takes it, or a cgroup's path.
     pub fn keep(&mut self, since: Option<SystemTime>, pod: Option<&str>) {
         let fits = |incident: &Incident, wanted: &str| {
-            let (namespace, wanted) = match wanted.split_once('/') {
-                Some((namespace, pod)) => (Some(namespace), pod),
-                None => (None, wanted),
-            };
-            let rest = incident
-                .pod
-                .as_deref()
-                .and_then(|pod| pod.strip_prefix(wanted));
-            namespace.is_none_or(|namespace| incident.namespace.as_deref() == Some(namespace))
-                && (wanted.is_empty()
-                    || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('-')))
+            is_called(
+                wanted,
+                incident.namespace.as_deref(),
+                incident.pod.as_deref(),
+            )
         };
         self.incidents.retain(|saved| {
             since.is_none_or(|since| saved.time().is_none_or(|time| time >= since))

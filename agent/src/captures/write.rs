@@ -10,11 +10,12 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 
-use throttletrace_core::event::Event;
+use throttletrace_core::{capture::Numbering, event::Event};
 
 pub struct Writer {
     out: Box<dyn Write>,
     name: String,
+    numbering: Numbering,
     lines: Vec<u8>,
 }
 
@@ -75,6 +76,7 @@ impl Writer {
         Ok(Self {
             out,
             name,
+            numbering: Numbering::default(),
             lines: Vec::new(),
         })
     }
@@ -82,8 +84,7 @@ impl Writer {
     pub fn write(&mut self, events: &[Event]) -> Result<()> {
         self.lines.clear();
         for event in events {
-            serde_json::to_writer(&mut self.lines, event)?;
-            self.lines.push(b'\n');
+            self.numbering.append(event, &mut self.lines)?;
         }
         let written = self
             .out

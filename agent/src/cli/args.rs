@@ -91,7 +91,7 @@ pub struct Replay {
     /// In a folder: only incidents since then, such as 2h or 2026-03-01T10:40:00Z
     #[arg(long, value_name = "TIME", value_parser = parse_since)]
     pub since: Option<SystemTime>,
-    /// In a folder: only this pod's or workload's incidents, as NAME or NAMESPACE/NAME
+    /// Only this pod, as NAME or NAMESPACE/NAME; in a folder, also a workload's incidents
     #[arg(long)]
     pub pod: Option<String>,
     #[command(flatten)]

@@ -37,8 +37,8 @@ pub fn run(flags: &Flags) -> Result<Exit> {
         "BEFORE and AFTER cannot both come from standard input\nSave one of them to a file."
     );
     let no_specs = Specs { files: Vec::new() };
-    let before = report::analyse(&flags.before, &no_specs, Analysis::default())?;
-    let after = report::analyse(&flags.after, &no_specs, Analysis::default())?;
+    let before = report::analyse(&flags.before, &no_specs, None, Analysis::default())?;
+    let after = report::analyse(&flags.after, &no_specs, None, Analysis::default())?;
     let comparison = compare(&before, &after);
     let text = match flags.json {
         true => render::json::comparison(&comparison)?,

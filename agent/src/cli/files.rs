@@ -3,8 +3,8 @@
 #[cfg(unix)]
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::{
-    fs::{self, File, OpenOptions},
-    io::{self, ErrorKind, Write},
+    fs::{self, OpenOptions},
+    io::{self, ErrorKind, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
 };
 
@@ -53,28 +53,42 @@ impl OutFile<'_> {
         Ok(())
     }
 
+    /// If there is no room, an older file stays as it was, and no new one is left.
     pub fn write(&self, text: &str) -> Result<()> {
-        let mut file = self.open().map_err(|error| self.explain(&error))?;
-        file.write_all(text.as_bytes()).map_err(|error| {
-            // Half a file could be taken for the whole. A pipe or a device refuses this.
-            let _ = file.set_len(0);
-            self.explain(&error)
-        })
+        let written = match self.is_stream() {
+            true => options()
+                .open(self.path)
+                .and_then(|mut it| it.write_all(text.as_bytes())),
+            false => self.write_file(text.as_bytes()),
+        };
+        written.map_err(|error| self.explain(&error))
     }
 
-    fn open(&self) -> io::Result<File> {
-        if self.is_stream() {
-            return options().open(self.path);
-        }
-        let file = options()
+    /// In place, so that links, an owner and a mount of this one file all survive.
+    fn write_file(&self, bytes: &[u8]) -> io::Result<()> {
+        let mut file = options()
             .create_new(!self.force)
             .create(true)
-            .truncate(true)
             .open(self.path)?;
         // An overwritten file keeps its mode. Some file systems have none to set.
         #[cfg(unix)]
         let _ = file.set_permissions(fs::Permissions::from_mode(0o600));
-        Ok(file)
+        let old_len = file.seek(SeekFrom::End(0))?;
+        let (over_old, beyond) = bytes.split_at(old_len.min(bytes.len() as u64) as usize);
+        // The part that needs room goes first, while the old text is still whole.
+        if let Err(error) = file.write_all(beyond) {
+            if old_len == 0 || file.set_len(old_len).is_err() {
+                self.discard();
+            }
+            return Err(error);
+        }
+        let written = file.rewind().and_then(|()| file.write_all(over_old));
+        (written.and_then(|()| file.set_len(bytes.len() as u64))).inspect_err(|_| self.discard())
+    }
+
+    /// Half a file could be taken for the whole.
+    fn discard(&self) {
+        let _ = fs::remove_file(resolve(self.path));
     }
 
     /// A pipe or a device holds nothing that could be overwritten.

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::{Exit, args::Replay, console, output};
 use crate::captures::{Listing, Saved};
 use throttletrace_core::{
+    capture,
     escape::printable,
     render::{self, count},
 };
@@ -66,10 +67,10 @@ pub fn show(listing: &Listing, all: usize, as_json: bool, next: &str) -> Result<
     })
 }
 
-/// For the plugin, as the image has no `cat`.
+/// For the plugin, as the image has no `zcat`.
 pub fn send(file: &Path) -> Result<Exit> {
     let sent = Saved::read(file).and_then(|saved| match saved {
-        Some(_) => io::copy(&mut File::open(file)?, &mut io::stdout()),
+        Some(_) => io::copy(&mut capture::decoded(File::open(file)?)?, &mut io::stdout()),
         None => Err(io::Error::other("it is no incident")),
     });
     sent.with_context(|| format!("cannot send {}", file.display()))?;

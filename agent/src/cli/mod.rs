@@ -76,7 +76,10 @@ fn dispatch_plugin(arguments: &PluginArguments) -> Result<Exit> {
         Some(PluginCommand::Report(flags)) => report::run(flags),
         Some(PluginCommand::Compare(flags)) => compare::run(flags),
         Some(PluginCommand::Incidents(flags)) => plugin_incidents::run(flags),
-        None => plugin::run(arguments),
+        None => {
+            (arguments.results).spare_kubeconfig(arguments.kubeconfig.as_deref())?;
+            plugin::run(arguments)
+        }
     }
 }
 

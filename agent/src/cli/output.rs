@@ -1,15 +1,16 @@
 //! Prints a report as the flags ask, and gives the exit status.
 
 use std::{
+    env,
     io::{ErrorKind, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
 
 use super::{
     Exit,
-    args::{FailOn, Output},
+    args::{FailOn, Output, Results, Specs},
     console,
     files::OutFile,
 };
@@ -30,6 +31,55 @@ fn page(report: &Report, _: &Path) -> Result<(String, Vec<String>)> {
 fn patch(report: &Report, path: &Path) -> Result<(String, Vec<String>)> {
     let patch = render::patch(report, &path.to_string_lossy());
     Ok((patch.json, patch.remarks))
+}
+
+pub type Input<'a> = (&'static str, &'a Path);
+
+fn spare<'a, 'b>(
+    outputs: impl Iterator<Item = OutFile<'a>>,
+    inputs: impl IntoIterator<Item = Input<'b>>,
+) -> Result<()> {
+    let outputs = Vec::from_iter(outputs.filter(|file| file.path != Path::new("-")));
+    for (what, path) in inputs {
+        // The shell may have opened a file for it.
+        let path = if path == Path::new("-") {
+            Path::new("/dev/stdin")
+        } else {
+            path
+        };
+        for file in &outputs {
+            file.check_is_not(path, what)?;
+        }
+    }
+    Ok(())
+}
+
+impl Specs {
+    pub fn inputs(&self) -> impl Iterator<Item = Input<'_>> {
+        (self.files.iter()).map(|file| ("the file of --pod-spec", file.as_path()))
+    }
+}
+
+impl Results {
+    /// As [`Output::spare`], with the capture among what is written.
+    pub fn spare<'a>(&self, inputs: impl IntoIterator<Item = Input<'a>>) -> Result<()> {
+        let (flag, force) = ("--capture", self.output.force);
+        let capture = self
+            .capture
+            .as_deref()
+            .map(|path| OutFile { flag, path, force });
+        let files = self.output.files().into_iter().map(|(file, _)| file);
+        spare(files.chain(capture), inputs)
+    }
+
+    /// Spares the file that is `given`, and those that kubectl would read.
+    pub fn spare_kubeconfig(&self, given: Option<&Path>) -> Result<()> {
+        let listed = env::var_os("KUBECONFIG").unwrap_or_default();
+        let usual = env::home_dir().map(|home| home.join(".kube/config"));
+        let files = Vec::from_iter(env::split_paths(&listed).chain(usual));
+        let files = files.iter().map(PathBuf::as_path).chain(given);
+        self.spare(files.map(|file| ("the kubeconfig", file)))
+    }
 }
 
 impl Output {
@@ -57,6 +107,11 @@ impl Output {
             taken.push((file.path, format!("the file of {}", file.flag)));
         }
         Ok(())
+    }
+
+    /// Fails if a file that is to be written is one that is read. Each comes with its name.
+    pub fn spare<'a>(&self, inputs: impl IntoIterator<Item = Input<'a>>) -> Result<()> {
+        spare(self.files().into_iter().map(|(file, _)| file), inputs)
     }
 
     pub fn analysis(&self) -> Analysis {

@@ -102,7 +102,8 @@ async fn fetch(recorders: &[Recorder], saved: &Saved, dir: &Path, flags: &Incide
         .filter(|it| Some(&it.node) == saved.node.as_ref());
     let recorder = on_node.next().context("its node has no recorder")?;
     let (path, text) = (
-        dir.join(name),
+        // It comes unpacked.
+        dir.join(name.strip_suffix(".gz").unwrap_or(name)),
         recorder.fetch(&flags.kubectl_flags(), name).await?,
     );
     if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {

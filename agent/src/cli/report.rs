@@ -1,6 +1,7 @@
 //! `throttletrace report FILE`
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     io::{self, ErrorKind, Read},
     path::Path,
@@ -15,9 +16,14 @@ use super::{
 };
 use crate::cluster::spec;
 use throttletrace_core::{
-    analysis::Analysis,
+    analysis::{
+        Analysis,
+        pods::select::{Mismatch, OnePod},
+    },
     capture,
-    render::{count, notes},
+    escape::printable,
+    event::{Event, SpecSource},
+    render::{count, notes, some_of},
     report::Report,
 };
 
@@ -34,16 +40,53 @@ fn open(file: &Path) -> Result<Box<dyn Read>> {
     Ok(Box::new(opened))
 }
 
-pub fn analyse(file: &Path, specs: &Specs, mut analysis: Analysis) -> Result<Report> {
+fn explain(mismatch: Mismatch, wanted: &str) -> anyhow::Error {
+    let listed = |pods: &[String]| printable(&some_of(pods.iter().cloned()));
+    match mismatch {
+        Mismatch::None(pods) if pods.is_empty() => {
+            anyhow!("the capture is of no pod, so --pod {wanted} finds nothing\nLeave it out.")
+        }
+        Mismatch::None(pods) => anyhow!(
+            "the capture has no pod {wanted}\nGive --pod one that it has: {}.",
+            listed(&pods)
+        ),
+        Mismatch::Several(pods) => anyhow!(
+            "{wanted} fits {} of the capture\nGive --pod one of them: {}.",
+            count(pods.len() as u64, "pod"),
+            listed(&pods)
+        ),
+    }
+}
+
+pub fn analyse(
+    file: &Path,
+    specs: &Specs,
+    pod: Option<&str>,
+    mut analysis: Analysis,
+) -> Result<Report> {
     let stdin = Path::new("-");
     ensure!(
         file != stdin || specs.files.iter().all(|spec| spec != stdin),
         "the capture and --pod-spec cannot both come from standard input\nSave one of them to a file."
     );
     let mut specs = spec::events(&specs.files)?;
-    // The first event is the header.
+    let name_in_a_file = |event: &Event| match event {
+        Event::Spec(spec) if spec.source == SpecSource::File => Some(spec.name.clone()),
+        _ => None,
+    };
+    let given = BTreeSet::from_iter(specs.iter().filter_map(name_in_a_file));
+    let mut only = pod.map(OnePod::new);
     let push = |event| {
-        for event in [event].into_iter().chain(specs.drain(..)) {
+        // A file that is given now replaces the one that was given when tracing.
+        if name_in_a_file(&event).is_some_and(|name| given.contains(&name)) {
+            return;
+        }
+        let event = match &mut only {
+            Some(only) => only.admit(event),
+            None => Some(event),
+        };
+        // The first event is the header.
+        for event in event.into_iter().chain(specs.drain(..)) {
             analysis.push(event);
         }
     };
@@ -56,6 +99,14 @@ pub fn analyse(file: &Path, specs: &Specs, mut analysis: Analysis) -> Result<Rep
             "Skipped {lines} of other text, the first at line {first}."
         ));
     }
+    if let Some((only, wanted)) = only.zip(pod) {
+        for event in only
+            .finish()
+            .map_err(|mismatch| explain(mismatch, wanted))?
+        {
+            analysis.push(event);
+        }
+    }
     Ok(analysis.finish(&flaws))
 }
 
@@ -64,19 +115,26 @@ pub fn run(replay: &Replay) -> Result<Exit> {
         return super::incidents::list(replay);
     }
     ensure!(
-        replay.since.is_none() && replay.pod.is_none(),
-        "--since and --pod choose among incidents, and {} is no folder\nGive the folder of `record --dir`, or leave them out.",
+        replay.since.is_none(),
+        "--since chooses among incidents, and {} is no folder\nGive the folder of `record --dir`, or leave it out.",
         replay.file.display()
     );
     let flags = &replay.output;
-    flags.check(Some(&replay.file))?;
-    let report = analyse(&replay.file, &replay.specs, flags.analysis())?;
-    // Whoever pipes the JSON on should still learn that the file was not sound.
+    let capture = [("the capture", replay.file.as_path())];
+    flags.spare(capture.into_iter().chain(replay.specs.inputs()))?;
+    flags.check(None)?;
+    let report = analyse(
+        &replay.file,
+        &replay.specs,
+        replay.pod.as_deref(),
+        flags.analysis(),
+    )?;
+    // Whoever pipes the JSON on should still learn that a file was not sound.
     if flags.json {
         notes(&report)
             .iter()
-            .filter(|note| note.about_capture)
-            .for_each(|note| console::say(&note.text));
+            .filter(|note| note.about_capture || note.code.starts_with("spec_"))
+            .for_each(|note| console::say(&printable(&note.text)));
     }
     output::report(report, flags, false)
 }

@@ -20,6 +20,13 @@ pub struct Sources {
 impl Sources {
     /// Fails for a bad file. A server that is down or forbids is only noted in the stream.
     pub fn open(flags: &Tracing) -> Result<Self> {
+        let btf = flags
+            .node
+            .btf
+            .as_deref()
+            .map(|it| ("the file of --btf", it));
+        flags.results.spare(flags.specs.inputs().chain(btf))?;
+        (flags.results).spare_kubeconfig(flags.kubeconfig.as_deref())?;
         let mut given = spec::events(&flags.specs.files)?;
         given.extend(flags.for_plugin.clone().map(Event::Spec));
         let config = api::granted(flags.kubeconfig.as_deref())?;

@@ -15,7 +15,7 @@ use super::{history::Past, store::Store};
 use throttletrace_core::render;
 use throttletrace_core::{
     analysis::Analysis,
-    capture::Flaws,
+    capture::{Flaws, Numbering},
     event::{Event, Incident, Trigger},
     units::{CgroupId, Time},
 };
@@ -92,12 +92,21 @@ impl Job {
         )
     }
 
+    fn each_line(&self, mut each: impl FnMut(Event, &[u8]) -> io::Result<()>) -> io::Result<()> {
+        let (mut numbering, mut line) = (Numbering::default(), Vec::new());
+        self.past.replay(&self.incident, |event| {
+            line.clear();
+            numbering.append(&event, &mut line)?;
+            each(event, &line)
+        })
+    }
+
     /// The size of its records after the header, and the report's answer.
     fn measure(&self) -> io::Result<(u64, String)> {
         let (mut analysis, mut bytes) = (Analysis::default(), 0);
-        self.past.replay(&self.incident, |event| {
+        self.each_line(|event, line| {
             if !matches!(event, Event::Header(_)) {
-                bytes += serde_json::to_vec(&event)?.len() as u64 + 1;
+                bytes += line.len() as u64;
             }
             analysis.push(event);
             Ok(())
@@ -166,10 +175,7 @@ impl Worker {
         let path = self
             .store
             .write(&job.incident, bytes, |out: &mut dyn Write| {
-                job.past.replay(&job.incident, |event| {
-                    serde_json::to_writer(&mut *out, &event)?;
-                    out.write_all(b"\n")
-                })
+                job.each_line(|_, line| out.write_all(line))
             })?;
         if is_new {
             if self.named.len() == MAX_NAMED {

@@ -313,9 +313,6 @@ impl Analysis {
         cgroups
             .iter()
             .for_each(|cgroup| tally.merge(&cgroup.summary));
-        self.gaps.spec_unused = self
-            .specs
-            .file_fits_none(cgroups.iter().map(|cgroup| &cgroup.names));
         let is_stopping = |id: &&CgroupId| self.units.get(id).is_some_and(Unit::is_stopping);
         self.gaps.stopping = cgroups
             .iter()
@@ -369,6 +366,7 @@ impl Analysis {
             ..Report::default()
         };
         advice::add_to(&mut report);
+        self.specs.hold_against(&mut report);
         report
     }
 }

@@ -10,9 +10,13 @@ type Hdr = hdrhistogram::Histogram<u32>;
 /// Longer values are recorded as this, which bounds a histogram at 140 KiB.
 const LONGEST_NS: u64 = 3600 * SECOND;
 
-/// Takes memory only once it has a value, as most cgroups never stall.
+/// A table has some 80 KiB, so up to this many values are kept in a list.
+const MAX_LISTED: usize = 8192;
+
+/// Takes memory in step with its values, as most cgroups seldom stall.
 #[derive(Clone, Default)]
 pub struct Histogram {
+    listed: Vec<u64>,
     hdr: Option<Hdr>,
     max_ns: u64,
 }
@@ -25,11 +29,18 @@ fn empty() -> Option<Hdr> {
 impl Histogram {
     fn hdr(&mut self) -> Option<&mut Hdr> {
         self.hdr = self.hdr.take().or_else(empty);
-        self.hdr.as_mut()
+        let hdr = self.hdr.as_mut()?;
+        for ns in std::mem::take(&mut self.listed) {
+            hdr.record(ns).ok()?;
+        }
+        Some(hdr)
     }
 
     pub fn record(&mut self, ns: u64) {
-        if self
+        if self.hdr.is_none() && self.listed.len() < MAX_LISTED {
+            self.listed.push(ns.min(LONGEST_NS));
+            self.max_ns = self.max_ns.max(ns);
+        } else if self
             .hdr()
             .is_some_and(|hdr| hdr.record(ns.min(LONGEST_NS)).is_ok())
         {
@@ -38,20 +49,22 @@ impl Histogram {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        if let Some(values) = &other.hdr
-            && self.hdr().is_some_and(|hdr| hdr.add(values).is_ok())
+        if let Some(values) = other.clone().hdr()
+            && !values.is_empty()
+            && self.hdr().is_some_and(|hdr| hdr.add(&*values).is_ok())
         {
             self.max_ns = self.max_ns.max(other.max_ns);
         }
     }
 
     pub fn report(&self) -> HistogramReport {
-        let Some(hdr) = self.hdr.clone().or_else(empty) else {
+        let mut all = self.clone();
+        let Some(hdr) = all.hdr() else {
             return HistogramReport::default();
         };
         let mut encoded = Vec::new();
         if V2DeflateSerializer::new()
-            .serialize(&hdr, &mut encoded)
+            .serialize(hdr, &mut encoded)
             .is_err()
         {
             encoded.clear();
@@ -64,6 +77,28 @@ impl Histogram {
             p99_ns: at(0.99),
             max_ns: self.max_ns,
             hdr_base64: BASE64_STANDARD.encode(encoded),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_values_take_no_table_and_none_is_lost_when_one_is_made() {
+        let mut histogram = Histogram::default();
+        for count in 1..=MAX_LISTED as u64 + 2 {
+            histogram.record(count);
+            assert_eq!(histogram.hdr.is_some(), count > MAX_LISTED as u64);
+            if count == 100 || count >= MAX_LISTED as u64 {
+                let mut merged = Histogram::default();
+                merged.merge(&histogram);
+                for report in [histogram.report(), merged.report()] {
+                    assert_eq!((report.count, report.max_ns), (count, count));
+                    assert!(report.p50_ns.abs_diff(count / 2) <= 4);
+                }
+            }
         }
     }
 }

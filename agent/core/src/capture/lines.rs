@@ -1,18 +1,20 @@
 //! Splits a capture into lines, whatever its compression, encoding and line ends.
 
-use std::{
-    borrow::Cow,
-    io::{self, BufRead, BufReader, Cursor, Read},
-};
+use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
 pub const MAX_LINE_BYTES: usize = 1 << 20;
 
+/// What may pass with no record, so that endless input ends. Each line counts as at least the second.
+const PATIENCE_BYTES: usize = 32 << 20;
+const LINE_COST: usize = 256;
+
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
-fn decoded<'a>(mut input: impl Read + 'a) -> io::Result<impl BufRead + 'a> {
+/// The text of a capture, unpacked and in UTF-8.
+pub fn decoded<'a>(mut input: impl Read + 'a) -> io::Result<impl BufRead + 'a> {
     let mut start = Vec::new();
     (&mut input).take(2).read_to_end(&mut start)?;
     let is_zipped = start == GZIP;
@@ -34,10 +36,18 @@ pub enum Line {
 }
 
 /// Reads up to the next CR or LF. An over-long line is passed over without being held.
-fn next_line(input: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<(Line, bool)> {
+fn next_line(
+    input: &mut impl BufRead,
+    line: &mut Vec<u8>,
+    patience: &mut usize,
+) -> io::Result<(Line, bool)> {
     line.clear();
     let mut too_long = false;
     loop {
+        if *patience == 0 {
+            let why = "it goes on and on with no new record";
+            return Err(io::Error::new(ErrorKind::FileTooLarge, why));
+        }
         let available = input.fill_buf()?;
         let end = memchr::memchr2(b'\n', b'\r', available);
         let (part, rest) = available.split_at(end.unwrap_or(available.len()));
@@ -48,6 +58,7 @@ fn next_line(input: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<(Line, 
         let (at_end, newline) = (available.is_empty(), rest.first() == Some(&b'\n'));
         let used = part.len() + usize::from(end.is_some());
         input.consume(used);
+        *patience = patience.saturating_sub(used.max(end.map_or(0, |_| LINE_COST)));
         match (too_long, end.is_some(), at_end) {
             (_, false, false) => {}
             (true, ..) => return Ok((Line::TooLong, newline)),
@@ -61,6 +72,7 @@ pub struct Lines<'a> {
     input: Box<dyn BufRead + 'a>,
     line: Vec<u8>,
     next_number: u64,
+    patience: usize,
     /// What ended the last line, if not the end of the file.
     pub error: Option<io::Error>,
 }
@@ -71,19 +83,24 @@ impl<'a> Lines<'a> {
             input: Box::new(decoded(input)?),
             line: Vec::new(),
             next_number: 1,
+            patience: PATIENCE_BYTES,
             error: None,
         })
     }
 
+    pub fn found_a_record(&mut self) {
+        self.patience = PATIENCE_BYTES;
+    }
+
     /// With its number.
-    pub fn read(&mut self) -> (u64, Line, Cow<'_, str>) {
-        let (kind, newline) = next_line(&mut self.input, &mut self.line).unwrap_or_else(|error| {
-            self.error = Some(error);
-            (Line::Last, false)
-        });
+    pub fn read(&mut self) -> (u64, Line, &[u8]) {
+        let (kind, newline) = next_line(&mut self.input, &mut self.line, &mut self.patience)
+            .unwrap_or_else(|error| {
+                self.error = Some(error);
+                (Line::Last, false)
+            });
         let number = self.next_number;
         self.next_number += u64::from(newline);
-        // A stray byte in a name should not cost the record.
-        (number, kind, String::from_utf8_lossy(&self.line))
+        (number, kind, &self.line)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    event::{Cgroup, Event, Header, Limit, LimitChange, Role, Spec, SpecSource, Tick},
+    event::{Cgroup, Event, Header, Limit, LimitChange, Role, Spec, SpecKey, Tick},
     removed::RemovedCgroups,
     units::CgroupId,
 };
@@ -17,7 +17,7 @@ pub struct Preamble {
     /// The name of a short-lived container can come after its end.
     removed: RemovedCgroups,
     limits: BTreeMap<CgroupId, Limit>,
-    specs: BTreeMap<(SpecSource, Option<String>), Spec>,
+    specs: BTreeMap<SpecKey, Spec>,
     /// The checkpoint that it stands at. The stream's own start has none.
     tick: Option<Tick>,
 }
@@ -59,8 +59,7 @@ impl Preamble {
                 (self.cgroups).retain(|old| old.id != exit.cgroup || old.role != Role::Container);
             }
             Event::Spec(spec) => {
-                let key = (spec.source, spec.name.clone());
-                self.specs.insert(key, (**spec).clone());
+                self.specs.insert(spec.key(), (**spec).clone());
             }
             _ => {}
         }

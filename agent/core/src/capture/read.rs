@@ -2,18 +2,22 @@
 
 use std::io::{self, ErrorKind, Read};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
 
-use super::lines::{Line, Lines};
+use super::{
+    lines::{Line, Lines},
+    logs,
+    sequence::Sequence,
+    wrong_file::{self, GIVE_A_CAPTURE},
+};
 use crate::event::{Event, FORMAT};
 
 /// Lines of other text, such as a terminal's, that may come before the header.
-const MAX_PREAMBLE: u64 = 100;
-const HEADER_START: &[u8] = br#"{"type":"header""#;
-const NOT_A_CAPTURE: &str = "Give `report` a file that `throttletrace --capture FILE` wrote.";
+const MAX_PREAMBLE: u64 = 1000;
+const HEADER_START: &str = r#"{"type":"header""#;
 
-/// How many lines were skipped for one reason, and the first of them.
+/// How many lines have one flaw, and the first of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Skipped {
     pub count: u64,
@@ -35,6 +39,14 @@ pub struct Flaws {
     pub too_long: Skipped,
     /// Text that is no record, as a terminal mixes in. Nothing is lost with it.
     pub foreign: Skipped,
+    /// Records that came before, and are left out.
+    pub repeated: Skipped,
+    /// Records that do not follow on from the one before.
+    pub out_of_turn: Skipped,
+    /// In a capture with no numbers: ticks that come long after the one before.
+    pub silences: Skipped,
+    /// Records before the header, which are left out.
+    pub before_header: Skipped,
     /// Where another capture starts, at which reading stopped.
     pub second_header: Option<u64>,
     /// Why reading stopped early, if not simply because the file ends.
@@ -42,8 +54,8 @@ pub struct Flaws {
 }
 
 /// `None` for a line that is not a header and may be passed over.
-fn header(text: &[u8], is_last: bool) -> Result<Option<Event>> {
-    let Ok(value) = serde_json::from_slice::<Value>(text) else {
+fn header(text: &str, is_last: bool) -> Result<Option<Event>> {
+    let Ok(value) = serde_json::from_str::<Value>(text) else {
         if is_last
             && !text.is_empty()
             && (text.starts_with(HEADER_START) || HEADER_START.starts_with(text))
@@ -84,63 +96,148 @@ fn stopped(error: io::Error) -> anyhow::Error {
         ErrorKind::UnexpectedEof => {
             anyhow!("it is cut off before its first record\nCopy it again, whole.")
         }
-        _ => anyhow!("{error}\n{NOT_A_CAPTURE}"),
+        _ => anyhow!("{error}\n{GIVE_A_CAPTURE}"),
     }
 }
 
-/// Also says whether the file ends in its line.
-fn find_header(lines: &mut Lines, foreign: &mut Skipped) -> Result<(Event, bool)> {
-    let (mut is_report, mut is_last) = (false, false);
-    while !is_last && foreign.count <= MAX_PREAMBLE {
-        let (number, kind, text) = lines.read();
-        let text = text.trim_ascii().to_owned();
-        if let Some(error) = lines.error.take() {
-            return Err(stopped(error));
-        }
-        ensure!(
-            kind != Line::TooLong,
-            "line {number} is too long (over 1 MiB), so this is not a throttletrace capture\n{NOT_A_CAPTURE}"
-        );
-        is_last = kind == Line::Last;
-        if let Some(event) = header(text.as_bytes(), is_last)? {
-            return Ok((event, is_last));
-        }
-        if !text.is_empty() {
-            is_report |= text.starts_with(r#""lost_events""#);
-            foreign.add(number);
-        }
-    }
-    if foreign.count == 0 {
-        bail!("it is empty: tracing never started, or the copy was cut off\n{NOT_A_CAPTURE}");
-    }
-    ensure!(
-        !is_report,
-        "it is a report from --json, not a capture\n{NOT_A_CAPTURE}"
-    );
-    bail!(
-        "it is not a throttletrace capture: it has no header record\n{NOT_A_CAPTURE} If it was saved as UTF-16 with no byte order mark, convert it to UTF-8."
-    )
+struct Reader<'a> {
+    lines: Lines<'a>,
+    /// The pieces so far of a line that a container log has cut up.
+    pending: Vec<u8>,
+    line: Vec<u8>,
+    is_at_end: bool,
+    /// Before the header's brace. Only a line with as many has a record after them.
+    prefix_words: usize,
+    flaws: Flaws,
 }
 
-/// Hands each whole record to `each`, the header first.
-pub fn read(input: impl Read, mut each: impl FnMut(Event)) -> Result<Flaws> {
-    let (mut lines, mut flaws) = (Lines::new(input).map_err(stopped)?, Flaws::default());
-    let (header, mut is_last) = find_header(&mut lines, &mut flaws.foreign)?;
-    each(header);
-    while !is_last && flaws.second_header.is_none() {
-        let (number, kind, text) = lines.read();
-        let text = text.trim_ascii();
-        is_last = kind == Line::Last;
-        match serde_json::from_str(text) {
-            _ if kind == Line::TooLong => flaws.too_long.add(number),
-            Ok(Event::Header(_)) => flaws.second_header = Some(number),
-            Ok(event) => each(event),
-            // Half a record at the very end is the cut, which the missing end record tells.
-            Err(_) if text.is_empty() || (is_last && text.starts_with('{')) => {}
-            Err(_) if text.starts_with('{') || text.ends_with('}') => flaws.damaged.add(number),
-            Err(_) => flaws.foreign.add(number),
+impl<'a> Reader<'a> {
+    fn new(input: impl Read + 'a) -> Result<Self> {
+        Ok(Self {
+            lines: Lines::new(input).map_err(stopped)?,
+            pending: Vec::new(),
+            line: Vec::new(),
+            is_at_end: false,
+            prefix_words: 0,
+            flaws: Flaws::default(),
+        })
+    }
+
+    fn advance(&mut self) -> (u64, Line) {
+        let (number, kind) = logs::next_line(&mut self.lines, &mut self.pending, &mut self.line);
+        self.is_at_end = kind == Line::Last;
+        (number, kind)
+    }
+
+    fn find_header(&mut self) -> Result<Event> {
+        let (mut passed, mut sign) = (0, None);
+        let mut lack = "it has no header record".to_owned();
+        while !self.is_at_end && passed <= MAX_PREAMBLE {
+            let (number, kind) = self.advance();
+            if let Some(archive) = (passed == 0)
+                .then(|| wrong_file::archive(&self.line))
+                .flatten()
+            {
+                return Err(archive);
+            }
+            match self.lines.error.take() {
+                Some(error) if error.kind() == ErrorKind::FileTooLarge => {
+                    bail!("it is not a throttletrace capture: {error}\n{GIVE_A_CAPTURE}")
+                }
+                Some(error) => return Err(stopped(error)),
+                None => {}
+            }
+            let text = String::from_utf8_lossy(self.line.trim_ascii());
+            let (words, record) = logs::split_prefix(&text);
+            if let Some(event) = header(record, self.is_at_end)? {
+                self.prefix_words = words;
+                return Ok(event);
+            }
+            match serde_json::from_str(record) {
+                _ if kind == Line::TooLong => {
+                    lack = format!("line {number} is too long (over 1 MiB)")
+                }
+                _ if text.is_empty() => continue,
+                Ok(Event::Unknown | Event::Header(_)) | Err(_) => {}
+                Ok(_) => {
+                    self.flaws.before_header.add(number);
+                    passed += 1;
+                    continue;
+                }
+            }
+            self.flaws.foreign.add(number);
+            sign = sign.or_else(|| wrong_file::by_line(&text));
+            passed += 1;
+        }
+        Err(match sign {
+            _ if self.flaws.before_header.count > 0 => wrong_file::tail(),
+            Some(sign) => sign,
+            None if passed == 0 => anyhow!(
+                "it is empty: tracing never started, or the copy was cut off\n{GIVE_A_CAPTURE}"
+            ),
+            None => anyhow!("it is not a throttletrace capture: {lack}\n{GIVE_A_CAPTURE}"),
+        })
+    }
+
+    fn read_records(&mut self, header: Event, mut each: impl FnMut(Event)) {
+        let (mut sequence, mut has_begun, mut has_ended) = (Sequence::after(&header), false, false);
+        each(header.clone());
+        self.lines.found_a_record();
+        while !self.is_at_end && self.flaws.second_header.is_none() {
+            let (number, kind) = self.advance();
+            let flaws = &mut self.flaws;
+            // A stray byte in a name should not cost the record.
+            let line = String::from_utf8_lossy(self.line.trim_ascii());
+            let mut text = match logs::split_prefix(&line) {
+                (words, record) if words == self.prefix_words => record,
+                _ => &line,
+            };
+            let mut parsed = serde_json::from_str(text);
+            // A capture that is added to a cut one starts in the middle of a line.
+            if let Some(at) = parsed.is_err().then(|| text.find(HEADER_START)).flatten() {
+                flaws.second_header = Some(number);
+                text = &text[..at];
+                parsed = serde_json::from_str(text);
+            }
+            let is_cut = self.is_at_end || flaws.second_header.is_some();
+            match parsed {
+                _ if kind == Line::TooLong => flaws.too_long.add(number),
+                Ok(event) if !has_begun && event == header => flaws.repeated.add(number),
+                Ok(Event::Header(_)) => flaws.second_header = Some(number),
+                Ok(event) if has_ended => match sequence.was_seen(text) {
+                    true => flaws.repeated.add(number),
+                    false if event == Event::Unknown => {}
+                    false => flaws.second_header = Some(number),
+                },
+                Ok(event) => {
+                    if sequence.admit(&event, text, number, flaws) {
+                        has_begun = true;
+                        has_ended |= matches!(event, Event::End { .. });
+                        self.lines.found_a_record();
+                        each(event);
+                    }
+                }
+                // Half a record at the very end is the cut, which the missing end record tells.
+                Err(_) if text.is_empty() || (is_cut && text.starts_with('{')) => {}
+                Err(_) if text.starts_with('{') || text.ends_with('}') => flaws.damaged.add(number),
+                Err(_) => flaws.foreign.add(number),
+            }
         }
     }
+}
+
+pub fn read_header(input: impl Read) -> Result<Event> {
+    Reader::new(input)?.find_header()
+}
+
+/// Hands each whole record to `each` once, the header first.
+pub fn read(input: impl Read, each: impl FnMut(Event)) -> Result<Flaws> {
+    let mut reader = Reader::new(input)?;
+    let header = reader.find_header()?;
+    reader.read_records(header, each);
+    let Reader {
+        lines, mut flaws, ..
+    } = reader;
     let error = lines
         .error
         .filter(|error| error.kind() != ErrorKind::UnexpectedEof && flaws.second_header.is_none());

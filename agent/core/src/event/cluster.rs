@@ -12,10 +12,26 @@ pub struct Spec {
     pub namespace: Option<String>,
     /// The pod's name; for a workload or a static pod, the part before its suffix.
     pub name: Option<String>,
+    /// Of the object with that name, which says what suffix its pods get. None for a `generateName`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
     pub containers: Vec<ContainerSpec>,
     /// What a patch must change: the workload that makes the pod, or else the `Pod` itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<Owner>,
+}
+
+/// A later spec with the same one replaces the earlier.
+pub type SpecKey = (SpecSource, [Option<String>; 3]);
+
+impl Spec {
+    /// From files, in all.
+    pub const MAX_GIVEN: usize = 16_384;
+
+    pub fn key(&self) -> SpecKey {
+        let parts = [&self.name, &self.namespace, &self.kind];
+        (self.source, parts.map(Option::clone))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

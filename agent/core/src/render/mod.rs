@@ -16,6 +16,7 @@ mod patch;
 mod requests;
 mod restart;
 mod screen;
+mod spec_notes;
 mod strip;
 mod table;
 mod text;
@@ -31,7 +32,7 @@ pub use self::{
     incidents::incident,
     live::{failure, status},
     metrics::Exporter,
-    notes::notes,
+    notes::{notes, some_of},
     patch::patch,
     screen::{Key, Screen},
     text::text,

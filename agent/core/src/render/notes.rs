@@ -2,7 +2,10 @@
 
 use serde::Serialize;
 
-use super::words::{count, duration};
+use super::{
+    spec_notes::on_specs,
+    words::{count, duration},
+};
 use crate::{event::GoUnreadable, report::Report, units::SECOND};
 
 /// kubelet's default time between probes.
@@ -18,7 +21,20 @@ pub struct Note {
 }
 
 pub fn notes(report: &Report) -> Vec<Note> {
-    [on_capture(report), on_tracing(report)].concat()
+    [on_capture(report), on_specs(report), on_tracing(report)].concat()
+}
+
+/// The first few names, and how many more there are.
+pub fn some_of(names: impl ExactSizeIterator<Item = String>) -> String {
+    const SHOWN: usize = 8;
+    let more = names.len().saturating_sub(SHOWN);
+    let mut shown = Vec::from_iter(names.take(SHOWN));
+    shown.extend((more > 0).then(|| format!("{more} more")));
+    match shown.split_last() {
+        None => "none".into(),
+        Some((only, [])) => only.clone(),
+        Some((last, others)) => format!("{} and {last}", others.join(", ")),
+    }
 }
 
 fn on_capture(report: &Report) -> Vec<Note> {
@@ -57,6 +73,39 @@ fn on_capture(report: &Report) -> Vec<Note> {
             too_long.first_line
         ),
     );
+    for (flaw, code, what, so) in [
+        (
+            flaws.repeated,
+            "repeated_records",
+            "Skipped what the capture repeats",
+            "Each record counts once.",
+        ),
+        (
+            flaws.out_of_turn,
+            "missing_records",
+            "Records are missing from the capture or out of order",
+            "Counts, totals and the reasons for restarts may be wrong, so copy it again, whole.",
+        ),
+        (
+            flaws.silences,
+            "silences",
+            "The capture skips more than 2 s",
+            "Lines are missing there, or the tracer was held up. Counts and totals may be too low.",
+        ),
+        (
+            flaws.before_header,
+            "records_before_header",
+            "Skipped the records before the capture's header",
+            "If the file was joined from parts, put the oldest first.",
+        ),
+    ] {
+        let (lines, first) = (count(flaw.count, "line"), flaw.first_line);
+        note(
+            flaw.count > 0,
+            code,
+            format!("{what}, at {lines}, the first being line {first}. {so}"),
+        );
+    }
     if let Some(line) = flaws.second_header {
         note(
             true,
@@ -161,11 +210,6 @@ fn on_tracing(report: &Report) -> Vec<Note> {
             "Sent SIGTERM, and still running when tracing ended: {}.",
             gaps.stopping.join(", ")
         ),
-    );
-    note(
-        gaps.spec_unused,
-        "spec_unused",
-        "The --pod-spec file names none of the traced pods, so it was not used. Check its name and namespace.".into(),
     );
     if let Some(why) = &gaps.api_unavailable {
         note(

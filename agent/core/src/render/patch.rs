@@ -92,7 +92,7 @@ fn how_to_apply(owner: Option<&Owner>, namespace: Option<&str>, file: &str) -> S
             shell_word(name),
         ),
         None => format!(
-            "It is for a workload's pod template; for a bare pod, give --pod-spec. Apply it with: \
+            "It is for a workload's pod template; a bare pod needs its own --pod-spec. Apply it with: \
              kubectl patch deployment NAME{namespace} --patch-file {file}"
         ),
     }
@@ -126,8 +126,11 @@ pub fn patch(report: &Report, file: &str) -> Patch {
         let remark = match (name(advice), advice.fix) {
             (_, Fix::Parallelism | Fix::ProbeDesign) => continue,
             (None, _) => "It leaves out advice for a container whose name is not known.",
+            _ if report.gaps.specs.follows(advice) => {
+                "It leaves out what the --pod-spec file already has."
+            }
             (_, Fix::Timeout) if advice.edits.is_empty() => {
-                "It leaves out a timeout, as the probe's role is not known: give --pod-spec."
+                "It leaves out a timeout, as the probe's role is not known: it needs a --pod-spec with that probe."
             }
             _ if advice.edits.is_empty() => "It leaves out advice that must be applied by hand.",
             _ if !is_same(advice) => "It leaves out the advice for other pods.",

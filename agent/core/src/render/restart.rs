@@ -39,7 +39,7 @@ fn run_of_failures(title: &str, times: u64, run: Run) -> String {
         }
         Run::AllTraced => format!("{title} had failed each of the {times} traced."),
         Run::NoSpec { ever_passed } => format!(
-            "{title} failed {times} in a row, and the stop followed. Its role is inferred: give --pod-spec.{}",
+            "{title} failed {times} in a row, and the stop followed. Its role is inferred: it needs a --pod-spec with that probe.{}",
             if ever_passed {
                 ""
             } else {

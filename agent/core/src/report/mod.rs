@@ -9,6 +9,7 @@ mod paths;
 mod probe;
 mod requests;
 mod restart;
+mod specs;
 mod timeline;
 
 use std::collections::BTreeMap;
@@ -22,7 +23,7 @@ use crate::{
 
 pub use self::{
     advice::*, cgroup::*, container::*, evidence::*, paths::*, probe::*, requests::*, restart::*,
-    timeline::*,
+    specs::*, timeline::*,
 };
 
 pub const REPORT_FORMAT: u32 = 1;
@@ -150,7 +151,7 @@ pub struct Gaps {
     pub ignored: Ignored,
     pub unplaced_windows: u64,
     pub read_late: u64,
-    pub spec_unused: bool,
+    pub specs: SpecGaps,
     pub api_unavailable: Option<String>,
     /// Containers that were told to stop and had not ended.
     pub stopping: Vec<String>,

@@ -7,7 +7,7 @@ use futures_util::{AsyncBufRead, AsyncBufReadExt};
 use tokio::time::{Instant, timeout_at};
 
 use throttletrace_core::{
-    capture::{Flaws, MAX_LINE_BYTES},
+    capture::{Flaws, MAX_LINE_BYTES, Sequence},
     event::{Event, FORMAT},
 };
 
@@ -23,6 +23,7 @@ pub struct Log {
     line: Vec<u8>,
     number: u64,
     started: bool,
+    sequence: Sequence,
     /// The last lines of the pod's standard error.
     remarks: Vec<String>,
     pub flaws: Flaws,
@@ -36,6 +37,7 @@ impl Log {
             line: Vec::new(),
             number: 0,
             started: false,
+            sequence: Sequence::default(),
             remarks: Vec::new(),
             flaws: Flaws::default(),
         }
@@ -81,13 +83,18 @@ impl Log {
                 self.started = true;
                 return Ok(Some(Event::Header(header)));
             }
-            Ok(Event::Header(_) | Event::Unknown) => {}
+            Ok(Event::Header(_)) => {}
+            Ok(Event::Unknown) if !self.started => {}
             Ok(event) => {
                 ensure!(
                     self.started,
                     "the start of the debug pod's log is missing, as kubelet has rotated it\nRun it again."
                 );
-                return Ok(Some(event));
+                let text = String::from_utf8_lossy(line);
+                let is_new = self
+                    .sequence
+                    .admit(&event, &text, self.number, &mut self.flaws);
+                return Ok((is_new && event != Event::Unknown).then_some(event));
             }
             Err(_) if line.starts_with(b"{") || line.ends_with(b"}") => {
                 self.flaws.damaged.add(self.number);

@@ -20,7 +20,10 @@ use super::{items, text};
 use throttletrace_core::event::{Event, Spec, SpecSource};
 
 const MAX_FILE_MIB: u64 = 8;
-const MAX_SPECS: usize = 1024;
+/// Keys and values, those that aliases repeat too. Real files of the largest size have under half.
+const MAX_NODES: usize = 2_000_000;
+/// A CustomResourceDefinition's schema nests twice as deep as what it describes.
+const MAX_DEPTH: usize = 128;
 const GET_ONE: &str = "Give it a manifest, such as the output of `kubectl get pod POD -o yaml`.";
 
 /// The events for each `--pod-spec`.
@@ -30,6 +33,12 @@ pub fn events(files: &[PathBuf]) -> Result<Vec<Event>> {
         let specs = read(file, SpecSource::File)
             .with_context(|| format!("cannot use --pod-spec {}", file.display()))?;
         events.extend(specs.into_iter().map(|spec| Event::Spec(Box::new(spec))));
+        ensure!(
+            events.len() <= Spec::MAX_GIVEN,
+            "with {}, --pod-spec has more than {} pods and workloads\n{GET_ONE}",
+            file.display(),
+            Spec::MAX_GIVEN
+        );
     }
     Ok(events)
 }
@@ -75,10 +84,6 @@ fn parse(input: impl Read, source: SpecSource) -> Result<Vec<Spec>> {
             others.extend(Some(text(&object["kind"])).filter(|kind| !kind.is_empty()));
         }
     }
-    ensure!(
-        specs.len() <= MAX_SPECS,
-        "it holds more than {MAX_SPECS} pods and workloads\n{GET_ONE}"
-    );
     if specs.is_empty() {
         let kinds = Vec::from_iter(others.into_iter().take(8)).join(", ");
         let only = if kinds.is_empty() { "" } else { ", only " };
@@ -100,8 +105,30 @@ fn documents(input: &str) -> Result<Vec<Value>> {
         strict_booleans: true,
         // The lines around a mistake may hold a secret.
         with_snippet: false,
+        // kubectl leaves a commit such as 12e4567 unquoted.
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
+        // Memory follows the nodes, so their limit stands for all the other counts.
+        budget: serde_saphyr::budget! {
+            max_nodes: MAX_NODES,
+            max_depth: MAX_DEPTH,
+            max_events: 4 * MAX_NODES,
+            max_recorded_anchor_events: 2 * MAX_NODES,
+            max_documents: MAX_NODES,
+            max_aliases: MAX_NODES,
+            max_anchors: MAX_NODES,
+            max_merge_keys: MAX_NODES,
+            enforce_alias_anchor_ratio: false,
+        },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: 2 * MAX_NODES },
     };
     serde_saphyr::from_multiple_with_options(input, options).map_err(|error| {
+        // The limit may be met inside an alias, whose error wraps it.
+        let why = error.to_string();
+        if why.contains("budget breached") && !why.contains("Depth") {
+            return anyhow!(
+                "with its aliases written out, it has over {MAX_NODES} keys and values or 64 MiB of text\n{GET_ONE}"
+            );
+        }
         let hints = [
             (
                 "{{",

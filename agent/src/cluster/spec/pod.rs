@@ -60,8 +60,17 @@ pub fn reduce(object: &Value, source: SpecSource) -> Result<Option<Spec>> {
         namespace: word(&metadata["namespace"]),
         containers: containers.collect::<Result<_>>()?,
         owner: owner(object, name.as_deref()),
+        kind: word(&metadata["name"]).and(kind(object)),
         name,
     }))
+}
+
+/// The items of a list from the API server have none.
+fn kind(object: &Value) -> Option<String> {
+    match object["spec"]["containers"].is_array() {
+        true => Some("Pod".into()),
+        false => word(&object["kind"]),
+    }
 }
 
 fn owner(object: &Value, name: Option<&str>) -> Option<Owner> {
@@ -69,12 +78,15 @@ fn owner(object: &Value, name: Option<&str>) -> Option<Owner> {
     let mut owners = items(&metadata["ownerReferences"]).iter();
     // A static pod's mirror names its node.
     let controller = owners.find(|owner| owner["controller"] == true && owner["kind"] != "Node");
-    let (kind, name) = match controller {
-        Some(owner) if object["spec"]["containers"].is_array() => {
-            (word(&owner["kind"])?, word(&owner["name"])?)
-        }
-        _ if object["spec"]["containers"].is_array() => ("Pod".into(), name?.into()),
-        _ => (word(&object["kind"])?, name?.into()),
+    let own_kind = kind(object)?;
+    // A patch to one of these would be undone, or never reach the next pod.
+    let is_made = |owner: &&Value| match own_kind.as_str() {
+        "Pod" | "ReplicaSet" => true,
+        kind => kind == "Job" && owner["kind"] == "CronJob",
+    };
+    let (kind, name) = match controller.filter(is_made) {
+        Some(owner) => (word(&owner["kind"])?, word(&owner["name"])?),
+        None => (own_kind, name?.into()),
     };
     // A Deployment names each of its ReplicaSets after the template's hash.
     let hash = word(&metadata["labels"]["pod-template-hash"]).filter(|_| kind == "ReplicaSet");

@@ -84,3 +84,50 @@ fn quantities_round_up_to_millicores() {
     assert_eq!(read, [500, 500, 1100, 2000, 100, 1, 0].map(Some));
     assert_eq!(["0,5", "-1", "NaN", "500M", "m"].map(millicores), [None; 5]);
 }
+
+#[test]
+fn what_only_looks_like_a_number_is_text() {
+    for label in [
+        "12e4567",
+        ".inf",
+        ".nan",
+        "0x1ffffffffffffffffff",
+        "123456789012345678901234567890123456789012",
+    ] {
+        let labelled =
+            WORKLOAD.replace("shop }", &format!("shop, labels: {{ commit: {label} }} }}"));
+        assert_eq!(
+            specs(labelled).unwrap(),
+            specs(WORKLOAD).unwrap(),
+            "{label}"
+        );
+    }
+}
+
+#[test]
+fn large_but_ordinary_files_are_read() {
+    let nested = (0..100).map(|depth| format!("{}properties:\n", " ".repeat(depth)));
+    for before in [
+        format!("kind: List\nitems:\n{}", "- {a: 1, b: 2}\n".repeat(60_000)),
+        "kind: ConfigMap\n---\n".repeat(1100),
+        format!(
+            "base: &base {{a: 1}}\nall:\n{}",
+            "- <<: *base\n".repeat(150)
+        ),
+        nested.collect(),
+    ] {
+        let found = specs(format!("{before}---\n{WORKLOAD}"));
+        assert_eq!(found.unwrap(), specs(WORKLOAD).unwrap());
+    }
+}
+
+#[test]
+fn aliases_that_multiply_are_refused() {
+    let mut bomb = format!("a0: &a0 {}\n", "x".repeat(10_000));
+    for level in 1..12 {
+        let aliases = vec![format!("*a{}", level - 1); 10].join(", ");
+        bomb += &format!("a{level}: &a{level} [{aliases}]\n");
+    }
+    let message = specs(bomb).unwrap_err().to_string();
+    assert!(message.contains("aliases written out"), "{message}");
+}

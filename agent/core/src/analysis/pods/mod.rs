@@ -1,7 +1,8 @@
-//! Many pods at once, for as long as they live: what `top` and `record` need.
+//! Many pods at once, for as long as they live: what `top`, `record` and `report --pod` need.
 
 pub mod follow;
 pub mod metrics;
 pub mod ranking;
 mod runs;
+pub mod select;
 pub mod split;

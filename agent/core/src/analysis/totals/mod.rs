@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Later cgroups are left out, and the report says so.
-const MAX_CGROUPS: usize = 65_536;
+pub const MAX_CGROUPS: usize = 65_536;
 const MAX_LIMIT_CHANGES: usize = 64;
 /// Two minutes of ticks.
 const MAX_HITS: usize = 1200;

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::{
     analysis::Analysis,
-    capture::MAX_LINE_BYTES,
+    capture::{MAX_LINE_BYTES, Numbering},
     render,
     testing::{Story, seeded},
     units::{CgroupId, Time},
@@ -140,6 +140,21 @@ fn a_long_capture_keeps_its_order_and_stops_at_a_second_header() {
         let (found, flaws) = read_all(text.repeat(copies).as_bytes()).unwrap();
         assert!(found == events);
         assert_eq!(flaws.second_header, second_header);
+    }
+}
+
+#[test]
+fn what_is_written_reads_back_and_shows_any_line_that_is_missing() {
+    let (mut numbering, mut bytes) = (Numbering::default(), Vec::new());
+    for event in story() {
+        numbering.append(&event, &mut bytes).unwrap();
+    }
+    assert_eq!(read_all(&bytes).unwrap(), (story(), Flaws::default()));
+    let lines = Vec::from_iter(bytes.split_inclusive(|byte| *byte == b'\n'));
+    for gone in 1..lines.len() - 1 {
+        let rest = [&lines[..gone], &lines[gone + 1..]].concat().concat();
+        let (_, flaws) = read_all(&rest).unwrap();
+        assert_eq!(flaws.out_of_turn.first_line, gone as u64 + 1);
     }
 }
 

@@ -1,30 +1,38 @@
 //! Finds the probe of a pod's spec that a traced probe is.
 
+mod differences;
+mod naming;
+
+use std::{
+    collections::BTreeMap,
+    ops::Bound::{Included, Unbounded},
+};
+
+pub use self::naming::fit;
 use crate::{
-    event::{ContainerSpec, Ending, Kind, Names, Probe, ProbeRole, ProbeSpec, Spec, SpecSource},
+    event::{
+        ContainerSpec, Ending, Kind, Names, Probe, ProbeRole, ProbeSpec, Spec, SpecKey, SpecSource,
+    },
     report::{ProbeReport, ProbeSpecReport},
     units::{MS, SECOND},
 };
 
-const MAX_SPECS: usize = 4096;
+/// Those of files, and as many again from the cluster.
+const MAX_SPECS: usize = 2 * Spec::MAX_GIVEN;
 /// Gaps between probes that a period is inferred from.
 const LEAST_GAPS: usize = 2;
 
 #[derive(Default)]
-pub struct Specs(Vec<Spec>);
+pub struct Specs {
+    /// A spec with no name is under the empty one.
+    by_name: BTreeMap<String, BTreeMap<SpecKey, Spec>>,
+    count: usize,
+}
 
-/// How well a spec's name fits a pod's, if at all.
-pub fn fit(spec: &Spec, names: &Names) -> Option<usize> {
-    let in_namespace =
-        spec.namespace.is_none() || names.namespace.is_none() || spec.namespace == names.namespace;
-    match (&spec.name, &names.pod) {
-        (Some(name), Some(pod)) => {
-            let rest = pod.strip_prefix(name.as_str()).filter(|_| in_namespace)?;
-            (rest.is_empty() || (rest.starts_with('-') && spec.source != SpecSource::Api))
-                .then_some(name.len())
-        }
-        // With nothing to compare, only the user's word can tie them.
-        _ => (spec.source == SpecSource::File && in_namespace).then_some(0),
+/// Keeps those that pass, unless none does.
+fn prefer<T>(all: &mut Vec<T>, passes: impl Fn(&T) -> bool) {
+    if all.iter().any(&passes) {
+        all.retain(passes);
     }
 }
 
@@ -53,22 +61,75 @@ fn describes(spec: &ProbeSpec, probe: &Probe) -> bool {
 
 impl Specs {
     pub fn add(&mut self, spec: Spec) {
-        self.0.retain(|old| {
-            (old.source, &old.namespace, &old.name) != (spec.source, &spec.namespace, &spec.name)
-        });
-        if self.0.len() < MAX_SPECS {
-            self.0.push(spec);
+        if self.count < MAX_SPECS {
+            let namesakes = self.by_name.entry(spec.name.clone().unwrap_or_default());
+            self.count += usize::from(namesakes.or_default().insert(spec.key(), spec).is_none());
         }
     }
 
+    fn all(&self) -> impl Iterator<Item = &Spec> {
+        self.by_name.values().flat_map(BTreeMap::values)
+    }
+
+    /// Those whose name the pod's may have come from.
+    fn near(&self, names: &Names) -> Vec<&Spec> {
+        let Some(pod) = names.pod.as_deref() else {
+            return self.all().collect();
+        };
+        let stem = pod.get(..naming::STEM_LEN).unwrap_or(pod);
+        let ends = stem
+            .match_indices('-')
+            .map(|(at, _)| at)
+            .filter(|at| *at > 0);
+        let shorter =
+            ([0].into_iter().chain(ends)).filter_map(|end| self.by_name.get(&stem[..end]));
+        let from_stem = self.by_name.range::<str, _>((Included(stem), Unbounded));
+        let longer = from_stem.take_while(|(name, _)| match stem.len() {
+            naming::STEM_LEN => name.starts_with(stem),
+            _ => *name == stem,
+        });
+        let all = shorter.chain(longer.map(|(_, namesakes)| namesakes));
+        all.flat_map(BTreeMap::values).collect()
+    }
+
+    /// Of one source, all that fit the pod equally well.
+    fn best(&self, names: &Names, source: SpecSource) -> Vec<&Spec> {
+        let mut found = self.near(names);
+        found.retain(|spec| spec.source == source);
+        let rank = |spec: &Spec| {
+            let is_placed = spec.namespace.is_some() && names.namespace.is_some();
+            Some((fit(spec, names)?, is_placed))
+        };
+        let top = found.iter().filter_map(|spec| rank(spec)).max();
+        found.retain(|spec| top.is_some() && rank(spec) == top);
+        if source == SpecSource::File && found.len() > 1 {
+            if let [live] = self.best(names, SpecSource::Api)[..] {
+                prefer(&mut found, |spec| spec.owner == live.owner);
+            }
+            prefer(&mut found, |spec| {
+                spec.name == names.pod && spec.kind.as_deref() == Some("Pod")
+            });
+        }
+        found
+    }
+
+    /// A source that leaves a choice is passed over.
+    fn chosen(&self, names: &Names, source: SpecSource) -> Option<&Spec> {
+        let mut found = self.best(names, source);
+        // One with no probes has nothing to say of them.
+        prefer(&mut found, |spec| {
+            spec.containers.iter().any(|it| !it.probes.is_empty())
+        });
+        found
+            .pop()
+            .filter(|_| found.is_empty() || source != SpecSource::File)
+    }
+
     pub fn of_pod(&self, names: &Names) -> Option<&Spec> {
-        let fitting = self
-            .0
-            .iter()
-            .filter_map(|spec| Some((spec, fit(spec, names)?)));
-        fitting
-            .min_by_key(|(spec, fit)| (spec.source, std::cmp::Reverse(*fit)))
-            .map(|(spec, _)| spec)
+        let sources = [SpecSource::File, SpecSource::Api, SpecSource::Manifest];
+        sources
+            .into_iter()
+            .find_map(|source| self.chosen(names, source))
     }
 
     pub fn of_container(&self, names: &Names) -> Option<(SpecSource, &ContainerSpec)> {
@@ -79,16 +140,6 @@ impl Specs {
             (None, _) => None,
         };
         container.map(|container| (spec.source, container))
-    }
-
-    /// Whether a file was given that names none of these pods.
-    pub fn file_fits_none<'a>(&self, mut pods: impl Iterator<Item = &'a Names>) -> bool {
-        let files: Vec<&Spec> = self
-            .0
-            .iter()
-            .filter(|spec| spec.source == SpecSource::File)
-            .collect();
-        !files.is_empty() && !pods.any(|names| files.iter().any(|spec| fit(spec, names).is_some()))
     }
 
     /// Each probe of the pod that this one may be, with its container's name.
@@ -121,9 +172,7 @@ impl Specs {
             .filter(|(_, spec)| describes(spec, probe))
             .collect();
         let mut narrow = |keep: &dyn Fn(&str, &ProbeSpec) -> bool| {
-            if found.iter().any(|(container, spec)| keep(container, spec)) {
-                found.retain(|(container, spec)| keep(container, spec));
-            }
+            prefer(&mut found, |(container, spec)| keep(container, spec))
         };
         narrow(&|container, _| names.container.as_deref() == Some(container));
         narrow(&|_, spec| starting == Some(spec.role == ProbeRole::Startup));
