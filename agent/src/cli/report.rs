@@ -107,7 +107,11 @@ pub fn analyse(
             analysis.push(event);
         }
     }
-    Ok(analysis.finish(&flaws))
+    let mut report = analysis.finish(&flaws);
+    if let Some(pod) = pod {
+        report.targets = vec![pod.into()];
+    }
+    Ok(report)
 }
 
 pub fn run(replay: &Replay) -> Result<Exit> {

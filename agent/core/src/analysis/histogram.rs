@@ -1,5 +1,7 @@
 //! An HDR histogram of lengths of time.
 
+use std::borrow::Cow;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hdrhistogram::serialization::{Serializer, V2DeflateSerializer};
 
@@ -10,7 +12,7 @@ type Hdr = hdrhistogram::Histogram<u32>;
 /// Longer values are recorded as this, which bounds a histogram at 140 KiB.
 const LONGEST_NS: u64 = 3600 * SECOND;
 
-/// A table has some 80 KiB, so up to this many values are kept in a list.
+/// A table has some 80 KiB, so values wait in a list until there are this many.
 const MAX_LISTED: usize = 8192;
 
 /// Takes memory in step with its values, as most cgroups seldom stall.
@@ -27,63 +29,60 @@ fn empty() -> Option<Hdr> {
 }
 
 impl Histogram {
-    fn hdr(&mut self) -> Option<&mut Hdr> {
-        self.hdr = self.hdr.take().or_else(empty);
-        let hdr = self.hdr.as_mut()?;
-        for ns in std::mem::take(&mut self.listed) {
-            hdr.record(ns).ok()?;
+    /// All the values, wherever they are kept. `None` if there are none.
+    fn table(&self) -> Option<Cow<'_, Hdr>> {
+        if self.listed.is_empty() {
+            return self.hdr.as_ref().map(Cow::Borrowed);
         }
-        Some(hdr)
+        let mut hdr = self.hdr.clone().or_else(empty)?;
+        self.listed.iter().try_for_each(|ns| hdr.record(*ns)).ok()?;
+        Some(Cow::Owned(hdr))
     }
 
     pub fn record(&mut self, ns: u64) {
-        if self.hdr.is_none() && self.listed.len() < MAX_LISTED {
-            self.listed.push(ns.min(LONGEST_NS));
-            self.max_ns = self.max_ns.max(ns);
-        } else if self
-            .hdr()
-            .is_some_and(|hdr| hdr.record(ns.min(LONGEST_NS)).is_ok())
-        {
-            self.max_ns = self.max_ns.max(ns);
+        self.max_ns = self.max_ns.max(ns);
+        self.listed.push(ns.min(LONGEST_NS));
+        if self.listed.len() == MAX_LISTED {
+            self.hdr = self.table().map(Cow::into_owned);
+            self.listed.clear();
         }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        if let Some(values) = other.clone().hdr()
-            && !values.is_empty()
-            && self.hdr().is_some_and(|hdr| hdr.add(&*values).is_ok())
-        {
-            self.max_ns = self.max_ns.max(other.max_ns);
+        if let Some(values) = &other.hdr {
+            let mut sum = values.clone();
+            if self.hdr.iter().all(|own| sum.add(own).is_ok()) {
+                self.hdr = Some(sum);
+            }
         }
+        other.listed.iter().for_each(|ns| self.record(*ns));
+        self.max_ns = self.max_ns.max(other.max_ns);
+    }
+
+    /// A bucket's upper edge may lie above the true maximum.
+    fn value_at(&self, hdr: &Hdr, quantile: f64) -> u64 {
+        hdr.value_at_quantile(quantile).min(self.max_ns)
     }
 
     pub fn at(&self, quantile: f64) -> Option<u64> {
-        // A bucket's upper edge may lie above the true maximum.
-        Some(
-            self.hdr
-                .as_ref()?
-                .value_at_quantile(quantile)
-                .min(self.max_ns),
-        )
+        Some(self.value_at(&*self.table()?, quantile))
     }
 
     pub fn report(&self) -> HistogramReport {
-        let mut all = self.clone();
-        let Some(hdr) = all.hdr() else {
+        let Some(hdr) = self.table().or_else(|| empty().map(Cow::Owned)) else {
             return HistogramReport::default();
         };
         let mut encoded = Vec::new();
         if V2DeflateSerializer::new()
-            .serialize(hdr, &mut encoded)
+            .serialize(&hdr, &mut encoded)
             .is_err()
         {
             encoded.clear();
         }
-        let at = |quantile| self.at(quantile).unwrap_or(0);
         HistogramReport {
             count: hdr.len(),
-            p50_ns: at(0.5),
-            p99_ns: at(0.99),
+            p50_ns: self.value_at(&hdr, 0.5),
+            p99_ns: self.value_at(&hdr, 0.99),
             max_ns: self.max_ns,
             hdr_base64: BASE64_STANDARD.encode(encoded),
         }
@@ -99,13 +98,14 @@ mod tests {
         let mut histogram = Histogram::default();
         for count in 1..=MAX_LISTED as u64 + 2 {
             histogram.record(count);
-            assert_eq!(histogram.hdr.is_some(), count > MAX_LISTED as u64);
+            assert_eq!(histogram.hdr.is_some(), count >= MAX_LISTED as u64);
             if count == 100 || count >= MAX_LISTED as u64 {
                 let mut merged = Histogram::default();
                 merged.merge(&histogram);
                 for report in [histogram.report(), merged.report()] {
                     assert_eq!((report.count, report.max_ns), (count, count));
                     assert!(report.p50_ns.abs_diff(count / 2) <= 4);
+                    assert_eq!(histogram.at(0.5), Some(report.p50_ns));
                 }
             }
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     analysis::totals::MAX_CGROUPS,
-    event::{Cgroup, Event, Names, Role},
+    event::{Cgroup, Event, Names, Role, Step},
     units::CgroupId,
 };
 
@@ -80,6 +80,13 @@ impl OnePod {
             Event::Probe(probe) => probe.cgroup,
             Event::Spending(spending) => spending.cgroup,
             Event::Requests(requests) => requests.cgroup,
+            // The other steps mean nothing without it.
+            Event::Experiment(Step::Planned(plan)) => {
+                match self.cgroups.values().find(|it| plan.is_subject(it)) {
+                    Some(subject) => subject.id,
+                    None => return Some(event),
+                }
+            }
             _ => return Some(event),
         };
         let names = self.cgroups.get(&cgroup).map(|cgroup| &cgroup.names);
