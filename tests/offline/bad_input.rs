@@ -66,6 +66,11 @@ fn what_is_near_a_capture_is_named_with_the_next_step() -> Result<()> {
             "start is missing",
             "whole",
         ),
+        (
+            SAMPLE.replacen("\"format\":", "\"format\"", 1).into(),
+            "header is damaged",
+            "unchanged",
+        ),
         (spread.into(), "reformatted", "jq -c"),
         (crate::encodings::gzip(&tar)?, "archive (tar)", "unpack"),
         (tar, "archive (tar)", "unpack"),

@@ -18,7 +18,7 @@ fn it_gives_exactly_that_pods_part_of_the_whole_report() -> Result<()> {
     let whole = report(&capture)?.json;
     for (given, pod) in [
         ("busy-node1", "busy-node1"),
-        ("default/sleepy", "sleepy-node1"),
+        ("shop/sleepy", "sleepy-node1"),
         ("pod/healthy-node1", "healthy-node1"),
     ] {
         let one = replay(&capture, &["--json", "--pod", given])?
@@ -84,12 +84,12 @@ fn a_name_that_fits_none_or_several_gets_the_choices() -> Result<()> {
     let capture = unpacked(FOUR_PODS)?.replace("sleepy-node1", "busy-node1-b");
     for (given, says) in [
         ("bus", "has no pod bus"),
-        ("shop/busy", "has no pod"),
+        ("default/busy", "has no pod"),
         ("busy", "fits 2 pods"),
     ] {
         let finished = replay(&capture, &["--pod", given])?;
         finished.exits(1)?.says(&[says])?;
-        finished.says(&["default/busy-node1-b"])?;
+        finished.says(&["shop/busy-node1-b"])?;
         ensure_eq!(finished.stdout, "");
     }
     let whole_name = replay(&capture, &["--json", "--pod", "busy-node1"])?

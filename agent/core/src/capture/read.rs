@@ -85,10 +85,11 @@ fn header(text: &str, is_last: bool) -> Result<Option<Event>> {
             "its times have been rewritten, and are no longer RFC 3339 in UTC\nCopy it again, unchanged."
         );
     }
-    let event = serde_json::from_value(value);
-    event
-        .map(Some)
-        .map_err(|error| anyhow!("its header is damaged: {error}\nCopy it again, unchanged."))
+    serde_json::from_value(value).map(Some).map_err(damaged)
+}
+
+fn damaged(error: serde_json::Error) -> anyhow::Error {
+    anyhow!("its header is damaged: {error}\nCopy it again, unchanged.")
 }
 
 fn stopped(error: io::Error) -> anyhow::Error {
@@ -130,7 +131,7 @@ impl<'a> Reader<'a> {
     }
 
     fn find_header(&mut self) -> Result<Event> {
-        let (mut passed, mut sign) = (0, None);
+        let (mut passed, mut sign, mut damaged_header) = (0, None, None);
         let mut lack = "it has no header record".to_owned();
         while !self.is_at_end && passed <= MAX_PREAMBLE {
             let (number, kind) = self.advance();
@@ -158,6 +159,9 @@ impl<'a> Reader<'a> {
                     lack = format!("line {number} is too long (over 1 MiB)")
                 }
                 _ if text.is_empty() => continue,
+                Err(error) if wrong_file::is_like_a_header(record) => {
+                    damaged_header = damaged_header.or(Some(damaged(error)))
+                }
                 Ok(Event::Unknown | Event::Header(_)) | Err(_) => {}
                 Ok(_) => {
                     self.flaws.before_header.add(number);
@@ -168,6 +172,9 @@ impl<'a> Reader<'a> {
             self.flaws.foreign.add(number);
             sign = sign.or_else(|| wrong_file::by_line(&text));
             passed += 1;
+        }
+        if let Some(error) = damaged_header {
+            return Err(error);
         }
         Err(match sign {
             _ if self.flaws.before_header.count > 0 => wrong_file::tail(),

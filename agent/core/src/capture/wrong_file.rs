@@ -18,7 +18,7 @@ const SIGNS: [(&str, &str, &str); 5] = [
     (
         r#""tool": "throttletrace""#,
         "a capture that has been reformatted",
-        "Put each record back on one line: `jq -c . FILE | throttletrace report -`.",
+        "Put each record back on one line: `jq -c 'arrays[], objects' FILE | throttletrace report -`.",
     ),
     (
         "t\0y\0p\0e\0",
@@ -43,6 +43,10 @@ pub fn archive(start: &[u8]) -> Option<Error> {
 pub fn by_line(text: &str) -> Option<Error> {
     let (_, what, next) = SIGNS.iter().find(|(sign, ..)| text.contains(sign))?;
     Some(anyhow!("it is {what}\n{next}"))
+}
+
+pub fn is_like_a_header(text: &str) -> bool {
+    text.starts_with('{') && text.contains(r#""header""#) && text.contains(r#""throttletrace""#)
 }
 
 pub fn tail() -> Error {
