@@ -52,7 +52,9 @@ fn an_experiment_on_another_pod_is_left_out() -> Result<()> {
     let capture = unpacked(FOUR_PODS)?;
     let whole = report(&capture)?.json;
     let mut cgroups = items(&whole, "cgroups")?.iter();
-    let busy = cgroups.find(|it| it["pod"] == "busy-node1").context("no pod")?;
+    let busy = cgroups
+        .find(|it| it["pod"] == "busy-node1")
+        .context("no pod")?;
     let plan = json!({
         "type": "experiment", "step": "planned", "label": "busy", "path": busy["path"],
         "millicores": 100, "up_to": 400, "phase_ns": 1,
@@ -60,7 +62,8 @@ fn an_experiment_on_another_pod_is_left_out() -> Result<()> {
     let (records, end) = capture.trim_end().rsplit_once('\n').context("one line")?;
     let capture = format!("{records}\n{plan}\n{end}\n");
     for (pod, has_it) in [("busy", true), ("healthy", false)] {
-        let one: Value = serde_json::from_str(&replay(&capture, &["--json", "--pod", pod])?.stdout)?;
+        let one: Value =
+            serde_json::from_str(&replay(&capture, &["--json", "--pod", pod])?.stdout)?;
         ensure_eq!(one["experiment"].is_object(), has_it, "{pod}");
         ensure_eq!(one["targets"], json!([pod]));
     }

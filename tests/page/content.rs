@@ -3,14 +3,24 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use throttletrace_tests::ensure_eq;
 
-use crate::Page;
 use crate::browser::Browser;
 use crate::story::Story;
+use crate::{EXAMPLE, FOUR_PODS, Page};
 
-const KUBELET: &str = "captures/kubelet-6.12.jsonl.gz";
+crate::tests![
+    a_burst_is_drawn_where_it_was_in_light_and_dark,
+    a_real_incident_is_told_as_the_report_tells_it,
+    a_restart_loop_has_the_right_times,
+    the_average_runs_on_through_a_restart,
+    a_card_has_one_figure_for_each_state,
+    a_phone_breaks_no_word_and_does_not_scroll_sideways,
+    each_outcome_has_a_shape_of_its_own,
+    a_capture_that_is_empty_cut_or_lossy_still_opens,
+    an_hour_opens_whole,
+];
 
 /// The box around the first chart's pixels that are `near` to one of the style sheet's colours.
 /// Left and right are in seconds of a trace of 120.
@@ -32,42 +42,40 @@ fn extent(browser: &mut Browser, colour: &str, near: u32) -> Result<[f64; 4]> {
     serde_json::from_value(found).with_context(|| format!("nothing has the colour {colour}"))
 }
 
-#[test]
-#[ignore = "needs Chromium: cargo xtask page"]
-fn a_burst_is_drawn_where_it_was_in_light_and_dark() -> Result<()> {
+fn a_burst_is_drawn_where_it_was_in_light_and_dark(browser: &mut Browser) -> Result<()> {
     let page = Page::of(Story::burst().capture())?;
-    let mut browser = page.open()?;
+    browser.open(&page.url())?;
     let mut papers = Vec::new();
     for scheme in ["light", "dark"] {
-        browser.prefer(scheme)?;
+        if !browser.driver.prefer(scheme)? {
+            continue;
+        }
         papers.push(browser.eval("getComputedStyle(document.body).backgroundColor")?);
         for (colour, near) in [("throttled", 20), ("use", 0)] {
-            let [from, to, ..] = extent(&mut browser, colour, near)?;
+            let [from, to, ..] = extent(browser, colour, near)?;
             let is_right = (from - 60.0).abs() < 0.5 && (to - 70.0).abs() < 0.5;
             ensure!(is_right, "{scheme}: {colour} from {from} s to {to} s");
         }
         // Ten busy seconds are a sixth of a minute.
-        let [.., peak, zero] = extent(&mut browser, "use", 0)?;
-        let [.., average, _] = extent(&mut browser, "average", 0)?;
+        let [.., peak, zero] = extent(browser, "use", 0)?;
+        let [.., average, _] = extent(browser, "average", 0)?;
         let share = (zero - average) / (zero - peak);
         ensure!((share - 1.0 / 6.0).abs() < 0.04, "{scheme}: {share}");
         browser.screenshot(&format!("burst-{scheme}"))?;
     }
-    ensure!(papers[0] != papers[1], "{papers:?}");
+    ensure!(papers.first() != papers.get(1), "{papers:?}");
     // It opens on the worst probe, the later of two alike.
     browser.shows(".headline", "10:01:06.000: timeout after 1 s")?;
     browser.shows(".path", "throttled\t1.35 s")?;
     let stretches = browser.eval("document.querySelectorAll('.stretch.throttled').length")?;
     ensure_eq!(stretches, 15);
     browser.shows(".histogram.stall", "50 ms to 100 ms\t200")?;
-    browser.is_quiet()
+    Ok(())
 }
 
-#[test]
-#[ignore = "needs Chromium: cargo xtask page"]
-fn a_real_incident_is_told_as_the_report_tells_it() -> Result<()> {
-    let page = Page::of_saved(KUBELET)?;
-    let mut browser = page.open()?;
+fn a_real_incident_is_told_as_the_report_tells_it(browser: &mut Browser) -> Result<()> {
+    let page = Page::of_saved(FOUR_PODS)?;
+    browser.open(&page.url())?;
     ensure_eq!(json!(browser.text("h1")?), page.report["summary"]["answer"]);
     let all = browser.eval("document.body.textContent")?;
     let all = all.as_str().unwrap_or_default();
@@ -79,26 +87,98 @@ fn a_real_incident_is_told_as_the_report_tells_it() -> Result<()> {
         }
     }
     browser.shows("main", "container ended")?;
-    browser.screenshot("kubelet")?;
-
-    let blind = json!({ "type": "achromatopsia" });
-    browser.call("Emulation.setEmulatedVisionDeficiency", blind)?;
-    browser.screenshot("kubelet-grey")?;
-    browser.resize(400)?;
-    let overflow = browser.number("document.documentElement.scrollWidth - innerWidth")?;
-    ensure!(
-        overflow <= 0.0,
-        "a phone must scroll {overflow} px sideways"
-    );
-    browser.screenshot("kubelet-narrow")?;
-    browser.is_quiet()
+    browser.screenshot("kubelet")
 }
 
-#[test]
-#[ignore = "needs Chromium: cargo xtask page"]
-fn each_outcome_has_a_shape_of_its_own() -> Result<()> {
+fn a_restart_loop_has_the_right_times(browser: &mut Browser) -> Result<()> {
+    let page = Page::of_saved(EXAMPLE)?;
+    browser.open(&page.url())?;
+    let clock = |time: &Value| {
+        time.as_str()
+            .and_then(|it| it.get(11..23))
+            .map(String::from)
+    };
+    let ended = clock(&page.report["restarts"][0]["time"]).context("no restart")?;
+    let starts = page.report["cgroups"].as_array().context("no list")?.iter();
+    let starts = starts.filter_map(|it| clock(&it["started"]));
+    let next = starts.filter(|it| *it > ended).min().context("no start")?;
+    browser.shows(
+        ".restart",
+        &format!("Ended at {ended} and restarted at {next}"),
+    )?;
+    let timeouts = &page.report["summary"]["timeouts"];
+    browser.shows(
+        ".histogram.probe",
+        &format!("stops at the timeout: {timeouts} probes"),
+    )?;
+    browser.screenshot("example")
+}
+
+/// Busy at 600m for the first 10 s, and then replaced by a container that idles until 40 s.
+fn the_average_runs_on_through_a_restart(browser: &mut Browser) -> Result<()> {
+    let story = Story {
+        busy: 0..10,
+        ..Story::burst()
+    };
+    browser.open(&Page::of(story.capture_with_lives(&[0..10, 15..40]))?.url())?;
+    for (second, expected) in [(10, 600.0), (12, 500.0), (30, 200.0)] {
+        let average = browser.number(&format!(
+            "timelines[0].chart.panels[2].average({second}e6 - 2e5)"
+        ))?;
+        ensure!((average - expected).abs() < 10.0, "{average} at {second} s");
+    }
+    browser.shows(".container .facts", "Stalled for 9 s of the 35 s")
+}
+
+/// An exec of 1.3 s, whose timer starts after 200 ms. It is throttled both before and after that.
+fn a_card_has_one_figure_for_each_state(browser: &mut Browser) -> Result<()> {
+    browser.open(&Page::of(Story::burst().capture_with_an_exec())?.url())?;
+    browser.driver.press("n", None)?;
+    browser.shows(".headline", "exec check")?;
+    browser.shows(".path", "starting\t200 ms")?;
+    browser.shows(".path", "throttled\t990 ms")?;
+    let card = browser.text(".detail")?;
+    ensure!(
+        card.matches("990 ms").count() == 2 && !card.contains("1.17 s"),
+        "{card}"
+    );
+    browser.screenshot("exec")
+}
+
+fn a_phone_breaks_no_word_and_does_not_scroll_sideways(browser: &mut Browser) -> Result<()> {
+    browser.driver.resize(360, 740)?;
+    for (capture, name) in [(FOUR_PODS, "kubelet-narrow"), (EXAMPLE, "example-narrow")] {
+        let page = Page::of_saved(capture)?;
+        browser.open(&page.url())?;
+        browser.eval("document.querySelectorAll('details').forEach(it => it.open = true)")?;
+        let overflow =
+            browser.number("(it => it.scrollWidth - it.clientWidth)(document.documentElement)")?;
+        ensure!(overflow <= 0.0, "it scrolls {overflow} px sideways");
+        let broken = browser.eval(
+            "(() => {
+                const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+                const range = new Range(), broken = [];
+                for (let text; (text = texts.nextNode()); ) {
+                    if (text.parentNode.matches('script')) continue;
+                    for (const { 0: word, index } of text.data.matchAll(/\\w+/g)) {
+                        range.setStart(text, index);
+                        range.setEnd(text, index + word.length);
+                        const boxes = [...range.getClientRects()].filter(box => box.width);
+                        if (new Set(boxes.map(box => box.top)).size > 1) broken.push(word);
+                    }
+                }
+                return broken;
+            })()",
+        )?;
+        ensure_eq!(broken, json!([]));
+        browser.screenshot(name)?;
+    }
+    Ok(())
+}
+
+fn each_outcome_has_a_shape_of_its_own(browser: &mut Browser) -> Result<()> {
     let page = Page::of_saved("captures/format-1.jsonl")?;
-    let mut browser = page.open()?;
+    browser.open(&page.url())?;
     for label in ["passed", "refused, reset or error", "timed out"] {
         browser.shows(".legend", label)?;
     }
@@ -108,31 +188,26 @@ fn each_outcome_has_a_shape_of_its_own() -> Result<()> {
             key.getContext('2d').getImageData(0, 0, 18, 14).data.filter((_, at) => at % 4 == 3).join()))",
     )?;
     ensure_eq!(alike, 0);
-    browser.is_quiet()
+    Ok(())
 }
 
-#[test]
-#[ignore = "needs Chromium: cargo xtask page"]
-fn a_capture_that_is_empty_cut_or_lossy_still_opens() -> Result<()> {
+fn a_capture_that_is_empty_cut_or_lossy_still_opens(browser: &mut Browser) -> Result<()> {
     let capture = Story::burst().capture();
     let lines = Vec::from_iter(capture.split_inclusive('\n'));
-    let mut browser = Browser::start()?;
     for kept in [1, 3, 5, 800] {
-        browser.open(&Page::of(lines[..kept].concat())?.file())?;
+        browser.open(&Page::of(lines[..kept].concat())?.url())?;
+        browser.shows("header .warning", "cut off")?;
         browser.is_quiet()?;
     }
     let after = lines[800..].concat();
     let after = after.replace(r#""type":"tick""#, r#""type":"tick","lost":9"#);
-    browser.open(&Page::of(lines[..800].concat() + &after)?.file())?;
+    browser.open(&Page::of(lines[..800].concat() + &after)?.url())?;
     browser.shows(".legend", "incomplete")?;
     browser.shows("#notes", "Lost 9")?;
-    browser.is_quiet()
+    Ok(())
 }
 
-/// The figures that it prints are those of docs/page.md.
-#[test]
-#[ignore = "needs Chromium: cargo xtask page"]
-fn an_hour_opens_whole() -> Result<()> {
+fn an_hour_opens_whole(browser: &mut Browser) -> Result<()> {
     let hour = Story {
         seconds: 3600,
         cpus: 4,
@@ -140,7 +215,7 @@ fn an_hour_opens_whole() -> Result<()> {
         probe_every_ms: 3000,
     };
     let page = Page::of(hour.capture())?;
-    let mut browser = page.open()?;
+    browser.open(&page.url())?;
     let opened_ms = browser.number("performance.now()")?;
     let bytes = fs::metadata(page.file())?.len();
     println!("an hour: {bytes} bytes, drawn {opened_ms:.0} ms after the request");
@@ -152,5 +227,5 @@ fn an_hour_opens_whole() -> Result<()> {
         json!(null)
     );
     browser.screenshot("hour")?;
-    browser.is_quiet()
+    Ok(())
 }

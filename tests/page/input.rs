@@ -1,17 +1,23 @@
 //! The keyboard and the pointer.
 
 use anyhow::{Result, bail, ensure};
-use serde_json::json;
 
 use crate::Page;
-use crate::browser::{Browser, CTRL, SHIFT};
+use crate::browser::{Browser, Modifier, Point};
 use crate::story::Story;
+
+crate::tests![
+    the_keyboard_alone_is_enough,
+    a_click_selects_and_a_drag_or_the_wheel_zooms,
+    next_failure_always_moves_a_zoomed_view_and_keys_work_after_it,
+    a_selected_probes_card_comes_into_sight,
+];
 
 const WHOLE: &str = "10:00:00.000 to 10:02:00.000";
 
 fn tab_to(browser: &mut Browser, is_focused: &str) -> Result<()> {
     for _ in 0..30 {
-        browser.press("Tab", 0)?;
+        browser.driver.press("Tab", None)?;
         if browser.eval(&format!("document.activeElement.{is_focused}"))? == true {
             let outline = browser.eval("getComputedStyle(document.activeElement).outlineStyle")?;
             ensure!(outline == "solid", "the focus does not show");
@@ -21,80 +27,120 @@ fn tab_to(browser: &mut Browser, is_focused: &str) -> Result<()> {
     bail!("Tab never reaches {is_focused}")
 }
 
-#[test]
-#[ignore = "needs Chromium: cargo xtask page"]
-fn the_keyboard_alone_is_enough() -> Result<()> {
-    let page = Page::of(Story::burst().capture())?;
-    let mut browser = page.open()?;
-    tab_to(&mut browser, "textContent == 'Previous failure'")?;
-    browser.press("Enter", 0)?;
-    browser.shows("[aria-live]", "10:01:01.000: timeout")?;
+/// The place among the probes that a second of the trace has, when all of it is shown.
+fn point_at(browser: &mut Browser, second: f64) -> Result<Point> {
+    Ok(serde_json::from_value(browser.eval(&format!(
+        "(({{ canvas, view }}) => {{
+            canvas.scrollIntoView({{ block: 'nearest' }});
+            const {{ x, y }} = canvas.getBoundingClientRect();
+            return [x + view.left + (view.right - view.left) * {second} / 120, y + 100];
+        }})(timelines[0].chart)"
+    ))?)?)
+}
 
-    tab_to(&mut browser, "matches('.chart')")?;
+fn drag(browser: &mut Browser, from_second: f64, to_second: f64) -> Result<()> {
+    let (from, to) = (
+        point_at(browser, from_second)?,
+        point_at(browser, to_second)?,
+    );
+    browser.driver.drag(from, to)
+}
+
+fn the_keyboard_alone_is_enough(browser: &mut Browser) -> Result<()> {
+    let page = Page::of(Story::burst().capture())?;
+    browser.open(&page.url())?;
+    tab_to(browser, "matches('.chart')")?;
+    let (ctrl, shift) = (Some(Modifier::Ctrl), Some(Modifier::Shift));
     let steps = [
-        ("p", 0, ".headline", "10:01:01.000: timeout"),
+        ("p", None, ".headline", "10:01:01.000: timeout"),
         (
             "ArrowLeft",
-            0,
+            None,
             ".headline",
             "10:00:56.000: ok (200) after 2 ms",
         ),
-        ("ArrowLeft", 0, ".headline", "10:00:51.000"),
-        ("n", 0, ".headline", "10:01:01.000"),
-        ("Enter", 0, ".range", "10:01:00.625 to 10:01:02.875"),
-        ("ArrowRight", 0, ".range", "10:01:05.625 to 10:01:07.875"),
-        ("0", 0, ".range", WHOLE),
-        ("+", CTRL, ".range", WHOLE),
-        ("+", 0, ".range", "10:00:33.000 to 10:01:33.000"),
+        ("ArrowLeft", None, ".headline", "10:00:51.000"),
+        ("n", None, ".headline", "10:01:01.000"),
+        ("Enter", None, ".range", "10:01:00.625 to 10:01:02.875"),
+        ("ArrowRight", None, ".range", "10:01:05.625 to 10:01:07.875"),
+        ("0", None, ".range", WHOLE),
+        ("ArrowLeft", ctrl, ".headline", "10:01:06.000"),
+        ("+", None, ".range", "10:00:33.000 to 10:01:33.000"),
         (
             "ArrowRight",
-            SHIFT,
+            shift,
             ".range",
             "10:00:48.000 to 10:01:48.000",
         ),
         (
             "ArrowRight",
-            SHIFT,
+            shift,
             ".range",
             "10:01:00.000 to 10:02:00.000",
         ),
-        ("-", 0, ".range", WHOLE),
+        ("-", None, ".range", WHOLE),
     ];
-    for (key, modifiers, selector, expected) in steps {
-        browser.press(key, modifiers)?;
+    for (key, modifier, selector, expected) in steps {
+        browser.driver.press(key, modifier)?;
         browser.shows(selector, expected)?;
     }
-    browser.press("Enter", 0)?;
-    tab_to(&mut browser, "textContent == 'Each stretch'")?;
-    browser.press("Enter", 0)?;
+    browser.driver.press("Enter", None)?;
+    tab_to(browser, "textContent == 'Previous failure'")?;
+    browser.driver.press("Enter", None)?;
+    browser.shows("[aria-live]", "10:01:01.000: timeout")?;
+    tab_to(browser, "textContent == 'Each stretch'")?;
+    browser.driver.press("Enter", None)?;
     browser.shows(".detail details", "10 ms\t90 ms\tthrottled\t77")?;
     browser.screenshot("burst-zoomed")?;
-    browser.is_quiet()
+    Ok(())
 }
 
-#[test]
-#[ignore = "needs Chromium: cargo xtask page"]
-fn a_click_selects_and_a_drag_or_the_wheel_zooms() -> Result<()> {
+fn a_click_selects_and_a_drag_or_the_wheel_zooms(browser: &mut Browser) -> Result<()> {
     let page = Page::of(Story::burst().capture())?;
-    let mut browser = page.open()?;
-    browser.eval("document.querySelector('.chart').scrollIntoView()")?;
-    let [left, right, top]: [f64; 3] = serde_json::from_value(browser.eval(
-        "(({ x, y }, view) => [x + view.left, x + view.right, y])
-            (document.querySelector('.chart').getBoundingClientRect(), timelines[0].chart.view)",
-    )?)?;
-    let at = |seconds: f64| (left + (right - left) * seconds / 120.0, top + 100.0);
-
+    browser.open(&page.url())?;
     for (seconds, expected) in [(21.0, "10:00:21.000: ok"), (61.2, "10:01:01.000: timeout")] {
-        browser.drag(at(seconds), at(seconds))?;
+        drag(browser, seconds, seconds)?;
         browser.shows(".headline", expected)?;
     }
     browser.shows(".range", WHOLE)?;
-    browser.drag(at(90.0), at(30.0))?;
+    drag(browser, 90.0, 30.0)?;
     browser.shows(".range", "10:00:30.000 to 10:01:30.000")?;
 
-    let (x, y) = at(60.0);
-    let wheel = json!({ "type": "mouseWheel", "x": x, "y": y, "deltaX": 0, "deltaY": -100, "modifiers": CTRL });
-    browser.call("Input.dispatchMouseEvent", wheel)?;
-    browser.shows(".range", "(30 s)")?;
-    browser.is_quiet()
+    let middle = point_at(browser, 60.0)?;
+    browser.driver.ctrl_scroll(middle, -100)?;
+    browser.shows(".range", "(30 s)")
+}
+
+fn next_failure_always_moves_a_zoomed_view_and_keys_work_after_it(
+    browser: &mut Browser,
+) -> Result<()> {
+    let page = Page::of(Story::burst().capture())?;
+    browser.open(&page.url())?;
+    // The last failure is selected, and the view is far from it.
+    drag(browser, 30.0, 42.0)?;
+    for (failure, view) in [
+        ("10:01:01", "10:00:5"),
+        ("10:01:06", "10:01:0"),
+        ("10:01:01", "10:00:5"),
+    ] {
+        browser.click("button", "Next failure")?;
+        browser.shows(".headline", failure)?;
+        let range = browser.text(".range")?;
+        ensure!(range.starts_with(view), "{failure}: {range}");
+    }
+    browser.driver.press("ArrowLeft", None)?;
+    browser.shows(".headline", "10:00:56")?;
+    browser.driver.press("0", None)?;
+    browser.shows(".range", WHOLE)
+}
+
+fn a_selected_probes_card_comes_into_sight(browser: &mut Browser) -> Result<()> {
+    let page = Page::of(Story::burst().capture())?;
+    browser.driver.resize(1200, 680)?;
+    browser.open(&page.url())?;
+    browser.eval("document.querySelector('.chart').scrollIntoView({ block: 'end' })")?;
+    ensure!(!browser.has_in_sight(".headline")?);
+    drag(browser, 61.2, 61.2)?;
+    ensure!(browser.has_in_sight(".detail")? && browser.has_in_sight(".chart")?);
+    Ok(())
 }

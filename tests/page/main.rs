@@ -1,20 +1,63 @@
-//! The page of `--html`, in headless Chromium. `cargo xtask page` fetches that and runs these.
+//! The page of `--html`, in headless Chromium and Firefox. `cargo xtask page` fetches those and runs these.
 
 mod browser;
 mod content;
 mod input;
 mod names;
+mod sharing;
 mod story;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
+use libtest_mimic::{Arguments, Trial};
 use serde_json::Value;
 use tempfile::TempDir;
 use throttletrace_tests::product;
 
 use self::browser::Browser;
+
+type Test = (&'static str, fn(&mut Browser) -> Result<()>);
+
+/// Lists a module's tests for `main`.
+#[macro_export]
+macro_rules! tests {
+    ($($test:ident),+ $(,)?) => {
+        pub const TESTS: &[$crate::Test] = &[$((stringify!($test), $test)),+];
+    };
+}
+
+const EXAMPLE: &str = "captures/cluster-example-plugin-6.12.jsonl.gz";
+const FOUR_PODS: &str = "captures/kubelet-6.12.jsonl.gz";
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads = Some(1);
+    let tests = [content::TESTS, input::TESTS, names::TESTS, sharing::TESTS].concat();
+    let mut trials = Vec::new();
+    for name in browser::NAMES {
+        // Starting a browser takes longer than most tests, so they share one until a test fails.
+        let shared = Arc::new(Mutex::new(None));
+        trials.extend(tests.iter().map(|&(title, test)| {
+            let shared = Arc::clone(&shared);
+            let run = move || -> Result<()> {
+                let mut kept = shared.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut browser = kept.take().map_or_else(|| Browser::start(name), Ok)?;
+                browser.reset()?;
+                test(&mut browser)?;
+                browser.is_quiet()?;
+                *kept = Some(browser);
+                Ok(())
+            };
+            let run = move || run().map_err(|error| format!("{error:#}").into());
+            Trial::test(format!("{name}::{title}"), run).with_ignored_flag(true)
+        }));
+    }
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
 
 /// A capture's page, and its report as JSON.
 struct Page {
@@ -27,7 +70,7 @@ impl Page {
         let dir = TempDir::new()?;
         fs::write(dir.path().join("capture"), capture)?;
         let mut command = product::replay("capture")?;
-        command.args(["--json", "--html=page.html"]);
+        command.args(["--json", "--html=page.html", "--patch=patch.json"]);
         let report = product::run(command.current_dir(&dir))?.report()?.json;
         Ok(Self { dir, report })
     }
@@ -40,9 +83,7 @@ impl Page {
         self.dir.path().join("page.html")
     }
 
-    fn open(&self) -> Result<Browser> {
-        let mut browser = Browser::start()?;
-        browser.open(&self.file())?;
-        Ok(browser)
+    fn url(&self) -> String {
+        format!("file://{}", self.file().display())
     }
 }

@@ -5,16 +5,17 @@ use serde_json::json;
 use throttletrace_tests::ensure_eq;
 
 use crate::Page;
+use crate::browser::Browser;
 use crate::story::Story;
+
+crate::tests![markup_escapes_and_broken_utf8_stay_text];
 
 const MARKUP: &str = r#"</script></title><!--<script><b id="made" title='x'>&amp;\"#;
 const CONTROLS: &str = "\x1b[2J\0\u{2028}\u{202e}";
 /// In the capture, it gives way to a byte that is not UTF-8.
 const STAND_IN: u8 = b'~';
 
-#[test]
-#[ignore = "needs Chromium: cargo xtask page"]
-fn markup_escapes_and_broken_utf8_stay_text() -> Result<()> {
+fn markup_escapes_and_broken_utf8_stay_text(browser: &mut Browser) -> Result<()> {
     let plain = Story::burst().capture();
     let mut capture = plain.clone();
     for name in [
@@ -32,7 +33,7 @@ fn markup_escapes_and_broken_utf8_stay_text() -> Result<()> {
     }
     let broken = |byte| if byte == STAND_IN { 0xff } else { byte };
     let page = Page::of(Vec::from_iter(capture.bytes().map(broken)))?;
-    let mut browser = page.open()?;
+    browser.open(&page.url())?;
 
     let shown = format!("{MARKUP}\\u{{1b}}[2J\\u{{0}}\\u{{2028}}\\u{{202e}}\u{fffd}");
     for selector in [
@@ -50,9 +51,9 @@ fn markup_escapes_and_broken_utf8_stay_text() -> Result<()> {
     browser.is_quiet()?;
     browser.screenshot("odd-names")?;
 
-    let tags = "[...document.querySelectorAll('*')].map(it => it.tagName + it.getAttributeNames())";
+    let tags = "[...document.querySelectorAll(':not(wbr)')].map(it => it.tagName + it.getAttributeNames())";
     let with_odd_names = browser.eval(tags)?;
-    browser.open(&Page::of(plain)?.file())?;
+    browser.open(&Page::of(plain)?.url())?;
     ensure_eq!(with_odd_names, browser.eval(tags)?, "the elements");
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Made-up captures of one container, whose every figure is known.
 
-use std::ops::Range;
+use std::{ops::Range, slice};
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -70,6 +70,33 @@ impl Story {
     }
 
     pub fn capture(&self) -> String {
+        self.capture_with_lives(slice::from_ref(&(0..self.seconds)))
+    }
+
+    /// With an exec that times out at 10:01:08, after the probes that fail.
+    pub fn capture_with_an_exec(&self) -> String {
+        let stretch = |at_ms: u64, len_ms: u64, state| json!({ "at_ns": at_ms * MS, "len_ns": len_ms * MS, "state": state });
+        let time = |throttled: u64, running: u64| json!({ "throttled_ns": throttled * MS, "running_ns": running * MS });
+        // Three runs at a steady pace make it a probe.
+        let runs = [48_000, 58_000, 68_000].map(|start_ms| json!({
+            "type": "probe", "start": BOOTED + start_ms * MS, "cgroup": APP, "kind": "exec", "path": "/check",
+            "read_ns": 200 * MS, "ending": if start_ms < 60_000 { "answered" } else { "gave_up" }, "end_ns": 1200 * MS,
+            "exec": { "command": 1, "exit_code": (start_ms < 60_000).then_some(0), "cpu_ns": 120 * MS },
+            "route": {
+                "anchor": "reply", "time": time(1170, 130), "before_read": time(180, 20),
+                "segments": [
+                    stretch(0, 20, "running"), stretch(20, 1170, "throttled"), stretch(1190, 110, "running"),
+                ],
+            },
+        }));
+        let runs = String::from_iter(runs.map(|run| format!("{run}\n")));
+        let mut text = self.capture();
+        text.insert_str(text.trim_end().rfind('\n').map_or(0, |at| at + 1), &runs);
+        text
+    }
+
+    /// The container is made anew for each of `lives`, which are in seconds. Only the first may be busy.
+    pub fn capture_with_lives(&self, lives: &[Range<u64>]) -> String {
         let mut text = String::new();
         let mut write = |record: Value| text += &format!("{record}\n");
         write(json!({
@@ -78,13 +105,24 @@ impl Story {
             "hooks": "tracepoints", "hooked": [], "targets": ["shop/api"],
         }));
         write(cgroup(1, None, "pod"));
-        write(cgroup(APP, Some(1), "container"));
         let limit = json!({ "quota_us": 60_000, "period_us": 100_000 });
-        write(json!({ "type": "limit", "at": BOOTED, "cgroup": APP, "limit": limit }));
         let is_busy = |ms: u64| self.busy.contains(&(ms / 1000));
         let mut periods = 0;
         for ms in (0..=self.seconds * 1000).step_by(100) {
             let at = BOOTED + ms * MS;
+            let mut living = (APP..).zip(lives);
+            let living =
+                living.find(|(_, life)| (life.start * 1000..=life.end * 1000).contains(&ms));
+            let Some((id, life)) = living else {
+                write(json!({ "type": "tick", "at": at, "wall": wall(ms), "counters": [] }));
+                continue;
+            };
+            if ms == life.start * 1000 {
+                periods = 0;
+                write(json!({ "type": "tick", "at": at, "wall": wall(ms), "counters": [] }));
+                write(cgroup(id, Some(1), "container"));
+                write(json!({ "type": "limit", "at": at, "cgroup": id, "limit": limit }));
+            }
             if ms > 0 && is_busy(ms - 100) {
                 periods += 1;
                 for cpu in 0..self.cpus {
@@ -95,13 +133,16 @@ impl Story {
             }
             let throttled_ns = periods * self.cpus * 90 * MS;
             let counters = json!({
-                "cgroup": APP, "periods": periods, "throttled_periods": periods, "throttled_ns": throttled_ns,
+                "cgroup": id, "periods": periods, "throttled_periods": periods, "throttled_ns": throttled_ns,
                 "local_ns": throttled_ns, "usage_ns": periods * 60 * MS,
             });
             write(json!({ "type": "tick", "at": at, "wall": wall(ms), "counters": [counters] }));
             // The first starts after 1 s, and each is written 2 s after its start.
             if ms >= 3000 && (ms - 3000) % self.probe_every_ms == 0 {
                 write(probe(ms - 2000, is_busy(ms - 2000)));
+            }
+            if ms == life.end * 1000 && life.end < self.seconds {
+                write(json!({ "type": "gone", "at": at, "cgroup": id }));
             }
         }
         write(json!({ "type": "end", "at": BOOTED + self.seconds * 1000 * MS }));

@@ -58,7 +58,7 @@ enum Task {
     Chart,
     /// Run every lint and test, on this machine and in guests
     Test,
-    /// Check the page of --html in headless Chromium
+    /// Check the page of --html in headless Chromium and Firefox
     Page,
     /// Score the verdicts against scenarios whose truth is measured
     #[command(disable_help_flag = true)]

@@ -1,4 +1,4 @@
-//! Checks the page of `--html`: its script with TypeScript, and the whole in headless Chromium.
+//! Checks the page of `--html`: its script with TypeScript, and the whole in headless Chromium and Firefox.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -13,14 +13,24 @@ use crate::test::Tally;
 use crate::workspace::{self, PRODUCT, Workspace};
 use crate::{cache, conda, files};
 
-const PACKAGES: [&str; 2] = ["chromium-headless-shell", "fonts-dejavu-core"];
+const PACKAGES: [&str; 3] = [
+    "chromium-headless-shell",
+    "firefox-esr",
+    "fonts-dejavu-core",
+];
 const TYPESCRIPT: &str = "5.9.3";
 const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
+
+/// Each by the name that the tests know it by.
+const BROWSERS: [(&str, &str); 2] = [
+    ("CHROMIUM", "chromium/chromium-headless-shell"),
+    ("FIREFOX", "firefox-esr/firefox-esr"),
+];
 
 const LAUNCHER: &str = r#"root=$(dirname "$0")
 export LD_LIBRARY_PATH="$root/usr/lib/x86_64-linux-gnu:$root/usr/lib/x86_64-linux-gnu/pulseaudio"
 export FONTCONFIG_FILE="$root/fonts.conf"
-exec "$root/usr/lib/chromium/chromium-headless-shell" "$@"
+exec "$root/usr/lib/PROGRAM" "$@"
 "#;
 
 const FONTS: &str = r#"<fontconfig>
@@ -34,9 +44,9 @@ const FONTS: &str = r#"<fontconfig>
 
 fn why_no_browser() -> Option<String> {
     if (env::consts::OS, env::consts::ARCH) != ("linux", "x86_64") {
-        return Some("Chromium is unpacked for x86-64 Linux".into());
+        return Some("the browsers are unpacked for x86-64 Linux".into());
     }
-    apt::why_unavailable().map(|why| format!("Chromium comes from Debian as guests do: {why}"))
+    apt::why_unavailable().map(|why| format!("the browsers come from Debian as guests do: {why}"))
 }
 
 fn why_no_checker() -> Option<&'static str> {
@@ -44,18 +54,21 @@ fn why_no_checker() -> Option<&'static str> {
     missing.then_some("TypeScript comes from conda-forge; install micromamba and put it on PATH")
 }
 
-/// A shell script that starts it.
-fn browser() -> Result<PathBuf> {
-    let name = cache::name_for("browser", (apt::RELEASE, PACKAGES, LAUNCHER, FONTS));
-    let root = cache::entry(&name, |dir| {
+/// A folder with a shell script that starts each.
+fn browsers() -> Result<PathBuf> {
+    let name = cache::name_for(
+        "browser",
+        (apt::RELEASE, PACKAGES, BROWSERS, LAUNCHER, FONTS),
+    );
+    cache::entry(&name, |dir| {
         apt::unpack(apt::RELEASE, &PACKAGES, dir)?;
-        // Chromium finds its files by /proc/self/exe, so it cannot go through Debian's loader.
+        // They find their files by /proc/self/exe, so they cannot go through Debian's loader.
         apt::remove_c_library(dir)?;
         files::write(&dir.join("fonts.conf"), FONTS)?;
-        files::write(&dir.join("chromium.sh"), LAUNCHER)?;
-        Ok(())
-    })?;
-    Ok(root.join("chromium.sh"))
+        BROWSERS.iter().try_for_each(|(name, program)| {
+            files::write(&dir.join(name), LAUNCHER.replace("PROGRAM", program))
+        })
+    })
 }
 
 fn checker() -> Result<Command> {
@@ -68,7 +81,7 @@ fn checker() -> Result<Command> {
 /// Fetches the tools. Errors are left for the step that needs the tool to report.
 pub fn set_up() {
     if why_no_browser().is_none() {
-        drop(browser());
+        drop(browsers());
     }
     if why_no_checker().is_none() {
         drop(checker());
@@ -84,16 +97,17 @@ pub fn test(workspace: &Workspace, product: &Path, tally: &mut Tally) {
             checker()?.arg("--project").arg(assets).run()
         })),
     }
-    let title = "the page in Chromium";
+    let title = "the page in Chromium and Firefox";
     match why_no_browser() {
         Some(reason) => tally.lack(title, &reason),
         None => tally.suite(title, || {
+            let root = browsers()?;
             workspace
                 .cargo("test")
                 .args(["--package", "throttletrace-tests", "--test", "page"])
                 .args(["--", "--include-ignored", "--show-output"])
                 .env("THROTTLETRACE_BIN", product)
-                .env("THROTTLETRACE_BROWSER", browser()?)
+                .envs(BROWSERS.map(|(name, _)| (format!("THROTTLETRACE_{name}"), root.join(name))))
                 .watch(TIME_LIMIT)
         }),
     }

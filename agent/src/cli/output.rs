@@ -29,7 +29,11 @@ fn page(report: &Report, _: &Path) -> Result<(String, Vec<String>)> {
 }
 
 fn patch(report: &Report, path: &Path) -> Result<(String, Vec<String>)> {
-    let patch = render::patch(report, &path.to_string_lossy());
+    let mut patch = render::patch(report, &path.to_string_lossy());
+    let to_apply = patch
+        .to_apply
+        .map(|(how, command)| format!("{how} {command}"));
+    patch.remarks.extend(to_apply);
     Ok((patch.json, patch.remarks))
 }
 

@@ -137,7 +137,7 @@ pub fn run(replay: &Replay) -> Result<Exit> {
     if flags.json {
         notes(&report)
             .iter()
-            .filter(|note| note.about_capture || note.code.starts_with("spec_"))
+            .filter(|note| note.is_about_a_file())
             .for_each(|note| console::say(&printable(&note.text)));
     }
     output::report(report, flags, false)

@@ -20,6 +20,13 @@ pub struct Note {
     pub about_capture: bool,
 }
 
+impl Note {
+    /// About the capture, or a file of `--pod-spec`.
+    pub fn is_about_a_file(&self) -> bool {
+        self.about_capture || self.code.starts_with("spec_")
+    }
+}
+
 pub fn notes(report: &Report) -> Vec<Note> {
     [on_capture(report), on_specs(report), on_tracing(report)].concat()
 }

@@ -10,8 +10,10 @@ use crate::{
 
 pub struct Patch {
     pub json: String,
-    /// How to apply it, and what it leaves out.
+    /// What it leaves out.
     pub remarks: Vec<String>,
+    /// Words that lead up to the command that applies it, and that command. `None` if it is empty.
+    pub to_apply: Option<(&'static str, String)>,
 }
 
 fn handler(handler: &Handler) -> Option<Value> {
@@ -78,28 +80,40 @@ fn ascii(json: &Value) -> String {
     }))
 }
 
-fn how_to_apply(owner: Option<&Owner>, namespace: Option<&str>, file: &str) -> String {
+fn how_to_apply(
+    owner: Option<&Owner>,
+    namespace: Option<&str>,
+    file: &str,
+) -> (&'static str, String) {
     let file = shell_word(file);
     let namespace = namespace.map_or(String::new(), |name| format!(" -n {}", shell_word(name)));
     match owner {
-        Some(Owner { kind, .. }) if kind == "Pod" => format!(
-            "A running pod's probes cannot be changed, so patch its manifest and make the pod again: \
-             kubectl patch --local -f POD.yaml --patch-file {file} -o yaml"
+        Some(Owner { kind, .. }) if kind == "Pod" => (
+            "A running pod's probes cannot be changed, so patch its manifest and make the pod again:",
+            format!("kubectl patch --local -f POD.yaml --patch-file {file} -o yaml"),
         ),
-        Some(Owner { kind, name }) => format!(
-            "Apply it with: kubectl patch {} {}{namespace} --patch-file {file}",
-            shell_word(&kind.to_lowercase()),
-            shell_word(name),
+        Some(Owner { kind, name }) => (
+            "Apply it with:",
+            format!(
+                "kubectl patch {} {}{namespace} --patch-file {file}",
+                shell_word(&kind.to_lowercase()),
+                shell_word(name),
+            ),
         ),
-        None => format!(
-            "It is for a workload's pod template; a bare pod needs its own --pod-spec. Apply it with: \
-             kubectl patch deployment NAME{namespace} --patch-file {file}"
+        None => (
+            "It is for a workload's pod template; a bare pod needs its own --pod-spec. Apply it with:",
+            format!("kubectl patch deployment NAME{namespace} --patch-file {file}"),
         ),
     }
 }
 
 /// For the most harmed pod that has advice which a patch can carry. `file` is where it will be.
 pub fn patch(report: &Report, file: &str) -> Patch {
+    patch_for(report, &report.advice, file)
+}
+
+/// The same, for a part of the advice.
+pub fn patch_for(report: &Report, all: &[Advice], file: &str) -> Patch {
     let setup = |advice: &Advice| {
         let mut cgroups = report.cgroups.iter();
         cgroups
@@ -112,7 +126,7 @@ pub fn patch(report: &Report, file: &str) -> Patch {
         advice.container.clone().or_else(in_spec)
     };
     let fits = |advice: &&Advice| !advice.edits.is_empty() && name(advice).is_some();
-    let first = report.advice.iter().find(fits);
+    let first = all.iter().find(fits);
     let is_same = |advice: &Advice| {
         first.is_some_and(|first| {
             advice.namespace == first.namespace
@@ -122,7 +136,7 @@ pub fn patch(report: &Report, file: &str) -> Patch {
     };
 
     let (mut pod, mut containers, mut remarks) = (json!({}), Map::new(), Vec::new());
-    for advice in &report.advice {
+    for advice in all {
         let remark = match (name(advice), advice.fix) {
             (_, Fix::Parallelism | Fix::ProbeDesign) => continue,
             (None, _) => "It leaves out advice for a container whose name is not known.",
@@ -165,6 +179,7 @@ pub fn patch(report: &Report, file: &str) -> Patch {
         return Patch {
             json: "{}\n".into(),
             remarks,
+            to_apply: None,
         };
     };
     for (list, by_name) in containers {
@@ -182,9 +197,9 @@ pub fn patch(report: &Report, file: &str) -> Patch {
         }
         _ => json!({ "spec": { "template": { "spec": pod } } }),
     };
-    remarks.push(how_to_apply(owner(first), first.namespace.as_deref(), file));
     Patch {
         json: ascii(&json),
         remarks,
+        to_apply: Some(how_to_apply(owner(first), first.namespace.as_deref(), file)),
     }
 }

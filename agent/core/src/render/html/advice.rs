@@ -2,20 +2,20 @@
 
 use maud::{Markup, html};
 
-use super::parts::text;
-use crate::{
-    render::advice::{advised, cells, title},
-    report::Report,
-};
+use super::parts::{command, pod_of, text};
 use crate::{
     render::{
+        advice::{cells, title},
         changes::{self, ASSUMPTIONS},
         experiment,
+        patch::patch_for,
     },
-    report::WhatIf,
+    report::{Advice, Container, Report, WhatIf},
 };
 
-pub fn sections(report: &Report) -> Markup {
+const PATCH_FILE: &str = "patch.json";
+
+pub fn sections(report: &Report, containers: &[Container<'_>]) -> Markup {
     html! {
         @if let Some(it) = &report.experiment {
             section.advice #phases {
@@ -27,23 +27,44 @@ pub fn sections(report: &Report) -> Markup {
         @if let Some(why) = &changes::no_advice_because(report) {
             section.advice { p { "No change is advised: " (text(why)) "." } }
         }
-        @for path in advised(report) {
-            section.advice {
-                h2 { (text(&title(report, path))) }
-                ol {
-                    @for advice in report.advice.iter().filter(|one| one.cgroup == *path) {
-                        li { (text(&changes::sentences(advice))) }
-                    }
+        @for container in containers { (section(report, container)) }
+    }
+}
+
+/// Nothing, for a container that needs no change.
+fn section(report: &Report, container: &Container<'_>) -> Markup {
+    let is_own = |path: &String| container.instances.iter().any(|it| it.path == *path);
+    let advice = Vec::from_iter(report.advice.iter().filter(|it| is_own(&it.cgroup)));
+    let what_ifs = Vec::from_iter(report.what_if.iter().filter(|it| is_own(&it.cgroup)));
+    let proposals = Vec::from_iter(report.experiments.iter().filter(|it| is_own(&it.cgroup)));
+    html! {
+        @if advice.len() + what_ifs.len() + proposals.len() > 0 {
+            section.advice data-pod=(pod_of(container)) {
+                h2 { (text(&title(report, &container.latest.path))) }
+                ol { @for one in &advice { li { (text(&changes::sentences(one))) } } }
+                @for proposal in proposals {
+                    p { (text(&changes::proposal(proposal))) }
+                    @for line in changes::try_commands(proposal) { (command(&line)) }
                 }
-                @for what_if in report.what_if.iter().filter(|one| one.cgroup == *path) {
-                    (table(what_if))
-                }
+                (as_a_patch(report, &advice))
+                @for what_if in what_ifs { (table(what_if)) }
             }
         }
-        @for proposal in &report.experiments {
-            section.advice {
-                p { (text(&changes::proposal(proposal))) }
-                @for command in changes::try_commands(proposal) { pre { (text(&command)) } }
+    }
+}
+
+fn as_a_patch(report: &Report, advice: &[&Advice]) -> Markup {
+    let advice = Vec::from_iter(advice.iter().copied().cloned());
+    let patch = patch_for(report, &advice, PATCH_FILE);
+    html! {
+        @if let Some((how, line)) = &patch.to_apply {
+            details.patch {
+                summary { "These changes as a patch" }
+                p { "Save this as " (PATCH_FILE) "." @for remark in &patch.remarks { " " (text(remark)) } }
+                // It is all printable ASCII.
+                div.copyable { pre { (patch.json) } }
+                p { (how) }
+                (command(line))
             }
         }
     }
@@ -52,16 +73,16 @@ pub fn sections(report: &Report) -> Markup {
 /// The first row is the heading.
 fn plain_table(rows: &[impl AsRef<[String]>]) -> Markup {
     html! {
-        table.plain {
+        div.wide { table.plain {
             thead { @for row in rows.iter().take(1) { tr { @for cell in row.as_ref() { th scope="col" { (cell) } } } } }
             tbody { @for row in rows.iter().skip(1) { tr { @for cell in row.as_ref() { td { (cell) } } } } }
-        }
+        } }
     }
 }
 
 fn table(what_if: &WhatIf) -> Markup {
     html! {
-        details {
+        details.what-if {
             summary { "What other settings would have done" }
             (plain_table(&cells(what_if)))
             p { (ASSUMPTIONS) }

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::{
     histogram,
-    parts::{badge, cause_badge, restart_certainty, text},
+    parts::{badge, cause_badge, pod_of, restart_certainty, text},
 };
 use crate::{
     event::Limit,
@@ -15,17 +15,62 @@ use crate::{
         advice::spending,
         words::{count, duration, percent, time_of_day},
     },
-    report::{Cause, Certainty, CgroupReport, Container, ProbeReport, Report, Restart},
+    report::{Cause, Certainty, CgroupReport, Container, ProbeReport, Report, Restart, Step},
 };
+
+/// The address that selects a probe on the timeline, if it is there.
+type Link<'a> = &'a dyn Fn(&ProbeReport) -> Option<String>;
 
 const MAX_KINDS_OF_FAILURE: usize = 20;
 /// Later restarts are folded away.
 const RESTARTS_UNFOLDED: usize = 2;
 
+/// A row for each, if there are several. The script adds the choice of one pod.
+pub fn overview(containers: &[Container<'_>]) -> Markup {
+    html! {
+        @if containers.len() > 1 {
+            nav #overview {
+                h2 { "Containers, the most harmed first" }
+                ul {
+                    @for (index, container) in containers.iter().enumerate() {
+                        li data-pod=(pod_of(container)) {
+                            a href={ "#container-" (index) } { (text(&container.latest.label())) }
+                            span.facts {
+                                span { (probes_failed(container)) }
+                                @if let ends @ 1.. = container.restarts.len() {
+                                    span { "Ended " (count(ends as u64, "time")) }
+                                }
+                                span { (throttling(container)) }
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
 pub fn section(report: &Report, container: &Container<'_>, index: usize) -> Markup {
     let each = || container.instances.iter();
+    let link = |probe: &ProbeReport| {
+        let first = container.probes.partition_point(|it| it.at < probe.at);
+        let from_then = container.probes.iter().skip(first);
+        let mut at_once = from_then.take_while(|it| it.at == probe.at);
+        let at = first + at_once.position(|it| it.address == probe.address)?;
+        Some(format!("#probe-{index}-{at}"))
+    };
+    let timeouts = container.sum(|it| it.summary.timeouts);
+    let cut_off = (timeouts > 0).then(|| {
+        format!(
+            "It stops at the timeout: {} counted at when the prober gave up, however late the reply.",
+            match timeouts {
+                1 => "1 probe is".into(),
+                _ => format!("{timeouts} probes are"),
+            }
+        )
+    });
     html! {
-        section.container {
+        section.container id={ "container-" (index) } data-pod=(pod_of(container)) {
             h2 { (text(&container.latest.label())) }
             p.facts { (facts(report, container)) }
             @if let Some(line) = each().max_by_key(|it| it.stalled_ns).and_then(|it| spending(it)) { p.muted { (text(&line)) } }
@@ -33,16 +78,16 @@ pub fn section(report: &Report, container: &Container<'_>, index: usize) -> Mark
             div.timeline data-container=(index) {
                 noscript { p.muted { "The timeline needs scripts to be turned on." } }
             }
-            (failures(container))
+            (failures(container, &link))
             @if !container.restarts.is_empty() {
                 h3 { "Why it ended" }
                 @for (index, ending) in container.restarts.iter().enumerate() {
-                    (restart(ending, index < RESTARTS_UNFOLDED))
+                    (restart(ending, index < RESTARTS_UNFOLDED, &link))
                 }
             }
             div.histograms {
-                (histogram::figure("Length of stalls", "stall", each().map(|it| &it.stall_histogram)))
-                (histogram::figure("Probe latency", "probe", each().map(|it| &it.probe_histogram)))
+                (histogram::figure("Length of stalls", "stall", None, each().map(|it| &it.stall_histogram)))
+                (histogram::figure("Probe latency", "probe", cut_off.as_deref(), each().map(|it| &it.probe_histogram)))
             }
         }
     }
@@ -69,30 +114,40 @@ fn limit(cgroup: &CgroupReport) -> String {
     }
 }
 
+fn throttling(container: &Container<'_>) -> String {
+    if container.sum(|it| it.stalled_ns.max(it.kernel_throttled_ns.unwrap_or(0))) == 0 {
+        return "Not throttled".into();
+    }
+    let throttled = container.sum(|it| it.throttled_periods);
+    let share = percent(throttled, container.sum(|it| it.periods));
+    format!("Throttled in {share} of periods")
+}
+
+fn probes_failed(container: &Container<'_>) -> String {
+    let failed = container.sum(|it| it.summary.failed);
+    match container.sum(|it| it.summary.probes) {
+        0 => "No probe seen".into(),
+        probes => format!("{failed} of {} failed", count(probes, "probe")),
+    }
+}
+
 fn facts(report: &Report, container: &Container<'_>) -> Markup {
-    let stalled_ns = container.sum(|it| it.stalled_ns);
-    let (failed, probes) = (
-        container.sum(|it| it.summary.failed),
-        container.sum(|it| it.summary.probes),
+    let (stalled_ns, traced_ns) = (
+        container.sum(|it| it.stalled_ns),
+        container.sum(|it| it.traced_ns(report)),
     );
     html! {
-        @if let Some(last) = container.instances.last() { span { (limit(last)) } }
-        @if stalled_ns == 0 && container.sum(|it| it.kernel_throttled_ns.unwrap_or(0)) == 0 {
-            span { "Not throttled" }
-        } @else {
-            span {
-                "Throttled in "
-                (percent(container.sum(|it| it.throttled_periods), container.sum(|it| it.periods)))
-                " of periods"
-            }
-            span { "Stalled for " (duration(stalled_ns)) " of " (duration(report.duration_ns)) }
+        span { (limit(container.latest)) }
+        span { (throttling(container)) }
+        @if stalled_ns > 0 {
+            span { "Stalled for " (duration(stalled_ns)) " of the " (duration(traced_ns)) " that it was seen to run" }
         }
-        span { (failed) " of " (count(probes, "probe")) " failed" }
+        span { (probes_failed(container)) }
     }
 }
 
 /// The evidence of the median probe of each endpoint and verdict.
-fn failures(container: &Container<'_>) -> Markup {
+fn failures(container: &Container<'_>, link: Link<'_>) -> Markup {
     let mut kinds: BTreeMap<(Cause, Certainty, String), Vec<&ProbeReport>> = BTreeMap::new();
     for probe in container.probes.iter().filter(|it| it.outcome.is_failure()) {
         let cause = probe.cause.unwrap_or(Cause::Unknown);
@@ -114,7 +169,7 @@ fn failures(container: &Container<'_>) -> Markup {
                             ", " (count(probes.len() as u64, "failure"))
                         }
                         @if let Some(typical) = probes.get(probes.len() / 2) {
-                            (evidence(typical, probes.len()))
+                            (evidence(typical, probes.len(), link))
                         }
                     }
                 }
@@ -127,11 +182,14 @@ fn failures(container: &Container<'_>) -> Markup {
     }
 }
 
-fn evidence(probe: &ProbeReport, alike: usize) -> Markup {
+fn evidence(probe: &ProbeReport, alike: usize, link: Link<'_>) -> Markup {
     let reasons: Vec<&str> = probe.doubts.iter().map(|doubt| doubt.reason()).collect();
     html! {
         p {
-            @if alike > 1 { span.muted { "A typical one: " } }
+            span.muted {
+                @if alike > 1 { "A typical one, at " } @else { "At " }
+                a href=[link(probe)] { (time_of_day(&probe.start)) } ": "
+            }
             (text(&render::evidence::evidence(probe).unwrap_or_default()))
         }
         @if !reasons.is_empty() {
@@ -140,19 +198,23 @@ fn evidence(probe: &ProbeReport, alike: usize) -> Markup {
     }
 }
 
-fn restart(restart: &Restart, unfolded: bool) -> Markup {
+fn restart(restart: &Restart, unfolded: bool, link: Link<'_>) -> Markup {
+    let mut moments = restart.timeline.iter();
+    let next_start = moments.find(|it| matches!(it.step, Step::NextStart { .. }));
     html! {
         details.restart open[unfolded] {
             summary {
                 (badge(restart.reason.phrase(), restart_certainty(restart))) " "
-                @if restart.restarted { "Restarted" } @else { "Ended" }
-                " at " (time_of_day(&restart.time))
+                "Ended at " (time_of_day(&restart.time))
+                @if let Some(next) = next_start { " and restarted at " (time_of_day(&next.time)) }
+                @else if restart.restarted { " and restarted" }
                 @if restart.looping { ", in a loop" }
             }
             p { (text(&render::restart::evidence(restart))) }
             ol.moments {
                 @for moment in &restart.timeline {
-                    li { time { (time_of_day(&moment.time)) } span { (text(&render::restart::step(&moment.step))) } }
+                    @let href = match &moment.step { Step::Failure(_, probe) => link(probe), _ => None };
+                    li { time { a href=[href] { (time_of_day(&moment.time)) } } span { (text(&render::restart::step(&moment.step))) } }
                 }
             }
         }

@@ -110,7 +110,12 @@ impl Encoder<'_> {
     }
 
     fn probe(&self, probe: &ProbeReport) -> Value {
-        let (path, time) = (self.report.paths.of(probe), probe.time.split);
+        let path = self.report.paths.of(probe);
+        // The same figures as its sentence has, which leave out what its timer did not count.
+        let time = (probe.evidence.as_ref()).map_or(probe.time.split, |it| it.time(|_| true));
+        let untimed_ns = path.map_or(probe.time.total_ns.saturating_sub(time.total_ns()), |it| {
+            it.timer_start_ns
+        });
         let segments = path.iter().flat_map(|path| &path.segments);
         let doubts = probe.doubts.iter().map(|doubt| doubt.reason());
         json!({
@@ -125,10 +130,11 @@ impl Encoder<'_> {
             "duration": us(probe.duration_ns),
             "deadline": probe.deadline_ns.map(us),
             "deadlineAssumed": probe.doubts.contains(&Doubt::AssumedDeadline),
-            "timerStart": path.map_or(0, |path| us(path.timer_start_ns)),
+            "timerStart": us(untimed_ns),
             "overlap": us(probe.overlap_ns),
             "total": us(probe.time.total_ns),
             "time": {
+                "starting": us(untimed_ns),
                 "throttled": us(time.throttled_ns),
                 "queued": us(time.queued_ns),
                 "running": us(time.running_ns),

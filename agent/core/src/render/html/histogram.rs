@@ -46,6 +46,7 @@ fn merged<'a>(parts: impl Iterator<Item = &'a HistogramReport>) -> Option<(Histo
 pub fn figure<'a>(
     title: &str,
     noun: &str,
+    caveat: Option<&str>,
     parts: impl Iterator<Item = &'a HistogramReport>,
 ) -> Markup {
     let Some((all, max_ns)) = merged(parts).filter(|(all, _)| !all.is_empty()) else {
@@ -68,6 +69,7 @@ pub fn figure<'a>(
                     (count(all.len(), noun)) ": median " (at(0.5)) ", p99 " (at(0.99))
                     ", longest " (duration(max_ns))
                 }
+                @if let Some(caveat) = caveat { p.muted { (caveat) } }
             }
             @for bin in first..=last {
                 @let number = bins.get(&bin).copied().unwrap_or(0);
@@ -94,7 +96,7 @@ mod tests {
     fn the_instances_of_a_container_are_added_up_bin_by_bin() {
         let [one, two] = [3, 4].map(|periods| Story::pod().throttled(periods).report());
         let parts = [&one, &two].map(|report| &report.cgroups[0].stall_histogram);
-        let table = figure("", "stall", parts.into_iter()).into_string();
+        let table = figure("", "stall", None, parts.into_iter()).into_string();
         assert_eq!(table.matches("<tr>").count(), 1);
         assert!(
             table.contains(r#"50 ms to 100 ms</th><td class="number">14<"#),

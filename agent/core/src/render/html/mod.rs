@@ -3,7 +3,6 @@
 mod advice;
 mod container;
 mod data;
-
 mod histogram;
 mod parts;
 mod summary;
@@ -13,8 +12,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use maud::{DOCTYPE, PreEscaped, html};
 use sha2::{Digest, Sha256};
 
-use self::parts::text;
-use crate::report::{Container, Report};
+use crate::{
+    escape::printable,
+    report::{Container, Report},
+};
 
 const MAX_SHOWN: usize = 30;
 
@@ -34,12 +35,16 @@ const SCRIPT: &str = concat!(
     include_str!("assets/legend.js"),
     include_str!("assets/detail.js"),
     include_str!("assets/input.js"),
+    include_str!("assets/timeline.js"),
+    include_str!("assets/copy.js"),
+    include_str!("assets/address.js"),
     include_str!("assets/main.js"),
 );
 
 pub fn html(report: &Report) -> Result<String> {
     let timeline = (report.timeline.as_ref()).context("no timeline was gathered for the page")?;
     let mut groups = Container::all(report);
+    let subject = summary::subject(report, &groups);
     let left_out = groups.len().saturating_sub(MAX_SHOWN);
     groups.truncate(MAX_SHOWN);
     // Browsers hash a script after turning CRLF, which a Windows checkout may have, into LF.
@@ -50,7 +55,7 @@ pub fn html(report: &Report) -> Result<String> {
         hash(&script),
         hash(&style),
     );
-    let notes = summary::all_notes(report, timeline, left_out);
+    let notes = summary::Notes::of(report, timeline, left_out);
     let data = data::json(report, timeline, &groups)?;
     let page = html! {
         (DOCTYPE)
@@ -59,13 +64,14 @@ pub fn html(report: &Report) -> Result<String> {
                 meta charset="utf-8";
                 meta http-equiv="Content-Security-Policy" content=(policy);
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { "throttletrace: " (text(&report.targets.join(", "))) }
+                title { "throttletrace: " (printable(&subject)) }
                 style { (PreEscaped(style)) }
             }
             body {
-                (summary::answer(report, notes.len()))
+                (summary::answer(report, &subject, &notes))
                 main {
-                    (advice::sections(report))
+                    (container::overview(&groups))
+                    (advice::sections(report, &groups))
                     @for (index, group) in groups.iter().enumerate() {
                         (container::section(report, group, index))
                     }

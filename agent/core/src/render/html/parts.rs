@@ -4,12 +4,28 @@ use maud::{Markup, html};
 
 use crate::{
     escape::printable,
-    report::{Cause, Certainty, Reason, Restart},
+    report::{Cause, Certainty, Container, Reason, Restart},
 };
 
 /// Anything that may hold a workload's words. maud escapes markup, but not control characters.
 pub fn text(text: &str) -> Markup {
-    html! { (printable(text)) }
+    let text = printable(text);
+    // A name that is too long for a line breaks after a slash, and not within a word.
+    html! { @for part in text.split_inclusive('/') { (part) @if part.ends_with('/') { wbr; } } }
+}
+
+/// The script gives it a button that copies it.
+pub fn command(line: &str) -> Markup {
+    html! { div.copyable { pre { (printable(line)) } } }
+}
+
+/// What the script narrows the page to.
+pub fn pod_of(container: &Container<'_>) -> String {
+    let latest = container.latest;
+    printable(&match (&latest.names.namespace, &latest.names.pod) {
+        (Some(namespace), Some(pod)) => format!("{namespace}/{pod}"),
+        _ => latest.label(),
+    })
 }
 
 /// A finding, and whether to trust it. `None` is for a finding that is itself "unknown".

@@ -1,19 +1,29 @@
 //! What the page says of the trace as a whole: the answer and the notes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
-use super::parts::{cause_badge, text};
+use super::parts::{cause_badge, pod_of, text};
 use crate::{
     render::{
         self,
         words::{count, duration},
     },
-    report::{Cause, Certainty, MAX_FOR_THE_PAGE, MAX_POINTS, Report, Timeline},
+    report::{Cause, Certainty, Container, MAX_FOR_THE_PAGE, MAX_POINTS, Report, Timeline},
 };
 
-pub fn answer(report: &Report, notes: usize) -> Markup {
+/// What was traced. Of several pods, it names the most harmed.
+pub fn subject(report: &Report, containers: &[Container<'_>]) -> String {
+    let in_pods = containers.iter().filter(|it| it.latest.names.pod.is_some());
+    let pods = BTreeSet::from_iter(in_pods.clone().map(pod_of)).len() as u64;
+    match in_pods.take(1).map(pod_of).last() {
+        Some(first) if pods > 1 => format!("{first} and {}", count(pods - 1, "other pod")),
+        _ => report.targets.join(", "),
+    }
+}
+
+pub fn answer(report: &Report, subject: &str, notes: &Notes) -> Markup {
     let tally = &report.summary;
     let mut causes: BTreeMap<(Cause, Certainty), u64> = BTreeMap::new();
     for probe in report
@@ -33,10 +43,11 @@ pub fn answer(report: &Report, notes: usize) -> Markup {
         header {
             p.about {
                 strong { "throttletrace" }
-                span { (text(&report.targets.join(", "))) }
+                span { (text(subject)) }
                 span { (text(&start)) " UTC, for " (duration(report.duration_ns)) }
             }
             h1 { (text(&render::answer(report))) }
+            @for note in &notes.on_files { p.warning { (text(note)) } }
             @for remark in render::requests::remarks(report) { p { (text(&remark)) } }
             ul.counts {
                 li { strong { (tally.failed) } " of " (count(tally.probes, "probe")) " failed" }
@@ -46,21 +57,36 @@ pub fn answer(report: &Report, notes: usize) -> Markup {
                 @if unlisted > 0 {
                     li { strong { (unlisted) } " not listed" }
                 }
-                @if notes > 0 {
-                    li { a href="#notes" { (count(notes as u64, "note")) " on this answer" } }
+                @if !notes.others.is_empty() {
+                    li { a href="#notes" { (count(notes.others.len() as u64, "note")) " on this answer" } }
                 }
             }
         }
     }
 }
 
-/// The report's notes, then each of the page's own bounds that was reached.
-pub fn all_notes(report: &Report, timeline: &Timeline, left_out: usize) -> Vec<String> {
-    let mut notes = Vec::from_iter(
-        render::notes::notes(report)
-            .into_iter()
-            .map(|note| note.text),
-    );
+pub struct Notes {
+    /// A file was not sound, which has to be known before anything else is read.
+    on_files: Vec<String>,
+    others: Vec<String>,
+}
+
+impl Notes {
+    pub fn of(report: &Report, timeline: &Timeline, left_out: usize) -> Self {
+        let (mut on_files, mut others) = (Vec::new(), Vec::new());
+        for note in render::notes::notes(report) {
+            match note.is_about_a_file() {
+                true => on_files.push(note.text),
+                false => others.push(note.text),
+            }
+        }
+        others.extend(bounds_reached(report, timeline, left_out));
+        Self { on_files, others }
+    }
+}
+
+fn bounds_reached(report: &Report, timeline: &Timeline, left_out: usize) -> Vec<String> {
+    let mut notes = Vec::new();
     if let Some(full) = timeline.full_from {
         notes.push(format!(
             "The page holds at most {MAX_POINTS} windows and readings of CPU use, and was full {} \
@@ -78,14 +104,16 @@ pub fn all_notes(report: &Report, timeline: &Timeline, left_out: usize) -> Vec<S
     }
     if left_out > 0 {
         notes.push(format!(
-            "The page leaves out {}, with no more harm than those shown. --json has them all.",
+            "The page leaves out {}, with no more harm than those shown. --json has them all, \
+             and `report FILE --pod NAME` shows any one pod.",
             count(left_out as u64, "container")
         ));
     }
     notes
 }
 
-pub fn notes(notes: &[String]) -> Markup {
+pub fn notes(notes: &Notes) -> Markup {
+    let notes = &notes.others;
     html! {
         @if !notes.is_empty() {
             section #notes {

@@ -1,7 +1,7 @@
 // The selected probe: its verdict, and its path with a row for each state.
 
 /** @type {State[]} */
-const STATES = ['throttled', 'queued', 'running', 'blocked', 'unknown'];
+const STATES = ['starting', 'throttled', 'queued', 'running', 'blocked', 'unknown'];
 
 /**
  * @param {Probe} probe
@@ -27,6 +27,21 @@ function headlineOf(probe) {
 }
 
 /**
+ * Its path, with all that came before its timer started as one stretch.
+ * @param {Probe} probe
+ * @returns {Segment[]}
+ */
+function stretchesByTimer({ segments, timerStart }) {
+  /** @type {Segment[]} */
+  const timed = segments.map(([at, length, ...rest]) => {
+    const from = Math.max(at, timerStart);
+    return [from, at + length - from, ...rest];
+  });
+  if (segments.length) timed.unshift([0, timerStart, 'starting', null]);
+  return timed.filter(([, length]) => length > 0);
+}
+
+/**
  * @param {Probe} probe
  * @returns {HTMLElement}
  */
@@ -42,9 +57,11 @@ function pathOf(probe) {
     if (length !== null) made.style.width = `${(100 * length) / whole}%`;
     return made;
   };
-  const rows = STATES.filter((state) => state !== 'unknown' || probe.time.unknown > 0).map((state) => {
-    const own = probe.segments.filter((segment) => segment[2] === state);
-    const total = probe.time[state] ? [[0, probe.time[state]]] : [];
+  const stretches = stretchesByTimer(probe);
+  const isListed = (/** @type {State} */ state) => !['starting', 'unknown'].includes(state) || probe.time[state] > 0;
+  const rows = STATES.filter(isListed).map((state) => {
+    const own = stretches.filter((stretch) => stretch[2] === state);
+    const total = probe.time[state] ? [[0, Math.min(probe.time[state], whole)]] : [];
     const bars = (probe.segments.length ? own : total).map(([at, length]) => placed(`stretch ${state}`, at, length));
     const track = element('div', 'track', ...bars, marked === null ? null : placed('deadline', marked, null));
     return element('tr', '', rowHeading(state), element('td', 'number', duration(probe.time[state])), element('td', '', track));
@@ -63,11 +80,17 @@ function captionOf(probe, marksDeadline) {
   const sentences = [`Its path of ${duration(probe.total)}${probe.segments.length ? ', from left to right' : ''}.`];
   if (!probe.segments.length) sentences.push('Only the totals were kept, not their order.');
   else if (kept < 0.98 * probe.total) sentences.push('Short stretches are counted but not drawn.');
+  if (probe.timerStart) sentences.push(`Its timer began after the runtime's ${duration(probe.timerStart)} of starting it.`);
+  const rest = Object.values(probe.time).reduce((sum, length) => sum + length, 0) - probe.total;
+  if (rest > 0.02 * probe.total + MS) sentences.push(`The figures include ${duration(rest)} that a wait still had to run.`);
   if (probe.deadline !== null) {
     const deadline = `${probe.deadlineAssumed ? 'assumed ' : ''}deadline`;
     sentences.push(`The ${marksDeadline ? `line is its ${deadline},` : `${deadline} was`} ${duration(probe.deadline)}.`);
   }
-  sentences.push(`Some CPU was throttled for ${duration(probe.overlap)} before its result.`);
+  // It is no part of the path, and another figure for throttling would only confuse.
+  if (probe.overlap && !probe.time.throttled) {
+    sentences.push(`The container was throttled for ${duration(probe.overlap)} meanwhile, but none of that is on this path.`);
+  }
   return sentences.join(' ');
 }
 
@@ -85,7 +108,7 @@ function stretchesOf(segments) {
     return row('td', [duration(at), duration(length), state, String(thread ?? ''), waited]);
   });
   const table = element('table', 'plain', row('th', ['after', 'for', 'state', 'thread', 'waiting for']), ...rows);
-  return element('details', '', element('summary', '', 'Each stretch'), table);
+  return element('details', '', element('summary', '', 'Each stretch'), element('div', 'wide', table));
 }
 
 /**
@@ -100,6 +123,6 @@ function detailOf(probe) {
     probe.evidence === null ? null : element('p', '', probe.evidence),
     probe.doubts.length ? element('p', 'doubt', doubts) : null,
     probe.total > 0 ? pathOf(probe) : null,
-    stretchesOf(probe.segments),
+    stretchesOf(stretchesByTimer(probe)),
   );
 }

@@ -18,17 +18,17 @@ function actionsOf(timeline) {
   };
   /** @type {(step: number, wanted: (probe: Probe) => boolean) => void} */
   const move = (step, wanted) => {
-    const { probes } = container;
-    let index = (chart.probes.selected ?? (step > 0 ? -1 : probes.length)) + step;
-    while (probes[index] && !wanted(probes[index])) index += step;
-    if (probes[index]) timeline.select(index);
-  };
-  /** @type {() => void} */
-  const frame = () => {
-    if (!chart.selected) return;
-    const { at, total, duration } = chart.selected;
-    const length = Math.max(total, duration, 100 * MS);
-    view.show(at - length / 4, at + 1.25 * length);
+    const { selected, probes } = chart;
+    const all = [...container.probes.entries()].filter(([, probe]) => wanted(probe));
+    if (step < 0) all.reverse();
+    // A view that has left the selection behind is the place to go on from.
+    const isNext = (/** @type {[number, Probe]} */ [index, { at }]) =>
+      selected && view.touches(selected)
+        ? step * (index - (probes.selected ?? 0)) > 0
+        : step * (at - (step > 0 ? view.from : view.to)) >= 0;
+    const [index, probe] = all.find(isNext) ?? all[0];
+    view.pan(probe.at - view.from - view.span / 6);
+    timeline.select(index);
   };
   const views = [
     { label: 'Zoom in', keys: ['+', '='], run: () => zoom(2) },
@@ -40,7 +40,7 @@ function actionsOf(timeline) {
   const probes = [
     { label: 'Previous probe', keys: ['←'], run: () => move(-1, () => true) },
     { label: 'Next probe', keys: ['→'], run: () => move(1, () => true) },
-    { label: 'Zoom to probe', keys: ['Enter'], run: frame },
+    { label: 'Zoom to probe', keys: ['Enter'], run: () => timeline.frame() },
   ];
   const failures = [
     { label: 'Previous failure', keys: ['p'], run: () => move(-1, (probe) => probe.failed) },
@@ -60,28 +60,43 @@ function keyName({ key, shiftKey }) {
 }
 
 /**
- * Listens for keys, and returns the buttons that do the same and the list of keys.
+ * The buttons for the view and for the probes, and the list of the keys that do the same.
  * @param {Timeline} timeline
  * @returns {{buttons: HTMLElement[], help: HTMLElement}}
  */
 function controlsOf(timeline) {
-  const groups = actionsOf(timeline);
-  /** @type {(action: Action) => void} */
-  const perform = (action) => {
-    action.run();
-    timeline.draw();
-  };
-  timeline.chart.canvas.addEventListener('keydown', (event) => {
-    const action = groups.flat().find(({ keys }) => keys.includes(keyName(event)));
-    if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
-    event.preventDefault();
-    perform(action);
-  });
-  const keys = groups.flat().map(({ label, keys }) => element('span', '', element('kbd', '', keys[0]), ` ${label.toLowerCase()}`));
+  const { actions } = timeline;
+  /** @type {(action: Action) => HTMLElement} */
+  const buttonOf = (action) => button(action.label, () => timeline.perform(action, false));
+  const keys = actions.flat().map(({ label, keys }) => element('span', '', element('kbd', '', keys[0]), ` ${label.toLowerCase()}`));
   return {
-    buttons: groups.map((group) => element('span', 'group', ...group.map((action) => button(action.label, () => perform(action))))),
+    buttons: actions.map((group) => element('span', 'group', ...group.map(buttonOf))),
     help: element('p', 'help', element('span', '', 'Click a probe. Drag, or Ctrl+scroll, to zoom.'), ...keys),
   };
+}
+
+/**
+ * A key goes to the timeline that has the focus, or else to the one that fills most of the window.
+ * @param {Timeline[]} timelines
+ * @returns {void}
+ */
+function followKeys(timelines) {
+  /** @type {(timeline: Timeline) => number} */
+  const claim = ({ place }) => {
+    const { top, bottom } = place.getBoundingClientRect();
+    const shown = Math.min(bottom, innerHeight) - Math.max(top, 0);
+    return shown > 0 && place.contains(document.activeElement) ? Infinity : shown;
+  };
+  document.addEventListener('keydown', (event) => {
+    const takers = event.key === 'Enter' ? 'select, button, summary, a' : 'select';
+    const isTaken = event.target instanceof Element && event.target.matches(takers);
+    if (isTaken || event.ctrlKey || event.metaKey || event.altKey) return;
+    const timeline = timelines.reduce((best, other) => (claim(other) > claim(best) ? other : best), timelines[0]);
+    const action = timeline?.actions.flat().find(({ keys }) => keys.includes(keyName(event)));
+    if (!action || claim(timeline) <= 0) return;
+    event.preventDefault();
+    timeline.perform(action, true);
+  });
 }
 
 /**
@@ -115,7 +130,10 @@ function followPointer(timeline) {
       view.show(Math.min(...ends), Math.max(...ends));
     } else {
       const index = chart.probes.near(view, offsetX, offsetY);
-      if (index !== null) timeline.select(index);
+      if (index !== null) {
+        timeline.select(index);
+        timeline.reveal();
+      }
     }
     release();
   });

@@ -16,7 +16,7 @@ function legendOf({ container, trace, panels }) {
   entries.push(
     [windows, 'throttled (fainter for part of the time)', (pen) => pen.box('throttled', [0, 2, 18, 10])],
     [usage, 'CPU use in 100 ms', (pen) => [4, 12, 7].forEach((rise, at) => pen.box('use', [6 * at, 14 - rise, 6, rise]))],
-    [usage, 'one-minute average', (pen) => pen.line('average', [[0, 7], [18, 7]], 2.5)],
+    [usage, 'average of the last minute, or since the start', (pen) => pen.line('average', [[0, 7], [18, 7]], 2.5)],
     [container.restarts.length > 0, 'container ended', (pen) => pen.box('ink', [8, 0, 2, 14])],
     [trace.lossy.length > 0 || trace.fullFrom !== null, 'incomplete', (pen) => pen.hatch([0, 0, 18, 14])],
   );

@@ -65,9 +65,7 @@ class ProbePanel {
    */
   draw(pen, view, top) {
     if (!this.height) return;
-    const shown = [...this.probes.entries()].filter(
-      ([, probe]) => probe.at <= view.to && probe.at + Math.max(probe.total, probe.duration) >= view.from,
-    );
+    const shown = [...this.probes.entries()].filter(([, probe]) => view.touches(probe));
     const longest = shown.reduce((most, [, probe]) => Math.max(most, probe.duration, probe.deadline ?? 0), MS);
     const y = pen.scale(view, [top, this.height], 1.25 * (shown.length ? longest : SECOND), duration);
     const deadlines = deadlinesOf(shown.map(([, probe]) => probe));

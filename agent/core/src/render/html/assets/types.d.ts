@@ -3,7 +3,8 @@
 /** Each number is the rise from the one before, and the first from 0. */
 type Differences = number[];
 type Certainty = 'measured' | 'suspected';
-type State = 'throttled' | 'queued' | 'running' | 'blocked' | 'unknown';
+/** `starting` is the part of an exec before its timer starts. No segment has it. */
+type State = 'starting' | 'throttled' | 'queued' | 'running' | 'blocked' | 'unknown';
 
 interface Trace {
   start: string;

@@ -32,16 +32,6 @@ class Usage {
   }
 
   /**
-   * Of the minute before `time`, or as much of it as was read.
-   * @param {number} time
-   * @returns {number | null}
-   */
-  average(time) {
-    const [first, last] = [this.edges[0], this.edges[this.edges.length - 1]];
-    return first < time && time <= last ? 1000 * this.used.rate(Math.max(first, time - MINUTE), time) : null;
-  }
-
-  /**
    * @param {View} view
    * @returns {{from: number, to: number, millicores: number}[]}
    */
@@ -63,6 +53,20 @@ class UsagePanel {
     const known = this.usages.some((usage) => usage.rates.length);
     this.title = known ? 'CPU use' : 'CPU use was not recorded';
     this.height = known ? 90 : 0;
+    const read = this.usages.filter((usage) => usage.rates.length);
+    this.first = read.reduce((least, { edges }) => Math.min(least, edges[0]), Infinity);
+    this.last = read.reduce((most, { edges }) => Math.max(most, edges[edges.length - 1]), 0);
+  }
+
+  /**
+   * Of the minute before `time`, or as much of it as was traced. It runs on through restarts, as a dashboard's does.
+   * @param {number} time
+   * @returns {number | null}
+   */
+  average(time) {
+    if (time < this.first + SECOND || time > this.last) return null;
+    const from = Math.max(this.first, time - MINUTE);
+    return 1000 * this.usages.reduce((sum, usage) => sum + usage.used.rate(from, time), 0);
   }
 
   /**
@@ -77,14 +81,12 @@ class UsagePanel {
     const peaks = columns.map((x) =>
       this.usages.reduce((peak, usage) => Math.max(peak, usage.peak(view.time(x), view.time(x + 1))), 0),
     );
-    const averages = this.usages.map((usage) =>
-      columns.flatMap((x) => {
-        const value = usage.average(view.time(x + 0.5));
-        return value === null ? [] : [{ x: x + 0.5, value }];
-      }),
-    );
+    const averages = columns.flatMap((x) => {
+      const value = this.average(view.time(x + 0.5));
+      return value === null ? [] : [{ x: x + 0.5, value }];
+    });
     const limits = this.usages.flatMap((usage) => usage.limitsIn(view));
-    const values = [peaks, averages.flat().map(({ value }) => value), limits.map((limit) => limit.millicores)];
+    const values = [peaks, averages.map(({ value }) => value), limits.map((limit) => limit.millicores)];
     const most = 1.2 * values.flat().reduce((most, value) => Math.max(most, value), 10);
     const y = pen.scale(view, [top, this.height], most, (value) => `${value}m`);
 
@@ -92,7 +94,7 @@ class UsagePanel {
     for (const { from, to, millicores } of limits) {
       pen.line('ink', [[view.x(from), y(millicores)], [view.x(to), y(millicores)]], 1, [6, 4]);
     }
-    for (const points of averages) pen.line('average', points.map(({ x, value }) => [x, y(value)]), 2.5);
+    pen.line('average', averages.map(({ x, value }) => [x, y(value)]), 2.5);
     limits.forEach(({ to, millicores }, index) => {
       if (limits[index + 1]?.millicores === millicores) return;
       const label = `limit ${Math.round(millicores)}m`;

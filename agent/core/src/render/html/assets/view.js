@@ -79,6 +79,14 @@ class View {
   }
 
   /**
+   * @param {Probe} probe
+   * @returns {boolean} whether any of it is shown
+   */
+  touches({ at, total, duration }) {
+    return at <= this.to && at + Math.max(total, duration) >= this.from;
+  }
+
+  /**
    * Round times of day, far enough apart for their labels.
    * @returns {{time: number, label: string}[]}
    */
