@@ -109,7 +109,7 @@ fn a_restart_loop_has_the_right_times(browser: &mut Browser) -> Result<()> {
     let timeouts = &page.report["summary"]["timeouts"];
     browser.shows(
         ".histogram.probe",
-        &format!("stops at the timeout: {timeouts} probes"),
+        &format!("stops at the timeout: for {timeouts} probes"),
     )?;
     browser.screenshot("example")
 }
@@ -139,7 +139,7 @@ fn a_card_has_one_figure_for_each_state(browser: &mut Browser) -> Result<()> {
     browser.shows(".path", "throttled\t990 ms")?;
     let card = browser.text(".detail")?;
     ensure!(
-        card.matches("990 ms").count() == 2 && !card.contains("1.17 s"),
+        card.matches("990 ms").count() == 2 && card.matches("throttled").count() == 2,
         "{card}"
     );
     browser.screenshot("exec")

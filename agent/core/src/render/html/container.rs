@@ -61,13 +61,8 @@ pub fn section(report: &Report, container: &Container<'_>, index: usize) -> Mark
     };
     let timeouts = container.sum(|it| it.summary.timeouts);
     let cut_off = (timeouts > 0).then(|| {
-        format!(
-            "It stops at the timeout: {} counted at when the prober gave up, however late the reply.",
-            match timeouts {
-                1 => "1 probe is".into(),
-                _ => format!("{timeouts} probes are"),
-            }
-        )
+        let timeouts = count(timeouts, "probe");
+        format!("It stops at the timeout: for {timeouts} it has the time until the prober gave up, not until the reply.")
     });
     html! {
         section.container id={ "container-" (index) } data-pod=(pod_of(container)) {

@@ -11,7 +11,8 @@ use crate::{
 pub fn text(text: &str) -> Markup {
     let text = printable(text);
     // A name that is too long for a line breaks after a slash, and not within a word.
-    html! { @for part in text.split_inclusive('/') { (part) @if part.ends_with('/') { wbr; } } }
+    let is_inner = |part: &str| part.ends_with('/') && !part.ends_with(" /");
+    html! { @for part in text.split_inclusive('/') { (part) @if is_inner(part) { wbr; } } }
 }
 
 /// The script gives it a button that copies it.

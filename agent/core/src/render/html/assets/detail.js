@@ -80,7 +80,7 @@ function captionOf(probe, marksDeadline) {
   const sentences = [`Its path of ${duration(probe.total)}${probe.segments.length ? ', from left to right' : ''}.`];
   if (!probe.segments.length) sentences.push('Only the totals were kept, not their order.');
   else if (kept < 0.98 * probe.total) sentences.push('Short stretches are counted but not drawn.');
-  if (probe.timerStart) sentences.push(`Its timer began after the runtime's ${duration(probe.timerStart)} of starting it.`);
+  if (probe.timerStart) sentences.push('Starting it counts towards its CPU time, but not towards its deadline.');
   const rest = Object.values(probe.time).reduce((sum, length) => sum + length, 0) - probe.total;
   if (rest > 0.02 * probe.total + MS) sentences.push(`The figures include ${duration(rest)} that a wait still had to run.`);
   if (probe.deadline !== null) {
@@ -88,8 +88,8 @@ function captionOf(probe, marksDeadline) {
     sentences.push(`The ${marksDeadline ? `line is its ${deadline},` : `${deadline} was`} ${duration(probe.deadline)}.`);
   }
   // It is no part of the path, and another figure for throttling would only confuse.
-  if (probe.overlap && !probe.time.throttled) {
-    sentences.push(`The container was throttled for ${duration(probe.overlap)} meanwhile, but none of that is on this path.`);
+  if (probe.overlap && !probe.time.throttled && !probe.timerStart) {
+    sentences.push(`The container was throttled for ${duration(probe.overlap)} meanwhile, on some CPU.`);
   }
   return sentences.join(' ');
 }

@@ -1,14 +1,21 @@
 // Starts the page.
 
 /**
- * Paper cannot be unfolded.
+ * Paper is white, and cannot be unfolded.
+ * @param {() => void} draw
  * @returns {void}
  */
-function unfoldForPrinting() {
+function prepareForPrinting(draw) {
   addEventListener('beforeprint', () => {
     const folded = [...document.querySelectorAll('details')].filter((it) => !it.open && !it.closest('.timeline'));
-    folded.forEach((it) => (it.open = true));
-    addEventListener('afterprint', () => folded.forEach((it) => (it.open = false)), { once: true });
+    /** @type {(printing: boolean) => void} */
+    const set = (printing) => {
+      folded.forEach((it) => (it.open = printing));
+      document.documentElement.classList.toggle('printing', printing);
+      draw();
+    };
+    set(true);
+    addEventListener('afterprint', () => set(false), { once: true });
   });
 }
 
@@ -24,7 +31,7 @@ function start() {
   new ResizeObserver(draw).observe(/** @type {HTMLElement} */ (document.querySelector('header')));
   for (const query of ['(prefers-color-scheme: dark)', 'print']) matchMedia(query).addEventListener('change', draw);
   addCopyButtons();
-  unfoldForPrinting();
+  prepareForPrinting(draw);
   followKeys(all);
   followAddress(all);
   return all;
