@@ -35,6 +35,8 @@ fn not_even_force_overwrites_an_input() -> Result<()> {
         "throttletrace --cgroup no-such-pod --btf input --html input",
         "throttletrace --cgroup no-such-pod --kubeconfig input --patch input",
         "kubectl-throttletrace no-such-pod --kubeconfig input --capture input",
+        "kubectl-throttletrace try no-such-pod --kubeconfig input --html input",
+        "throttletrace try --cgroup no-such-pod --pod-spec input --patch input",
     ] {
         let words = Vec::from_iter(line.split(' '));
         let mut command = product::piped(dir.path().join(words[0]));
