@@ -35,14 +35,13 @@ const FOUR_PODS: &str = "captures/kubelet-6.12.jsonl.gz";
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
-    arguments.test_threads = Some(1);
+    arguments.test_threads = Some(browser::NAMES.len());
     let tests = [content::TESTS, input::TESTS, names::TESTS, sharing::TESTS].concat();
+    // Starting a browser takes longer than most tests, so they share one until a test fails.
+    let browsers = browser::NAMES.map(|name| (name, Arc::new(Mutex::new(None))));
     let mut trials = Vec::new();
-    for name in browser::NAMES {
-        // Starting a browser takes longer than most tests, so they share one until a test fails.
-        let shared = Arc::new(Mutex::new(None));
-        trials.extend(tests.iter().map(|&(title, test)| {
-            let shared = Arc::clone(&shared);
+    for (title, test) in tests {
+        for (name, shared) in browsers.clone() {
             let run = move || -> Result<()> {
                 let mut kept = shared.lock().unwrap_or_else(PoisonError::into_inner);
                 let mut browser = kept.take().map_or_else(|| Browser::start(name), Ok)?;
@@ -53,8 +52,8 @@ fn main() -> ExitCode {
                 Ok(())
             };
             let run = move || run().map_err(|error| format!("{error:#}").into());
-            Trial::test(format!("{name}::{title}"), run).with_ignored_flag(true)
-        }));
+            trials.push(Trial::test(format!("{name}::{title}"), run).with_ignored_flag(true));
+        }
     }
     libtest_mimic::run(&arguments, trials).exit_code()
 }

@@ -36,7 +36,11 @@ impl Chromium {
             command
                 .args(["-c", r#"exec sh "$@" 3<&0 4>&1 </dev/null >&2"#, "sh"])
                 .arg(launcher)
-                .args(["--remote-debugging-pipe", "--disable-gpu", "--hide-scrollbars"])
+                .args([
+                    "--remote-debugging-pipe",
+                    "--disable-gpu",
+                    "--hide-scrollbars",
+                ])
                 // Its sandbox refuses root, and it only ever opens pages that these tests made.
                 .args(["--no-sandbox", "--disable-dev-shm-usage"])
                 .arg("--disable-background-networking")
