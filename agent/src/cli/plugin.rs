@@ -67,6 +67,7 @@ pub fn try_limit(flags: &Reach, trying: &Trying) -> Result<Exit> {
 }
 
 fn in_debug_pod(flags: &Reach, settle: impl FnOnce(&mut Subject) -> Result<Work>) -> Result<Exit> {
+    (flags.results).spare_kubeconfig(flags.kubeconfig.as_deref())?;
     flags.results.check()?;
     let config = api::kubeconfig(flags.kubeconfig.as_deref(), flags.context.as_deref())?;
     let (namespace, name) = flags.namespace_and_pod(&config.default_namespace)?;

@@ -10,6 +10,7 @@ mod paths;
 mod probe;
 mod requests;
 mod restart;
+mod specs;
 mod timeline;
 
 use std::collections::BTreeMap;
@@ -23,7 +24,7 @@ use crate::{
 
 pub use self::{
     advice::*, cgroup::*, container::*, evidence::*, experiment::*, paths::*, probe::*,
-    requests::*, restart::*, timeline::*,
+    requests::*, restart::*, specs::*, timeline::*,
 };
 
 pub const REPORT_FORMAT: u32 = 1;
@@ -154,7 +155,7 @@ pub struct Gaps {
     pub ignored: Ignored,
     pub unplaced_windows: u64,
     pub read_late: u64,
-    pub spec_unused: bool,
+    pub specs: SpecGaps,
     pub api_unavailable: Option<String>,
     /// Containers that were told to stop and had not ended.
     pub stopping: Vec<String>,
