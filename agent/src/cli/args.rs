@@ -175,6 +175,10 @@ pub struct Output {
     #[arg(long)]
     pub json: bool,
 
+    /// Print the long report: every container instance, failed probe and piece of advice
+    #[arg(long)]
+    pub details: bool,
+
     /// Predict the probes under other settings, such as cpu=800m,timeout=3s; may be repeated
     #[arg(long, value_name = "SETTINGS", value_parser = super::what_if::parse)]
     pub what_if: Vec<Question>,

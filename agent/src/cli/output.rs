@@ -76,12 +76,16 @@ pub fn print(mut out: impl Write, text: &str) -> Result<()> {
 }
 
 fn print_report(report: &Report, flags: &Output, to_stderr: bool) -> Result<()> {
+    let text = match flags.details {
+        true => render::text,
+        false => render::brief,
+    };
     if flags.json {
         print(std::io::stdout(), &render::json::report(report)?)
     } else if to_stderr {
-        print(anstream::stderr(), &render::text(report))
+        print(anstream::stderr(), &text(report))
     } else {
-        print(anstream::stdout(), &render::text(report))
+        print(anstream::stdout(), &text(report))
     }
 }
 

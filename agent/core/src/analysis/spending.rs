@@ -45,10 +45,20 @@ fn known(thread: &str) -> Option<(Runtime, Option<&'static str>)> {
     Some((runtime, work))
 }
 
+/// runc names a process so until it executes the container's program, or an exec's.
+fn is_being_started(spender: &Spender) -> bool {
+    spender.process.starts_with("runc:[")
+}
+
 impl Totals {
     pub fn add(&mut self, sample: &Spending) {
+        let own = || sample.spenders.iter().filter(|it| !is_being_started(it));
+        // The container's program had not begun, so the sample says nothing of its threads.
+        if self.spenders.is_empty() && !sample.spenders.is_empty() && own().next().is_none() {
+            return;
+        }
         self.usage_ns = self.usage_ns.saturating_add(sample.usage_ns);
-        for new in &sample.spenders {
+        for new in own() {
             let key = (new.process.clone(), new.thread.clone());
             let has_room = self.spenders.len() < MAX_NAMES;
             match self.spenders.get_mut(&key) {

@@ -1,18 +1,17 @@
 //! The advice, the proposed experiments and the what-if tables in words, and for a terminal.
 
-use std::collections::HashSet;
+use std::{cmp::Reverse, collections::HashSet};
 
 use super::{
+    changes::{self, ASSUMPTIONS},
+    command,
     text::strong,
-    words::{WIDTH, duration, percent, wrap},
+    words::{duration, percent, wrap},
 };
-use crate::{
-    escape::printable,
-    report::{CgroupReport, Report, SpenderReport},
-};
-use crate::{
-    render::changes::{self, ASSUMPTIONS},
-    report::{Prediction, WhatIf},
+use crate::event::Wait;
+use crate::report::{
+    Advice, Cause, CgroupReport, Container, Fix, Grounds, Prediction, ProbeReport, Report,
+    SpenderReport, WhatIf,
 };
 
 const MAX_CONTAINERS: usize = 4;
@@ -35,9 +34,42 @@ pub fn title(report: &Report, path: &str) -> String {
         .rfind(|cgroup| cgroup.path == path)
         .map_or(path.into(), CgroupReport::label);
     match report.advice.iter().any(|advice| advice.cgroup == path) {
-        true => format!("What to change in {label}, the cheapest first"),
+        true => format!("What to change in {label}"),
         false => format!("Next, for {label}"),
     }
+}
+
+/// How many of the container's failures have the cause that `advice` is aimed at.
+pub fn failures_behind(container: &Container, advice: &Advice) -> u64 {
+    let is_behind = |probe: &&ProbeReport| match (&advice.grounds, probe.cause) {
+        (Grounds::Request { .. }, Some(Cause::Contention)) => true,
+        (Grounds::Startup(_) | Grounds::WrongPort { .. }, Some(Cause::NotListening)) => true,
+        (Grounds::Queue(..), Some(Cause::Overloaded)) => true,
+        (Grounds::Queue(..), Some(Cause::Blocked)) => probe.queued_behind_requests,
+        (Grounds::Wait(waited), _) => probe.waited_for.is_some_and(|it| it.kind == waited.kind),
+        (Grounds::CallsADependency { .. }, Some(Cause::Blocked)) => probe
+            .waited_for
+            .is_some_and(|it| it.peer.is_some() && it.kind != Wait::Dns),
+        _ => false,
+    };
+    match &advice.grounds {
+        Grounds::Limit(_) if container.latest.setup.is_tried => u64::MAX,
+        Grounds::Limit(grounds) => grounds.mended,
+        _ => container.failures().filter(is_behind).count() as u64,
+    }
+}
+
+/// The fix for the commonest cause first, and a longer timeout, which mends no cause, last.
+pub fn ranked<'a>(report: &'a Report, container: &Container) -> Vec<&'a Advice> {
+    let own = |it: &&Advice| it.cgroup == container.latest.path;
+    let mut all = Vec::from_iter(report.advice.iter().filter(own));
+    all.sort_by_cached_key(|it| {
+        (
+            it.fix == Fix::Timeout,
+            Reverse(failures_behind(container, it)),
+        )
+    });
+    all
 }
 
 pub fn advice(report: &Report) -> String {
@@ -46,17 +78,18 @@ pub fn advice(report: &Report) -> String {
     if let Some(why) = &changes::no_advice_because(report) {
         out += &wrap("", &format!("No change is advised: {why}."));
     }
-    for path in paths.iter().take(MAX_CONTAINERS) {
-        out += &container(report, path);
-    }
+    let is_advised = |it: &Container| paths.contains(&&it.latest.path);
+    let all = Container::all(report).into_iter().filter(is_advised);
+    out.extend(all.take(MAX_CONTAINERS).map(|it| container(report, &it)));
     if let more @ 1.. = paths.len().saturating_sub(MAX_CONTAINERS) {
         out += &format!("Advice for {more} more containers is in --json.\n");
     }
     out
 }
 
-fn container(report: &Report, path: &str) -> String {
-    let all = report.advice.iter().filter(|advice| advice.cgroup == path);
+fn container(report: &Report, container: &Container) -> String {
+    let path = container.latest.path.as_str();
+    let all = ranked(report, container).into_iter();
     let mut out =
         String::from_iter((all.take(MAX_ADVICE).enumerate()).map(|(index, advice)| {
             wrap(&format!("  {}. ", index + 1), &changes::sentences(advice))
@@ -73,24 +106,10 @@ pub fn proposals(report: &Report) -> String {
         .take(MAX_CONTAINERS)
         .map(|proposal| {
             let commands = changes::try_commands(proposal);
-            let commands = String::from_iter(commands.iter().map(|line| command(line)));
+            let commands = String::from_iter(commands.iter().map(|line| command::lines(4, line)));
             format!("\n{}{commands}", wrap("", &changes::proposal(proposal)))
         });
     each.collect()
-}
-
-/// Broken only where a shell still reads it the same: between words, or within a bare path.
-fn command(line: &str) -> String {
-    let (line, room) = (printable(line), WIDTH - 6);
-    let mut lines = vec![String::new()];
-    for part in line.split_inclusive(|c| (c == ' ' || c == '/') && !line.contains('\'')) {
-        match lines.last_mut() {
-            Some(last) if last.len() + part.len() <= room => last.push_str(part),
-            _ => lines.push(part.into()),
-        }
-    }
-    lines.retain(|line| !line.is_empty());
-    format!("    {}\n", lines.join("\\\n"))
 }
 
 /// A heading, then a row for each prediction.
@@ -119,7 +138,7 @@ pub fn cells(what_if: &WhatIf) -> Vec<[String; 4]> {
     [heading].into_iter().chain(rows).collect()
 }
 
-fn table(what_if: &WhatIf) -> String {
+pub fn table(what_if: &WhatIf) -> String {
     let row = |[limit, timeout, failures, restarts]: [String; 4]| {
         format!("  {limit:18} {timeout:12} {failures:>14} {restarts:>10}\n")
     };

@@ -6,24 +6,58 @@ use super::words::{count, percent};
 use crate::{
     event::Split,
     report::{
-        Cause, Certainty, CgroupReport, Finding, ProbeReport, Reason, Report, Restart, Tally,
+        Cause, Certainty, Container, Finding, Outcome, ProbeReport, Reason, Report, Restart, Tally,
     },
 };
 
+/// It names containers only where there are several to choose from.
 pub fn answer(report: &Report) -> String {
     if let Some(experiment) = &report.experiment {
-        return super::experiment::answer(experiment) + &on_restarts(&report.restarts);
+        let restarts = Vec::from_iter(&report.restarts);
+        return super::experiment::answer(experiment) + &on_restarts(&restarts);
     }
-    let (tally, cgroups) = (&report.summary, &report.cgroups);
+    let all = Container::all(report);
+    let hurt = Vec::from_iter(all.iter().filter(|it| it.is_hurt()));
+    match all.len() > 1 && !hurt.is_empty() {
+        true => of_containers(&hurt),
+        false => findings(&report.summary, &Vec::from_iter(&all)),
+    }
+}
+
+/// The same, with the name of a lone container too.
+pub fn named_answer(report: &Report) -> String {
+    match &Container::all(report)[..] {
+        [only] => format!("{}: {}", only.latest.label(), answer(report)),
+        _ => answer(report),
+    }
+}
+
+/// The answer for these alone, after the name of the first.
+pub fn of_containers(containers: &[&Container]) -> String {
+    let mut tally = Tally::default();
+    containers.iter().for_each(|it| tally.merge(&it.tally()));
+    let first = containers.first().map(|it| it.latest.label());
+    let others = match containers.len() as u64 {
+        ..2 => String::new(),
+        all => format!(" and {}", count(all - 1, "other container")),
+    };
+    let findings = findings(&tally, containers);
+    format!("{}{others}: {findings}", first.unwrap_or_default())
+}
+
+fn findings(tally: &Tally, containers: &[&Container]) -> String {
+    let cgroups = || containers.iter().flat_map(|it| &it.instances);
+    let probes = Vec::from_iter(containers.iter().flat_map(|it| it.probes.iter().copied()));
+    let restarts = Vec::from_iter(containers.iter().flat_map(|it| it.restarts.iter().copied()));
     let mut answer =
-        on_probes(tally, cgroups) + &what_was_seen(report) + &on_restarts(&report.restarts);
+        on_probes(tally, containers, &probes) + &what_was_seen(&probes) + &on_restarts(&restarts);
     if tally.near_misses > 0 {
         answer += &format!(
             " {} passed only narrowly.",
             count(tally.near_misses, "probe")
         );
     }
-    let comparisons = || cgroups.iter().flat_map(|cgroup| &cgroup.comparisons);
+    let comparisons = || cgroups().flat_map(|cgroup| &cgroup.comparisons);
     for (finding, shows) in [
         (Finding::ConfirmsThrottling, "confirms"),
         (Finding::RefutesThrottling, "rules out"),
@@ -44,13 +78,9 @@ pub fn answer(report: &Report) -> String {
 }
 
 /// Of the failures that throttling may or may not have caused.
-fn what_was_seen(report: &Report) -> String {
+fn what_was_seen(probes: &[&ProbeReport]) -> String {
     let share = |open: &dyn Fn(&ProbeReport) -> bool| {
-        let times = report
-            .probes
-            .iter()
-            .filter(|it| open(it))
-            .map(|it| it.time.split);
+        let times = probes.iter().filter(|it| open(it)).map(|it| it.time.split);
         let time = times.reduce(Split::plus)?;
         Some(percent(time.throttled_ns, time.total_ns()))
     };
@@ -62,7 +92,7 @@ fn what_was_seen(report: &Report) -> String {
     sentences.into_iter().flatten().collect()
 }
 
-fn on_restarts(restarts: &[Restart]) -> String {
+fn on_restarts(restarts: &[&Restart]) -> String {
     let mut kinds: BTreeMap<_, u64> = BTreeMap::new();
     for restart in restarts {
         *kinds
@@ -73,6 +103,7 @@ fn on_restarts(restarts: &[Restart]) -> String {
             ))
             .or_default() += 1;
     }
+    let is_mixed = kinds.len() > 1;
     let kinds = kinds
         .into_iter()
         .map(|((reason, certainty, cause), times)| {
@@ -87,7 +118,7 @@ fn on_restarts(restarts: &[Restart]) -> String {
                 Some((cause, _)) => format!(" ({})", cause.name()),
                 None => String::new(),
             };
-            let times = if restarts.len() > 1 {
+            let times = if is_mixed {
                 format!("{times} x ")
             } else {
                 String::new()
@@ -114,20 +145,22 @@ fn on_restarts(restarts: &[Restart]) -> String {
     }
 }
 
-fn on_probes(tally: &Tally, cgroups: &[CgroupReport]) -> String {
-    let worst = cgroups
-        .iter()
-        .filter(|cgroup| cgroup.throttled_periods > 0)
-        .max_by(|a, b| {
-            (a.throttled_periods as f64 / a.periods.max(1) as f64)
-                .total_cmp(&(b.throttled_periods as f64 / b.periods.max(1) as f64))
-        });
-    let throttling = match worst {
-        Some(worst) => format!(
-            "CPU was throttled in {} of periods",
-            percent(worst.throttled_periods, worst.periods)
-        ),
-        None if cgroups.iter().any(|cgroup| cgroup.stalled_ns > 0) => {
+fn on_probes(tally: &Tally, containers: &[&Container], probes: &[&ProbeReport]) -> String {
+    let share = |it: &Container| it.periods().0 as f64 / it.periods().1.max(1) as f64;
+    let throttled = containers.iter().filter(|it| it.periods().0 > 0);
+    let throttling = match throttled.max_by(|a, b| share(a).total_cmp(&share(b))) {
+        Some(worst) => {
+            let (some, all) = worst.periods();
+            let whose = match containers.len() {
+                1 => String::new(),
+                _ => format!(" in {}", worst.latest.label()),
+            };
+            format!(
+                "CPU was throttled in {} of periods{whose}",
+                percent(some, all)
+            )
+        }
+        None if containers.iter().any(|it| it.sum(|it| it.stalled_ns) > 0) => {
             "CPU was throttled briefly".into()
         }
         None => "No CPU throttling was seen".into(),
@@ -145,14 +178,14 @@ fn on_probes(tally: &Tally, cgroups: &[CgroupReport]) -> String {
             format!(
                 "{failed} of {} failed, none by timing out: {}. {throttling}.",
                 count(seen, "probe"),
-                causes(tally)
+                causes(tally, probes)
             )
         }
-        _ => timeouts(tally),
+        _ => timeouts(tally, probes),
     }
 }
 
-fn timeouts(tally: &Tally) -> String {
+fn timeouts(tally: &Tally, probes: &[&ProbeReport]) -> String {
     let Tally {
         timeouts,
         timeouts_caused: caused,
@@ -185,30 +218,33 @@ fn timeouts(tally: &Tally) -> String {
         _ => String::new(),
     };
     let others = if tally.failed > caused + undecided {
-        let doubted = match tally.timeouts_in_doubt - undecided {
-            0 => String::new(),
-            some => format!(" ({some} only suspected)"),
-        };
-        format!(" Other failures: {}{doubted}.", causes(tally))
+        format!(" Other failures: {}.", causes(tally, probes))
     } else {
         String::new()
     };
     format!("{claim} ({coincided} coincided with it).{open}{others}")
 }
 
-fn causes(tally: &Tally) -> String {
-    let told = |cause: Cause| match cause {
-        Cause::Throttling => tally.timeouts_caused,
-        Cause::Unknown => tally.timeouts_undecided,
-        _ => 0,
+/// Of the failures that the claim on throttling has not told of, each cause with its own doubt.
+fn causes(tally: &Tally, probes: &[&ProbeReport]) -> String {
+    let phrase = |(&cause, &all): (&Cause, &u64)| {
+        let told = match cause {
+            Cause::Throttling => tally.timeouts_caused,
+            Cause::Unknown => tally.timeouts_undecided,
+            _ => 0,
+        };
+        let is_doubted = |it: &&&ProbeReport| {
+            it.outcome.is_failure()
+                && (it.cause, it.certainty) == (Some(cause), Certainty::Suspected)
+                && (cause, it.outcome) != (Cause::Throttling, Outcome::Timeout)
+        };
+        let (rest, name) = (all.checked_sub(told).filter(|it| *it > 0)?, cause.name());
+        Some(match probes.iter().filter(is_doubted).count() as u64 {
+            _ if cause == Cause::Unknown => format!("{rest} {name}"),
+            0 => format!("{rest} {name}"),
+            some if some >= rest => format!("{rest} suspected {name}"),
+            some => format!("{rest} {name} ({some} of them only suspected)"),
+        })
     };
-    let others = tally
-        .causes
-        .iter()
-        .map(|(cause, count)| (cause, count - told(*cause)))
-        .filter(|(_, count)| *count > 0);
-    others
-        .map(|(cause, count)| format!("{count} {}", cause.name()))
-        .collect::<Vec<_>>()
-        .join(", ")
+    Vec::from_iter(tally.causes.iter().filter_map(phrase)).join(", ")
 }

@@ -14,11 +14,11 @@ pub const ASSUMPTIONS: &str = "Each path is replayed with the same work and wait
 
 pub fn sentences(advice: &Advice) -> String {
     let probe = advice.probe.as_deref().unwrap_or_default();
-    let (millicores, seconds) = (advice.millicores.unwrap_or(0), advice.seconds.unwrap_or(0));
+    let seconds = advice.seconds.unwrap_or(0);
     match &advice.grounds {
         Grounds::Startup(grounds) => startup(grounds, seconds),
         Grounds::Timeout(grounds) => timeout(grounds, probe, seconds),
-        Grounds::Limit(grounds) => limit(advice, grounds, millicores),
+        Grounds::Limit(grounds) => limit(advice, grounds),
         Grounds::Request { had, factor } => request(advice, *had, *factor),
         Grounds::Parallelism(grounds) => parallelism(grounds),
         Grounds::CallsADependency {
@@ -128,7 +128,7 @@ fn timeout(grounds: &TimeoutGrounds, title: &str, seconds: u64) -> String {
         false => "timeoutSeconds",
     };
     let mut text = format!(
-        "Set {setting} of {title} to {seconds}. Its slowest reply came after {}; this adds a margin of {MARGIN}%.",
+        "As a stopgap, set {setting} of {title} to {seconds}. Its slowest reply came after {}; this adds a margin of {MARGIN}%.",
         duration(grounds.slowest_ns)
     );
     if let unanswered @ 1.. = grounds.unanswered {
@@ -140,14 +140,24 @@ fn timeout(grounds: &TimeoutGrounds, title: &str, seconds: u64) -> String {
     }
 }
 
-fn limit(advice: &Advice, grounds: &LimitGrounds, millicores: u64) -> String {
-    let LimitGrounds { had, least, .. } = grounds;
+/// The first sentence of the advice on a limit.
+pub fn raise(advice: &Advice, grounds: &LimitGrounds) -> String {
     let setting = match grounds.level {
         Level::Own if grounds.in_a_pod => "limits.cpu",
         Level::Own => "the CPU limit",
         Level::Pod => "the pod's own limits.cpu",
         Level::Above | Level::Below => &format!("the limit of {}", grounds.path),
     };
+    let start = match advice.starting_point {
+        true => ", as a starting point, and trace again",
+        false => "",
+    };
+    let (had, millicores) = (grounds.had, advice.millicores.unwrap_or(0));
+    format!("Raise {setting} from {had}m to {millicores}m{start}.")
+}
+
+fn limit(advice: &Advice, grounds: &LimitGrounds) -> String {
+    let least = grounds.least;
     let basis = match grounds.basis {
         Basis::Replay => format!(
             "In a replay, the {} would have passed from {least}m; this adds a margin of {MARGIN}%.",
@@ -172,11 +182,7 @@ fn limit(advice: &Advice, grounds: &LimitGrounds, millicores: u64) -> String {
             "No probe was followed to its reply, so how much they need is not known.".into()
         }
     };
-    let start = match advice.starting_point {
-        true => ", as a starting point, and trace again",
-        false => "",
-    };
-    let mut text = format!("Raise {setting} from {had}m to {millicores}m{start}. {basis}");
+    let mut text = format!("{} {basis}", raise(advice, grounds));
     if advice.floor {
         text += " It takes all the CPU that it is given, so this is a floor. It passes the probes, but may \
                  leave real requests slow; `try --requests PORT --goal p99=TIME` sizes it for them.";
@@ -227,15 +233,10 @@ fn request(advice: &Advice, had: Option<u64>, factor: Option<u64>) -> String {
     text
 }
 
-fn parallelism(grounds: &ParallelismGrounds) -> String {
-    let ParallelismGrounds {
-        process,
-        busy,
-        advised,
-        millicores,
-        ..
-    } = grounds;
-    let (what, setting) = match grounds.setting {
+/// What the setting counts, and the setting with its value.
+pub fn setting(grounds: &ParallelismGrounds) -> (&'static str, String) {
+    let advised = grounds.advised;
+    match grounds.setting {
         Setting::Go => ("threads", format!("GOMAXPROCS={advised}")),
         Setting::Jvm => (
             "threads",
@@ -249,7 +250,17 @@ fn parallelism(grounds: &ParallelismGrounds) -> String {
         Setting::Tokio => ("threads", format!("TOKIO_WORKER_THREADS={advised}")),
         Setting::Workers => ("processes", format!("--workers {advised}")),
         Setting::Nginx => ("processes", format!("worker_processes {advised}")),
-    };
+    }
+}
+
+fn parallelism(grounds: &ParallelismGrounds) -> String {
+    let ParallelismGrounds {
+        process,
+        busy,
+        millicores,
+        ..
+    } = grounds;
+    let (what, setting) = setting(grounds);
     let unsure = match grounds.certainty {
         Certainty::Measured => "",
         Certainty::Suspected => " Whether that mends the probes is not known.",
@@ -356,7 +367,7 @@ fn why_none(report: &Report) -> String {
     }
 }
 
-fn next_step(cause: Cause) -> &'static str {
+pub fn next_step(cause: Cause) -> &'static str {
     match cause {
         Cause::AppError => "read the application's log from the time of these probes",
         Cause::Unreachable => {

@@ -1,6 +1,6 @@
 //! Puts into words what a verdict rests on.
 
-use super::words::{count, duration};
+use super::words::{count, duration, range};
 use crate::{
     event::{Anchor, Kind, Probe, Split, Wait, Work},
     report::{
@@ -74,7 +74,6 @@ fn basis(report: &ProbeReport, evidence: &Evidence) -> String {
     let (probe, time) = (&evidence.probe, &evidence.time(|_| true));
     let (throttled, total) = (duration(time.throttled_ns), duration(time.total_ns()));
     let deadline = duration(report.deadline_ns.unwrap_or(report.duration_ns));
-    let says_something = |it: &WithoutLimit| it.most_ns.is_some() || it.least_ns >= 10 * MS;
     let no_limit = report
         .without_limit
         .filter(says_something)
@@ -121,16 +120,14 @@ fn basis(report: &ProbeReport, evidence: &Evidence) -> String {
     }
 }
 
-/// Such as "60 to 180 ms".
+pub fn says_something(interval: &WithoutLimit) -> bool {
+    interval.most_ns.is_some() || interval.least_ns >= 10 * MS
+}
+
 pub fn interval(interval: WithoutLimit) -> String {
-    let least = duration(interval.least_ns);
-    let Some(most) = interval.most_ns.map(duration) else {
-        return format!("at least {least}");
-    };
-    match (least.split_once(' '), most.split_once(' ')) {
-        _ if least == most => least,
-        (Some((number, unit)), Some((_, same))) if unit == same => format!("{number} to {most}"),
-        _ => format!("{least} to {most}"),
+    match interval.most_ns {
+        Some(most_ns) => range(interval.least_ns, most_ns),
+        None => format!("at least {}", duration(interval.least_ns)),
     }
 }
 

@@ -3,7 +3,9 @@
 
 mod advice;
 mod answer;
+mod brief;
 mod changes;
+mod command;
 mod compare;
 mod evidence;
 pub mod experiment;
@@ -25,6 +27,7 @@ mod words;
 
 pub use self::{
     answer::answer,
+    brief::brief,
     changes::{resize_command, sentences},
     compare::comparison,
     evidence::evidence,

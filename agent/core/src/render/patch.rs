@@ -69,6 +69,31 @@ fn apply(edit: &Edit, container: &mut Value, pod: &mut Value) {
     }
 }
 
+/// The part of a pod's spec that makes `edits` to one container. `None` if one cannot be written.
+pub fn pod_spec(edits: &[Edit], name: &str, is_sidecar: bool) -> Option<Value> {
+    let (mut container, mut pod) = (json!({}), json!({}));
+    for edit in edits {
+        apply(edit, &mut container, &mut pod);
+    }
+    if container != json!({}) {
+        container["name"] = json!(name);
+        pod[list_of(is_sidecar)] = json!([container]);
+    }
+    (pod != json!({})).then_some(pod)
+}
+
+fn list_of(is_sidecar: bool) -> &'static str {
+    match is_sidecar {
+        true => "initContainers",
+        false => "containers",
+    }
+}
+
+/// Whether it writes a new probe with a path, of which a capture keeps no query.
+pub fn lacks_query(edit: &Edit) -> bool {
+    matches!(edit, Edit::Startup { handler: Some(handler), .. } if handler.path.is_some())
+}
+
 /// Escapes all but printable ASCII, so that showing the file cannot drive a terminal.
 fn ascii(json: &Value) -> String {
     let text = format!("{json:#}\n");
@@ -134,17 +159,11 @@ pub fn patch(report: &Report, file: &str) -> Patch {
             (Some(name), _) => {
                 let is_sidecar = setup(advice).and_then(|setup| setup.spec.as_ref());
                 let is_sidecar = is_sidecar.is_some_and(|spec| spec.sidecar);
-                let list = if is_sidecar {
-                    "initContainers"
-                } else {
-                    "containers"
-                };
-                let list = containers.entry(list).or_insert(json!({}));
+                let list = containers.entry(list_of(is_sidecar)).or_insert(json!({}));
                 for edit in &advice.edits {
                     apply(edit, &mut list[&name], &mut pod);
                 }
-                let is_new = |edit: &Edit| matches!(edit, Edit::Startup { handler: Some(handler), .. } if handler.path.is_some());
-                if !advice.edits.iter().any(is_new) {
+                if !advice.edits.iter().any(lacks_query) {
                     continue;
                 }
                 "Its startupProbe has no query or headers, as a capture keeps none: add any that it needs."

@@ -17,6 +17,14 @@ impl Reason {
     }
 }
 
+/// Marked where it is only suspected.
+pub fn reason(restart: &Restart) -> String {
+    match (restart.certainty, restart.reason) {
+        (Certainty::Measured, reason) | (_, reason @ Reason::Unknown) => reason.phrase().into(),
+        (Certainty::Suspected, reason) => format!("suspected {}", reason.phrase()),
+    }
+}
+
 fn signal_name(number: u32) -> String {
     let names = [
         (1, "HUP"),

@@ -123,14 +123,7 @@ pub fn explanations(failed: &[&ProbeReport]) -> String {
             },
             evidence(typical).unwrap_or_default(),
         );
-        let is_open = typical
-            .evidence
-            .as_ref()
-            .is_some_and(|it| it.rule == Rule::CannotTell);
-        if suspected || is_open {
-            let reasons: Vec<&str> = typical.doubts.iter().copied().map(Doubt::reason).collect();
-            text += &format!(" Not certain, because {}.", reasons.join(", and "));
-        }
+        text.extend(doubts(typical).map(|it| format!(" {it}")));
         out += &wrap("  - ", &text);
     }
     if groups.len() > MAX_EXPLANATIONS {
@@ -140,6 +133,15 @@ pub fn explanations(failed: &[&ProbeReport]) -> String {
         );
     }
     out
+}
+
+/// Why its verdict is only suspected, or is open.
+pub fn doubts(probe: &ProbeReport) -> Option<String> {
+    let is_open = (probe.evidence.as_ref()).is_some_and(|it| it.rule == Rule::CannotTell);
+    let is_guess = probe.certainty == Certainty::Suspected && probe.cause? != Cause::Unknown;
+    let reasons = Vec::from_iter(probe.doubts.iter().copied().map(Doubt::reason));
+    ((is_open || is_guess) && !reasons.is_empty())
+        .then(|| format!("Not certain, because {}.", reasons.join(", and ")))
 }
 
 /// `probes` are the near misses.

@@ -32,6 +32,16 @@ pub fn duration(ns: u64) -> String {
     }
 }
 
+/// Such as "60 to 180 ms".
+pub fn range(least_ns: u64, most_ns: u64) -> String {
+    let (least, most) = (duration(least_ns), duration(most_ns));
+    match (least.split_once(' '), most.split_once(' ')) {
+        _ if least == most => least,
+        (Some((number, unit)), Some((_, same))) if unit == same => format!("{number} to {most}"),
+        _ => format!("{least} to {most}"),
+    }
+}
+
 /// Rounded down, so that it never reaches a mark that the true share does not.
 pub fn percent(part: u64, whole: u64) -> String {
     match u128::from(part) * 100 / u128::from(whole.max(1)) {
@@ -83,8 +93,18 @@ pub fn wrap(lead: &str, text: &str) -> String {
 }
 
 /// A name too long for a line breaks after a slash, so that its parts can still be searched for.
+/// A unit stays with its number.
 fn words(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
-    let parts = line.split_inclusive(' ').flat_map(|word| {
+    let is_unit = |rest: &str| {
+        let mut words = rest.split(|c: char| !c.is_alphanumeric());
+        matches!(words.next(), Some("s" | "ms" | "µs"))
+    };
+    let breaks = line.match_indices(' ').map(|(at, _)| at + 1);
+    let ends = breaks.filter(move |at| !line.get(*at..).is_some_and(is_unit));
+    let mut start = 0;
+    let words = (ends.chain([line.len()]))
+        .filter_map(move |end| line.get(std::mem::replace(&mut start, end)..end));
+    let parts = words.flat_map(|word| {
         let is_long = display_width(word) > WIDTH - 10;
         word.split_inclusive(move |c| is_long && c == '/')
     });

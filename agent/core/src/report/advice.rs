@@ -234,6 +234,9 @@ pub struct Question {
 pub struct WhatIf {
     pub cgroup: String,
     pub probes: u64,
+    /// By `--what-if`, and not offered beside the advice.
+    #[serde(skip)]
+    pub is_asked: bool,
     /// The first is the capture as recorded.
     pub predictions: Vec<Prediction>,
 }

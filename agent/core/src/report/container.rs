@@ -1,11 +1,14 @@
-//! One container with all its instances, which the advice and the page treat as one.
+//! One container with all its instances, which the advice and the reports treat as one.
 
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashMap},
 };
 
-use super::{CgroupReport, ProbeReport, Report, Restart};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hdrhistogram::{Histogram, serialization::Deserializer};
+
+use super::{CgroupReport, HistogramReport, ProbeReport, Reason, Report, Restart, Tally};
 
 pub struct Container<'a> {
     pub latest: &'a CgroupReport,
@@ -16,7 +19,7 @@ pub struct Container<'a> {
 }
 
 impl<'a> Container<'a> {
-    /// The most harmed first.
+    /// The most harmed first: those that a probe killed, then by failed probes.
     pub fn all(report: &'a Report) -> Vec<Self> {
         let mut by_label: BTreeMap<String, Vec<&CgroupReport>> = BTreeMap::new();
         for cgroup in &report.cgroups {
@@ -44,10 +47,53 @@ impl<'a> Container<'a> {
             }
         }
         all.sort_by_cached_key(|it| {
-            let (failed, stalled_ns) = (it.sum(|it| it.summary.failed), it.sum(|it| it.stalled_ns));
-            Reverse((failed, it.restarts.len(), stalled_ns))
+            let (tally, stalled_ns) = (it.tally(), it.sum(|it| it.stalled_ns));
+            let was_killed = it.restarts.iter().any(|it| it.reason.is_a_probes());
+            let harm = (it.is_hurt(), was_killed, tally.failed, it.restarts.len());
+            Reverse((harm, tally.near_misses, tally.probes > 0, stalled_ns))
         });
         all
+    }
+
+    /// A probe failed, or it ended otherwise than by an ordinary stop.
+    pub fn is_hurt(&self) -> bool {
+        self.sum(|it| it.summary.failed) > 0
+            || self.restarts.iter().any(|it| it.reason != Reason::Stopped)
+    }
+
+    pub fn tally(&self) -> Tally {
+        let mut tally = Tally::default();
+        (self.instances.iter()).for_each(|it| tally.merge(&it.summary));
+        tally
+    }
+
+    /// How many were throttled, and how many there were.
+    pub fn periods(&self) -> (u64, u64) {
+        (
+            self.sum(|it| it.throttled_periods),
+            self.sum(|it| it.periods),
+        )
+    }
+
+    /// Of all its instances together, without the encoded form.
+    pub fn histogram(&self, of: impl Fn(&CgroupReport) -> &HistogramReport) -> HistogramReport {
+        let parts = || self.instances.iter().map(|it| of(it));
+        let decode = |part: &HistogramReport| -> Option<Histogram<u64>> {
+            let bytes = BASE64_STANDARD.decode(&part.hdr_base64).ok()?;
+            Deserializer::new().deserialize(&mut &bytes[..]).ok()
+        };
+        let Ok(mut all) = Histogram::<u64>::new(3) else {
+            return HistogramReport::default();
+        };
+        let added = parts().filter(|part| decode(part).is_some_and(|it| all.add(it).is_ok()));
+        let max_ns = added.map(|part| part.max_ns).max().unwrap_or(0);
+        HistogramReport {
+            count: all.len(),
+            p50_ns: all.value_at_quantile(0.5).min(max_ns),
+            p99_ns: all.value_at_quantile(0.99).min(max_ns),
+            max_ns,
+            hdr_base64: String::new(),
+        }
     }
 
     pub fn sum(&self, of: impl Fn(&CgroupReport) -> u64) -> u64 {

@@ -15,7 +15,7 @@ mod what_if;
 
 use self::container::Container;
 pub use self::model::recorded;
-use crate::report::{MARGIN, Question, Report};
+use crate::report::{MARGIN, Question, Report, WhatIf};
 
 fn with_margin(number: u64) -> u64 {
     number.saturating_mul(100 + MARGIN).div_ceil(100)
@@ -70,6 +70,10 @@ pub fn ask(report: &mut Report, questions: &[Question]) {
         report.what_if = containers
             .filter(|container| !container.probes.is_empty())
             .map(|container| what_if::answer(&container, questions))
+            .map(|table| WhatIf {
+                is_asked: true,
+                ..table
+            })
             .collect();
     }
 }

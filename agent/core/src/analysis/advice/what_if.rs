@@ -128,6 +128,7 @@ pub fn answer(container: &Container, questions: &[Question]) -> WhatIf {
         }
     };
     WhatIf {
+        is_asked: false,
         cgroup: container.latest.path.clone(),
         probes: container.probes.len() as u64,
         predictions: ([Question::default()].iter().chain(questions))

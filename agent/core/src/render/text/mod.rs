@@ -1,8 +1,6 @@
-//! The report for a terminal: the answer, the evidence for each container, then what limits it.
+//! The report of `--details`: the answer, the evidence for each container, then what limits it.
 
 mod throttling;
-
-use std::cmp::Reverse;
 
 use self::throttling::{histograms, throttling};
 use super::{
@@ -13,46 +11,32 @@ use super::{
     answer::answer,
     compare::phases,
     notes::notes,
-    restart::{evidence, step},
+    restart::{evidence, reason, step},
 };
 use crate::{
     event::{Cost, HookSet, Limit, SpecSource},
-    report::{Certainty, CgroupReport, Reason, Report},
+    report::{CgroupReport, Container, Report},
 };
 
 const MAX_CONTAINERS: usize = 12;
+const MAX_INSTANCES: usize = 8;
 const MAX_LIMITS: usize = 4;
 
 pub fn text(report: &Report) -> String {
     let mut out = strong(&answer(report));
     out.extend(requests::remarks(report).iter().map(|it| wrap("", it)));
     out.extend(report.experiment.as_ref().map(experiment::text));
-    let mut cgroups: Vec<&CgroupReport> = report.cgroups.iter().collect();
-    let has_ended = |cgroup: &CgroupReport| {
-        report
-            .restarts
-            .iter()
-            .any(|restart| restart.unit == cgroup.id)
-    };
-    cgroups.sort_by_cached_key(|cgroup| {
-        Reverse((cgroup.summary.failed, has_ended(cgroup), cgroup.stalled_ns))
-    });
-    // The most harmed come first, but a container's restarts read best in order.
-    let mut shown: Vec<&CgroupReport> = cgroups.iter().copied().take(MAX_CONTAINERS).collect();
-    let rank = |cgroup: &CgroupReport| {
-        cgroups
-            .iter()
-            .position(|other| other.label() == cgroup.label())
-    };
-    shown.sort_by_cached_key(|cgroup| (rank(cgroup), cgroup.started.clone()));
-    for cgroup in shown {
+    let containers = Container::all(report);
+    let cgroups = Vec::from_iter(containers.iter().flat_map(|it| {
+        // The latest of a long loop, so that the others are not crowded out.
+        let older = it.instances.len().saturating_sub(MAX_INSTANCES);
+        it.instances.iter().skip(older)
+    }));
+    for cgroup in cgroups.iter().take(MAX_CONTAINERS) {
         out += &format!("\n{}", container(report, cgroup));
     }
-    if cgroups.len() > MAX_CONTAINERS {
-        out += &format!(
-            "\n{} more containers, with no more harm than these, are in --json.\n",
-            cgroups.len() - MAX_CONTAINERS
-        );
+    if let more @ 1.. = report.cgroups.len() - cgroups.len().min(MAX_CONTAINERS) {
+        out += &format!("\n{more} more containers, older or with no more harm, are in --json.\n");
     }
 
     out += &strip::worst_probe(report);
@@ -216,20 +200,8 @@ fn restart(report: &Report, cgroup: &CgroupReport) -> String {
     } else {
         "Ended"
     };
-    let suspected =
-        if restart.certainty == Certainty::Suspected && restart.reason != Reason::Unknown {
-            "suspected "
-        } else {
-            ""
-        };
-    let mut out = wrap(
-        "  ",
-        &format!(
-            "{verb}: {suspected}{}. {}",
-            restart.reason.phrase(),
-            evidence(restart)
-        ),
-    );
+    let (reason, evidence) = (reason(restart), evidence(restart));
+    let mut out = wrap("  ", &format!("{verb}: {reason}. {evidence}"));
     for moment in &restart.timeline {
         out += &wrap(
             &format!("    {}  ", time_of_day(&moment.time)),
