@@ -10,6 +10,7 @@ mod incidents;
 mod kubelet;
 mod layers;
 mod mock_api;
+mod one_screen;
 mod page_file;
 mod plugin;
 mod pod_spec;

@@ -85,7 +85,11 @@ fn what_was_seen(probes: &[&ProbeReport]) -> String {
         Some(percent(time.throttled_ns, time.total_ns()))
     };
     let errors = share(&|it| it.cause == Some(Cause::AppError) && it.throttling_contributed);
+    let led_to =
+        |cause| (probes.iter()).any(|it| it.cause == Some(cause) && it.throttling_contributed);
     let sentences = [
+        led_to(Cause::Backlog).then(|| " Throttling filled the accept queue, though.".into()),
+        led_to(Cause::NotListening).then(|| " Throttling delayed the opening of the port.".into()),
         share(&ProbeReport::is_undecided).map(|it| format!(" The undecided probes were throttled for {it} of their time.")),
         errors.map(|it| format!(" Errors came after being throttled for {it} of their time, which may have caused them.")),
     ];
