@@ -9,6 +9,7 @@ mod format_1;
 mod incidents;
 mod kubelet;
 mod layers;
+mod manual;
 mod mock_api;
 mod one_screen;
 mod page_file;

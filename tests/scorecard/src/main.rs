@@ -39,7 +39,7 @@ struct Arguments {
     #[arg(long, value_name = "DIR", require_equals = true)]
     save: Option<Option<PathBuf>>,
 
-    /// Write the results to docs/scorecard.md and docs/advice.md
+    /// Write the results to docs/results/
     #[arg(long, conflicts_with = "filters")]
     write_docs: bool,
 
@@ -219,8 +219,8 @@ fn publish(
         print!("\n### Advice, applied\n\n{}", trial::render(&trials));
     }
     if arguments.write_docs {
-        markdown::write_docs("scorecard.md", "scorecard", &text)?;
-        markdown::write_docs("advice.md", "scorecard", &trial::render(&trials))?;
+        markdown::write_docs("results/scorecard.md", "scorecard", &text)?;
+        markdown::write_docs("results/advice.md", "scorecard", &trial::render(&trials))?;
     }
     let advice_holds = trial::meets_goal(&trials);
     Ok(all_ran && advice_holds && !all.iter().any(Scored::misleads))

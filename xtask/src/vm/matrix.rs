@@ -1,4 +1,4 @@
-//! Every kernel, cgroup mode and hook set: the table of docs/platforms.md.
+//! Every kernel, cgroup mode and hook set: the table of docs/results/platforms.md.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -101,7 +101,11 @@ pub fn run(workspace: &Workspace, resume: bool, write_docs: bool, tally: &mut Ta
     }
     print!("\n{table}");
     if write_docs {
-        files::fill_in(&workspace.root.join("docs/platforms.md"), "vm", &table)?;
+        files::fill_in(
+            &workspace.root.join("docs/results/platforms.md"),
+            "vm",
+            &table,
+        )?;
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Args)]
 pub struct Options {
-    /// Run every test in one guest with this kernel [default: the table of docs/platforms.md]
+    /// Run every test in one guest with this kernel [default: the table of docs/results/platforms.md]
     #[arg(long, value_enum)]
     kernel: Option<Kernel>,
     /// How that guest mounts cgroups
@@ -35,7 +35,7 @@ pub struct Options {
     /// Run only the tests whose names contain one of these
     #[arg(requires = "kernel")]
     filters: Vec<String>,
-    /// Write the table to docs/platforms.md
+    /// Write the table to docs/results/platforms.md
     #[arg(long, conflicts_with = "kernel")]
     write_docs: bool,
     /// Keep the rows that have passed with this same binary
