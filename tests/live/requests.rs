@@ -20,7 +20,7 @@ use throttletrace_tests::workload::site::{Call, Config, Site, Wire};
 use throttletrace_tests::workload::visitor::{PRIVATE_QUERY, Visitor};
 use throttletrace_tests::{ensure_eq, ensure_staged};
 
-use crate::shared;
+use crate::{in_parallel, shared};
 
 pub fn tests() -> Vec<Trial> {
     tests![
@@ -33,7 +33,9 @@ pub fn tests() -> Vec<Trial> {
         http2_is_said_to_multiplex,
         probes_and_other_servers_are_left_out,
         a_replay_is_the_same_and_the_capture_has_no_payload,
-        a_flood_is_sampled_and_still_counted,
+        percentiles_agree_with_the_clients,
+        a_flood_is_sampled_fairly_and_still_counted,
+        bad_ports_are_refused,
         nothing_is_hooked_without_the_flag,
     ]
 }
@@ -64,6 +66,7 @@ struct Port {
 struct Latencies {
     count: usize,
     p50_ns: u64,
+    p99_ns: u64,
     max_ns: u64,
 }
 
@@ -381,8 +384,69 @@ fn a_replay_is_the_same_and_the_capture_has_no_payload() -> Result<()> {
     Ok(())
 }
 
-fn a_flood_is_sampled_and_still_counted() -> Result<()> {
+/// The times of several clients that each ask for one path after another, in ascending order.
+fn crowd(network: &Netns, site: &Site, path: impl Fn(u64) -> String + Sync) -> Result<Vec<u64>> {
+    const CLIENTS: u64 = 8;
+    const EACH: u64 = 25;
+    let Site { address, wire, .. } = *site;
+    let clients = in_parallel(0..CLIENTS, |client| {
+        let mut visitor = network.enter(|| Visitor::connect(address, wire))?;
+        let asks = (0..EACH).map(|ask| visitor.ask(&path(ask * CLIENTS + client), 0));
+        asks.collect::<Result<Vec<_>>>()
+    });
+    let mut times = clients.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    times.sort();
+    Ok(times)
+}
+
+fn percentiles_agree_with_the_clients() -> Result<()> {
+    let (sandbox, network, dir) = (Sandbox::new()?, Netns::new()?, TempDir::new()?);
+    let start = |name, host, wire| {
+        let config = config((Ipv4Addr::new(127, 0, 0, host), PORT), wire, Call::Write);
+        network.enter(|| Case::start(sandbox.child(name)?, config))
+    };
+    let mut calm = start("calm", 1, Wire::Tls13)?;
+    let mut throttled = start("throttled", 2, Wire::Http)?;
+    throttled.cgroup.set_limit(Limit::ms(20, 100))?;
+    let capture = dir.path().join("capture.jsonl");
+    let mut command = product::trace([calm.cgroup.path(), throttled.cgroup.path()])?;
+    command.args(["--requests", &PORT.to_string(), "--json", "--capture"]);
+    let tracer = Running::tracing(command.arg(&capture))?;
+    // One in twenty is slow, so that p99 is far from p50.
+    let times = |index: u64| if index % 20 == 7 { 3 } else { 1 };
+    calm.times = crowd(&network, &calm.site, |index| {
+        format!("/sleep/{}", (80 + index % 40) * times(index))
+    })?;
+    throttled.times = crowd(&network, &throttled.site, |index| {
+        format!("/cpu/{}", 4 * times(index))
+    })?;
+    let periods = throttled.cgroup.stat()?.throttled_periods;
+    ensure_staged!(periods >= 20, "only {periods} periods were throttled");
+    let ports = ports(&tracer.report()?)?;
+
+    for Case { cgroup, times, .. } in [&calm, &throttled] {
+        let port = ports.iter().find(|port| port.cgroup == cgroup.path());
+        let port = port.context("no requests")?;
+        ensure_eq!((port.count, port.unanswered), (times.len(), 0), "{port:?}");
+        let Latencies { p50_ns, p99_ns, .. } = port.latency_histogram;
+        for (percent, found_ns) in [(50, p50_ns), (99, p99_ns)] {
+            let true_ns = times[(times.len() * percent).div_ceil(100) - 1];
+            ensure!(
+                found_ns.abs_diff(true_ns) <= (true_ns / 10).max(2 * MS),
+                "the clients' p{percent} was {true_ns} ns: {port:?}"
+            );
+        }
+    }
+    // `try` steers by these events, so they must not be saved up for the end.
+    let events = fs::read_to_string(capture)?;
+    let events = events.matches("\"type\":\"requests\"").count();
+    ensure!(events >= 6, "{events} events in over 6 s");
+    Ok(())
+}
+
+fn a_flood_is_sampled_fairly_and_still_counted() -> Result<()> {
     const MOST: usize = 60_000;
+    const SLOW_MS: u64 = 2;
     let (sandbox, network) = (Sandbox::new()?, Netns::new()?);
     let config = config((Ipv4Addr::LOCALHOST, PORT), Wire::Http, Call::Write);
     let case = network.enter(|| Case::start(sandbox.child("app")?, config))?;
@@ -391,7 +455,9 @@ fn a_flood_is_sampled_and_still_counted() -> Result<()> {
     let mut visitor = network.enter(|| Visitor::connect(config.address, config.wire))?;
     let (start_ns, mut sent) = (monotonic_ns(), 0);
     while sent < MOST && monotonic_ns() - start_ns < 4000 * MS {
-        visitor.ask("/sleep/0", 0)?;
+        // A sample of every second or fourth request would have all the slow ones, or none.
+        let ms = if sent % 32 == 21 { SLOW_MS } else { 0 };
+        visitor.ask(&format!("/sleep/{ms}"), 0)?;
         sent += 1;
     }
     let per_second = sent as u64 * 1000 * MS / (monotonic_ns() - start_ns);
@@ -403,7 +469,22 @@ fn a_flood_is_sampled_and_still_counted() -> Result<()> {
         per_second < 6000 || port.one_in > 1,
         "{per_second} a second: {port:?}"
     );
+    ensure!(port.latency_histogram.p99_ns >= SLOW_MS * MS, "{port:?}");
     Ok(())
+}
+
+fn bad_ports_are_refused() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let trace = |ports: &[&str]| {
+        let mut command = product::trace([sandbox.path()])?;
+        command.args(ports.iter().flat_map(|port| ["--requests", port]));
+        product::run(command.args(["--duration", "1s"]))
+    };
+    for port in ["0", "65536", "http"] {
+        trace(&[port])?.exits(2)?.says(&["--requests", port])?;
+    }
+    let nine = trace(&["1", "2", "3", "4", "5", "6", "7", "8", "9"])?;
+    nine.exits(1)?.says(&["at most 8 ports"]).map(drop)
 }
 
 fn nothing_is_hooked_without_the_flag() -> Result<()> {

@@ -7,6 +7,7 @@ mod estimate;
 mod node;
 mod ping_pong;
 mod replay;
+mod requests;
 mod results;
 mod stage;
 mod stop;
@@ -49,6 +50,10 @@ struct Arguments {
     #[arg(conflicts_with_all = ["parts", "guest"])]
     recorder: Option<u64>,
 
+    /// Measure what --requests costs instead
+    #[arg(long, conflicts_with_all = ["parts", "guest", "recorder"])]
+    requests: bool,
+
     /// Where Debian's packages are unpacked
     #[arg(long, hide = true)]
     debian: Option<PathBuf>,
@@ -85,6 +90,10 @@ fn main() -> Result<()> {
     let (mark, text) = match (arguments.guest, arguments.recorder) {
         (true, _) => ("guest", compare_hook_sets(arguments.rounds.into())?),
         (_, Some(seconds)) => ("recorder", node::measure(seconds)?),
+        _ if arguments.requests => {
+            let rounds = arguments.rounds.into();
+            ("requests", requests::measure(&debian(&arguments)?, rounds)?)
+        }
         _ => ("bench", measure(&arguments)?),
     };
     let text = format!("Measured on {}.\n\n{text}", markdown::machine()?);
@@ -100,8 +109,12 @@ fn compare_hook_sets(rounds: usize) -> Result<String> {
     Ok(Switches::measure(&tracers, 3 * rounds)?.compare_hook_sets())
 }
 
+fn debian(arguments: &Arguments) -> Result<Debian> {
+    (arguments.debian.clone().map(Debian)).context("run `cargo xtask bench`")
+}
+
 fn measure(arguments: &Arguments) -> Result<String> {
-    let debian = Debian((arguments.debian.clone()).context("run `cargo xtask bench`")?);
+    let debian = debian(arguments)?;
     let tracers = [
         Tracer::Ours { hooks: "auto" },
         Tracer::Runqlat(&debian),

@@ -19,7 +19,7 @@ use crate::stage::{Place, Stage};
 use crate::tracer::Tracer;
 use crate::{Results, stop};
 
-const TRACED_PORT: u16 = 8080;
+pub const TRACED_PORT: u16 = 8080;
 /// (name, port, keep-alive, the least share of the untraced throughput).
 const CASES: [(&str, u16, bool, f64); 4] = [
     ("Traced pod, keep-alive", TRACED_PORT, true, 99.0),
@@ -28,11 +28,11 @@ const CASES: [(&str, u16, bool, f64); 4] = [
     ("Bystander, no keep-alive", 8081, false, 99.5),
 ];
 /// One for nginx and one for wrk.
-const BUSY_CPUS: f64 = 2.0;
+pub const BUSY_CPUS: f64 = 2.0;
 
 #[derive(Clone, Copy)]
-struct Load {
-    per_second: f64,
+pub struct Load {
+    pub per_second: f64,
     p99_us: f64,
 }
 
@@ -45,7 +45,12 @@ fn quiet(rounds: &[&Vec<Vec<Load>>], turn: usize, case: usize, (of, share): Figu
     quantile(share, rounds.iter().map(|round| of(round[turn][case])))
 }
 
-fn nginx(debian: &Debian, stage: &Stage, place: &Place, port: u16) -> Result<(Running, TempDir)> {
+pub fn nginx(
+    debian: &Debian,
+    stage: &Stage,
+    place: &Place,
+    port: u16,
+) -> Result<(Running, TempDir)> {
     let dir = TempDir::new()?;
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
     let temporary = temporary
@@ -84,7 +89,7 @@ fn parse(output: &str) -> Option<Load> {
 }
 
 /// One second of load, with one probe in it.
-fn load(debian: &Debian, stage: &mut Stage, case: usize) -> Result<Load> {
+pub fn load(debian: &Debian, stage: &mut Stage, case: usize) -> Result<Load> {
     let (_, port, keep_alive, _) = CASES[case];
     let mut wrk = debian.command("usr/bin/wrk");
     wrk.args([

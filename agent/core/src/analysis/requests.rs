@@ -93,26 +93,110 @@ impl RequestTotals {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::units::{MS, Time};
+    use crate::{
+        event::Event,
+        render,
+        report::Report,
+        testing::{APP, START, Story},
+        units::MS,
+    };
+
+    fn request(start_ms: u64, len_ms: u64) -> Request {
+        Request {
+            start: START.plus(start_ms * MS),
+            latency_ns: len_ms * MS,
+            unanswered: false,
+            one_in: 1,
+        }
+    }
+
+    fn batch(timed: impl IntoIterator<Item = Request>) -> Requests {
+        let timed = Vec::from_iter(timed);
+        Requests {
+            cgroup: APP,
+            port: 8080,
+            arrived: timed.iter().map(|it| u64::from(it.one_in)).sum(),
+            timed,
+            ..Requests::default()
+        }
+    }
+
+    /// Of a trace of 2 s, with both CPUs stalled for the last 90 ms of each 100.
+    fn report(batches: impl IntoIterator<Item = Requests>) -> Report {
+        let events = batches.into_iter().map(Event::Requests);
+        let story = Story::pod().throttled(19);
+        events.fold(story, Story::then).report()
+    }
+
+    fn words(report: &Report) -> String {
+        let text = render::text(report);
+        Vec::from_iter(text.split_whitespace()).join(" ")
+    }
+
+    #[test]
+    fn a_stall_on_two_cpus_counts_once_and_long_requests_weigh_more() {
+        let report = report([batch([request(0, 10), request(110, 90)])]);
+        assert_eq!(report.requests[0].stalled_share, 0.9);
+    }
+
+    #[test]
+    fn each_port_has_its_own_rate_and_percentiles() {
+        let other = Requests {
+            port: 9090,
+            ..batch([request(0, 700)])
+        };
+        let many = |lengths: std::ops::Range<u64>| batch(lengths.map(|ms| request(0, ms)));
+        let report = report([many(1..51), other, many(51..101)]);
+        let found = report.requests.iter().map(|it| {
+            let times = &it.latency_histogram;
+            (it.port, it.per_second, times.p50_ns / MS, times.p99_ns / MS)
+        });
+        assert_eq!(
+            Vec::from_iter(found),
+            [(8080, 50.0, 50, 99), (9090, 0.5, 700, 700)]
+        );
+    }
+
+    #[test]
+    fn an_unanswered_request_is_in_the_tail() {
+        let waiting = Request {
+            unanswered: true,
+            ..request(0, 1500)
+        };
+        let report = report([batch([request(0, 5), waiting])]);
+        let port = &report.requests[0];
+        assert_eq!((port.count, port.unanswered), (2, 1));
+        assert_eq!(port.latency_histogram.max_ns, 1500 * MS);
+        assert!(words(&report).contains("the true times are longer"));
+    }
+
+    #[test]
+    fn a_port_that_only_multiplexes_is_given_no_times() {
+        let report = report([Requests {
+            multiplexed: 3,
+            ..batch([])
+        }]);
+        let (port, words) = (&report.requests[0], words(&report));
+        assert_eq!((port.count, port.stalled_share), (0, 0.0));
+        assert!(
+            words.contains("no request was timed. Requests on 3 multiplexed connections"),
+            "{words}"
+        );
+    }
 
     #[test]
     fn a_busy_time_keeps_its_weight_when_it_is_sampled_more_thinly() {
-        let batch = |one_in, latency_ns| Requests {
-            timed: Vec::from_iter((0..8000).map(|index| Request {
-                start: Time(latency_ns + index * MS),
-                latency_ns,
-                unanswered: false,
+        let drawn = |one_in, len_ms| {
+            batch((0..8000).map(move |index| Request {
                 one_in,
-            })),
-            ..Requests::default()
+                ..request(index, len_ms)
+            }))
         };
-        let mut totals = RequestTotals::default();
-        totals.add(&batch(1, 0), &SpanSet::default());
-        totals.add(&batch(8, 1), &SpanSet::default());
-        let sums = || totals.sums.values();
-        let slow: u64 = sums().map(|it| it.total_ns).sum();
-        let all: u64 = sums().map(|it| it.latencies.report().count).sum();
-        assert_eq!(slow, 8000);
-        assert!((900..1100).contains(&(all - slow)), "{all}");
+        for batches in [[drawn(1, 1), drawn(8, 50)], [drawn(8, 50), drawn(1, 1)]] {
+            let port = report(batches).requests.remove(0);
+            assert_eq!((port.one_in, port.per_second), (8, 36_000.0));
+            assert!((8900..9100).contains(&port.count), "{port:?}");
+            assert_eq!(port.latency_histogram.p50_ns, 50 * MS);
+        }
     }
 }

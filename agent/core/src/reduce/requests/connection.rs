@@ -75,6 +75,8 @@ pub struct Connection {
     pub is_tls: bool,
     pub has_shaken_hands: bool,
     peer_has_closed: bool,
+    /// The kernel's count of lost steps, at the last step.
+    losses: u32,
 }
 
 /// What a step is judged with, and where findings go.
@@ -88,6 +90,8 @@ pub struct Context<'a> {
 impl Connection {
     pub fn push(&mut self, step: &StepRecord, context: &mut Context) {
         let at = Time(step.at);
+        // What was lost may have begun another turn.
+        self.has_replied &= std::mem::replace(&mut self.losses, step.losses) == step.losses;
         match step.kind {
             _ if self.phase == Phase::Multiplexed => {}
             kind::STEP_ARRIVED | kind::STEP_MISSED if step.one_in == 0 => self.pass_over(context),
@@ -328,7 +332,7 @@ impl Connection {
             true => waiting.bytes < tls::SHORTEST_REQUEST,
             false => !self.is_clear_text && tls::GOODBYES.contains(&waiting.bytes),
         };
-        if is_no_request {
+        if is_no_request || waiting.start > at {
             self.waiting = None;
         } else if let Some(guess) = self.likely_reply() {
             let given_up = waiting.given_up.filter(|given_up| *given_up < guess.at);

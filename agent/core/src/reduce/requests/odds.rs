@@ -54,3 +54,33 @@ impl Odds {
         (self.one_in != before).then_some(self.one_in)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use super::*;
+
+    /// Plays that load in ticks of 100 ms, and returns the last odds and the last second's sample.
+    fn under_load(odds: &mut Odds, seconds: Range<u64>, per_second: u32) -> (u32, u32) {
+        let mut drawn = 0;
+        for tick in seconds.start * 10..seconds.end * 10 {
+            let one_in = odds.one_in;
+            let more = per_second / 10 / one_in;
+            (0..more).for_each(|_| odds.count_turn(one_in));
+            drawn = more + if tick % 10 == 0 { 0 } else { drawn };
+            odds.adjust(Time((tick + 1) * SECOND / 10));
+        }
+        (odds.one_in, drawn)
+    }
+
+    #[test]
+    fn the_odds_lengthen_within_a_second_and_shorten_after_a_calm() {
+        let odds = &mut Odds::new(Time(0));
+        assert_eq!(under_load(odds, 0..5, 1500), (1, 1500));
+        assert_eq!(under_load(odds, 5..6, 100_000).0, 64);
+        assert_eq!(under_load(odds, 6..10, 100_000), (64, 1560));
+        assert_eq!(under_load(odds, 10..15, 1000).0, 64);
+        assert_eq!(under_load(odds, 15..30, 1000), (1, 1000));
+    }
+}
