@@ -163,7 +163,13 @@ impl Connection {
 
     fn write(&mut self, step: &StepRecord, context: &mut Context) {
         let (at, is_awaited) = (Time(step.at), self.waiting.is_some());
-        match Write::of(step) {
+        let write = Write::of(step);
+        let is_data = !matches!(write, Write::Tls(Tls::Hello | Tls::Handshake | Tls::Alert));
+        match write {
+            _ if is_data && self.answers_an_earlier_request(step) => {
+                self.is_tls |= matches!(write, Write::Tls(_));
+                self.multiplex(context);
+            }
             Write::Tls(record) if !self.is_clear_text => {
                 self.is_tls = true;
                 self.write_tls(record, step, context);
@@ -187,6 +193,12 @@ impl Connection {
             Write::Frame | Write::Other if self.is_http && is_awaited => self.multiplex(context),
             _ => self.reply(at, context),
         }
+    }
+
+    /// The server has read nothing of the one that waits. In the first turn it may be a greeting.
+    fn answers_an_earlier_request(&self, write: &StepRecord) -> bool {
+        let is_unread = self.waiting.is_some_and(|it| write.unread >= it.bytes);
+        is_unread && write.turn > 1 && self.phase == Phase::Open
     }
 
     fn write_tls(&mut self, record: Tls, step: &StepRecord, context: &mut Context) {
@@ -231,10 +243,11 @@ impl Connection {
 
     /// Of a record of data that the server writes now.
     fn is_unlike_http1(&self, len: u32) -> bool {
-        let is_short = len < tls::SHORTEST_REPLY && !tls::CONTINUE.contains(&len);
+        let is_under = |least| len < least && !tls::CONTINUE.contains(&len);
         let Some(waiting) = self.waiting else {
-            return is_short && self.phase != Phase::Open;
+            return is_under(tls::SHORTEST_TICKET) && self.phase != Phase::Open;
         };
+        let is_short = is_under(tls::SHORTEST_REPLY);
         let has_ack = waiting.ack.is_some() && !self.peer_has_closed;
         let is_asked_too_briefly = waiting.bytes < tls::SHORTEST_REQUEST && !self.peer_has_closed;
         match waiting.guess {

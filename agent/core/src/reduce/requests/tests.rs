@@ -316,6 +316,27 @@ fn what_was_timed_is_taken_back_when_tls_turns_out_to_carry_http2() {
 }
 
 #[test]
+fn settings_that_follow_a_handshake_unasked_are_http2() {
+    // As nginx sends them, with a window update.
+    let old = Story::new().arrives(0, 517).writes(1, SERVER_HELLO);
+    let old = old.arrives(2, 93).writes(3, &[0x16, 3, 3, 0, 202, 4]);
+    let new = Story::new().shake_hands().seals(3, TICKET).seals(3, TICKET);
+    for story in [old.seals(3, 64), new.seals(3, 57)] {
+        let story = story.arrives(9, 219).seals(14, REPLY);
+        assert_eq!(story.ends(900), multiplexed());
+    }
+}
+
+#[test]
+fn a_write_is_no_reply_to_a_request_that_is_still_unread() {
+    for reply in [OK, b"+OK", &[0x17, 3, 3, 0, 180]] {
+        let story = Story::new().with(|it| it.turn = 40).arrives(0, REQUEST);
+        let story = story.with(|it| it.unread = REQUEST).writes(1, reply);
+        assert_eq!(story.ends(900), multiplexed());
+    }
+}
+
+#[test]
 fn tls_whose_handshake_was_not_seen_is_timed_and_marked() {
     let story = Story::new().arrives(0, REQUEST).seals(30, REPLY);
     let events = story.last_events(900);

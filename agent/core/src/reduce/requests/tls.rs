@@ -9,6 +9,8 @@ pub const SHORTEST_REPLY: u32 = 55;
 pub const CONTINUE: [u32; 2] = [42, 49];
 /// HTTP/2's acknowledgement of settings under TLS 1.3, alone or with a window update.
 pub const SERVER_ACKS: [u32; 2] = [26, 39];
+/// What is shorter, and comes unasked after a handshake, is HTTP/2's settings.
+pub const SHORTEST_TICKET: u32 = 66;
 pub const LONGEST_TICKET: u32 = 8192;
 
 /// The client's segments. No HTTP/1.1 request is shorter.
