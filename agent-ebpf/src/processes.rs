@@ -21,7 +21,7 @@ fn task(ctx: &Arguments, argument: usize) -> Task<true> {
 }
 
 #[inline(always)]
-fn record(kind: u32, entry: u64, task: Task<true>, detail: u32) -> ProcessRecord {
+fn record<const TYPED: bool>(kind: u32, entry: u64, task: Task<TYPED>, detail: u32) -> ProcessRecord {
     ProcessRecord {
         kind,
         process: task.process(),
@@ -41,12 +41,50 @@ fn entry_of(task: Task<true>) -> Option<u64> {
         .map(|state| state.id)
 }
 
+/// Whether it is conmon's cgroup, which CRI-O and Podman may put beside the container's.
+#[inline(never)]
+fn is_a_monitors(group: Group<false>) -> bool {
+    let node = group.0.follow(layout!(group_cgroup));
+    let name = node.follow(layout!(cgroup_node)).follow(layout!(node_name));
+    let (start, rest): (u64, u32) = (name.read(0), name.read(8));
+    let is = |a, b| start == u64::from_ne_bytes(a) && rest == u32::from_ne_bytes(b);
+    is(*b"crio-con", *b"mon-") || is(*b"libpod-c", *b"onmo")
+}
+
+/// Whether its processes are a traced workload's. The runtime's are outside, wherever they live.
+#[inline(always)]
+fn is_inside<const TYPED: bool>(group: Group<TYPED>) -> bool {
+    group.is_traced() && !is_a_monitors(Group(group.0.untyped()))
+}
+
 /// Whether its parent is the runtime, not another process of the pod.
 #[inline(always)]
 fn is_from_outside(task: Task<true>) -> bool {
-    !Task(task.0.follow(layout!(task_parent)))
-        .group()
-        .is_traced()
+    !is_inside(Task(task.0.follow(layout!(task_parent))).group())
+}
+
+/// The child that a process leaves behind, if it never ran a program and so was only a stage.
+#[inline(always)]
+fn heir_of(task: Task<false>) -> Option<Task<false>> {
+    const PF_FORKNOEXEC: u32 = 0x40;
+    let leader = task.0.follow(layout!(task_leader));
+    let list = task.0.address().wrapping_add(layout!(task_children).into());
+    let first: u64 = task.0.read(layout!(task_children));
+    let heir = Ptr::new(first.wrapping_sub(layout!(task_sibling).into()));
+    (leader.read::<u32>(layout!(task_flags)) & PF_FORKNOEXEC != 0 && first != list)
+        .then_some(Task(heir))
+}
+
+/// `heir` goes on in the place of `stage`, a process of the runtime that is about to exit.
+#[inline(always)]
+fn hand_over<const TYPED: bool>(stage: u32, heir: Task<TYPED>) {
+    let state = gate::followed(stage.into()).map(|state| *state);
+    if let Some(state) = &state {
+        gate::follow(heir.process().into(), state);
+        gate::forget(stage.into());
+    }
+    let entry = state.map_or(0, |state| state.id);
+    send(&record(kind::HAND_OVER, entry, heir, stage));
 }
 
 #[inline(always)]
@@ -67,8 +105,8 @@ pub fn process_moved(ctx: Arguments) -> i32 {
     // A task that moves itself may not show its new group yet, so the destination is asked.
     let group = Group(Ptr::<false>::new(ctx.arg(0)).follow(layout!(cgroup_group)));
     if !group.0.is_null()
-        && group.is_traced()
-        && (mover.process() == moved.process() || !mover.group().is_traced())
+        && is_inside(group)
+        && (mover.process() == moved.process() || !is_inside(mover.group()))
     {
         enter(moved, group.id());
     }
@@ -78,28 +116,18 @@ pub fn process_moved(ctx: Arguments) -> i32 {
 #[tracepoint]
 pub fn process_forked(ctx: Arguments) -> i32 {
     let (parent, child) = (task(&ctx, 0), task(&ctx, 1));
-    if child.tid() != child.process() || !child.group().is_traced() {
+    if child.tid() != child.process() || !is_inside(child.group()) {
         return 0;
     }
-    // CLONE_INTO_CGROUP, which runc uses from 1.4.
-    if !parent.group().is_traced() {
+    // CLONE_INTO_CGROUP, which crun uses, and runc from 1.4.
+    if !is_inside(parent.group()) {
         enter(child, child.group().id());
         return 0;
     }
     // CLONE_PARENT.
     let is_sibling = Task(child.0.follow(layout!(task_parent))).process() != parent.process();
     if is_sibling && is_from_outside(child) {
-        let state = gate::followed(parent.process().into()).map(|state| *state);
-        if let Some(state) = &state {
-            gate::follow(child.process().into(), state);
-            gate::forget(parent.process().into());
-        }
-        send(&record(
-            kind::HAND_OVER,
-            state.map_or(0, |state| state.id),
-            child,
-            parent.process(),
-        ));
+        hand_over(parent.process(), child);
     }
     0
 }
@@ -146,8 +174,8 @@ pub fn process_signalled(ctx: Arguments) -> i32 {
     let (signal, task): (u32, _) = (ctx.arg(0), task(&ctx, 2));
     if signal < 64
         && STOP_SIGNALS >> signal & 1 != 0
-        && task.group().is_traced()
-        && !Task::current().group().is_traced()
+        && is_inside(task.group())
+        && !is_inside(Task::current().group())
         && is_from_outside(task)
     {
         send(&record(
@@ -165,10 +193,15 @@ pub fn process_signalled(ctx: Arguments) -> i32 {
 pub fn process_exited(ctx: Arguments) -> i32 {
     let task = task(&ctx, 0);
     let signals = task.0.follow(layout!(task_signals));
-    if signals.read::<u32>(layout!(signals_live)) != 0 || !task.group().is_traced() {
+    if signals.read::<u32>(layout!(signals_live)) != 0 || !is_inside(task.group()) {
         return 0;
     }
     goroutines::forget_process();
+    let is_from_outside = is_from_outside(task);
+    // crun forks and exits. Only the exit tells that from a fork to run a hook.
+    if is_from_outside && let Some(heir) = heir_of(Task(task.0.untyped())) {
+        hand_over(task.process(), heir);
+    }
     let entry = entry_of(task);
     let mut exit = record(
         kind::OOM,
@@ -179,7 +212,7 @@ pub fn process_exited(ctx: Arguments) -> i32 {
     if !signals.follow(layout!(signals_oom)).is_null() {
         send(&exit);
     }
-    if entry.is_some() || is_from_outside(task) {
+    if entry.is_some() || is_from_outside {
         exit.kind = kind::EXIT;
         send(&exit);
         gate::forget(task.process().into());

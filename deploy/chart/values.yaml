@@ -15,6 +15,8 @@ port: 9790
 askApiServer: true
 # For a node on which the listed capabilities are not enough.
 privileged: false
+# A SecurityContextConstraints for this namespace's pods. `helm install` on OpenShift adds it anyway.
+openShift: false
 
 # No CPU limit: a recorder that is throttled loses records.
 resources:

@@ -3,6 +3,7 @@
 mod advice;
 mod bad_input;
 mod cluster;
+mod crun;
 mod cut;
 mod encodings;
 mod format_1;

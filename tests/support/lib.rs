@@ -3,6 +3,7 @@
 
 pub mod cgroup;
 pub mod clock;
+pub mod crun;
 pub mod kubelet;
 pub mod markdown;
 pub mod metrics;

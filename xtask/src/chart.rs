@@ -19,7 +19,7 @@ const BANNER: &str =
     "# Rendered from deploy/chart by `cargo xtask chart`. Apply namespace.yaml first.\n";
 
 /// Each plain manifest, with the flags that render it.
-const RENDERED: [(&str, &[&str]); 2] = [
+const RENDERED: [(&str, &[&str]); 3] = [
     ("deploy/recorder.yaml", &[]),
     (
         MONITORING,
@@ -27,6 +27,10 @@ const RENDERED: [(&str, &[&str]); 2] = [
             "--set=monitoring.enabled=true",
             "--show-only=templates/monitoring.yaml",
         ],
+    ),
+    (
+        "deploy/openshift.yaml",
+        &["--set=openShift=true", "--show-only=templates/openshift.yaml"],
     ),
 ];
 const MONITORING: &str = "deploy/monitoring.yaml";
@@ -83,7 +87,7 @@ pub fn update(workspace: &Workspace) -> Result<()> {
 
 pub fn test(workspace: &Workspace, tally: &mut Tally) {
     type Check = fn(&Workspace) -> Result<()>;
-    let checks: [(&str, Check); 4] = [
+    let checks: [(&str, Check); 5] = [
         ("helm lint", |workspace| {
             helm(workspace)?
                 .args(["lint", "--strict", "--quiet", "deploy/chart"])
@@ -91,6 +95,7 @@ pub fn test(workspace: &Workspace, tally: &mut Tally) {
         }),
         ("the plain manifests are the chart's", is_rendered),
         ("the ServiceMonitor leads to the recorder's port", is_wired),
+        ("OpenShift's constraints allow what the recorder asks for", is_allowed),
         ("unit tests of the alert rules", |workspace| {
             Command::new(prometheus()?.join("promtool"))
                 .args(["test", "rules"])
@@ -121,10 +126,7 @@ fn is_rendered(workspace: &Workspace) -> Result<()> {
 fn is_wired(workspace: &Workspace) -> Result<()> {
     let flags = ["--set=monitoring.enabled=true,monitoring.labels.release=mine,port=1234"];
     let objects: Vec<Value> = serde_saphyr::from_multiple(&render(workspace, "other", &flags)?)?;
-    let of_kind = |kind: &str| {
-        (objects.iter().find(|object| object["kind"] == kind))
-            .with_context(|| format!("there is no {kind}"))
-    };
+    let of_kind = |kind| of_kind(&objects, kind);
     let (monitor, service) = (of_kind("ServiceMonitor")?, of_kind("Service")?);
     let pod = &of_kind("DaemonSet")?["spec"]["template"];
     let selects = |selector: &Value, object: &Value| {
@@ -177,4 +179,41 @@ fn is_wired(workspace: &Workspace) -> Result<()> {
         "the pods' own labels would be renamed"
     );
     Ok(())
+}
+
+/// No OpenShift is at hand, so this compares the fields that its admission would.
+fn is_allowed(workspace: &Workspace) -> Result<()> {
+    for privileged in [false, true] {
+        let flag = format!("--set=openShift=true,privileged={privileged}");
+        let objects: Vec<Value> =
+            serde_saphyr::from_multiple(&render(workspace, "other", &[&flag])?)?;
+        let rules = of_kind(&objects, "SecurityContextConstraints")?;
+        let pod = &of_kind(&objects, "DaemonSet")?["spec"]["template"]["spec"];
+        let context = &pod["containers"][0]["securityContext"];
+        for (asked, rule) in [
+            (&pod["hostPID"], "allowHostPID"),
+            (&pod["hostIPC"], "allowHostIPC"),
+            (&pod["hostNetwork"], "allowHostNetwork"),
+            (&context["privileged"], "allowPrivilegedContainer"),
+            (&context["readOnlyRootFilesystem"], "readOnlyRootFilesystem"),
+        ] {
+            ensure!(rules[rule] == (*asked == true), "{rule} is not {asked}");
+        }
+        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+        for capability in list(&context["capabilities"]["add"]) {
+            let is_listed = list(&rules["allowedCapabilities"]).contains(&capability);
+            ensure!(is_listed, "{capability} is not allowed");
+        }
+        for volume in list(&pod["volumes"]) {
+            let is_its_kind = |kind: &Value| kind.as_str().and_then(|it| volume.get(it)).is_some();
+            let is_listed = list(&rules["volumes"]).iter().any(is_its_kind);
+            ensure!(is_listed, "{volume} is not allowed");
+        }
+    }
+    Ok(())
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Result<&'a Value> {
+    (objects.iter().find(|object| object["kind"] == kind))
+        .with_context(|| format!("there is no {kind}"))
 }

@@ -91,6 +91,8 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         task_files: at("task_struct.files")?,
         task_tgid: at("task_struct.tgid")?,
         task_parent: at("task_struct.real_parent")?,
+        task_children: at("task_struct.children")?,
+        task_sibling: at("task_struct.sibling")?,
         task_leader: at("task_struct.group_leader")?,
         task_started: at("task_struct.start_time")?,
         task_cpu_time: at("task_struct.se.sum_exec_runtime")?,
@@ -134,6 +136,7 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         cgroup_node: at("cgroup.kn")?,
         cgroup_group: at(&format!("cgroup.subsys[{}]", value("cpu_cgrp_id")?))?,
         node_id: at("kernfs_node.id")?,
+        node_name: at("kernfs_node.name")?,
 
         queue_group: at("cfs_rq.tg")?,
         queue_rq: at("cfs_rq.rq")?,

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use throttletrace_core::event::INNER_LEVEL;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Level {
     Pod {
@@ -71,6 +73,13 @@ pub fn container_of(path: &Path) -> Option<(&Path, String)> {
     })
 }
 
+/// `path` itself, or its container's if it is the level within that where crun keeps the processes.
+pub fn without_inner_level(path: &Path) -> &Path {
+    let is_a_container = |parent: &&Path| matches!(Level::of(parent), Level::Container { .. });
+    let parent = path.parent().filter(|_| path.ends_with(INNER_LEVEL));
+    parent.filter(is_a_container).unwrap_or(path)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -92,6 +101,16 @@ mod tests {
         ] {
             assert_eq!(pod_of(Path::new(&path)).unwrap().1, UID, "{path}");
             assert_eq!(container_of(Path::new(&path)).unwrap().1, id, "{path}");
+        }
+    }
+
+    #[test]
+    fn only_cruns_inner_level_stands_for_its_container() {
+        let scope = format!("/crio-{}.scope", "ab".repeat(32));
+        let outer = |path: &str| without_inner_level(Path::new(path)).display().to_string();
+        assert_eq!(outer(&format!("{scope}/container")), scope);
+        for path in [format!("{scope}/worker"), "/a.service/container".into()] {
+            assert_eq!(outer(&path), path);
         }
     }
 

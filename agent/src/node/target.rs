@@ -83,6 +83,7 @@ impl Entry {
 }
 
 fn by_path(path: PathBuf) -> Target {
+    let path = layout::without_inner_level(&path).to_path_buf();
     let scope = layout::pod_of(&path)
         .map_or(path.as_path(), |(pod, _)| pod)
         .to_path_buf();

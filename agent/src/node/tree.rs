@@ -333,10 +333,26 @@ impl Tree {
         changed
     }
 
+    /// Whether it is a container with no name, in which and below which only `pause` runs.
+    fn holds_only_pause(&self, id: CgroupId) -> bool {
+        let is_unnamed = |Watched { cgroup, .. }: &Watched| {
+            cgroup.role == Role::Container && cgroup.names.container.is_none()
+        };
+        if !self.watched.get(&id).is_some_and(is_unnamed) {
+            return false;
+        }
+        // A child is younger, so its id is higher.
+        let members = (self.watched.range(id..)).filter(|(_, it)| it.cgroup.unit == id);
+        let mut processes = members.flat_map(|(_, member)| &member.processes);
+        matches!((processes.next(), processes.next()), (Some(only), None)
+            if procfs::name(*only).is_some_and(|name| name == "pause"))
+    }
+
     /// Sends each cgroup of which something new is known.
     fn describe(&mut self, ids: &[CgroupId], now: Time) {
         let mut directory = None;
         for id in ids {
+            let is_a_sandbox = self.holds_only_pause(*id);
             let Some(watched) = self.watched.get_mut(id) else {
                 continue;
             };
@@ -352,11 +368,7 @@ impl Tree {
                     cgroup.names = names;
                 }
             }
-            if cgroup.role == Role::Container
-                && cgroup.names.container.is_none()
-                && let [only] = watched.processes[..]
-                && procfs::name(only).is_some_and(|name| name == "pause")
-            {
+            if is_a_sandbox && cgroup.names.container.is_none() {
                 cgroup.role = Role::Infrastructure;
             }
             cgroup.mixed |= watched.has_children && !watched.processes.is_empty();

@@ -3,6 +3,7 @@
 
 mod capture;
 mod cluster;
+mod crun;
 mod failures;
 mod files;
 mod kubelet;
@@ -19,7 +20,7 @@ type Checks = Vec<(String, Result<()>)>;
 
 #[derive(Parser)]
 struct Options {
-    /// `kubelet` or `cluster`
+    /// `kubelet`, `cluster` or `crun`
     job: String,
     /// The guest's /out
     out: PathBuf,
@@ -43,6 +44,7 @@ fn main() -> Result<ExitCode> {
     let checks = match options.job.as_str() {
         "kubelet" => kubelet::check(&options)?,
         "cluster" => cluster::check(&options)?,
+        "crun" => crun::check(&options)?,
         other => bail!("there is no job {other}"),
     };
     let trials = checks.into_iter().map(|(title, result)| {

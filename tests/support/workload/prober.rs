@@ -131,7 +131,7 @@ pub(super) fn run() -> Result<()> {
     Ok(())
 }
 
-pub(super) fn attempt(request: Request) -> Result<Attempt> {
+pub fn attempt(request: Request) -> Result<Attempt> {
     let start_ns = monotonic_ns();
     let result = exchange(&request);
     let end_ns = monotonic_ns();

@@ -142,11 +142,16 @@ impl Apt {
             .lines()
             .filter_map(|line| line.trim().strip_prefix("Depends: "))
             .filter(|package| package.starts_with("linux-") && package.contains("-cloud-"));
+        self.unpack_alone(&Vec::from_iter([image].into_iter().chain(parts)), root)
+    }
+
+    /// Unpacks `packages` in `root`, without what they depend on.
+    pub fn unpack_alone(&self, packages: &[&str], root: &Path) -> Result<()> {
         let archives = self.dir.join("archives");
         files::fresh_dir(&archives)?;
         self.command("apt-get")
-            .args(["download", image])
-            .args(parts)
+            .arg("download")
+            .args(packages)
             .current_dir(&archives)
             .read()?;
         extract_all(&archives, root)

@@ -16,6 +16,8 @@ const CLOSE_JITTER_NS: u64 = 150 * MS;
 const LOCAL_FAILURE_NS: u64 = 10 * MS;
 /// An exec killed sooner than this was not killed for its timeout.
 const EARLIEST_KILL_NS: u64 = 500 * MS;
+/// How far from its timeout an exec may be killed: conmon's timer is up to 750 ms late.
+const LATEST_KILL_NS: u64 = 850 * MS;
 /// A SYN unanswered for this long has missed any usual timeout.
 const SURELY_LATE_NS: u64 = 5 * SECOND;
 /// kubelet fails a probe whose tenth request is redirected again.
@@ -87,7 +89,8 @@ impl Endpoints {
         // A give-up far from the spec's timeout shows that the spec is not the running pod's.
         if let (Outcome::Timeout, Some(seen_ns), Some(timeout_ns)) =
             (decision.outcome, decision.deadline_ns, timeout_ns)
-            && seen_ns.abs_diff(timeout_ns) < SECOND / 2
+            && (seen_ns.abs_diff(timeout_ns) < SECOND / 2
+                || probe.exec.is_some() && seen_ns.abs_diff(timeout_ns) < LATEST_KILL_NS)
         {
             decision.deadline_ns = Some(timeout_ns);
         }

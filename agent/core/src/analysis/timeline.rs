@@ -110,7 +110,9 @@ impl TimelineBuilder {
     }
 
     fn tightest_limits(&self, cgroups: &CgroupTree, unit: CgroupId) -> Vec<(Time, Option<Limit>)> {
-        let levels = std::iter::successors(Some(unit), |id| cgroups.get(*id)?.cgroup.parent);
+        let levels = std::iter::successors(Some(cgroups.innermost(unit)), |id| {
+            cgroups.get(*id)?.cgroup.parent
+        });
         let mut changes: Vec<_> = levels
             .take(MAX_DEPTH)
             .filter_map(|id| Some((id, self.limits.get(&id)?)))

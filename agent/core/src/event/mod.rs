@@ -156,6 +156,9 @@ pub enum GoUnreadable {
     Runtime,
 }
 
+/// Under systemd, crun keeps a container's processes and its limit in a child of this name.
+pub const INNER_LEVEL: &str = "container";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {

@@ -66,7 +66,7 @@ pub mod kind {
 
     /// A process came into a traced cgroup from outside.
     pub const ENTER: u32 = 30;
-    /// It made a sibling to go on in its place, as runc does.
+    /// It goes on in the place of a sibling, as under runc, or of its parent, as under crun.
     pub const HAND_OVER: u32 = 31;
     pub const EXEC: u32 = 32;
     /// A signal from outside that may be meant to stop it.
@@ -247,6 +247,8 @@ shared! {
         pub task_files: u32,
         pub task_tgid: u32,
         pub task_parent: u32,
+        pub task_children: u32,
+        pub task_sibling: u32,
         pub task_leader: u32,
         pub task_started: u32,
         pub task_cpu_time: u32,
@@ -284,6 +286,7 @@ shared! {
         pub cgroup_node: u32,
         pub cgroup_group: u32,
         pub node_id: u32,
+        pub node_name: u32,
 
         pub queue_group: u32,
         pub queue_rq: u32,

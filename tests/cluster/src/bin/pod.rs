@@ -6,6 +6,8 @@
 //! | `serve [THREADS]` | is the Rust test server; in trouble, that many threads spin beside it |
 //! | `accept` | takes TCP probes, and in trouble leaves its accept queue full |
 //! | `check` | passes as an exec probe, but in trouble too late |
+//! | `fail` | fails as an exec probe, with code 4 |
+//! | `probe PORT SECONDS` | sends one probe as kubelet does, with that timeout, and prints its outcome |
 //! | `crash`, `leak` | waits for trouble, then exits with code 3, or takes memory without end |
 //! | `quit` | as a preStop hook, makes the server exit by itself |
 
@@ -13,10 +15,12 @@ use std::hint::black_box;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 use std::{env, fs, process, thread};
 
 use anyhow::{Result, bail};
 use throttletrace_tests::clock::sleep_ms;
+use throttletrace_tests::workload::prober::{self, Client, Request};
 use throttletrace_tests::workload::server::{self, TROUBLE_FILE};
 
 const QUIT_FILE: &str = "/control/quit";
@@ -34,6 +38,8 @@ fn main() -> Result<()> {
         ["serve", threads] => serve(threads.parse()?)?,
         ["accept"] => accept()?,
         ["check"] => sleep_ms(10_000 * u64::from(is_in_trouble())),
+        ["fail"] => process::exit(4),
+        ["probe", port, seconds] => probe(port.parse()?, seconds.parse()?)?,
         ["crash"] => {
             await_trouble();
             process::exit(3)
@@ -51,6 +57,17 @@ fn main() -> Result<()> {
         }
         _ => bail!("unknown arguments {arguments:?}"),
     }
+    Ok(())
+}
+
+fn probe(port: u16, seconds: u64) -> Result<()> {
+    let attempt = prober::attempt(Request {
+        client: Client::Kubelet,
+        address: (Ipv4Addr::LOCALHOST, port).into(),
+        path: "/healthz".into(),
+        timeout: Duration::from_secs(seconds),
+    })?;
+    println!("{}", serde_json::to_string(&attempt.outcome)?);
     Ok(())
 }
 

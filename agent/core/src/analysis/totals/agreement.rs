@@ -68,8 +68,12 @@ impl CgroupTree {
             Role::Pod => (level, Level::Pod),
             _ => (level, Level::Above),
         });
-        let levels = above.chain(self.members(unit).map(|member| (member, Level::Below)));
-        levels
+        let inner = self.innermost(unit.cgroup.id);
+        let below = self.members(unit).map(|member| match member.cgroup.id {
+            id if id == inner => (member, Level::Own),
+            _ => (member, Level::Below),
+        });
+        (above.chain(below))
             .filter_map(|(account, level)| {
                 Some(LimitReport {
                     id: account.cgroup.id,

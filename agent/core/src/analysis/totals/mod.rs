@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::histogram::Histogram;
 use crate::{
-    event::{Cgroup, Counters, Limit, LimitChange, Role, Window},
+    event::{Cgroup, Counters, INNER_LEVEL, Limit, LimitChange, Role, Window},
     report::LimitChangeReport,
     units::{CgroupId, MS, Span, Time},
 };
@@ -90,6 +90,22 @@ impl CgroupTree {
         self.get(self.get(cgroup)?.cgroup.unit)
     }
 
+    /// The container for which the runtime made `level`: its cgroup, or crun's within that.
+    fn container_at(&self, level: CgroupId) -> Option<CgroupId> {
+        let mut cgroup = &self.get(level)?.cgroup;
+        if cgroup.path.rsplit('/').next() == Some(INNER_LEVEL) {
+            cgroup = &self.get(cgroup.parent?)?.cgroup;
+        }
+        (cgroup.role == Role::Container).then_some(cgroup.id)
+    }
+
+    /// The deepest level that holds all of `unit`.
+    pub fn innermost(&self, unit: CgroupId) -> CgroupId {
+        let mut children = self.children(unit).map(|child| child.cgroup.id);
+        let inner = children.find(|child| self.container_at(*child) == Some(unit));
+        inner.unwrap_or(unit)
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &CgroupTotals> {
         self.accounts.values()
     }
@@ -155,13 +171,13 @@ impl CgroupTree {
         }: LimitChange,
         time: String,
     ) {
+        let is_a_containers = self.container_at(id).is_some();
         let Some(account) = self.accounts.get_mut(&id) else {
             return;
         };
         // The first limit of all is how the cgroup was found, and no change.
         // A runtime sets a container's a moment after making its cgroup.
-        let is_birth =
-            account.cgroup.new && account.cgroup.role == Role::Container && account.limit.is_none();
+        let is_birth = account.cgroup.new && is_a_containers && account.limit.is_none();
         if account.last.is_some() && !is_birth && account.changes.len() < MAX_LIMIT_CHANGES {
             account.changes.push(LimitChangeReport { time, limit });
         }
@@ -248,6 +264,7 @@ impl CgroupTree {
     ///
     /// kubelet gives a pod the sum of its containers' limits, so that one follows the container's.
     pub fn limit_to_raise(&self, cgroup: CgroupId, span: Span) -> Option<(CgroupId, Limit)> {
+        let cgroup = self.innermost(cgroup);
         let millicores = |account: &CgroupTotals| Some(account.limit_at(span.start)?.millicores());
         let levels = self.chain(self.get(cgroup)?);
         let lowest = levels
@@ -269,7 +286,7 @@ impl CgroupTree {
 
     /// The limit over `cgroup` throughout `span`; `None` if it changed about then.
     pub fn limit_throughout(&self, cgroup: CgroupId, span: Span) -> Option<Option<Limit>> {
-        let levels: Vec<&CgroupTotals> = self.chain(self.get(cgroup)?).collect();
+        let levels: Vec<&CgroupTotals> = self.chain(self.get(self.innermost(cgroup))?).collect();
         let near = span.start.minus(TICK_NS)..span.end.plus(TICK_NS);
         let changed = levels
             .iter()

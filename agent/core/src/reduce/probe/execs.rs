@@ -180,6 +180,8 @@ impl Entry {
     fn conclude(self, now: Time, history: &History, node: &mut dyn NodeFacts) -> Probe {
         let (ending, anchor, end) = match (self.killed, self.exited) {
             (Some(at), _) => (Ending::GaveUp, Anchor::Close, at),
+            // What ran no program was the runtime, and the command's own end was not seen.
+            (None, Some((at, _))) if self.executed.is_none() => (Ending::Open, Anchor::Reader, at),
             (None, Some((at, _))) => (Ending::Answered, Anchor::Reply, at),
             (None, None) => (Ending::Open, Anchor::Reader, now),
         };

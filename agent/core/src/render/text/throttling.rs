@@ -1,6 +1,7 @@
 //! A container's limits, how they bit, and its histograms.
 
 use super::MAX_LIMITS;
+use crate::event::INNER_LEVEL;
 use crate::{
     render::{
         advice,
@@ -75,6 +76,9 @@ pub fn throttling(report: &Report, cgroup: &CgroupReport) -> String {
 
 fn level(found: &LimitReport) -> String {
     let whose = match found.level {
+        Level::Own if found.path.rsplit('/').next() == Some(INNER_LEVEL) => {
+            "Its own limit on crun's inner cgroup".into()
+        }
         Level::Own => "Its own limit".into(),
         Level::Pod => "The pod's limit".into(),
         Level::Above | Level::Below => format!("The limit of {}", found.path),

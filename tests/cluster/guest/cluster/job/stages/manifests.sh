@@ -9,9 +9,9 @@ dry_run() {
 dry_run namespace.yaml
 kubectl apply -f /job/deploy/namespace.yaml
 await_namespace throttletrace
-# The chart is there as it renders. The guest has no Prometheus Operator to know its kinds.
+# The chart is there as it renders. The guest knows neither the Prometheus Operator's kinds nor OpenShift's.
 shopt -s globstar
-(cd /job/deploy && printf '%s\n' **/*.y*ml) | grep -Ev '^(chart/|monitoring\.yaml$)' >list.txt
+(cd /job/deploy && printf '%s\n' **/*.y*ml) | grep -Ev '^(chart/|(monitoring|openshift)\.yaml$)' >list.txt
 for manifest in $(<list.txt); do
     [ "$manifest" = namespace.yaml ] || dry_run "$manifest"
 done
