@@ -11,7 +11,7 @@ use std::{env, mem, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use libtest_mimic::Trial;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process, wait, waitpid};
 use tempfile::TempDir;
 use throttletrace_tests::cgroup::{Cgroup, Sandbox};
 use throttletrace_tests::clock::MS;
@@ -37,6 +37,8 @@ pub fn tests() -> Vec<Trial> {
         joined_by_itself,
         handed_over_as_by_runc,
         cloned_into_the_cgroup,
+        forked_as_by_crun,
+        a_runtime_that_runs_no_command_is_no_pass,
         irregular_runs_are_other_execs,
         first_process_is_neither,
         arguments_are_not_kept,
@@ -63,6 +65,10 @@ enum Entry {
     HandOver,
     /// It is born there, by `CLONE_INTO_CGROUP`.
     CloneInto,
+    /// It moves itself, forks and exits. Its child runs the command once it is an orphan.
+    Fork,
+    /// It moves itself, forks, waits for the command and exits with 0, as a conmon in there may.
+    Watch,
 }
 
 /// One container, and what is run in it.
@@ -123,6 +129,19 @@ const CASES: &[Case] = &[
         entry: Entry::CloneInto,
         script: "exit 4",
         exit_code: Some(4),
+        ..PASSING
+    },
+    Case {
+        name: "forked",
+        entry: Entry::Fork,
+        script: "sleep 2; exit 0",
+        exit_code: None,
+        ..PASSING
+    },
+    Case {
+        name: "watched",
+        entry: Entry::Watch,
+        script: "exit 4",
         ..PASSING
     },
     Case {
@@ -204,9 +223,13 @@ fn play(case: &Case, cgroup: &Cgroup) -> Result<Played> {
             kill_process(pid, Signal::KILL)?;
         }
         let killed_ms = running.elapsed().as_millis();
-        let (_, status) = waitpid(Some(pid), WaitOptions::empty())?.context("no status")?;
+        let ended = match case.entry {
+            // An orphan is init's to reap. That the kill found it shows that it had not ended.
+            Entry::Fork => None,
+            _ => waitpid(Some(pid), WaitOptions::empty())?,
+        };
         longest = longest.max(before.elapsed());
-        let (name, code) = (case.name, status.exit_status());
+        let (name, code) = (case.name, ended.and_then(|(_, it)| it.exit_status()));
         ensure_staged!(code == case.exit_code, "{name} exited with {code:?}");
         ensure_staged!(killed_ms < 1250, "{name} was killed after {killed_ms} ms");
     }
@@ -223,7 +246,7 @@ fn play(case: &Case, cgroup: &Cgroup) -> Result<Played> {
     })
 }
 
-/// Returns once the command runs, as a child of this process, with the time when it entered.
+/// Returns once the command runs, with the process to wait for and the time when it entered.
 #[expect(
     unsafe_code,
     reason = "only clone3(2) has these flags, and rustix does not wrap it"
@@ -236,9 +259,12 @@ fn exec_in(cgroup: &Cgroup, entry: Entry, mut command: Command) -> Result<(Pid, 
         .open(cgroup.dir().join("cgroup.procs"))?;
     let (mut pids, mut pid_output) = io::pipe()?;
     let (mut permits, mut permit_output) = io::pipe()?;
-    // `struct clone_args`, which starts with `flags` and ends with `cgroup`.
+    // `struct clone_args`, which starts with `flags`, has `exit_signal` fifth and `cgroup` last.
     let mut arguments = [0; 11];
-    arguments[0] = libc::CLONE_PARENT as u64;
+    match entry {
+        Entry::Fork | Entry::Watch => arguments[4] = libc::SIGCHLD as u64,
+        _ => arguments[0] = libc::CLONE_PARENT as u64,
+    }
     if entry == Entry::CloneInto {
         arguments[0] |= CLONE_INTO_CGROUP;
         arguments[10] = dir.as_raw_fd().try_into()?;
@@ -249,17 +275,26 @@ fn exec_in(cgroup: &Cgroup, entry: Entry, mut command: Command) -> Result<(Pid, 
                 pid_output.write_all(&process::id().to_ne_bytes())?;
                 permits.read_exact(&mut [0])?;
             }
-            Entry::Join => procs.write_all(b"0")?,
+            Entry::Join | Entry::Fork | Entry::Watch => procs.write_all(b"0")?,
             Entry::CloneInto => {}
         }
         if matches!(entry, Entry::Moved | Entry::Join) {
             return pid_output.write_all(&process::id().to_ne_bytes());
         }
-        let size = mem::size_of_val(&arguments);
+        let (stage, size) = (getpid(), mem::size_of_val(&arguments));
         // SAFETY: the kernel reads `size` bytes, and with no CLONE_VM the two share no memory.
         match unsafe { libc::syscall(libc::SYS_clone3, arguments.as_ptr(), size) } {
             ..0 => Err(io::Error::last_os_error()),
-            0 => pid_output.write_all(&process::id().to_ne_bytes()),
+            0 => {
+                while entry == Entry::Fork && getppid() == Some(stage) {
+                    thread::sleep(Duration::from_millis(1));
+                }
+                let result = if entry == Entry::Watch { stage } else { getpid() };
+                pid_output.write_all(&result.as_raw_pid().to_ne_bytes())
+            }
+            _ if entry == Entry::Watch && wait(WaitOptions::empty()).is_err() => {
+                Err(io::Error::last_os_error())
+            }
             // SAFETY: it ends the process at once, running none of the parent's handlers.
             _ => unsafe { libc::_exit(0) },
         }
@@ -282,7 +317,7 @@ fn exec_in(cgroup: &Cgroup, entry: Entry, mut command: Command) -> Result<(Pid, 
         }
         anyhow::Ok(spawner.join().map_err(|_| anyhow!("a thread panicked"))??)
     })?;
-    if matches!(entry, Entry::HandOver | Entry::CloneInto) {
+    if matches!(entry, Entry::HandOver | Entry::CloneInto | Entry::Fork) {
         first.wait()?;
     }
     let pid = Pid::from_raw(next_pid()?.try_into()?).context("no process")?;
@@ -382,6 +417,18 @@ fn handed_over_as_by_runc() -> Result<()> {
 
 fn cloned_into_the_cgroup() -> Result<()> {
     check_failures("cloned", 4)
+}
+
+fn forked_as_by_crun() -> Result<()> {
+    check_timeouts("forked", Cause::Blocked)
+}
+
+fn a_runtime_that_runs_no_command_is_no_pass() -> Result<()> {
+    let report = &shared(&RUN)?.report;
+    let probes = report.probes_in(cgroup_of("watched")?);
+    let results = Vec::from_iter(probes.iter().map(|probe| (probe.outcome, probe.exit_code)));
+    ensure_eq!(results, [(Outcome::Unknown, None); REGULAR.len()]);
+    Ok(())
 }
 
 fn irregular_runs_are_other_execs() -> Result<()> {

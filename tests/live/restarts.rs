@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use throttletrace_tests::cgroup::{Cgroup, Sandbox};
 use throttletrace_tests::clock::{MS, sleep_ms};
 use throttletrace_tests::ensure_eq;
-use throttletrace_tests::node::{Driver, Node, Pod, PodSpec};
+use throttletrace_tests::node::{Driver, Node, Pod, PodSpec, Qos, Runtime};
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::Outcome;
 use throttletrace_tests::workload::prober::Client;
@@ -31,6 +31,7 @@ pub fn tests() -> Vec<Trial> {
         exit_137_by_itself_is_no_kill,
         crash,
         the_last_probe_keeps_its_cause_once_the_container_is_removed,
+        a_kill_is_explained_and_advised_on_as_under_cri_o,
     ]
 }
 
@@ -290,6 +291,60 @@ fn the_last_probe_keeps_its_cause_once_the_container_is_removed() -> Result<()> 
     ensure!(
         probe["time"]["throttled_ns"].as_u64() > Some(500 * MS),
         "{probe}"
+    );
+    Ok(())
+}
+
+/// The main process's parent lives in the pod, as conmon does, and the limit is set on two levels,
+/// as crun sets it.
+fn a_kill_is_explained_and_advised_on_as_under_cri_o() -> Result<()> {
+    let (sandbox, dir) = (Sandbox::new()?, TempDir::new()?);
+    let node = Node::new(&sandbox, Driver::Systemd)?;
+    let pod = node.pod(PodSpec {
+        qos: Qos::Guaranteed,
+        runtime: Runtime::Crio,
+        ..PodSpec::new("shop", "api")
+    })?;
+    let container = node.container(&pod, "app")?;
+    let inner = container.cgroup.child("container")?;
+    let mut command = product::piped("/bin/sh");
+    command.args(["-c", "sh -c 'echo $$; read go'; true"]);
+    let mut conmon = command.stdin(std::process::Stdio::piped()).spawn()?;
+    let mut main = String::new();
+    BufReader::new(conmon.stdout.take().context("no pipe")?).read_line(&mut main)?;
+    let main = Pid::from_raw(main.trim().parse()?).context("no process")?;
+    let beside = format!("crio-conmon-{}.scope", container.id);
+    pod.cgroup.child(&beside)?.add(conmon.id())?;
+    inner.add(main.as_raw_pid().try_into()?)?;
+    sleep_ms(50);
+    let mut subject = Subject::start(&sandbox, inner, Config::default())?;
+
+    let file = dir.path().join("pod.json");
+    fs::write(&file, json!(spec(&LIVENESS, &pod, &subject)).to_string())?;
+    let mut command = product::trace([&pod.spec.name])?;
+    command.arg("--json").arg("--pod-spec").arg(file);
+    let tracer = Running::tracing(command.arg("--host-root").arg(node.root()))?;
+    container.cgroup.set_limit(LIMIT)?;
+    subject.cgroup.set_limit(LIMIT)?;
+    // A change of limit is noticed at the next tick, and probes near one are set aside.
+    sleep_ms(500);
+    for _ in 0..2 {
+        subject.expect(Client::Kubelet, BUSY, Outcome::Timeout)?;
+    }
+    kill_process(main, Signal::TERM)?;
+    let _input = conmon.stdin.take();
+    conmon.wait()?;
+    drop(subject);
+    sleep_ms(500);
+
+    let report = tracer.report()?.json;
+    let ends = report["restarts"].as_array().into_iter().flatten();
+    let ends = ends.map(|end| json!([end["reason"], end["certainty"], end["exit_code"]]));
+    ensure_eq!(Value::from_iter(ends), json!([["liveness", "measured", 143]]));
+    let advice = report["advice"].to_string();
+    ensure!(
+        advice.contains("limits.cpu from 100m") && advice.contains("Guaranteed"),
+        "{advice}"
     );
     Ok(())
 }

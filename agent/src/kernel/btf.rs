@@ -196,6 +196,13 @@ impl<'a> Types<'a> {
             .find_map(|[name, value]| self.is_named(name, wanted).then_some(value))
     }
 
+    #[cfg(test)]
+    pub fn has_tracepoint(&self, name: &str) -> bool {
+        let mut aliases = self.all.iter().filter(|found| found.kind == kind::TYPEDEF);
+        let wanted = format!("btf_trace_{name}");
+        aliases.any(|found| self.is_named(found.name, &wanted))
+    }
+
     pub fn argument_count(&self, function: &str) -> Option<usize> {
         let mut functions = self.all.iter().filter(|found| found.kind == kind::FUNCTION);
         let function = functions.find(|found| self.is_named(found.name, function))?;

@@ -13,17 +13,26 @@ pub const REPORT_IT: &str =
     "Try a newer throttletrace, or report this with the output of `uname -a`.";
 
 fn missing(what: &str) -> UnmetRequirement {
-    if what.starts_with("task_group") || what.starts_with("cfs_rq") || what.contains("task_group") {
-        UnmetRequirement::new(
-            format!("this kernel has no CPU limits (its BTF lacks {what})"),
+    let problem = format!("this kernel's BTF lacks {what}, which throttletrace reads");
+    UnmetRequirement::new(problem, REPORT_IT)
+}
+
+/// The kernels that no newer throttletrace would trace either.
+fn rule_out(types: &Types) -> Result<(), UnmetRequirement> {
+    if types.offset("cfs_bandwidth.quota").is_none() {
+        return Err(UnmetRequirement::new(
+            "this kernel has no CPU limits (its BTF lacks cfs_bandwidth.quota)",
             "Nothing can be throttled here. CPU limits need a kernel with CONFIG_CFS_BANDWIDTH=y.",
-        )
-    } else {
-        UnmetRequirement::new(
-            format!("this kernel's BTF lacks {what}, which throttletrace reads"),
-            REPORT_IT,
-        )
+        ));
     }
+    // It was a bitfield until 5.6. RHEL 8 has much of 5.10's BPF, and those sockets.
+    if types.offset("sock.sk_protocol").is_none() && types.bit("sock.sk_protocol").is_some() {
+        return Err(UnmetRequirement::new(
+            "this kernel is too old: its sockets are those of Linux 5.5 or earlier, as in RHEL 8",
+            "Tracing needs Linux 5.10 or later, or RHEL 9 or later.",
+        ));
+    }
+    Ok(())
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -60,6 +69,7 @@ fn ticks_per_second() -> u32 {
 }
 
 pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetRequirement> {
+    rule_out(types)?;
     let any_of = |paths: &[&str]| {
         let found = paths.iter().find_map(|path| types.offset(path));
         found.ok_or_else(|| missing(&paths.join(" or ")))
@@ -244,3 +254,6 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         request_ports: [ABSENT; MAX_REQUEST_PORTS],
     })
 }
+
+#[cfg(test)]
+mod tests;
