@@ -122,12 +122,12 @@ impl Log {
         }
     }
 
-    /// What takes nearly all of its time under any limit may use half of what is left.
+    /// What takes nearly all of its time under any limit may use most of what is left.
     fn has_no_room(&self, phase: &PhaseLog) -> bool {
         let Some((_, [_, raised])) = self.pairs() else {
             return false;
         };
-        let is_tight = |took: f64, raised: f64| took > ROOM.max((raised + 1.0) / 2.0);
+        let is_tight = |took: f64, raised: f64| took > ROOM.max((raised + 3.0) / 4.0);
         let usual_ns = self.deadline_ns();
         let of_deadline = |phase: &PhaseLog| {
             let probes = phase.counted().0.into_iter();
@@ -144,7 +144,7 @@ impl Log {
             || is_tight(of_goal(phase), of_goal(raised))
     }
 
-    /// It uses all of its limit, and either wants only a little more or its probes are slowing.
+    /// It uses all of its limit, and its probes are slowing, or its work is owed and a little more.
     fn may_fall_behind(&self, phase: &PhaseLog) -> bool {
         let limit = phase.millicores as f64;
         let (probes, _) = phase.counted();
@@ -165,7 +165,23 @@ impl Log {
         phase
             .used_late()
             .is_some_and(|used| used as f64 >= limit * SATURATED)
-            && (is_slowing || wants_a_little_more)
+            && (is_slowing || (wants_a_little_more && self.owes_work()))
+    }
+
+    /// Whether a raise is first spent on work that piled up. A load that waits its turn leaves none.
+    fn owes_work(&self) -> bool {
+        let Some((old, raised)) = self.pairs() else {
+            return true;
+        };
+        let (mut denied, mut made_up) = (0.0, 0.0);
+        for (old, raised) in old.into_iter().zip(raised) {
+            let wanted = raised.used_late().unwrap_or(0) as f64;
+            let beyond = |it: &PhaseLog| {
+                (it.used_from(it.start).unwrap_or(0) as f64 - wanted) * it.len_ns() as f64
+            };
+            (denied, made_up) = (denied - beyond(old), made_up + beyond(raised));
+        }
+        made_up > denied / 4.0
     }
 
     /// Whether what fails under a raised limit may yet pass: it works hard or is starting, and its
