@@ -10,7 +10,7 @@ use libtest_mimic::Trial;
 use serde::Deserialize;
 use tempfile::TempDir;
 use throttletrace_tests::cgroup::{Cgroup, Limit, Sandbox};
-use throttletrace_tests::clock::{MS, monotonic_ns, sleep_ms};
+use throttletrace_tests::clock::{MS, monotonic_ns, sleep_ms, wait_until};
 use throttletrace_tests::netns::Netns;
 use throttletrace_tests::product::{self, Finished, Running};
 use throttletrace_tests::report::{Outcome, Report};
@@ -174,6 +174,15 @@ fn start_cases(sandbox: &Cgroup) -> Result<HashMap<&'static str, Case>> {
     CASES.into_iter().zip(1..).map(start).collect()
 }
 
+/// A busy kernel delivers a segment only after the call that sent it has returned.
+fn wait_for_delivery() -> Result<()> {
+    wait_until("all that was sent is acknowledged", || {
+        let sockets = fs::read_to_string("/proc/thread-self/net/tcp")?;
+        let mut queues = (sockets.lines().skip(1)).filter_map(|it| it.split_whitespace().nth(4));
+        Ok(queues.all(|queues| queues.starts_with("00000000:")))
+    })
+}
+
 fn play(name: &str, case: &mut Case, open: &mut HashMap<&str, Visitor>) -> Result<()> {
     match name {
         "opened-earlier" | "tls-opened-earlier" => {
@@ -196,8 +205,10 @@ fn play(name: &str, case: &mut Case, open: &mut HashMap<&str, Visitor>) -> Resul
         "given-up" => {
             let (mut visitor, start_ns) = (case.visit()?, monotonic_ns());
             visitor.send("/sleep/600000", 0)?;
+            wait_for_delivery()?;
             sleep_ms(GIVE_UP_MS);
             drop(visitor);
+            wait_for_delivery()?;
             case.times.push(monotonic_ns() - start_ns);
             Ok(())
         }
@@ -384,19 +395,37 @@ fn a_replay_is_the_same_and_the_capture_has_no_payload() -> Result<()> {
     Ok(())
 }
 
-/// The times of several clients that each ask for one path after another, in ascending order.
-fn crowd(network: &Netns, site: &Site, path: impl Fn(u64) -> String + Sync) -> Result<Vec<u64>> {
+/// How long this thread has waited for a CPU.
+fn queued_ns() -> Result<u64> {
+    let stat = fs::read_to_string("/proc/thread-self/schedstat")?;
+    Ok(stat.split(' ').nth(1).context("no run delay")?.parse()?)
+}
+
+/// Has several clients ask for one path after another. Returns their times in ascending order:
+/// without their own waits for a CPU, which the server may have had no part in, and with them.
+fn crowd(
+    network: &Netns,
+    site: &Site,
+    path: impl Fn(u64) -> String + Sync,
+) -> Result<[Vec<u64>; 2]> {
     const CLIENTS: u64 = 8;
     const EACH: u64 = 25;
     let Site { address, wire, .. } = *site;
     let clients = in_parallel(0..CLIENTS, |client| {
         let mut visitor = network.enter(|| Visitor::connect(address, wire))?;
-        let asks = (0..EACH).map(|ask| visitor.ask(&path(ask * CLIENTS + client), 0));
+        let asks = (0..EACH).map(|ask| {
+            let before_ns = queued_ns()?;
+            let took_ns = visitor.ask(&path(ask * CLIENTS + client), 0)?;
+            Ok([took_ns.saturating_sub(queued_ns()? - before_ns), took_ns])
+        });
         asks.collect::<Result<Vec<_>>>()
     });
-    let mut times = clients.into_iter().collect::<Result<Vec<_>>>()?.concat();
-    times.sort();
-    Ok(times)
+    let asks = clients.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    Ok([0, 1].map(|kind| {
+        let mut times = Vec::from_iter(asks.iter().map(|ask| ask[kind]));
+        times.sort();
+        times
+    }))
 }
 
 fn percentiles_agree_with_the_clients() -> Result<()> {
@@ -405,8 +434,8 @@ fn percentiles_agree_with_the_clients() -> Result<()> {
         let config = config((Ipv4Addr::new(127, 0, 0, host), PORT), wire, Call::Write);
         network.enter(|| Case::start(sandbox.child(name)?, config))
     };
-    let mut calm = start("calm", 1, Wire::Tls13)?;
-    let mut throttled = start("throttled", 2, Wire::Http)?;
+    let calm = start("calm", 1, Wire::Tls13)?;
+    let throttled = start("throttled", 2, Wire::Http)?;
     throttled.cgroup.set_limit(Limit::ms(20, 100))?;
     let capture = dir.path().join("capture.jsonl");
     let mut command = product::trace([calm.cgroup.path(), throttled.cgroup.path()])?;
@@ -414,26 +443,28 @@ fn percentiles_agree_with_the_clients() -> Result<()> {
     let tracer = Running::tracing(command.arg(&capture))?;
     // One in twenty is slow, so that p99 is far from p50.
     let times = |index: u64| if index % 20 == 7 { 3 } else { 1 };
-    calm.times = crowd(&network, &calm.site, |index| {
+    let calm_times = crowd(&network, &calm.site, |index| {
         format!("/sleep/{}", (80 + index % 40) * times(index))
     })?;
-    throttled.times = crowd(&network, &throttled.site, |index| {
+    let throttled_times = crowd(&network, &throttled.site, |index| {
         format!("/cpu/{}", 4 * times(index))
     })?;
     let periods = throttled.cgroup.stat()?.throttled_periods;
     ensure_staged!(periods >= 20, "only {periods} periods were throttled");
     let ports = ports(&tracer.report()?)?;
 
-    for Case { cgroup, times, .. } in [&calm, &throttled] {
-        let port = ports.iter().find(|port| port.cgroup == cgroup.path());
+    for (case, [least, most]) in [(&calm, calm_times), (&throttled, throttled_times)] {
+        let port = ports.iter().find(|port| port.cgroup == case.cgroup.path());
         let port = port.context("no requests")?;
-        ensure_eq!((port.count, port.unanswered), (times.len(), 0), "{port:?}");
+        ensure_eq!((port.count, port.unanswered), (most.len(), 0), "{port:?}");
         let Latencies { p50_ns, p99_ns, .. } = port.latency_histogram;
         for (percent, found_ns) in [(50, p50_ns), (99, p99_ns)] {
-            let true_ns = times[(times.len() * percent).div_ceil(100) - 1];
+            let rank = (most.len() * percent).div_ceil(100) - 1;
+            let (least_ns, most_ns) = (least[rank], most[rank]);
+            let true_ns = found_ns.clamp(least_ns, most_ns);
             ensure!(
                 found_ns.abs_diff(true_ns) <= (true_ns / 10).max(2 * MS),
-                "the clients' p{percent} was {true_ns} ns: {port:?}"
+                "the clients' p{percent} was {least_ns} to {most_ns} ns: {port:?}"
             );
         }
     }
