@@ -7,9 +7,9 @@ use crate::{
     gate,
     memory::Ptr,
     output::{LOST, now, send},
-    requests, scopes,
+    pods, requests, scopes,
     structs::{Group, Queue},
-    windows,
+    upstreams, windows,
 };
 
 /// Returns the low half of the count of lost records, which aya's attribute would throw away.
@@ -34,7 +34,16 @@ pub fn control(arguments: *mut core::ffi::c_void) -> u32 {
             scopes::forget(queue.cgroup);
             windows::forget(&queue);
         }
-        command::SCOPES_NAMED => scopes::complete(),
+        command::SCOPES_NAMED => scopes::revise(),
+        command::NAME_POD => scopes::name(ctx.arg(1), ctx.arg(2)),
+        command::TEACH => {
+            let words: [u64; 3] = [ctx.arg(2), ctx.arg(3), ctx.arg(4)];
+            // SAFETY: every field is an integer, and the words are aligned for any.
+            pods::teach(unsafe { &*words.as_ptr().cast() }, ctx.arg(1));
+        }
+        command::MUTE => pods::mute(ctx.arg(1), ctx.arg(2)),
+        command::COUNT_POD_LOSSES => return pods::losses(ctx.arg(1)) as u32,
+        command::ARMED => upstreams::note_armed(ctx.arg::<u64>(1) != 0),
         command::SAMPLE => requests::sample_one_in(ctx.arg(1)),
         _ => {}
     }

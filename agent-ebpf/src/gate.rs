@@ -8,9 +8,10 @@ use aya_ebpf::{
 };
 
 use crate::{
-    abi::{Followed, FollowedRecord, MAX_FOLLOWED, kind},
+    abi::{Followed, FollowedRecord, MAX_FOLLOWED, kind, tcp},
     counter::Counter,
     output::{QUIETLY, RECORDS, count_loss, now},
+    pods,
 };
 
 /// Keyed by a process's id or a socket's address, which never collide. A socket's ports would
@@ -30,7 +31,7 @@ pub fn is_open() -> bool {
 
 /// A state with an id that no other has had.
 #[inline(always)]
-pub fn fresh(client: u64) -> Followed {
+pub fn fresh(client: u64, pod: u32) -> Followed {
     // SAFETY: this CPU's own slot, and a helper that takes no arguments.
     let id = IDS_GIVEN.get_ptr_mut(0).map_or(0, |given| unsafe {
         *given = (*given).wrapping_add(1);
@@ -43,6 +44,8 @@ pub fn fresh(client: u64) -> Followed {
         buffer: [0; 2],
         reads: 0,
         writes: 0,
+        pod,
+        state: tcp::SYN_SENT,
     }
 }
 
@@ -59,6 +62,7 @@ pub fn follow(key: u64, state: &Followed) -> bool {
     let added = FOLLOWED.insert(key, state, BPF_NOEXIST.into()).is_ok();
     if added {
         COUNT.add(1);
+        pods::hold(state.pod, 1);
     } else {
         count_loss();
     }
@@ -67,9 +71,12 @@ pub fn follow(key: u64, state: &Followed) -> bool {
 
 #[inline(always)]
 pub fn forget(key: u64) {
-    // Only one caller can succeed, so the count stays true.
-    if FOLLOWED.remove(key).is_ok() {
+    // Only one caller can succeed, so the counts stay true.
+    if let Some(pod) = followed(key).map(|state| state.pod)
+        && FOLLOWED.remove(key).is_ok()
+    {
         COUNT.add(-1);
+        pods::hold(pod, -1);
     }
 }
 

@@ -16,8 +16,8 @@ use crate::{
     counter::Counter,
     gate,
     memory::{Ptr, layout, user},
-    output::{QUIETLY, RECORDS, now, send_sched},
-    sleeps,
+    output::{QUIETLY, RECORDS, now},
+    pods, sleeps,
     sockets::AFTERMATH,
     structs::Task,
     syscalls,
@@ -25,7 +25,7 @@ use crate::{
 
 /// Goroutines followed at once in one process.
 const SLOTS: usize = 8;
-/// A state is sent again after this long, which mends a loss of records or a race between two CPUs.
+/// A state is sent again after this long, which mends a race between two CPUs.
 const REPEAT_NS: u64 = 20_000_000;
 
 /// Go's numbers for `g.atomicstatus`. It retires a number and never gives it a new meaning.
@@ -44,6 +44,7 @@ struct Slot {
     /// The connection's id; 0 while the slot is free.
     probe: u64,
     socket: u64,
+    pod: u64,
     g: u64,
     /// A `g` is used again for later goroutines, and an id is not.
     id: u64,
@@ -191,7 +192,7 @@ pub fn forget_process() {
 
 /// A traced process that handles SIGURG has made its first read of a probe, at `read`.
 #[inline(never)]
-pub fn follow(probe: u64, socket: u64, read: u64) {
+pub fn follow(probe: u64, socket: u64, read: u64, pod: u32) {
     let Some(layout) = GO_LAYOUTS.get_ptr(process_for_agent()) else {
         return introduce(true);
     };
@@ -220,7 +221,7 @@ pub fn follow(probe: u64, socket: u64, read: u64) {
         slot.claims.add(1);
         let is_ours = slot.claims.get() == 1 && probe_of(slot) == 0;
         if is_ours {
-            (slot.socket, slot.g, slot.id) = (socket, g, id);
+            (slot.socket, slot.pod, slot.g, slot.id) = (socket, pod.into(), g, id);
             slot.sent = GoroutineRecord {
                 kind: kind::GOROUTINE,
                 state: goroutine::SYSCALL,
@@ -232,7 +233,7 @@ pub fn follow(probe: u64, socket: u64, read: u64) {
                 tid: ids as u32,
                 _pad: 0,
             };
-            send_sched(&slot.sent);
+            pods::send(slot.pod as u32, &slot.sent);
             set_probe(slot, probe);
         }
         slot.claims.add(-1);
@@ -263,7 +264,7 @@ fn release(slot: &mut Slot, probe: u64, state: u32) {
     };
     if probe_of(slot) == probe {
         set_probe(slot, 0);
-        send_sched(&record);
+        pods::send(slot.pod as u32, &record);
     }
 }
 
@@ -359,7 +360,7 @@ fn look_at(slot: &mut Slot, layout: &GoLayout) {
         };
         if probe_of(slot) == probe {
             slot.sent = record;
-            send_sched(&record);
+            pods::send(slot.pod as u32, &record);
         }
     }
 }

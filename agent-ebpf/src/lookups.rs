@@ -5,13 +5,12 @@
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 
 use crate::{
-    abi::{DNS_PORT, Endpoint, kind},
+    abi::{DNS_PORT, Endpoint, kind, pod},
     gate,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
-    output::send_sched,
+    pods,
     sockets::{IPPROTO_UDP, mapped},
-    structs::with_current,
     upstreams,
 };
 
@@ -110,14 +109,15 @@ impl Datagram {
 /// The running task has sent this over loopback or a veth, as a pod sends everything.
 #[inline(never)]
 pub fn sent(packet: Ptr<false>) {
-    if with_current!(|task| task.group().is_traced())
+    let pod = pods::probed_now();
+    if pod != pod::NOT_TRACED
         && let Some(query) = Datagram::of(packet)
         && query.to_port == DNS_PORT
     {
         let mut record = upstreams::record(kind::ASKED, query.digest());
         (record.client_port, record.query_id) = (query.from_port, query.id());
         record.peer = query.destination();
-        upstreams::ask(PORT_KEY | u64::from(query.from_port), &record);
+        upstreams::ask(PORT_KEY | u64::from(query.from_port), pod, &record);
     }
 }
 
@@ -127,11 +127,11 @@ pub fn packet_received(ctx: Arguments) -> i32 {
     if gate::is_open()
         && let Some(answer) = Datagram::of(Ptr::new(ctx.arg(0)))
         && answer.from_port == DNS_PORT
-        && upstreams::is_asked(PORT_KEY | u64::from(answer.to_port))
+        && let Some(pod) = upstreams::asker(PORT_KEY | u64::from(answer.to_port))
     {
         let mut record = upstreams::answer(0);
         (record.client_port, record.query_id) = (answer.to_port, answer.id());
-        send_sched(&record);
+        pods::send(pod, &record);
     }
     0
 }

@@ -17,6 +17,7 @@ mod hook;
 mod lookups;
 mod memory;
 mod output;
+mod pods;
 mod processes;
 mod requests;
 mod scheduler;

@@ -7,7 +7,10 @@ use aya_ebpf::{
     maps::RingBuf,
 };
 
-use crate::{abi::RING_BYTES, counter::Counter};
+use crate::{
+    abi::{ALARM_GAP_NS, RING_BYTES},
+    counter::Counter,
+};
 
 #[map]
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
@@ -15,11 +18,9 @@ pub static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 /// Not a map, so that `control` can return it.
 pub static LOST: Counter = Counter::new();
 
-/// The agent reads on a timer, so it is woken only for a flood.
+/// The agent reads on a timer, so it is woken only for a probe or a flood.
 pub const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
 const WAKE_AT: u64 = RING_BYTES as u64 / 8;
-/// The last quarter is kept for windows and sockets, which matter more than switches.
-const SCHED_LIMIT: u64 = RING_BYTES as u64 / 4 * 3;
 
 #[inline(always)]
 pub fn now() -> u64 {
@@ -39,23 +40,38 @@ pub fn send<T>(record: &T) {
     }
 }
 
-/// The flags to send a record with, unless more than `limit` bytes are waiting.
+/// The flags to send a record with, while so many bytes are waiting.
 #[inline(always)]
-pub fn room_below(limit: u64) -> Option<u64> {
-    let waiting = RECORDS.query(BPF_RB_AVAIL_DATA.into());
+pub fn flags_at(waiting: u64) -> u64 {
     // Only the few records that cross the mark wake the agent, as each wake-up costs an interrupt.
-    let crossing = waiting.wrapping_sub(WAKE_AT) < 1024;
-    let flags = if crossing {
+    if waiting.wrapping_sub(WAKE_AT) < 1024 {
         BPF_RB_FORCE_WAKEUP.into()
     } else {
         QUIETLY
-    };
-    (waiting <= limit).then_some(flags)
+    }
 }
 
+/// The same, unless more than `limit` bytes are waiting.
 #[inline(always)]
-pub fn send_sched<T>(record: &T) {
-    if room_below(SCHED_LIMIT).is_none_or(|flags| RECORDS.output::<T>(record, flags).is_err()) {
+pub fn room_below(limit: u64) -> Option<u64> {
+    let waiting = RECORDS.query(BPF_RB_AVAIL_DATA.into());
+    (waiting <= limit).then_some(flags_at(waiting))
+}
+
+/// Sends the start of a probe, and wakes the agent, which must be there if that is late.
+#[inline(always)]
+pub fn send_start<T>(record: &T, at: u64) {
+    static mut ALARMED: u64 = 0;
+    // SAFETY: an aligned word. Two CPUs that meet here only wake the agent twice.
+    let flags = unsafe {
+        if at.wrapping_sub((&raw const ALARMED).read_volatile()) < ALARM_GAP_NS {
+            QUIETLY
+        } else {
+            (&raw mut ALARMED).write_volatile(at);
+            BPF_RB_FORCE_WAKEUP.into()
+        }
+    };
+    if RECORDS.output::<T>(record, flags).is_err() {
         count_loss();
     }
 }

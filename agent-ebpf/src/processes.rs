@@ -7,7 +7,7 @@ use crate::{
     gate, goroutines,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
-    output::{QUIETLY, RECORDS, count_loss, now, send},
+    output::{QUIETLY, RECORDS, count_loss, now, send, send_start},
     structs::{Group, Task},
 };
 
@@ -50,13 +50,11 @@ fn is_from_outside(task: Task<true>) -> bool {
 }
 
 #[inline(always)]
-fn enter(task: Task<true>, cgroup: u64) {
-    let state = gate::fresh(0);
+fn enter(task: Task<true>, cgroup: u64, pod: u32) {
+    let state = gate::fresh(0, pod);
     if entry_of(task).is_none() && gate::follow(task.process().into(), &state) {
-        send(&ProcessRecord {
-            cgroup,
-            ..record(kind::ENTER, state.id, task, 0)
-        });
+        let record = record(kind::ENTER, state.id, task, 0);
+        send_start(&ProcessRecord { cgroup, ..record }, record.at);
     }
 }
 
@@ -70,7 +68,7 @@ pub fn process_moved(ctx: Arguments) -> i32 {
         && group.is_traced()
         && (mover.process() == moved.process() || !mover.group().is_traced())
     {
-        enter(moved, group.id());
+        enter(moved, group.id(), group.gate());
     }
     0
 }
@@ -83,7 +81,7 @@ pub fn process_forked(ctx: Arguments) -> i32 {
     }
     // CLONE_INTO_CGROUP, which runc uses from 1.4.
     if !parent.group().is_traced() {
-        enter(child, child.group().id());
+        enter(child, child.group().id(), child.group().gate());
         return 0;
     }
     // CLONE_PARENT.

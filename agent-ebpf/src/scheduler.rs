@@ -1,16 +1,17 @@
-//! What traced threads do while a probe is in flight.
+//! What a pod's threads do while a probe of it is in flight.
 
 use aya_ebpf::{helpers::bpf_get_smp_processor_id, macros::map, maps::PerCpuArray};
 
 use crate::{
     abi::{
-        ABSENT, Endpoint, SchedRecord, Side, SleepRecord, WAIT_UNIT_NS, call, kind, left, woken,
+        ABSENT, Endpoint, SchedRecord, Side, SleepRecord, SwitchRecord, WAIT_UNIT_NS, call, kind,
+        left, pod, woken,
     },
     context, gate, goroutines,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
-    output::{now, send_sched},
-    sleeps,
+    output::{RECORDS, count_loss, now},
+    pods, sleeps,
     structs::{Task, with_current},
     syscalls, windows,
 };
@@ -80,13 +81,20 @@ fn stream_switch(ctx: &Arguments) {
         return;
     }
     let (prev, next) = (task(ctx, 1), task(ctx, 2));
-    let leaves = prev.group().is_traced();
+    let (from, to) = (prev.group().probed_pod(), next.group().probed_pod());
+    if from | to == pod::NOT_TRACED {
+        return;
+    }
+    // Each side is left out by its own pod's budget.
+    let admit = |pod| (pod != pod::NOT_TRACED).then(|| pods::admit(pod)).flatten();
+    let leaves = admit(from);
+    let enters = if to == from { leaves } else { admit(to) };
+    let Some(flags) = leaves.or(enters) else {
+        return;
+    };
+    let (leaves, enters) = (leaves.is_some(), enters.is_some());
     if leaves {
         goroutines::look();
-    }
-    let enters = next.group().is_traced();
-    if !(leaves | enters) {
-        return;
     }
     let (preempted, state) = (ctx.arg::<u8>(0) != 0, prev.state());
     let how = if preempted || state == 0 {
@@ -115,10 +123,13 @@ fn stream_switch(ctx: &Arguments) {
         (record.until, record.peer) = (0, Endpoint::NONE);
         sleeps::describe(record, syscalls::own_registers());
     }
-    if record.switch.kind == kind::SLEEP {
-        send_sched(&*record);
+    let sent = if record.switch.kind == kind::SLEEP {
+        RECORDS.output::<SleepRecord>(&*record, flags)
     } else {
-        send_sched(&record.switch);
+        RECORDS.output::<SwitchRecord>(&record.switch, flags)
+    };
+    if sent.is_err() {
+        count_loss();
     }
 }
 
@@ -136,12 +147,20 @@ pub fn switch_windows(ctx: Arguments) -> i32 {
     0
 }
 
+/// The task's pod, if a probe of that is in flight.
+#[inline(always)]
+pub fn probed<const TYPED: bool>(task: Task<TYPED>) -> Option<u32> {
+    (gate::is_open().then(|| task.group().probed_pod())).filter(|pod| *pod != pod::NOT_TRACED)
+}
+
 #[inline(always)]
 fn stream_wakeup(kind: u32, sleeper: Task<true>) {
-    if !gate::is_open() || !sleeper.group().is_traced() {
-        return;
-    }
-    let mut wakeup = record(kind, sleeper, context::of_wakeup());
+    let Some(pod) = probed(sleeper) else { return };
+    let how = match kind {
+        kind::BORN => woken::BY_TASK,
+        _ => context::of_wakeup(),
+    };
+    let mut wakeup = record(kind, sleeper, how);
     wakeup.cpu = sleeper.queue().cpu();
     if wakeup.detail == woken::BY_TASK && Task(sleeper.0.untyped()).is_frozen() {
         wakeup.detail = woken::BY_THAW;
@@ -153,7 +172,7 @@ fn stream_wakeup(kind: u32, sleeper: Task<true>) {
             }
         });
     }
-    send_sched(&wakeup);
+    pods::send(pod, &wakeup);
 }
 
 #[tracepoint]
@@ -171,10 +190,10 @@ pub fn born(ctx: Arguments) -> i32 {
 #[tracepoint]
 pub fn migrate(ctx: Arguments) -> i32 {
     let moved = task(&ctx, 0);
-    if gate::is_open() && moved.group().is_traced() {
+    if let Some(pod) = probed(moved) {
         let mut migration = record(kind::MIGRATE, moved, moved.queue().cpu());
         migration.cpu = ctx.arg(1);
-        send_sched(&migration);
+        pods::send(pod, &migration);
     }
     0
 }

@@ -1,29 +1,52 @@
-//! Which cgroups are traced.
+//! Which cgroups are traced, and which pod each belongs to.
 
 use aya_ebpf::{macros::map, maps::HashMap};
 
 use crate::{
-    abi::MAX_SCOPES,
+    abi::{MAX_PODS, MAX_SCOPES, pod},
     structs::{Group, MAX_DEPTH},
 };
 
-/// Ids of the cgroups that are traced, each with everything below it.
+/// The cgroups that are traced and the pods among them, each with the [`pod`] of all below it.
 #[map]
-static SCOPES: HashMap<u64, u8> = HashMap::with_max_entries(MAX_SCOPES, 0);
+static SCOPES: HashMap<u64, u32> = HashMap::with_max_entries(MAX_SCOPES + MAX_PODS, 0);
 
 const SLOTS: usize = 4096;
-const TRACED: u64 = 1;
 
-/// Recent answers, each a cgroup's id shifted left, with [`TRACED`]. They cannot go stale: a
-/// cgroup never changes its parent, and its id is never used again.
+/// Recent answers: the low half of a cgroup's id, 16 bits of [`EDITION`], and its entry. A cgroup
+/// never changes its parent and its id is not used again, so only a new name makes one stale.
 static mut ANSWERS: [u64; SLOTS] = [0; SLOTS];
-static mut IS_COMPLETE: u64 = 0;
+/// 0 until the agent has named every scope.
+static mut EDITION: u64 = 0;
 
-/// The agent has named every scope, so answers can be kept from now on.
 #[inline(always)]
-pub fn complete() {
+fn edition() -> u64 {
     // SAFETY: an aligned word.
-    unsafe { (&raw mut IS_COMPLETE).write_volatile(1) };
+    unsafe { (&raw const EDITION).read_volatile() }
+}
+
+/// Forgets the answers so far, and allows new ones to be kept.
+#[inline(always)]
+pub fn revise() {
+    // SAFETY: an aligned word, which only the agent's one thread writes.
+    unsafe { (&raw mut EDITION).write_volatile(edition() + 1) };
+}
+
+#[inline(always)]
+fn entry(cgroup: u64) -> u32 {
+    // SAFETY: the map is preallocated, so the pointer outlives this copy.
+    SCOPES.get_ptr(cgroup).map_or(0, |entry| unsafe { *entry })
+}
+
+#[inline(always)]
+pub fn pod_of(home: u64) -> u32 {
+    entry(home) % MAX_PODS
+}
+
+#[inline(always)]
+pub fn name(home: u64, number: u32) {
+    let _ = SCOPES.insert(home, number | (entry(home) & pod::IS_SCOPE), 0);
+    revise();
 }
 
 #[inline(always)]
@@ -34,42 +57,62 @@ pub fn forget(cgroup: u64) {
 impl<const TYPED: bool> Group<TYPED> {
     #[inline(always)]
     pub fn is_scope(self) -> bool {
-        SCOPES.get_ptr(self.id()).is_some()
+        entry(self.id()) & pod::IS_SCOPE != 0
     }
 
     #[inline(always)]
     pub fn is_traced(self) -> bool {
-        let id = self.id();
+        self.pod() != pod::NOT_TRACED
+    }
+
+    #[inline(always)]
+    pub fn pod(self) -> u32 {
+        self.answer() % MAX_PODS
+    }
+
+    /// The gate for a process that comes in. Straight below a scope, it may be in a pod with no name yet.
+    #[inline(always)]
+    pub fn gate(self) -> u32 {
+        match self.answer() {
+            number @ ..pod::IS_SCOPE => number,
+            _ => pod::ANY,
+        }
+    }
+
+    #[inline(always)]
+    fn answer(self) -> u32 {
+        // The edition is read first, as pods may be named during the walk.
+        let (id, edition) = (self.id(), edition());
+        let question = id << 32 | (edition & 0xffff) << 16;
         let slot = (&raw mut ANSWERS)
             .cast::<u64>()
             .wrapping_add(id as usize % SLOTS);
         // SAFETY: the slot is within the array, and is read and written as one word.
-        let answer = unsafe { slot.read_volatile() };
-        // An autogroup has no id.
-        if answer >> 1 == id && id != 0 {
-            return answer & TRACED != 0;
+        let answer = unsafe { slot.read_volatile() } ^ question;
+        // An autogroup has no id, and lies in the root.
+        if answer <= 0xffff && id != 0 {
+            return answer as u32;
         }
-        // SAFETY: an aligned word. It is read first, as scopes may be added during the walk.
-        let may_keep = unsafe { (&raw const IS_COMPLETE).read_volatile() } != 0;
-        let is_traced = lies_in_a_scope(Group(self.0.untyped()));
-        if may_keep && id != 0 {
+        let found = innermost_entry(Group(self.0.untyped()));
+        if edition != 0 {
             // SAFETY: as for the read.
-            unsafe { slot.write_volatile(id << 1 | u64::from(is_traced)) };
+            unsafe { slot.write_volatile(question | u64::from(found)) };
         }
-        is_traced
+        found
     }
 }
 
 #[inline(never)]
-fn lies_in_a_scope(mut group: Group<false>) -> bool {
+fn innermost_entry(mut group: Group<false>) -> u32 {
     for _ in 0..MAX_DEPTH {
-        if group.is_scope() {
-            return true;
+        if let Some(entry) = SCOPES.get_ptr(group.id()) {
+            // SAFETY: as in `entry`.
+            return unsafe { *entry };
         }
         group = group.parent();
         if group.0.is_null() {
             break;
         }
     }
-    false
+    pod::NOT_TRACED
 }

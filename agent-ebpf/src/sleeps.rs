@@ -5,11 +5,9 @@
 use crate::{
     abi::{ABSENT, SleepRecord, call, kind, left},
     files::File,
-    gate,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout, user},
-    output::send_sched,
-    scheduler,
+    pods, scheduler,
     structs::{Task, with_current},
     syscalls::is_one_of,
 };
@@ -207,13 +205,14 @@ fn realtime_offset(task: Task<false>) -> u64 {
 
 #[inline(always)]
 fn stream_reclaim(has_begun: bool) -> i32 {
-    if gate::is_open() {
-        with_current!(|task| {
-            if task.group().is_traced() {
-                send_sched(&scheduler::record(kind::RECLAIM, task, has_begun.into()));
-            }
-        });
-    }
+    with_current!(|task| {
+        if let Some(pod) = scheduler::probed(task) {
+            pods::send(
+                pod,
+                &scheduler::record(kind::RECLAIM, task, has_begun.into()),
+            );
+        }
+    });
     0
 }
 

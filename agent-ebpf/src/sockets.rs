@@ -4,11 +4,12 @@ use aya_ebpf::{macros::map, maps::LruHashMap};
 use aya_log_ebpf::{debug, warn};
 
 use crate::{
-    abi::{ABSENT, Endpoint, Followed, MAX_FOLLOWED, SocketRecord, flag, kind, tcp},
+    abi::{ABSENT, Endpoint, Followed, MAX_FOLLOWED, Server, SocketRecord, flag, kind, pod, tcp},
     gate, goroutines,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
-    output::{count_loss, now, send},
+    output::{count_loss, now, send, send_start},
+    pods,
     structs::Task,
     upstreams,
 };
@@ -83,6 +84,13 @@ impl<const TYPED: bool> Sock<TYPED> {
             tcp.read(layout!(tcp_send_next)),
             tcp.read(layout!(tcp_receive_next)),
         )
+    }
+
+    /// As [`SocketRecord::len`] has it. It shows reads and writes that no hook saw.
+    #[inline(always)]
+    fn progress(self) -> u64 {
+        let number = |offset| u64::from(self.0.untyped().read::<u32>(offset));
+        number(layout!(tcp_read_next)) << 32 | number(layout!(tcp_write_next))
     }
 
     #[inline(always)]
@@ -163,13 +171,20 @@ pub fn record(kind: u32, probe: u64, server: bool) -> SocketRecord {
 /// Starts to follow a connection, from the prober's end or from the server's.
 #[inline(never)]
 fn begin(ctx: &Arguments, sock: Sock<true>, server: bool) {
-    let state = gate::fresh(if server { ANY_CLIENT } else { 0 });
+    let (netns, end) = (sock.netns(), sock.end(server));
+    let (home, pod) = pods::at(&Server { netns, end });
+    let state = gate::fresh(if server { ANY_CLIENT } else { 0 }, pod);
     // The gate opens before the record is stamped, so the whole probe lies behind it.
     let followed = gate::follow(sock.0.address(), &state);
     let mut connect = record(kind::CONNECT, state.id, server);
-    sock.locate(&mut connect, server);
+    (connect.netns, connect.address, connect.port) = (netns, end.address, end.port);
+    connect.since = home;
     if followed {
-        send(&connect);
+        if pod == pod::NOT_TRACED || server {
+            send(&connect);
+        } else {
+            send_start(&connect, connect.at);
+        }
         debug!(ctx, "following a connection to port {}", connect.port);
     } else {
         warn!(
@@ -206,12 +221,15 @@ fn listen(sock: Sock<true>) {
 #[inline(never)]
 fn change(sock: Sock<true>, new: u32) {
     let address = sock.0.address();
-    let Some(state) = gate::followed(address).map(|state| *state) else {
+    let Some(followed) = gate::followed(address) else {
         return;
     };
+    followed.state = new;
+    let state = *followed;
     let server = state.client != 0;
     let mut change = record(kind::STATE, state.id, server);
     (change.state, change.error) = (new, sock.0.read(layout!(sock_error)));
+    change.len = sock.progress();
     if server {
         sock.locate(&mut change, true);
     } else if new == tcp::ESTABLISHED {
@@ -238,25 +256,43 @@ fn change(sock: Sock<true>, new: u32) {
     }
 }
 
-/// Each record is made in a function of its own, as a chain of calls has only 512 bytes of stack.
 #[tracepoint]
 pub fn socket_state(ctx: Arguments) -> i32 {
     let sock = Sock::<true>(Ptr::new(ctx.arg(0)));
+    if ctx.arg::<u32>(2) != tcp::LISTEN {
+        at_change(&ctx, sock);
+    } else if sock.is_tcp() {
+        listen(sock);
+    }
+    0
+}
+
+/// The kernel skips a program while a task that was preempted in it waits for that CPU. It seldom
+/// skips both this one and [`socket_state`].
+#[tracepoint]
+pub fn socket_again(ctx: Arguments) -> i32 {
+    at_change(&ctx, Sock(Ptr::new(ctx.arg(0))));
+    0
+}
+
+/// Does nothing the second time. Each record is made in a function of its own, as a chain of calls
+/// has only 512 bytes of stack.
+#[inline(always)]
+fn at_change(ctx: &Arguments, sock: Sock<true>) {
     let (old, new): (u32, u32) = (ctx.arg(1), ctx.arg(2));
     let is_open = gate::is_open();
+    if is_open && gate::followed(sock.0.address()).is_some_and(|known| known.state == new) {
+        return;
+    }
     if new == tcp::SYN_SENT {
         // An earlier socket at this address is still followed if the hook for its close was skipped.
         if is_open && gate::followed(sock.0.address()).is_some() {
             gate::forget(sock.0.address());
         }
         if sock.lingers_like_a_probe() && sock.is_tcp() {
-            begin(&ctx, sock, false);
+            begin(ctx, sock, false);
         } else if is_open && sock.is_tcp() {
             upstreams::at_connect(sock);
-        }
-    } else if new == tcp::LISTEN {
-        if sock.is_tcp() {
-            listen(sock);
         }
     } else if is_open || layout!(follow_all) != 0 {
         if (old, new) == (tcp::SYN_RECV, tcp::ESTABLISHED)
@@ -264,10 +300,9 @@ pub fn socket_state(ctx: Arguments) -> i32 {
             && !adopt_server_end(sock)
             && layout!(follow_all) != 0
         {
-            begin(&ctx, sock, true);
+            begin(ctx, sock, true);
         }
         upstreams::at_state(sock, new);
         change(sock, new);
     }
-    0
 }

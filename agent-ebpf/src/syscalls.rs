@@ -1,5 +1,5 @@
-//! System calls while a probe is in flight: where no better hook has them, the turns of an event
-//! loop and the buffers of reads and writes.
+//! System calls while a probe is in flight: the turns of an event loop and, where no better hook
+//! has them, the buffers of reads and writes.
 
 use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs};
 
@@ -10,7 +10,7 @@ use crate::{
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout, user},
     sockets,
-    structs::{Task, with_current},
+    structs::Task,
     transfers::{self},
     turns, upstreams,
 };
@@ -81,7 +81,6 @@ fn note_write(number: u32, registers: Ptr<false>) {
     let socket = file.socket_address();
     if gate::followed(socket).is_none() {
         if socket != 0
-            && with_current!(|task| task.group().is_traced())
             && let Some(sock) = file.socket()
             && sock.is_tcp()
         {

@@ -7,13 +7,14 @@ use aya_ebpf::{
 };
 
 use crate::{
-    abi::{DataRecord, Followed, HEAD_BYTES, SocketRecord, flag, kind, turn},
+    abi::{DataRecord, Followed, HEAD_BYTES, SocketRecord, flag, kind, pod, turn},
     gate, goroutines,
     hook::{Arguments, Registers, tracepoint},
     memory::{Ptr, layout},
     output::{QUIETLY, RECORDS, count_loss, send},
+    pods,
     sockets::{self, Sock},
-    structs::{Task, with_current},
+    structs::Task,
     turns, upstreams,
 };
 
@@ -78,10 +79,7 @@ fn write_message(socket: u64, message: Ptr<false>) {
         return;
     }
     if gate::followed(socket).is_none() {
-        if with_current!(|task| task.group().is_traced()) {
-            upstreams::at_write(Sock(Ptr::new(socket)));
-        }
-        return;
+        return upstreams::at_write(Sock(Ptr::new(socket)));
     }
     let kind = u32::from(message.read::<u8>(layout!(msg_kind))) & layout!(iter_kind_mask);
     let skip: u64 = message.read(layout!(msg_skip));
@@ -144,6 +142,10 @@ fn send_read(state: &mut Followed, sent: &mut (u32, u64)) {
 fn read(sock: Sock<true>) {
     let socket = sock.0.address();
     let Some(state) = gate::followed(socket) else {
+        if pods::probed_now() == pod::NOT_TRACED {
+            return;
+        }
+        upstreams::at_read(socket);
         return turns::stream(if sock.is_accepted() {
             turn::OTHER_READ
         } else {
@@ -160,7 +162,7 @@ fn read(sock: Sock<true>) {
     let (flags, at) = sent;
     let traced = flags & flag::TRACED != 0;
     if traced && client != 0 && is_first && flags & flag::SCHEDULES_ITSELF != 0 {
-        goroutines::follow(id, socket, at);
+        goroutines::follow(id, socket, at, pods::probed_now());
     }
     // Another pod's probe must not hold the gate open.
     if client != 0 && !traced {

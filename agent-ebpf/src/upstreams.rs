@@ -4,20 +4,31 @@
 use aya_ebpf::{macros::map, maps::LruHashMap};
 
 use crate::{
-    abi::{Endpoint, MAX_FOLLOWED, QuestionRecord, kind, tcp, turn, woken},
+    abi::{Endpoint, MAX_FOLLOWED, QuestionRecord, kind, pod, tcp, turn, woken},
     context, gate,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
-    output::{now, send_sched},
+    output::now,
+    pods,
     sockets::Sock,
     structs::with_current,
     turns,
 };
 
-/// (thread, time) of the last question on each socket that has had no answer since. The oldest
-/// give way.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Asked {
+    tid: u32,
+    pod: u32,
+    at: u64,
+}
+
+/// The last question on each socket that has had no answer since. The oldest give way.
 #[map]
-static ASKED: LruHashMap<u64, [u64; 2]> = LruHashMap::with_max_entries(MAX_FOLLOWED, 0);
+static ASKED: LruHashMap<u64, Asked> = LruHashMap::with_max_entries(MAX_FOLLOWED, 0);
+
+/// Since when answers have been seen as they come in.
+static mut ARMED_AT: u64 = u64::MAX;
 
 /// One thread's writes within this time are one question.
 const GAP_NS: u64 = 1_000_000;
@@ -56,52 +67,79 @@ pub fn answer(subject: u64) -> QuestionRecord {
 }
 
 #[inline(always)]
-pub fn is_asked(key: u64) -> bool {
-    ASKED.get_ptr(key).is_some()
+pub fn note_armed(is_armed: bool) {
+    // SAFETY: an aligned word.
+    unsafe { (&raw mut ARMED_AT).write_volatile(if is_armed { now() } else { u64::MAX }) };
 }
 
 #[inline(always)]
-pub fn ask(key: u64, question: &QuestionRecord) {
+fn asked(key: u64) -> Option<Asked> {
+    // SAFETY: the map is preallocated, so the pointer outlives this copy.
+    ASKED.get_ptr(key).map(|asked| unsafe { *asked })
+}
+
+/// The pod that waits for an answer there.
+#[inline(always)]
+pub fn asker(key: u64) -> Option<u32> {
+    asked(key).map(|asked| asked.pod)
+}
+
+#[inline(always)]
+pub fn ask(key: u64, pod: u32, question: &QuestionRecord) {
+    let (tid, at) = (question.tid, question.at);
     // A question whose answer could not be seen would seem to have none.
-    if ASKED
-        .insert(key, [question.tid.into(), question.at], 0)
-        .is_ok()
-    {
-        send_sched(question);
+    if ASKED.insert(key, Asked { tid, pod, at }, 0).is_ok() {
+        pods::send(pod, question);
     }
 }
 
 #[inline(never)]
-fn ask_on(sock: Sock<false>) {
+fn ask_on(sock: Sock<false>, pod: u32) {
     let key = sock.0.address();
     let mut question = record(kind::ASKED, key);
-    // SAFETY: the map is preallocated, so the pointer outlives this copy.
-    if let Some([tid, at]) = ASKED.get_ptr(key).map(|last| unsafe { *last })
-        && tid == question.tid.into()
-        && question.at.wrapping_sub(at) < GAP_NS
+    if asked(key)
+        .is_some_and(|last| last.tid == question.tid && question.at.wrapping_sub(last.at) < GAP_NS)
     {
         return;
     }
     (question.peer, question.netns) = (sock.end(false), sock.netns());
-    ask(key, &question);
+    ask(key, pod, &question);
 }
 
 /// The running task connects a socket that is no probe's.
 #[inline(always)]
 pub fn at_connect(sock: Sock<true>) {
-    if with_current!(|task| task.group().is_traced()) {
-        ask_on(Sock(sock.0.untyped()));
+    let pod = pods::probed_now();
+    if pod != pod::NOT_TRACED {
+        ask_on(Sock(sock.0.untyped()), pod);
     }
 }
 
-/// The running task, which is traced, writes to a TCP socket that is no probe's.
+/// The running task writes to a TCP socket that is no probe's.
 #[inline(always)]
 pub fn at_write(sock: Sock<false>) {
+    let pod = pods::probed_now();
+    if pod == pod::NOT_TRACED {
+        return;
+    }
     // A probe's own socket is no longer followed once it is reset.
     match (sock.state(), sock.is_accepted()) {
         (tcp::ESTABLISHED | tcp::CLOSE_WAIT, true) => turns::stream(turn::OTHER_REPLY),
-        (tcp::ESTABLISHED, false) => ask_on(sock),
+        (tcp::ESTABLISHED, false) => ask_on(sock, pod),
         _ => {}
+    }
+}
+
+/// The running task has read from such a socket. If a question is still open there, its answer came
+/// before answers were seen, and nothing shows that it was waited for.
+#[inline(always)]
+pub fn at_read(key: u64) {
+    if let Some(asked) = asked(key)
+        // SAFETY: an aligned word.
+        && asked.at < unsafe { (&raw const ARMED_AT).read_volatile() }
+        && ASKED.remove(key).is_ok()
+    {
+        end(key, asked.pod, kind::WITHDRAWN);
     }
 }
 
@@ -109,11 +147,14 @@ pub fn at_write(sock: Sock<false>) {
 #[inline(always)]
 pub fn at_state(sock: Sock<true>, new: u32) {
     let key = sock.0.address();
-    if is_asked(key) && ASKED.remove(key).is_ok() {
+    if let Some(pod) = asker(key)
+        && ASKED.remove(key).is_ok()
+    {
         let is_answer = matches!(new, tcp::ESTABLISHED | tcp::CLOSE_WAIT)
             || sock.0.read::<u32>(layout!(sock_error)) == ECONNREFUSED;
         end(
             key,
+            pod,
             if is_answer {
                 kind::ANSWERED
             } else {
@@ -125,26 +166,31 @@ pub fn at_state(sock: Sock<true>, new: u32) {
 
 /// For an end that the peer's kernel or our own makes, on whichever thread is running.
 #[inline(never)]
-fn end(key: u64, kind: u32) {
-    send_sched(&QuestionRecord {
-        cgroup: 0,
-        ..record(kind, key)
-    });
+fn end(key: u64, pod: u32, kind: u32) {
+    pods::send(
+        pod,
+        &QuestionRecord {
+            cgroup: 0,
+            ..record(kind, key)
+        },
+    );
 }
 
 /// `tcp_probe` fires for each segment that comes in, however throttled its reader is.
 #[tracepoint]
 pub fn segment(ctx: Arguments) -> i32 {
     let key: u64 = ctx.arg(0);
-    if gate::is_open() && is_asked(key) {
+    if gate::is_open()
+        && let Some(pod) = asker(key)
+    {
         let packet = Ptr::<false>::new(ctx.arg(1));
         let [words, flags]: [u8; 2] = packet.follow(layout!(packet_data)).read(HEADER_LEN_AT);
         let has_data = packet.read::<u32>(layout!(packet_len)) > u32::from(words >> 4) * 4;
         if (has_data || flags & FIN_OR_RST != 0) && ASKED.remove(key).is_ok() {
             if has_data {
-                send_sched(&answer(key));
+                pods::send(pod, &answer(key));
             } else {
-                end(key, kind::ANSWERED);
+                end(key, pod, kind::ANSWERED);
             }
         }
     }

@@ -64,6 +64,23 @@ impl Check {
         }
     }
 
+    fn of_rehearsal(tracer: &Tracer) -> Self {
+        let (status, detail) = match &tracer.untried {
+            None => (
+                Status::Ok,
+                "the hooks saw a probe of our own over loopback".into(),
+            ),
+            Some(why) => (
+                Status::Limited,
+                format!("no probe could be sent over loopback: {why}"),
+            ),
+        };
+        Self {
+            status,
+            ..Self::of("trial probe", Ok(detail))
+        }
+    }
+
     fn text(&self) -> String {
         let status = match self.status {
             Status::Ok => "ok",
@@ -116,7 +133,15 @@ fn checks(flags: &Node) -> Vec<Check> {
     });
 
     match can_load.then(|| Tracer::load(&flags.choice(), false)) {
-        Some(Ok(tracer)) => checks.extend(tracer.hooked.iter().map(Check::of_hook)),
+        Some(Ok(tracer)) => {
+            checks.extend(tracer.hooked.iter().map(Check::of_hook));
+            checks.extend(
+                tracer
+                    .unmet()
+                    .is_none()
+                    .then(|| Check::of_rehearsal(&tracer)),
+            );
+        }
         Some(Err(error)) => {
             let unmet = error.downcast().unwrap_or_else(|other| {
                 UnmetRequirement::new(format!("{other:#}"), "`check -v` shows more.")

@@ -90,13 +90,19 @@ impl<'a> Ready<'a> {
         );
 
         let (mut session, first) = Session::start(plan, flags.node.choice(), &flags.probe_paths)?;
+        if experiment.is_some() {
+            session.never_sample();
+        }
         let mut sink = Sink::new(&flags.results, flags.for_plugin.is_some())?;
         sink.take(sources.join(first));
         let pace = session.pace(TICK)?;
         let keep_draining = async {
-            while pace.alarm().await.is_ok() {
-                session.drain();
-            }
+            // An error comes again in the first round.
+            while pace
+                .between_rounds()
+                .await
+                .is_ok_and(|due| session.attend(due).is_ok())
+            {}
         };
         tokio::select! {
             events = sources.first() => sink.take(events),
@@ -116,8 +122,8 @@ impl<'a> Ready<'a> {
                     () = &mut work => break,
                     due = pace.next() => due?,
                 };
-                if let Due::Drain = due {
-                    session.drain();
+                if due != Due::Round {
+                    session.attend(due)?;
                     continue;
                 }
                 sink.take(sources.join(session.tick()?));

@@ -11,6 +11,11 @@ pub enum Mechanism {
     Tracepoint,
 }
 
+/// The facts that a rehearsal tests.
+pub const ACCEPTS: &str = "accept";
+pub const SENDS: &str = "request and status";
+pub const CONNECTIONS: &str = "connections";
+
 /// (program, kernel function or tracepoint).
 pub type Hook = (&'static str, &'static str);
 
@@ -42,9 +47,6 @@ impl HookOption {
     }
 
     pub fn name(&self) -> String {
-        if self.hooks == LOOP_CALLS {
-            return "the epoll, poll and accept calls".into();
-        }
         let mut targets: Vec<_> = self.hooks.iter().map(|(_, target)| *target).collect();
         targets.dedup();
         match self.mechanism {
@@ -60,34 +62,9 @@ pub struct HookGroup {
     pub options: Vec<HookOption>,
     /// What follows from doing without it; `None` if tracing cannot.
     pub if_missing: Option<&'static str>,
-    /// Its last way suits every hook set, and the others only cost less.
-    pub has_fallback: bool,
+    /// It is attached only while a probe is late.
+    pub is_armed: bool,
 }
-
-#[cfg(target_arch = "x86_64")]
-const LOOP_CALLS: &[Hook] = &[
-    ("on_epoll_wait", "__x64_sys_epoll_wait"),
-    ("on_epoll_pwait", "__x64_sys_epoll_pwait"),
-    ("on_epoll_pwait2", "__x64_sys_epoll_pwait2"),
-    ("on_io_uring", "__x64_sys_io_uring_enter"),
-    ("on_poll", "__x64_sys_poll"),
-    ("on_ppoll", "__x64_sys_ppoll"),
-    ("on_select", "__x64_sys_select"),
-    ("on_pselect6", "__x64_sys_pselect6"),
-    ("on_accept", "__x64_sys_accept"),
-    ("on_accept4", "__x64_sys_accept4"),
-];
-
-#[cfg(not(target_arch = "x86_64"))]
-const LOOP_CALLS: &[Hook] = &[
-    ("on_epoll_pwait", "__arm64_sys_epoll_pwait"),
-    ("on_epoll_pwait2", "__arm64_sys_epoll_pwait2"),
-    ("on_io_uring", "__arm64_sys_io_uring_enter"),
-    ("on_ppoll", "__arm64_sys_ppoll"),
-    ("on_pselect6", "__arm64_sys_pselect6"),
-    ("on_accept", "__arm64_sys_accept"),
-    ("on_accept4", "__arm64_sys_accept4"),
-];
 
 fn tracepoints(hooks: &[Hook]) -> HookOption {
     HookOption::new(Mechanism::Tracepoint, hooks)
@@ -102,7 +79,15 @@ fn group(fact: &'static str, options: Vec<HookOption>) -> HookGroup {
         fact,
         options,
         if_missing: None,
-        has_fallback: false,
+        is_armed: false,
+    }
+}
+
+/// These are tracepoints alone, which attach in microseconds.
+fn armed(fact: &'static str, hooks: &[Hook]) -> HookGroup {
+    HookGroup {
+        is_armed: true,
+        ..group(fact, vec![tracepoints(hooks)])
     }
 }
 
@@ -187,7 +172,7 @@ pub fn hook_groups(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<
         HookGroup {
             if_missing: Some("the first read stands in"),
             ..group(
-                "accept",
+                ACCEPTS,
                 vec![
                     trampolines(&[("socket_accept", ACCEPT)]),
                     kprobes(&[("accept_entry", ACCEPT)]),
@@ -195,7 +180,7 @@ pub fn hook_groups(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<
             )
         },
         group(
-            "request and status",
+            SENDS,
             vec![
                 trampolines(&[("send_function", "tcp_sendmsg")]),
                 kprobes(&[("send_entry", "tcp_sendmsg")]),
@@ -203,49 +188,46 @@ pub fn hook_groups(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<
                 tracepoints(&[("syscall_sends", "sys_enter")]),
             ],
         ),
-        // Each exit before its entry, or a flag could stay set.
         group(
-            "interrupts",
+            "threads",
             vec![tracepoints(&[
+                ("switch_paths", "sched_switch"),
+                ("born", "sched_wakeup_new"),
+            ])],
+        ),
+        // Each exit before its entry, or a flag could stay set.
+        armed(
+            "interrupts",
+            &[
                 ("hrtimer_exit", "hrtimer_expire_exit"),
                 ("hrtimer_entry", "hrtimer_expire_entry"),
                 ("interrupt_exit", "irq_handler_exit"),
                 ("interrupt_entry", "irq_handler_entry"),
                 ("softirq_exit", "softirq_exit"),
                 ("softirq_entry", "softirq_entry"),
-                ("local_packet", "netif_rx"),
-            ])],
-        ),
-        group(
-            "threads",
-            vec![tracepoints(&[
-                ("switch_paths", "sched_switch"),
-                ("waking", "sched_waking"),
-                ("born", "sched_wakeup_new"),
-                ("migrate", "sched_migrate_task"),
-            ])],
+            ],
         ),
         HookGroup {
-            has_fallback: true,
-            ..group(
-                "event loops",
-                vec![
-                    trampolines(LOOP_CALLS)
-                        .unless(layout.follow_all != 0, "--probe-path needs every read")
-                        .unless(
-                            layout.has_task_regs == 0,
-                            "this kernel gives no task's registers",
-                        ),
-                    tracepoints(&[("syscall_turns", "sys_enter")]),
-                ],
-            )
+            // `--probe-path` needs each connection's first read.
+            is_armed: layout.follow_all == 0,
+            ..armed("event loops", &[("syscall_turns", "sys_enter")])
         },
-        group(
+        // Answers before questions, or one could seem to have none.
+        armed(
             "waits",
-            vec![tracepoints(&[
+            &[
                 ("segment", "tcp_probe"),
                 ("packet_received", "netif_receive_skb"),
-            ])],
+                ("local_packet", "netif_rx"),
+            ],
+        ),
+        // After the hooks that tell where a wake-up comes from.
+        armed(
+            "wake-ups",
+            &[
+                ("migrate", "sched_migrate_task"),
+                ("waking", "sched_waking"),
+            ],
         ),
         // A kernel with no memory controller lacks these.
         HookGroup {
@@ -269,10 +251,11 @@ pub fn hook_groups(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<
             ])],
         ),
         group(
-            "connections",
+            CONNECTIONS,
             vec![tracepoints(&[
                 ("socket_read", "tcp_rcv_space_adjust"),
                 ("socket_state", "inet_sock_set_state"),
+                ("socket_again", "inet_sock_set_state"),
             ])],
         ),
     ];

@@ -1,15 +1,16 @@
 //! Attaches the programs: for each kind of fact, the best hook that loads.
 
-use std::{error::Error, io};
+use std::{any::Any, error::Error, io};
 
 use aya::{
     Btf, Ebpf,
-    programs::{KProbe, Program, ProgramError},
+    programs::{Program, ProgramError},
 };
 
 use super::{
     hook_groups::{Hook, HookGroup, HookOption, Mechanism},
     symbols,
+    tiers::Tiers,
 };
 use crate::requirement::UnmetRequirement;
 use throttletrace_core::event::HookSet;
@@ -68,31 +69,44 @@ pub struct Attacher<'a> {
     ebpf: &'a mut Ebpf,
     btf: &'a Btf,
     attached: Vec<Hook>,
+    /// One for each of those.
+    links: Vec<Link>,
     is_forbidden: bool,
 }
 
 impl<'a> Attacher<'a> {
+    /// `silent` names the ways that are known not to fire.
     pub fn attach_all(
         ebpf: &'a mut Ebpf,
         btf: &'a Btf,
         hook_groups: &[HookGroup],
         wanted: Wanted,
-    ) -> Vec<Hooked> {
+        silent: &[String],
+    ) -> (Vec<Hooked>, Tiers) {
         let mut attacher = Self {
             ebpf,
             btf,
             attached: Vec::new(),
+            links: Vec::new(),
             is_forbidden: false,
         };
-        hook_groups
-            .iter()
-            .map(|group| attacher.meet(group, wanted))
-            .collect()
+        let (mut hooked, mut armed) = (Vec::new(), Vec::new());
+        for group in hook_groups {
+            let before = attacher.attached.len();
+            hooked.push(attacher.meet(group, wanted, silent));
+            if group.is_armed {
+                armed.extend(&attacher.attached[before..]);
+                // They have shown that they attach.
+                attacher.links.truncate(before);
+                attacher.attached.truncate(before);
+            }
+        }
+        (hooked, Tiers::new(attacher.links, armed))
     }
 
-    fn meet(&mut self, group: &HookGroup, wanted: Wanted) -> Hooked {
+    fn meet(&mut self, group: &HookGroup, wanted: Wanted, silent: &[String]) -> Hooked {
         let by_function = |option: &HookOption| option.mechanism != Mechanism::Tracepoint;
-        let has_choice = group.options.iter().any(by_function) && !group.has_fallback;
+        let has_choice = group.options.iter().any(by_function);
         let mut hooked = Hooked {
             fact: group.fact,
             using: Ok(None),
@@ -101,14 +115,14 @@ impl<'a> Attacher<'a> {
             by_function: has_choice.then_some(false),
         };
         for option in &group.options {
-            if (has_choice || by_function(option))
-                && !wanted.allows(option.mechanism, self.is_forbidden)
-            {
+            if has_choice && !wanted.allows(option.mechanism, self.is_forbidden) {
                 continue;
             }
-            match option
+            let is_silent = silent.contains(&option.name()) && !option.stands_alone;
+            match (option
                 .unfit
-                .map_or_else(|| self.attach_way(option), |why| Err(why.into()))
+                .or(is_silent.then_some("it attaches, but never fires")))
+            .map_or_else(|| self.attach_way(option), |why| Err(why.into()))
             {
                 Ok(()) => {
                     hooked.by_function = has_choice.then_some(by_function(option));
@@ -153,10 +167,14 @@ impl<'a> Attacher<'a> {
                 continue;
             }
             self.attached.push((program, target));
-            if let Err(error) = self.attach(program, target) {
+            let linked = self
+                .load(program, target)
+                .and_then(|()| link(self.ebpf, (program, target)));
+            if let Err(error) = linked.map(|link| self.links.push(link)) {
                 log::debug!("{program} on {target}: {error}");
+                self.links.truncate(before);
                 for (program, _) in self.attached.split_off(before) {
-                    self.detach(program);
+                    self.unload(program);
                 }
                 self.is_forbidden |= option.mechanism == Mechanism::Trampoline && is_denial(&error);
                 return Err(explain(&error));
@@ -165,27 +183,18 @@ impl<'a> Attacher<'a> {
         Ok(())
     }
 
-    fn attach(&mut self, program: &str, target: &str) -> Result<(), ProgramError> {
-        macro_rules! load_and_attach {
-            ($program:ident) => {{
-                $program.load(target, self.btf)?;
-                $program.attach().map(drop)
-            }};
-        }
+    fn load(&mut self, program: &str, target: &str) -> Result<(), ProgramError> {
         match self.ebpf.program_mut(program) {
-            Some(Program::BtfTracePoint(program)) => load_and_attach!(program),
-            Some(Program::FEntry(program)) => load_and_attach!(program),
-            Some(Program::FExit(program)) => load_and_attach!(program),
-            Some(Program::KProbe(program)) => attach_kprobe(program, target),
-            Some(Program::RawTracePoint(program)) => {
-                program.load()?;
-                program.attach(target).map(drop)
-            }
+            Some(Program::BtfTracePoint(program)) => program.load(target, self.btf),
+            Some(Program::FEntry(program)) => program.load(target, self.btf),
+            Some(Program::FExit(program)) => program.load(target, self.btf),
+            Some(Program::KProbe(program)) => program.load(),
+            Some(Program::RawTracePoint(program)) => program.load(),
             _ => Err(ProgramError::UnexpectedProgramType),
         }
     }
 
-    fn detach(&mut self, program: &str) {
+    fn unload(&mut self, program: &str) {
         // The only error is that it never loaded.
         let _ = match self.ebpf.program_mut(program) {
             Some(Program::BtfTracePoint(program)) => program.unload(),
@@ -198,15 +207,38 @@ impl<'a> Attacher<'a> {
     }
 }
 
-/// Tries the function's own name, and then the one that the linker may have given it.
-fn attach_kprobe(program: &mut KProbe, function: &str) -> Result<(), ProgramError> {
-    program.load()?;
-    let Err(error) = program.attach(function, 0) else {
-        return Ok(());
-    };
-    match (!is_denial(&error)).then(|| symbols::renamed(function)) {
-        Some(Some(symbol)) => program.attach(symbol, 0).map(drop),
-        _ => Err(error),
+/// Dropping it detaches its program, which stays loaded.
+pub type Link = Box<dyn Any>;
+
+/// Attaches a program that is loaded.
+pub fn link(ebpf: &mut Ebpf, (program, target): Hook) -> Result<Link, ProgramError> {
+    // For tests: the program is loaded, and seems attached.
+    let left_out = std::env::var("THROTTLETRACE_LEAVE_OUT").unwrap_or_default();
+    if left_out.split(',').any(|name| name == program) {
+        return Ok(Box::new(()));
+    }
+    macro_rules! taken {
+        ($program:ident, $id:expr) => {{
+            let id = $id;
+            Ok(Box::new($program.take_link(id)?))
+        }};
+    }
+    match ebpf.program_mut(program) {
+        Some(Program::BtfTracePoint(program)) => taken!(program, program.attach()?),
+        Some(Program::FEntry(program)) => taken!(program, program.attach()?),
+        Some(Program::FExit(program)) => taken!(program, program.attach()?),
+        Some(Program::RawTracePoint(program)) => taken!(program, program.attach(target)?),
+        // Its own name, and then the one that the linker may have given it.
+        Some(Program::KProbe(program)) => taken!(
+            program,
+            program.attach(target, 0).or_else(|error| {
+                match (!is_denial(&error)).then(|| symbols::renamed(target)) {
+                    Some(Some(symbol)) => program.attach(symbol, 0),
+                    _ => Err(error),
+                }
+            })?
+        ),
+        _ => Err(ProgramError::UnexpectedProgramType),
     }
 }
 

@@ -1,10 +1,13 @@
 //! Fits the BPF object to the running kernel, loads it, and makes sure that it reads aright.
 
-use std::{error::Error, os::fd::AsRawFd, path::PathBuf, thread, time::Duration};
+use std::{
+    collections::BTreeMap, error::Error, os::fd::AsRawFd, path::PathBuf, thread, time::Duration,
+};
 
 use anyhow::{Context, Result};
 use aya::{
     Btf, Ebpf, EbpfLoader, Endianness, TestRun,
+    maps::{MapData, RingBuf},
     programs::{RawTracePoint, RawTracePointRunOptions},
 };
 use bytemuck::bytes_of;
@@ -19,6 +22,8 @@ use super::{
     hooks::{Attacher, Hooked, Wanted, explain, os_error},
     layout,
     preflight::{self, BtfSource},
+    rehearsal,
+    tiers::Tiers,
 };
 use crate::requirement::UnmetRequirement;
 use throttletrace_core::record::abi::{ABSENT, MAX_REQUEST_CONNECTIONS, misread};
@@ -27,6 +32,8 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("throttletrace.bpf.o");
 /// The same programs for a kernel without BTF, which loads neither tp_btf nor fentry.
 static UNTYPED_OBJECT: &[u8] = aya::include_bytes_aligned!("throttletrace-untyped.bpf.o");
 
+/// A cgroup has a queue on each CPU. This is for 250 pods, each with a limit and three containers.
+const QUEUES_PER_CPU: u32 = 1024;
 /// Addresses on the ports of `--requests` whose owners the kernel remembers.
 const MAX_SERVERS: u32 = 4096;
 
@@ -38,13 +45,42 @@ pub struct Choice {
     pub btf: Option<PathBuf>,
 }
 
-/// The object with all that could be attached, and how each hook fared.
-pub fn load(
+pub struct Loaded {
+    pub ebpf: Ebpf,
+    pub ring: RingBuf<MapData>,
+    /// How each hook fared.
+    pub hooked: Vec<Hooked>,
+    pub tiers: Tiers,
+    /// Why the hooks could not be tried on a probe, if they could not.
+    pub untried: Option<String>,
+}
+
+/// The object with all that could be attached. A hook that sees nothing of a probe is replaced.
+pub fn load(choice: &Choice, follow_all: bool, request_ports: &[u16], cpus: u32) -> Result<Loaded> {
+    let mut silent = Vec::new();
+    loop {
+        let mut loaded = load_without(&silent, choice, follow_all, request_ports, cpus)?;
+        let using = |hooked: &Hooked| Some((hooked.fact, hooked.using.clone().ok()??));
+        let mut ways = BTreeMap::from_iter(loaded.hooked.iter().filter_map(using));
+        if loaded.hooked.iter().any(|hooked| hooked.using.is_err()) {
+            return Ok(loaded);
+        }
+        let unseen = rehearsal::unseen(&mut loaded.ring, &Vec::from_iter(ways.keys().copied()));
+        loaded.untried = unseen.as_ref().err().map(ToString::to_string);
+        match unseen.ok().flatten().and_then(|fact| ways.remove(fact)) {
+            Some(way) => silent.push(way),
+            None => return Ok(loaded),
+        }
+    }
+}
+
+fn load_without(
+    silent: &[String],
     choice: &Choice,
     follow_all: bool,
     request_ports: &[u16],
     cpus: u32,
-) -> Result<(Ebpf, Vec<Hooked>)> {
+) -> Result<Loaded> {
     preflight::clock()?;
     let source = preflight::read_btf(choice.btf.as_deref())?;
     let kernel_has_btf = source.file.is_none();
@@ -76,7 +112,7 @@ pub fn load(
         .btf(Some(&btf))
         .override_global("LAYOUT", bytes_of(&layout), true)
         .override_global(aya_log::LEVEL, &log_level, true)
-        .map_max_entries("QUEUES", cpus.saturating_mul(1024).clamp(4096, 131_072))
+        .map_max_entries("QUEUES", cpus.saturating_mul(QUEUES_PER_CPU).max(4096))
         .map_max_entries("SEEDED", cpus)
         .map_max_entries("CONNECTIONS", if_timing(MAX_REQUEST_CONNECTIONS))
         .map_max_entries("SERVERS", if_timing(MAX_SERVERS))
@@ -98,8 +134,15 @@ pub fn load(
     }
     verify(&ebpf, &source)?;
     run(&ebpf, "go_layout", [0; 4], None)?;
-    let hooked = Attacher::attach_all(&mut ebpf, &btf, &hook_groups, choice.hooks);
-    Ok((ebpf, hooked))
+    let (hooked, tiers) = Attacher::attach_all(&mut ebpf, &btf, &hook_groups, choice.hooks, silent);
+    let ring = ebpf.take_map("RECORDS").context("RECORDS")?.try_into()?;
+    Ok(Loaded {
+        ebpf,
+        ring,
+        hooked,
+        tiers,
+        untried: None,
+    })
 }
 
 /// Runs one of the programs that are never attached, here or on `cpu`.

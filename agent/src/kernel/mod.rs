@@ -6,9 +6,12 @@ mod hooks;
 mod layout;
 mod load;
 pub mod memory;
+mod pods;
 pub mod preflight;
+mod rehearsal;
 mod skips;
 mod symbols;
+mod tiers;
 mod tracer;
 
 pub use self::{

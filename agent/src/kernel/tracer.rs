@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::{
     Ebpf,
     maps::{Array, HashMap, MapData, RingBuf},
@@ -13,17 +13,19 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::{
     hooks::{Hooked, os_error},
-    load::{self, Choice},
+    load::{self, Choice, Loaded},
     memory,
+    pods::{Gate, Gates},
     skips::Skips,
+    tiers::Tiers,
 };
 use crate::requirement::UnmetRequirement;
 use throttletrace_core::{
     record::{
         Record,
         abi::{
-            Followed, FollowedRecord, GoLayout, MAX_FOLLOWED, MAX_SCOPES, RING_BYTES, command,
-            visit,
+            Followed, FollowedRecord, GoLayout, MAX_FOLLOWED, MAX_SCOPES, RING_BYTES, Server,
+            command, pod, visit,
         },
     },
     units::{CgroupId, Cpu, SECOND, Time},
@@ -44,14 +46,20 @@ pub fn now() -> Time {
 pub struct Tracer {
     ebpf: Ebpf,
     ring: RingBuf<MapData>,
-    scopes: HashMap<MapData, u64, u8>,
+    tiers: Tiers,
+    scopes: HashMap<MapData, u64, u32>,
+    gates: Gates,
     followed: HashMap<MapData, u64, [u8; size_of::<Followed>()]>,
     seeded: Array<MapData, u32>,
     lost: u64,
-    skips: Skips,
+    /// The kernel's counts of what all pods have lost, and of what [`pod::ANY`] has.
+    lost_by_pods: [u32; 2],
+    pub skips: Skips,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     cpus: u32,
     pub hooked: Vec<Hooked>,
+    /// Why the hooks could not be tried on a probe, if they could not.
+    pub untried: Option<String>,
 }
 
 impl Tracer {
@@ -66,23 +74,33 @@ impl Tracer {
         let cpus = nr_cpus()
             .map_err(|(_, error)| error)
             .context("cannot count the CPUs")? as u32;
-        let (mut ebpf, hooked) = load::load(choice, follow_all, ports, cpus)?;
+        let Loaded {
+            mut ebpf,
+            ring,
+            hooked,
+            tiers,
+            untried,
+        } = load::load(choice, follow_all, ports, cpus)?;
         memory::keep_little();
         memory::release_heap();
         let verbose = log::log_enabled!(log::Level::Debug);
         let logger = verbose.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
         let mut take = |name: &'static str| ebpf.take_map(name).context(name);
         Ok(Self {
-            ring: take("RECORDS")?.try_into()?,
+            ring,
             scopes: take("SCOPES")?.try_into()?,
             followed: take("FOLLOWED")?.try_into()?,
             seeded: take("SEEDED")?.try_into()?,
+            tiers,
+            gates: Gates::default(),
             lost: 0,
+            lost_by_pods: [0; 2],
             skips: Skips::of(&ebpf),
             ebpf,
             logger,
             cpus,
             hooked,
+            untried,
         })
     }
 
@@ -96,26 +114,95 @@ impl Tracer {
     /// Starts to trace these cgroups and all below them, from the state that they are in now.
     /// It can be called only once.
     pub fn trace(&mut self, scopes: &[CgroupId]) -> Result<()> {
+        ensure!(
+            scopes.len() <= MAX_SCOPES as usize,
+            "cannot trace over {MAX_SCOPES} targets; name the cgroup above them instead"
+        );
         for scope in scopes {
-            self.scopes.insert(scope.0, 1, 0).with_context(|| {
-                format!(
-                    "cannot trace over {MAX_SCOPES} targets; name the cgroup above them instead"
-                )
-            })?;
+            self.scopes.insert(scope.0, pod::ANY | pod::IS_SCOPE, 0)?;
         }
         // A CPU that is left out gets its starting point from the first hook to fire there.
         for cpu in self.walk(visit::SEED)? {
             self.seeded.set(cpu, 1, 0)?;
         }
         // Only now, as the walk may meet a cgroup that has just been freed.
-        self.run("control", [command::SCOPES_NAMED, 0, 0], None)
+        self.control(command::SCOPES_NAMED, 0, 0).map(drop)
+    }
+
+    /// Gives a pod a gate and a budget of its own, unless it has them.
+    pub fn name_pod(&mut self, home: CgroupId) -> Result<()> {
+        if !self.gates.of.contains_key(&home)
+            && let Some(number) = self.gates.free_number()
+        {
+            let lost = self.control(command::COUNT_POD_LOSSES, number.into(), 0)?;
+            self.control(command::MUTE, number.into(), 0)?;
+            self.control(command::NAME_POD, home.0, number.into())?;
+            self.gates.of.insert(home, Gate { number, lost });
+        }
+        Ok(())
+    }
+
+    /// Has probes that go to `destination` open only that pod's gate.
+    pub fn teach(&self, destination: Server, home: u64) -> Result<()> {
+        let [first, second, third]: [u64; 3] = bytemuck::cast(destination);
+        let arguments = [command::TEACH, home, first, second, third];
+        load::run(&self.ebpf, "control", arguments, None).map(drop)
+    }
+
+    pub fn mute(&self, home: CgroupId, is_muted: bool) -> Result<()> {
+        let number = self
+            .gates
+            .of
+            .get(&home)
+            .map_or(pod::ANY, |gate| gate.number);
+        self.control(command::MUTE, number.into(), is_muted.into())
             .map(drop)
+    }
+
+    pub fn is_armed(&self) -> bool {
+        self.tiers.is_armed()
+    }
+
+    pub fn arm(&mut self) -> Result<()> {
+        (self.tiers.arm(&mut self.ebpf)).context("cannot attach the hooks for a late probe")?;
+        self.control(command::ARMED, 1, 0).map(drop)
+    }
+
+    pub fn rest(&mut self) -> Result<()> {
+        self.control(command::ARMED, 0, 0)?;
+        self.tiers.rest();
+        Ok(())
+    }
+
+    /// How many records each pod has lost since the last call. `None` stands for those with no gate.
+    pub fn lost_by_pods(&mut self) -> Result<Vec<(Option<CgroupId>, u64)>> {
+        let Self {
+            ebpf,
+            gates,
+            lost_by_pods: [all, shared],
+            ..
+        } = self;
+        let rise = |number: u32, known: &mut u32| {
+            let arguments = [command::COUNT_POD_LOSSES, number.into()];
+            let count = load::run(ebpf, "control", arguments, None)?;
+            anyhow::Ok(u64::from(
+                count.wrapping_sub(std::mem::replace(known, count)),
+            ))
+        };
+        let mut losses = Vec::new();
+        if rise(pod::NOT_TRACED, all)? > 0 {
+            losses.push((None, rise(pod::ANY, shared)?));
+            for (home, gate) in &mut gates.of {
+                losses.push((Some(*home), rise(gate.number, &mut gate.lost)?));
+            }
+        }
+        losses.retain(|(_, count)| *count > 0);
+        Ok(losses)
     }
 
     /// Starts to sample requests, or changes the odds, which are a power of two.
     pub fn sample_requests(&self, one_in: u32) -> Result<()> {
-        self.run("control", [command::SAMPLE, one_in.into(), 0], None)
-            .map(drop)
+        self.control(command::SAMPLE, one_in.into(), 0).map(drop)
     }
 
     /// Has the kernel report the windows that no hook saw.
@@ -131,8 +218,8 @@ impl Tracer {
         let online = online_cpus().map_err(|(_, error)| error);
         let mut done = Vec::new();
         for cpu in online.context("cannot list the CPUs")? {
-            let mut runs =
-                (0..MAX_WALK_RUNS).map(|run| self.run("walk", [run, visit, 0], Some(cpu)));
+            let mut runs = (0..MAX_WALK_RUNS)
+                .map(|run| load::run(&self.ebpf, "walk", [run, visit], Some(cpu)));
             match runs.find(|more| !matches!(more, Ok(1))) {
                 Some(Ok(_)) => done.push(cpu),
                 Some(Err(error)) if !went_offline(&error) => {
@@ -144,16 +231,16 @@ impl Tracer {
         Ok(done)
     }
 
-    fn run(&self, name: &'static str, arguments: [u64; 3], cpu: Option<u32>) -> Result<u32> {
-        load::run(&self.ebpf, name, arguments, cpu)
+    fn control(&self, command: u64, first: u64, second: u64) -> Result<u32> {
+        load::run(&self.ebpf, "control", [command, first, second], None)
     }
 
     /// Asks after each window that is thought to be open, then marks the time in the stream.
     pub fn sync(&self, open: impl Iterator<Item = (CgroupId, Cpu)>) -> Result<()> {
         for (cgroup, cpu) in open {
-            self.run("control", [command::POLL, cgroup.0, cpu.0.into()], None)?;
+            self.control(command::POLL, cgroup.0, cpu.0.into())?;
         }
-        self.run("control", [command::SYNC, 0, 0], None).map(drop)
+        self.control(command::SYNC, 0, 0).map(drop)
     }
 
     /// Reads at most one ring's worth, so that a flood cannot keep the caller here.
@@ -172,15 +259,15 @@ impl Tracer {
         }
     }
 
-    /// Becomes readable when the ring buffer is filling fast.
+    /// Becomes readable when a probe has begun, or the ring buffer is filling fast.
     pub fn alarm(&self) -> std::io::Result<OwnedFd> {
         self.ring.as_fd().try_clone_to_owned()
     }
 
     pub fn lost(&mut self) -> Result<u64> {
-        let low_half = self.run("control", [command::COUNT_LOSSES, 0, 0], None)?;
+        let low_half = self.control(command::COUNT_LOSSES, 0, 0)?;
         self.lost += u64::from(low_half.wrapping_sub(self.lost as u32));
-        Ok(self.lost + self.skips.total())
+        Ok(self.lost)
     }
 
     /// The time in all programs, if the kernel has been counting it.
@@ -197,15 +284,15 @@ impl Tracer {
     pub fn list_followed(&self) -> Result<()> {
         // The listing starts again when its last key is removed, hence the bound.
         for key in self.followed.keys().take(MAX_FOLLOWED as usize).flatten() {
-            self.run("control", [command::DESCRIBE, key, 0], None)?;
+            self.control(command::DESCRIBE, key, 0)?;
         }
         Ok(())
     }
 
     /// With the last one forgotten, the gate shuts.
     pub fn forget(&self, followed: &FollowedRecord) -> Result<()> {
-        let arguments = [command::FORGET, followed.key, followed.id];
-        self.run("control", arguments, None).map(drop)
+        self.control(command::FORGET, followed.key, followed.id)
+            .map(drop)
     }
 
     /// Has the goroutines followed that read probes in this process, until it ends.
@@ -215,14 +302,11 @@ impl Tracer {
         load::run(&self.ebpf, "go_layout", arguments, None).map(drop)
     }
 
-    pub fn forget_cgroup(&self, cgroup: CgroupId) {
+    pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
+        self.gates.of.remove(&cgroup);
         for cpu in 0..self.cpus {
             // If this fails, so does the next tick, which reports it.
-            let _ = self.run(
-                "control",
-                [command::FORGET_QUEUE, cgroup.0, cpu.into()],
-                None,
-            );
+            let _ = self.control(command::FORGET_QUEUE, cgroup.0, cpu.into());
         }
     }
 }

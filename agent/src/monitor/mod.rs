@@ -77,8 +77,8 @@ impl Monitor {
 
     /// Waits for the next round. Dropping this early loses nothing.
     pub async fn next(&mut self) -> Result<Vec<Update>> {
-        while self.pace.next().await? == Due::Drain {
-            self.rounds.drain();
+        while let due @ (Due::Alarm | Due::Reminder) = self.pace.next().await? {
+            self.rounds.attend(due)?;
         }
         let round = self.rounds.next()?;
         Ok(self.take(vec![round]))

@@ -101,6 +101,14 @@ impl Node {
         self.tree.scopes()
     }
 
+    /// The pods, and the targets that are in none.
+    pub fn homes(&self) -> impl Iterator<Item = CgroupId> {
+        let is_home = |it: &&Watched| {
+            it.home == it.cgroup.id && it.gone.is_none() && it.cgroup.role != Role::Ancestor
+        };
+        self.tree.watched.values().filter(is_home).map(|it| it.home)
+    }
+
     pub fn knows(&self, cgroup: CgroupId) -> bool {
         self.tree.watched.contains_key(&cgroup)
     }

@@ -3,9 +3,10 @@
 mod cost;
 mod pace;
 mod rounds;
+mod tiers;
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     fs::File,
     io::BufWriter,
     path::{Path, PathBuf},
@@ -14,6 +15,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
+use self::pace::Reminder;
 pub use self::{
     pace::{Due, Pace},
     rounds::Rounds,
@@ -90,6 +92,10 @@ pub struct Session {
     removed: RemovedCgroups,
     /// The kernel's answers to the sweep in progress.
     followed: Vec<FollowedRecord>,
+    reminder: Reminder,
+    /// With `--probe-path`, nothing shows that a connection is a probe until it has been read.
+    stays_armed: bool,
+    muted: BTreeSet<CgroupId>,
 }
 
 fn wall(at: Time) -> String {
@@ -186,25 +192,40 @@ impl Session {
             strangers: HashSet::new(),
             removed: RemovedCgroups::default(),
             followed: Vec::new(),
+            reminder: Reminder::new().context("cannot set a timer")?,
+            stays_armed: !probe_paths.is_empty(),
+            muted: BTreeSet::new(),
         };
         session.save(&events);
+        session.note_tier(at, false);
+        session.name_pods()?;
+        session.adjust(false)?;
         events.push(session.tick_event(at, counters));
         Ok((session, events))
     }
 
     pub fn pace(&self, gap: Duration) -> Result<Pace> {
-        (self.tracer.alarm().and_then(|alarm| Pace::new(gap, alarm))).context("cannot set a timer")
+        (self
+            .tracer
+            .alarm()
+            .and_then(|alarm| Pace::new(gap, alarm, &self.reminder)))
+        .context("cannot set a timer")
     }
 
     pub fn undecided_since(&self) -> Option<Time> {
         self.reducer.undecided_since()
     }
 
+    /// Follows every late probe in full, however often its verdict repeats.
+    pub fn never_sample(&mut self) {
+        self.reducer.never_sample();
+    }
+
     pub fn is_target_gone(&self) -> bool {
         self.node.is_all_gone()
     }
 
-    pub fn drain(&mut self) {
+    fn drain(&mut self) {
         // The kernel may throttle a removed cgroup's queues once more before it frees them. With
         // their state forgotten, that would report all their past as one window.
         let mut revived = HashSet::new();
@@ -235,7 +256,10 @@ impl Session {
         Ok(events)
     }
 
+    /// Ends each round.
     fn sweep(&mut self) -> Result<()> {
+        self.name_pods()?;
+        self.adjust(true)?;
         self.ticks += 1;
         if !self.ticks.is_multiple_of(SWEEP_EVERY) {
             return Ok(());
@@ -284,9 +308,23 @@ impl Session {
         self.drain();
         self.tracer.sync(self.reducer.open_windows())?;
         self.drain();
-        let (lost, at) = (self.tracer.lost()?, kernel::now());
-        self.tape.iter_mut().for_each(|tape| tape.losses(at, lost));
-        self.reducer.note_losses(at, lost);
+        let (lost, by_pods, at) = (
+            self.tracer.lost()?,
+            self.tracer.lost_by_pods()?,
+            kernel::now(),
+        );
+        self.tape
+            .iter_mut()
+            .for_each(|tape| tape.losses(at, lost, &by_pods));
+        self.reducer.note_losses(at, lost, &by_pods);
+        // It takes ten files to read, and only a probe that is in flight can suffer from it.
+        if self.reducer.undecided_since().is_some() || self.ticks.is_multiple_of(SWEEP_EVERY) {
+            let skipped = self.tracer.skips.take();
+            self.tape
+                .iter_mut()
+                .for_each(|tape| tape.skips(at, skipped));
+            self.reducer.note_skips(at, skipped);
+        }
         if let Some(one_in) = self.reducer.new_request_odds(at) {
             self.tracer.sample_requests(one_in)?;
         }
@@ -336,6 +374,8 @@ impl Session {
             at,
             wall: wall(at),
             lost: self.reducer.lost(),
+            lost_steps: self.reducer.lost_steps(),
+            skipped: self.reducer.skipped(),
             ignored: self.reducer.ignored(),
             counters,
         });

@@ -1,4 +1,4 @@
-//! Says when the next round is due, and when the ring buffer cannot wait for it.
+//! Says when the next round is due, and when the ring buffer or a late probe cannot wait for it.
 
 use std::{io, os::fd::OwnedFd, time::Duration};
 
@@ -7,16 +7,62 @@ use rustix::time::{
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
-#[derive(PartialEq)]
+use throttletrace_core::units::Time;
+
+#[derive(Clone, Copy, PartialEq)]
 pub enum Due {
     Round,
-    Drain,
+    Alarm,
+    Reminder,
 }
 
 pub struct Pace {
     /// tokio's own timer would wake the process twice for each round.
     timer: AsyncFd<OwnedFd>,
     alarm: AsyncFd<OwnedFd>,
+    reminder: AsyncFd<OwnedFd>,
+}
+
+fn new_timer() -> io::Result<OwnedFd> {
+    let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+    Ok(timerfd_create(TimerfdClockId::Monotonic, flags)?)
+}
+
+/// Reading winds a timer up again. It fails only if there was nothing to read.
+async fn rings(timer: &AsyncFd<OwnedFd>) -> io::Result<()> {
+    timer.readable().await?.clear_ready();
+    let _ = rustix::io::read(timer, &mut [0; 8]);
+    Ok(())
+}
+
+/// A timer that rings once, to look at the probes in flight.
+pub struct Reminder {
+    timer: OwnedFd,
+    at: Time,
+}
+
+impl Reminder {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            timer: new_timer()?,
+            at: Time(0),
+        })
+    }
+
+    /// Rings at `at`, unless it is set to ring sooner.
+    pub fn ring_by(&mut self, at: Time, now: Time) -> io::Result<()> {
+        if self.at <= now || at < self.at {
+            self.at = at;
+            let once = Itimerspec {
+                it_interval: Default::default(),
+                it_value: Duration::from_nanos(at.0)
+                    .try_into()
+                    .map_err(io::Error::other)?,
+            };
+            timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &once)?;
+        }
+        Ok(())
+    }
 }
 
 #[allow(unsafe_code, reason = "tokio cannot tell that the descriptor is owned")]
@@ -26,10 +72,9 @@ fn watch(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
 }
 
 impl Pace {
-    /// `alarm` becomes readable when the ring buffer is filling fast.
-    pub fn new(gap: Duration, alarm: OwnedFd) -> io::Result<Self> {
-        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
-        let timer = timerfd_create(TimerfdClockId::Monotonic, flags)?;
+    /// `alarm` becomes readable when the kernel wants the ring buffer read.
+    pub fn new(gap: Duration, alarm: OwnedFd, reminder: &Reminder) -> io::Result<Self> {
+        let timer = new_timer()?;
         let gap = gap.try_into().map_err(io::Error::other)?;
         let every = Itimerspec {
             it_interval: gap,
@@ -39,6 +84,7 @@ impl Pace {
         Ok(Self {
             timer: watch(timer)?,
             alarm: watch(alarm)?,
+            reminder: watch(reminder.timer.try_clone()?)?,
         })
     }
 
@@ -46,18 +92,15 @@ impl Pace {
     pub async fn next(&self) -> io::Result<Due> {
         tokio::select! {
             biased;
-            ready = self.timer.readable() => {
-                ready?.clear_ready();
-                // Reading winds it up again. It fails only if there was nothing to read.
-                let _ = rustix::io::read(&self.timer, &mut [0; 8]);
-                Ok(Due::Round)
-            }
-            alarm = self.alarm() => alarm.map(|()| Due::Drain),
+            rung = rings(&self.timer) => rung.map(|()| Due::Round),
+            due = self.between_rounds() => due,
         }
     }
 
-    pub async fn alarm(&self) -> io::Result<()> {
-        self.alarm.readable().await?.clear_ready();
-        Ok(())
+    pub async fn between_rounds(&self) -> io::Result<Due> {
+        tokio::select! {
+            ready = self.alarm.readable() => ready.map(|mut ready| ready.clear_ready()).map(|()| Due::Alarm),
+            rung = rings(&self.reminder) => rung.map(|()| Due::Reminder),
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::{thread, time::Duration};
 
 use anyhow::Result;
 
-use super::{Pace, Plan, Session};
+use super::{Due, Pace, Plan, Session};
 use crate::{
     kernel::{self, Choice},
     node::{Readings, Updater},
@@ -45,8 +45,8 @@ impl Rounds {
         self.session.pace(gap)
     }
 
-    pub fn drain(&mut self) {
-        self.session.drain();
+    pub fn attend(&mut self, due: Due) -> Result<()> {
+        self.session.attend(due)
     }
 
     pub fn is_target_gone(&self) -> bool {

@@ -368,6 +368,7 @@ impl Analysis {
             hooks,
             hooked,
             lost_events: self.lost,
+            skipped_hooks: self.skipped,
             cost: self.cost,
             gaps: self.gaps,
             flaws: flaws.clone(),

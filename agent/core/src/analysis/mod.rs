@@ -68,6 +68,9 @@ pub struct Analysis {
     ended: bool,
     cost: Option<Cost>,
     lost: u64,
+    /// Of those, the records that may have been about any pod.
+    lost_for_all: u64,
+    skipped: u64,
     lossy: SpanSet,
     cgroups: CgroupTree,
     units: BTreeMap<CgroupId, Unit>,
@@ -228,10 +231,12 @@ impl Analysis {
         if let Some(log) = &mut self.experiment {
             log.tick(&self.cgroups, self.last_tick.to(tick.at));
         }
-        if tick.lost > self.lost {
+        let lost_for_all = tick.lost.saturating_sub(tick.lost_steps);
+        if lost_for_all > std::mem::replace(&mut self.lost_for_all, lost_for_all) {
             self.lossy.add(self.last_tick.to(tick.at));
         }
         (self.last_tick, self.lost, self.gaps.ignored) = (tick.at, tick.lost, tick.ignored);
+        self.skipped = tick.skipped;
         self.clock.set(tick.at, &tick.wall);
     }
 

@@ -288,6 +288,12 @@ pub struct Tick {
     pub wall: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub lost: u64,
+    /// Of those, the records of one pod's threads or sockets. The probes that suffer say so.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lost_steps: u64,
+    /// Runs of hooks that the kernel left out, for any process on the node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skipped: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignored: Ignored,
     /// Only those that changed.

@@ -44,6 +44,9 @@ pub struct Probe {
     /// Records were lost while it was in flight.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lossy: bool,
+    /// Of a slow probe's path, the time in which only the resting hooks were attached.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unarmed_ns: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hop: Option<Hop>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

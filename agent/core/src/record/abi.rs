@@ -18,6 +18,12 @@ pub const WAIT_UNIT_NS: u64 = 1 << 17;
 
 pub const RING_BYTES: u32 = 8 << 20;
 pub const MAX_SCOPES: u32 = 1024;
+/// Pods that have a gate and a budget of their own, and the two of [`pod`]. Further ones share.
+pub const MAX_PODS: u32 = 1024;
+/// Addresses that probes go to whose pods the kernel remembers. A probe of any other opens every gate.
+pub const MAX_DESTINATIONS: u32 = 8192;
+/// A probe wakes the agent unless another did within this time.
+pub const ALARM_GAP_NS: u64 = 40_000_000;
 /// Sockets and processes followed at once: two for a connection, one for an exec.
 pub const MAX_FOLLOWED: u32 = 8192;
 /// Bytes copied from the start of a write. They are parsed in memory and never stored.
@@ -63,6 +69,8 @@ pub mod kind {
     pub const ANSWERED: u32 = 27;
     /// The connection was closed or timed out first.
     pub const ABANDONED: u32 = 28;
+    /// Its answer came unseen, at no known time.
+    pub const WITHDRAWN: u32 = 29;
 
     /// A process came into a traced cgroup from outside.
     pub const ENTER: u32 = 30;
@@ -92,6 +100,19 @@ pub mod kind {
     pub const STEP_FOREIGN: u32 = 65;
     /// Data has come on a connection for which the table has no room.
     pub const STEP_NO_ROOM: u32 = 66;
+}
+
+/// The number of a pod's gate.
+pub mod pod {
+    pub const NOT_TRACED: u32 = 0;
+    /// It is traced, but in no pod that has a number. This gate opens all the others too.
+    pub const ANY: u32 = 1;
+    pub const FIRST: u32 = 2;
+    /// Added to the number, in the table of scopes, for the top of what is traced.
+    pub const IS_SCOPE: u32 = 1 << 15;
+    /// In place of the cgroup of a probe's pod: whichever, or none that is traced.
+    pub const UNKNOWN_HOME: u64 = 0;
+    pub const FOREIGN_HOME: u64 = u64::MAX;
 }
 
 /// [`GoroutineRecord::state`].
@@ -209,6 +230,16 @@ pub mod command {
     pub const FORGET_QUEUE: u64 = 6;
     /// (a power of two): sample one turn in so many on the ports of `--requests`.
     pub const SAMPLE: u64 = 7;
+    /// (cgroup, number): it and all below it are that [`super::pod`].
+    pub const NAME_POD: u64 = 8;
+    /// (cgroup, then the words of a [`super::Server`]): probes that go there are of that pod.
+    pub const TEACH: u64 = 9;
+    /// (number, 0 or 1): drop all that a pod's threads would send, or no longer.
+    pub const MUTE: u64 = 10;
+    /// (number): return the count of records that this pod has lost instead; for 0, that all have.
+    pub const COUNT_POD_LOSSES: u64 = 11;
+    /// (0 or 1): the hooks of the armed tier are about to go, or have just come.
+    pub const ARMED: u64 = 12;
 }
 
 /// What the `walk` program does at each queue.
@@ -475,15 +506,16 @@ shared! {
         pub port: u32,
         /// How much of the head that follows is filled.
         pub copied: u32,
-        /// For a listen, the CPU time that its thread, or if more its main thread, has had.
+        /// For a listen, the CPU time that its thread, or if more its main thread, has had. For a
+        /// change of state, the sequence numbers up to which it has written and, above that, read.
         pub len: u64,
-        /// When a listener's process started.
+        /// When a listener's process started. For a connect, the pod whose gate it opened.
         pub since: u64,
         /// For a read. It only tells which runtime reads, and is never stored.
         pub thread_name: [u8; 16],
     }
 
-    /// Where a connection was accepted.
+    /// Where a connection was accepted, or where a prober dials.
     pub struct Server {
         pub netns: u32,
         pub end: Endpoint,
@@ -624,5 +656,9 @@ shared! {
         pub buffer: [u64; 2],
         pub reads: u32,
         pub writes: u32,
+        /// The gate that it holds open.
+        pub pod: u32,
+        /// The last change of a socket's that was reported.
+        pub state: u32,
     }
 }

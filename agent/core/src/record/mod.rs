@@ -74,7 +74,7 @@ impl Record {
             kind::WAKING..=kind::LOOP_TURN | kind::RECLAIM => leading(bytes).map(Self::Sched),
             kind::SWITCH => leading(bytes).map(Self::Switch),
             kind::SLEEP => leading(bytes).map(Self::Sleep),
-            kind::ASKED..=kind::ABANDONED => leading(bytes).map(Self::Question),
+            kind::ASKED..=kind::WITHDRAWN => leading(bytes).map(Self::Question),
             kind::CONNECT..=kind::WRITE => {
                 let socket: SocketRecord = leading(bytes)?;
                 let head = bytes

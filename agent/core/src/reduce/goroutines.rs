@@ -72,8 +72,6 @@ pub struct Goroutines {
     /// By the process, and the time of its first read of the probe.
     readers: HashMap<(Tid, Time), Reader>,
     changes: usize,
-    /// A record from before this may have been followed by one that was lost.
-    lossy_until: Time,
 }
 
 impl Goroutines {
@@ -88,33 +86,13 @@ impl Goroutines {
         if record.tid != 0 {
             reader.tids.insert(record.thread, Tid(record.tid));
         }
-        let is_trusted = at >= self.lossy_until;
         self.changes += reader.add(Change {
             at,
             until: record.until,
-            state: if is_trusted {
-                record.state
-            } else {
-                goroutine::UNKNOWN
-            },
+            state: record.state,
             thread: record.thread,
         });
         true
-    }
-
-    /// Records were lost within `span`. No state is known from its start until one is sent again.
-    pub fn note_loss(&mut self, span: Span) {
-        self.lossy_until = span.end;
-        for reader in self.readers.values_mut() {
-            let kept = reader.changes.partition_point(|it| it.at < span.start);
-            self.changes -= reader.changes.drain(kept..).len();
-            self.changes += reader.add(Change {
-                at: span.start,
-                until: 0,
-                state: goroutine::UNKNOWN,
-                thread: 0,
-            });
-        }
     }
 
     /// No probe that is still wanted began before `time`.

@@ -1,7 +1,9 @@
 //! Turns the kernel's records into events: windows, probes with their paths, and requests. Pure.
 
+mod arming;
 mod exits;
 mod goroutines;
+mod losses;
 mod path;
 mod probe;
 mod requests;
@@ -11,13 +13,15 @@ mod threads;
 mod upstreams;
 mod window;
 
-use std::net::SocketAddr;
+use std::{collections::BTreeSet, net::SocketAddr};
 
 use bytes::Bytes;
 
 use self::{
+    arming::{Arming, InFlight},
     exits::Exits,
     goroutines::Goroutines,
+    losses::Losses,
     path::History,
     probe::{
         Probes,
@@ -29,13 +33,16 @@ use self::{
     upstreams::Upstreams,
     window::Windows,
 };
+pub use self::{
+    arming::{LATE_NS, Need},
+    losses::Skipped,
+};
 use crate::{
     event::{Event, Ignored, Listen, Overflows},
     record::{
         Record,
-        abi::{ProcessRecord, SocketRecord, SwitchRecord, kind},
+        abi::{ProcessRecord, Server, SocketRecord, SwitchRecord, kind},
     },
-    spans::SpanSet,
     units::{CgroupId, Cpu, MS, SECOND, Span, Time},
 };
 
@@ -103,8 +110,12 @@ pub struct Reducer {
     processes: Vec<(ProcessRecord, Bytes, Bytes)>,
     listeners: Vec<SocketRecord>,
     upstreams: Upstreams,
-    lossy: SpanSet,
+    arming: Arming,
+    lossy: Losses,
     lost_in_kernel: u64,
+    lost_steps: u64,
+    skipped: u64,
+    skips_checked: Time,
     dropped: u64,
     loss_checked: (Time, u64),
 }
@@ -125,8 +136,12 @@ impl Reducer {
             processes: Vec::new(),
             listeners: Vec::new(),
             upstreams: Upstreams::default(),
-            lossy: SpanSet::default(),
+            arming: Arming::default(),
+            lossy: Losses::default(),
             lost_in_kernel: 0,
+            lost_steps: 0,
+            skipped: 0,
+            skips_checked: start,
             dropped: 0,
             loss_checked: (start, 0),
         }
@@ -223,6 +238,7 @@ impl Reducer {
     pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
         self.windows.forget_cgroup(cgroup);
         self.probes.forget_cgroup(cgroup);
+        self.arming.forget_cgroup(cgroup);
     }
 
     /// The size of the thread histories, which is most of its memory.
@@ -231,22 +247,90 @@ impl Reducer {
     }
 
     pub fn lost(&self) -> u64 {
-        self.lost_in_kernel + self.dropped
+        self.lost_in_kernel + self.dropped + self.lost_steps()
+    }
+
+    pub fn lost_steps(&self) -> u64 {
+        self.lost_steps + self.probes.incomplete
+    }
+
+    pub fn skipped(&self) -> u64 {
+        self.skipped
+    }
+
+    /// Takes what was skipped between the last call and `at`.
+    pub fn note_skips(&mut self, at: Time, skipped: Skipped) {
+        let checked = std::mem::replace(&mut self.skips_checked, at);
+        if skipped.all > 0 {
+            self.lossy.skips.add(checked.to(at));
+        }
+        self.skipped += skipped.all;
+        self.lost_steps += skipped.changes;
     }
 
     pub fn ignored(&self) -> Ignored {
         self.probes.ignored()
     }
 
-    /// Takes the kernel's count of lost records, as read at `at`.
-    pub fn note_losses(&mut self, at: Time, lost_in_kernel: u64) {
+    /// Takes the kernel's count of lost records as read at `at`, and what each pod has lost since
+    /// the last reading.
+    pub fn note_losses(
+        &mut self,
+        at: Time,
+        lost_in_kernel: u64,
+        by_pods: &[(Option<CgroupId>, u64)],
+    ) {
         self.lost_in_kernel = lost_in_kernel;
-        let (checked, before) =
-            std::mem::replace(&mut self.loss_checked, (at, lost_in_kernel + self.dropped));
-        if self.lost() > before {
-            self.lossy.add(checked.to(at));
-            self.goroutines.note_loss(checked.to(at));
+        let common = lost_in_kernel + self.dropped;
+        let (checked, before) = std::mem::replace(&mut self.loss_checked, (at, common));
+        if common > before {
+            self.lossy.add(None, checked.to(at));
         }
+        for (home, count) in by_pods {
+            self.lost_steps += count;
+            self.lossy.add(*home, checked.to(at));
+        }
+    }
+
+    /// From `at` on, the armed tier is attached, or is not. Until this is first called, it is.
+    pub fn note_tier(&mut self, at: Time, is_armed: bool) {
+        self.threads.note_tier(at, is_armed);
+    }
+
+    pub fn never_sample(&mut self) {
+        self.arming.never_samples = true;
+    }
+
+    pub fn need(&self, now: Time, node: &dyn NodeFacts) -> Need {
+        let records = self.processes.iter().map(|(record, ..)| record);
+        let ended = BTreeSet::from_iter(
+            records
+                .clone()
+                .filter(|it| it.kind == kind::EXIT)
+                .map(|it| it.entry),
+        );
+        let has_ended = |id| ended.contains(&id);
+        let entered = (records.filter(|it| it.kind == kind::ENTER && !has_ended(it.entry)))
+            .map(|it| (Time(it.at), CgroupId(it.cgroup)));
+        let running = self.execs.running().filter(|(id, ..)| !has_ended(*id));
+        let execs = entered.chain(running.map(|(_, start, cgroup)| (start, cgroup)));
+        let execs = execs.map(|(start, cgroup)| InFlight {
+            start,
+            cgroup,
+            is_exec: true,
+        });
+        self.arming
+            .need(now, self.probes.in_flight(now, node).chain(execs))
+    }
+
+    /// Where probes have gone that did not open just their own pod's gate, and that pod.
+    pub fn take_lessons(&mut self) -> Vec<(Server, u64)> {
+        self.probes.take_lessons()
+    }
+
+    /// The pods whose threads must send nothing for now, so that the others' histories have room.
+    pub fn over_budget(&self, node: &dyn NodeFacts) -> BTreeSet<CgroupId> {
+        self.threads.over_budget(|cgroup| node.home(cgroup))
     }
 
     /// Everything that can be decided by now. With `end`, tracing is over and nothing waits.
@@ -293,10 +377,13 @@ impl Reducer {
             goroutines: &self.goroutines,
             windows: &self.windows,
             upstreams: &self.upstreams,
-            lossy: &self.lossy,
+            losses: &self.lossy,
         };
         let mut probes = self.probes.settle(horizon, &history, node);
         probes.extend(self.execs.settle(horizon, &history, node));
+        probes
+            .iter()
+            .for_each(|probe| self.arming.learn(probe, now));
         let requests = self.requests.settle(now, end.is_some(), node);
         if end.is_some() || !probes.is_empty() || !requests.is_empty() {
             events.extend(open);
@@ -308,12 +395,7 @@ impl Reducer {
                 .map(|probe| Event::Probe(Box::new(probe))),
         );
 
-        let oldest = self
-            .probes
-            .oldest()
-            .into_iter()
-            .chain(self.execs.oldest())
-            .fold(now, Time::min);
+        let oldest = self.undecided_since().map_or(now, |since| since.min(now));
         self.threads.forget_before(oldest);
         self.goroutines.forget_before(oldest);
         self.windows.forget_before(oldest);

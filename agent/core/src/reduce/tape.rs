@@ -16,7 +16,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Destination, NodeFacts, Reducer};
+use super::{Destination, NodeFacts, Reducer, Skipped};
 use crate::{
     event::{Event, Overflows},
     record::Record,
@@ -32,6 +32,10 @@ enum Entry {
     /// In Base64.
     Record(String),
     Losses(Time, u64),
+    /// Those of single pods, which the next reading of the others completes.
+    PodLosses(Vec<(Option<CgroupId>, u64)>),
+    Tier(Time, bool),
+    Skips(Time, Skipped),
     /// With the answers that have changed.
     Settle(Option<Time>, Answers),
     /// Those that came from the node, and not from the reducer. Its own follow them.
@@ -61,7 +65,18 @@ impl Tape {
         self.write(&Entry::Record(BASE64_STANDARD.encode(bytes)));
     }
 
-    pub fn losses(&mut self, at: Time, lost: u64) {
+    pub fn skips(&mut self, at: Time, skipped: Skipped) {
+        self.write(&Entry::Skips(at, skipped));
+    }
+
+    pub fn tier(&mut self, at: Time, is_armed: bool) {
+        self.write(&Entry::Tier(at, is_armed));
+    }
+
+    pub fn losses(&mut self, at: Time, lost: u64, by_pods: &[(Option<CgroupId>, u64)]) {
+        if !by_pods.is_empty() {
+            self.write(&Entry::PodLosses(by_pods.to_vec()));
+        }
         self.write(&Entry::Losses(at, lost));
     }
 
@@ -89,14 +104,17 @@ impl Tape {
 /// The event stream that today's reducer makes of a tape.
 pub fn replay(tape: impl BufRead) -> Result<Vec<Event>> {
     let (mut reducer, mut answers) = (Reducer::new(Time(0), Vec::new()), Answers::new());
-    let (mut stream, mut reduced) = (Vec::new(), Vec::new());
+    let (mut stream, mut reduced, mut by_pods) = (Vec::new(), Vec::new(), Vec::new());
     for line in tape.lines() {
         match serde_json::from_str(&line?)? {
             Entry::Record(text) => reducer.push(
                 Record::decode(&BASE64_STANDARD.decode(text)?)
                     .context("the records' layout has changed: save the tape again")?,
             ),
-            Entry::Losses(at, lost) => reducer.note_losses(at, lost),
+            Entry::Losses(at, lost) => reducer.note_losses(at, lost, &std::mem::take(&mut by_pods)),
+            Entry::PodLosses(losses) => by_pods = losses,
+            Entry::Skips(at, skipped) => reducer.note_skips(at, skipped),
+            Entry::Tier(at, is_armed) => reducer.note_tier(at, is_armed),
             Entry::Settle(end, changed) => {
                 answers.extend(changed);
                 reduced = reducer.settle(&mut Asked::new(None, &mut answers), end);

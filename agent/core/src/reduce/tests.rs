@@ -393,8 +393,8 @@ fn a_loss_taints_only_the_probes_of_its_time() {
             .reads(0, HANDLER)
             .gives_up()
             .replies(1300, HANDLER);
-        trace.0.note_losses(Time(at(from)), 0);
-        trace.0.note_losses(Time(at(to)), 5);
+        trace.0.note_losses(Time(at(from)), 0, &[]);
+        trace.0.note_losses(Time(at(to)), 5, &[]);
         trace.probe().lossy
     };
     assert_eq!((lossy(1200, 1300), lossy(1400, 1500)), (true, false));
@@ -407,8 +407,8 @@ fn the_time_of_lost_records_is_unknown_and_not_running() {
         .reads(0, HANDLER)
         .gives_up()
         .replies(1940, HANDLER);
-    trace.0.note_losses(Time(at(50)), 0);
-    trace.0.note_losses(Time(at(1900)), 7);
+    trace.0.note_losses(Time(at(50)), 0, &[]);
+    trace.0.note_losses(Time(at(1900)), 7, &[]);
     let time = trace.time();
     assert_eq!((time.unknown_ns, time.running_ns), (1940 * MS, 0));
 }

@@ -1,7 +1,7 @@
 //! What each traced thread did while probes were in flight.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
     net::SocketAddr,
 };
 
@@ -10,13 +10,19 @@ use crate::{
     record::abi::{
         DNS_PORT, SchedRecord, SocketRecord, WAIT_UNIT_NS, call, flag, kind, left, turn, woken,
     },
+    spans::SpanSet,
     units::{CgroupId, Cpu, MS, Span, Tid, Time},
 };
 
 /// A timed wait on a lock that is shorter than this is a retry, not a sleep.
 const RETRY_NS: u64 = 8 * MS;
-/// 128 MiB. Steps beyond it count as lost.
-const MAX_STEPS: usize = 4_000_000;
+/// 96 MiB. Steps beyond it count as lost for every pod.
+const MAX_STEPS: usize = 3_000_000;
+/// Beyond this, the pods that hold more than their share are muted, which leaves room for the others.
+const CROWDED_STEPS: usize = 2_400_000;
+const SHARE_STEPS: usize = 20_000;
+/// To walk a path takes some 500 bytes for each of its steps. A thread beyond this is unknown.
+pub const MAX_STEPS_OF_A_PATH: usize = 200_000;
 
 #[derive(Clone, Copy, Debug)]
 struct Step {
@@ -108,6 +114,9 @@ pub struct Threads {
     steps: usize,
     /// When a cgroup was found frozen: once a tick at most, and only while a probe of it is slow.
     frozen: HashMap<CgroupId, VecDeque<Time>>,
+    /// When only switches were seen, with no wake-ups or migrations; and since when, if that is now.
+    unarmed: SpanSet,
+    unarmed_since: Option<Time>,
 }
 
 impl Threads {
@@ -194,6 +203,10 @@ impl Threads {
             .at
             .max(thread.steps.back().map_or(Time(0), |last| last.at));
         (thread.cgroup, thread.process, thread.seen) = (step.cgroup, process, step.at);
+        // To double a long one could take as much again as the bound allows.
+        if thread.steps.len() == thread.steps.capacity() {
+            thread.steps.reserve_exact(thread.steps.len() / 4 + 8);
+        }
         thread.steps.push_back(step);
         true
     }
@@ -203,10 +216,40 @@ impl Threads {
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.steps > MAX_STEPS / 2
+        self.steps > CROWDED_STEPS.midpoint(MAX_STEPS)
+    }
+
+    pub fn over_budget(&self, home: impl Fn(CgroupId) -> Option<CgroupId>) -> BTreeSet<CgroupId> {
+        let mut held = HashMap::<CgroupId, usize>::new();
+        if self.steps > CROWDED_STEPS {
+            for thread in self.threads.values() {
+                *held
+                    .entry(home(thread.cgroup).unwrap_or(thread.cgroup))
+                    .or_default() += thread.steps.len();
+            }
+        }
+        held.retain(|_, steps| *steps > SHARE_STEPS);
+        held.into_keys().collect()
+    }
+
+    pub fn note_tier(&mut self, at: Time, is_armed: bool) {
+        match (self.unarmed_since, is_armed) {
+            (Some(since), true) => self.unarmed.add(since.to(at)),
+            (Some(_), false) => return,
+            (None, _) => {}
+        }
+        self.unarmed_since = (!is_armed).then_some(at);
+    }
+
+    pub fn unarmed_ns(&self, span: Span) -> u64 {
+        let now = self
+            .unarmed_since
+            .map_or(0, |since| span.end.since(since.max(span.start)));
+        self.unarmed.overlap_ns(span) + now
     }
 
     pub fn forget_before(&mut self, time: Time) {
+        self.unarmed.forget_before(time);
         self.frozen.retain(|_, times| {
             times.retain(|at| *at >= time);
             !times.is_empty()
@@ -218,7 +261,7 @@ impl Threads {
                 .take_while(|step| step.at < time)
                 .count();
             thread.steps.drain(..old);
-            thread.steps.shrink_to(thread.steps.len() * 4);
+            thread.steps.shrink_to(thread.steps.len() * 3 / 2);
             let over = thread.awaited.partition_point(|it| it.at < time);
             thread.awaited.drain(..over);
             thread.awaited.shrink_to(thread.awaited.len() * 4);
@@ -335,9 +378,20 @@ impl Threads {
         let steps: Vec<&Step> = self
             .steps(tid, span)
             .filter(|step| !step.is(kind::LOOP_TURN) && !step.is(kind::RECLAIM))
+            .take(MAX_STEPS_OF_A_PATH)
             .collect();
+        if steps.len() == MAX_STEPS_OF_A_PATH {
+            return vec![(span, Activity::Unknown)];
+        }
+        let first = match before(&steps) {
+            // It may have been asleep, and woken unseen.
+            Activity::Runnable { .. } if self.unarmed_ns(span.start.to(steps[0].at)) > 0 => {
+                Activity::Unknown
+            }
+            doing => doing,
+        };
         let mut history = Vec::new();
-        let (mut from, mut doing, mut woken_early) = (span.start, before(&steps), false);
+        let (mut from, mut doing, mut woken_early) = (span.start, first, false);
         for step in steps {
             let (was, next) = match (u32::from(step.kind), doing) {
                 (kind::SWITCH_IN, Activity::Runnable { .. }) => {
@@ -347,13 +401,17 @@ impl Threads {
                 (kind::SWITCH_IN, Activity::Asleep(_)) if woken_early => {
                     (step.runnable(), Activity::Running)
                 }
-                // The wake-up went unseen. Only a plain sleep is sure to have had no waker to follow.
-                (kind::SWITCH_IN, Activity::Asleep(sleep))
-                    if sleep.wait == Some(Wait::Timer) && step.detail != 0 =>
-                {
-                    let queued = step.at.minus(u64::from(step.detail) * WAIT_UNIT_NS);
-                    history.push((from.to(queued.max(from)), doing));
-                    from = queued.max(from);
+                // The wake-up went unseen, but the scheduler has noted when it joined the queue.
+                (kind::SWITCH_IN, Activity::Asleep(_) | Activity::Unknown) if step.detail != 0 => {
+                    let queued = (step.at.minus(u64::from(step.detail) * WAIT_UNIT_NS)).max(from);
+                    // Only a plain sleep is sure to have had no waker to follow.
+                    let is_plain =
+                        matches!(doing, Activity::Asleep(it) if it.wait == Some(Wait::Timer));
+                    history.push((
+                        from.to(queued),
+                        if is_plain { doing } else { Activity::Unknown },
+                    ));
+                    from = queued;
                     (step.runnable(), Activity::Running)
                 }
                 (kind::SWITCH_IN, _) => (Activity::Unknown, Activity::Running),

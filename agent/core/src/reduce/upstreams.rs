@@ -131,8 +131,8 @@ impl Upstreams {
         for mut question in questions {
             (question.end, question.is_in_pod) = (Some(*end), None);
             match question.upstream(Time(end.at)) {
-                Some(_) => self.ended.push(question),
-                None => self.count -= 1,
+                Some(_) if end.kind != kind::WITHDRAWN => self.ended.push(question),
+                _ => self.count -= 1,
             }
         }
     }

@@ -311,6 +311,7 @@ impl Doubt {
     pub fn reason(self) -> &'static str {
         match self {
             Self::SharedThread => "its thread also ran other work, which can hide a wait",
+            Self::NotSampled => "it was not among the late probes that were followed in full",
             Self::LostRecords => "records were lost meanwhile",
             Self::IncompletePath => "the path could not be followed to a finished reply",
             Self::CloseCall => "it was too near the deadline to be sure",

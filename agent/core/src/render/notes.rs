@@ -6,7 +6,11 @@ use super::{
     spec_notes::on_specs,
     words::{count, duration},
 };
-use crate::{event::GoUnreadable, report::Report, units::SECOND};
+use crate::{
+    event::GoUnreadable,
+    report::{Doubt, Report},
+    units::SECOND,
+};
 
 /// kubelet's default time between probes.
 const USUAL_PERIOD_NS: u64 = 10 * SECOND;
@@ -146,8 +150,18 @@ fn on_tracing(report: &Report) -> Vec<Note> {
         report.lost_events > 0,
         "lost_events",
         format!(
-            "Lost {}. The verdicts of that time are only suspected.",
+            "Lost {}. The verdicts that this may affect are only suspected.",
             count(report.lost_events, "event")
+        ),
+    );
+    let unsampled = (report.probes.iter()).filter(|it| it.doubts.contains(&Doubt::NotSampled));
+    let unsampled = unsampled.count() as u64;
+    note(
+        unsampled > 0,
+        "sampled",
+        format!(
+            "When a container keeps failing in one way, only a sample of its probes is followed in full, to spare the node. That left {} only suspected.",
+            count(unsampled, "verdict")
         ),
     );
     for cgroup in report

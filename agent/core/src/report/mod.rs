@@ -53,6 +53,7 @@ pub struct Report {
     pub hooks: HookSet,
     pub hooked: Vec<String>,
     pub lost_events: u64,
+    pub skipped_hooks: u64,
     pub cost: Option<Cost>,
     #[serde(skip)]
     pub gaps: Gaps,

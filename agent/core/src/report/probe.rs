@@ -242,6 +242,7 @@ pub enum Doubt {
     SharedCounter,
     CutShort,
     OpenWait,
+    NotSampled,
 }
 
 /// What advice needs of a probe besides its line in the report.

@@ -14,6 +14,8 @@ use crate::{
 const ROOM: f64 = 0.85;
 /// The share of its limit from which a container counts as using all of it.
 const SATURATED: f64 = 0.9;
+/// Replies that take this share of what they took are not just noise.
+const FALLING: f64 = 0.7;
 /// One thread that hardly rests.
 const FLAT_OUT_MILLICORES: u64 = 800;
 /// A queue may grow too slowly to show in a phase, if the limit is this near to what is wanted.
@@ -184,8 +186,8 @@ impl Log {
         made_up > denied / 4.0
     }
 
-    /// Whether what fails under a raised limit may yet pass: it works hard or is starting, and its
-    /// replies are not known to be as late at the end as at the start.
+    /// Whether what fails under a raised limit may yet pass: its replies come sooner and sooner, or
+    /// it works hard or is starting, and they are not known to be as late as they were.
     pub(super) fn is_catching_up(&self, phase: &PhaseLog) -> bool {
         let failures = Vec::from_iter(phase.failures());
         let is_starting = self.restarted
@@ -193,14 +195,18 @@ impl Log {
                 .iter()
                 .any(|(_, it)| it.culprit.cause == Cause::NotListening);
         let flat_out = FLAT_OUT_MILLICORES.min((phase.millicores as f64 * SATURATED) as u64);
-        let is_level = match &failures[..] {
+        let trend = match &failures[..] {
             [(first, _), .., (last, _)] => (first.replied_ns.zip(last.replied_ns))
-                .is_some_and(|(first_ns, last_ns)| last_ns as f64 > first_ns as f64 * ROOM),
-            _ => false,
+                .map(|(first_ns, last_ns)| last_ns as f64 / first_ns as f64),
+            _ => None,
         };
-        let probes_wait = !failures.is_empty() && phase.caught_up().is_none() && !is_level;
+        let probes_wait = !failures.is_empty()
+            && phase.caught_up().is_none()
+            && !trend.is_some_and(|it| it > ROOM);
         let requests_wait = phase.requests.late > 0 && phase.first_in_time.is_none();
-        (probes_wait || requests_wait) && (is_starting || phase.used_late() >= Some(flat_out))
+        (probes_wait && trend.is_some_and(|it| it < FALLING))
+            || ((probes_wait || requests_wait)
+                && (is_starting || phase.used_late() >= Some(flat_out)))
     }
 
     /// The highest limit that did not do, and the lowest above it that did.

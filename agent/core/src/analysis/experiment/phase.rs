@@ -50,7 +50,10 @@ impl Seen {
                 waited_for: probe.waited_for,
             },
             throttled: !has_its_own_cause && (was_throttled(probe) || probe.throttling_contributed),
-            may_be_left_over: !has_its_own_cause || probe.queued_behind_requests,
+            may_be_left_over: !has_its_own_cause
+                || probe.queued_behind_requests
+                // A server that works off a queue also waits for CPUs.
+                || matches!(cause, Cause::Contention | Cause::Mixed | Cause::Overloaded),
         };
         Self {
             at: probe.at,

@@ -65,6 +65,7 @@ pub fn judge(probe: &Probe, decision: &Decision, stalled_ns: u64) -> Option<Verd
         (throttling_contributed && cause == Cause::AppError).then_some(Doubt::CutShort),
         (cause == Cause::Unknown && doubts.is_empty()).then_some(Doubt::IncompletePath),
         probe.lossy.then_some(Doubt::LostRecords),
+        case.is_unsampled(rule).then_some(Doubt::NotSampled),
         decision.doubt.filter(|doubt| !doubts.contains(doubt)),
     ];
     doubts.extend(more.into_iter().flatten());
@@ -110,6 +111,22 @@ impl<'a> Case<'a> {
     /// Times this close to the deadline are too close to call.
     fn margin_ns(&self) -> u64 {
         self.deadline_ns / 33
+    }
+
+    /// The verdict rests on a path of which much was seen with no wake-ups and no event loop's turns.
+    fn is_unsampled(&self, rule: Rule) -> bool {
+        let is_of_the_path = !matches!(
+            rule,
+            Rule::NoResult
+                | Rule::NetworkError
+                | Rule::Refused
+                | Rule::Dropped
+                | Rule::RedirectLoop
+                | Rule::BadAnswer
+                | Rule::FullQueue
+                | Rule::SynUnanswered
+        );
+        is_of_the_path && self.probe.unarmed_ns > self.deadline_ns / 2
     }
 
     /// It replied, but perhaps only because it gave up.

@@ -106,24 +106,6 @@ fn a_reader_that_is_not_the_handler_has_no_history() {
 }
 
 #[test]
-fn a_loss_leaves_the_state_unknown_until_it_is_sent_again() {
-    let mut goroutines = after(&[
-        record(10, goroutine::NETWORK),
-        record(250, goroutine::WAITING),
-    ]);
-    goroutines.note_loss(Time(200 * MS).to(Time(300 * MS)));
-    goroutines.push(&record(299, goroutine::WAITING));
-    goroutines.push(&record(700, goroutine::RUNNABLE));
-    let expected = [
-        (10, Unknown),
-        (200, Network),
-        (700, Unknown),
-        (1000, Runnable),
-    ];
-    assert_eq!(story(&goroutines), Some(expected.into()));
-}
-
-#[test]
 fn a_full_table_refuses_changes_until_its_probe_is_forgotten() {
     let mut goroutines = Goroutines::default();
     let flip = |index: usize| record(10, goroutine::RUNNING + index as u32 % 2);

@@ -16,13 +16,12 @@ use self::{
     walk::Walk,
 };
 use super::{
-    NodeFacts, goroutines::Goroutines, runtimes, threads::Threads, upstreams::Upstreams,
-    window::Windows,
+    NodeFacts, goroutines::Goroutines, losses::Losses, runtimes, threads::Threads,
+    upstreams::Upstreams, window::Windows,
 };
 use crate::{
     event::{Anchor, CriticalPath, Holder, Probe, Rival, Split, State, Work},
     record::abi::{SocketRecord, flag},
-    spans::SpanSet,
     units::{CgroupId, MS, Span, Tid, Time},
 };
 
@@ -143,12 +142,12 @@ pub struct History<'a> {
     pub goroutines: &'a Goroutines,
     pub windows: &'a Windows,
     pub upstreams: &'a Upstreams,
-    pub lossy: &'a SpanSet,
+    pub losses: &'a Losses,
 }
 
 impl History<'_> {
-    pub fn lost_any(&self, span: Span) -> bool {
-        self.lossy.overlap_ns(span) > 0
+    pub fn lost_any(&self, home: Option<CgroupId>, span: Span) -> bool {
+        self.losses.of(home).overlap_ns(span) > 0
     }
 
     /// Fills in the probe's path. The legs are in order; what lies between them is unknown.
@@ -161,14 +160,18 @@ impl History<'_> {
             .iter()
             .fold(probe.start, |end, leg| end.max(leg.origin.at));
         let whole = probe.start.to(end);
-        probe.lossy = self.lost_any(probe.start.to(end.max(probe.start.plus(probe.end_ns))));
-
         let (cgroup, home) = (probe.cgroup, node.home(probe.cgroup));
+        probe.lossy = self.lost_any(
+            home,
+            probe.start.to(end.max(probe.start.plus(probe.end_ns))),
+        );
+
         let same_pod =
             |other: CgroupId| other == cgroup || (home.is_some() && node.home(other) == home);
         let mut walk = Walk::new(
             self,
             &same_pod,
+            self.losses.of(home),
             whole,
             legs.last().and_then(|leg| leg.given_up),
         );
@@ -194,6 +197,7 @@ impl History<'_> {
         pieces.retain(|piece| piece.len_ns() > 0);
         path.time = split_within(&pieces, whole);
         if is_detailed {
+            probe.unarmed_ns = self.threads.unarmed_ns(whole);
             let read = probe.read_ns.map_or(end, |ns| probe.start.plus(ns));
             let is_finished = path.anchor == Anchor::Reply && !path.interrupted;
             path.before_read = split_within(&pieces, probe.start.to(read));

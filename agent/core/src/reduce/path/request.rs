@@ -50,7 +50,10 @@ pub fn follow(walk: &mut Walk, leg: &Leg, span: Span, path: &mut CriticalPath) -
         process: &process,
     };
     let on_threads = request.on_threads(walk, &by_thread, path);
-    let goroutine = (history.goroutines).history(reader.process, reader.at, handling);
+    // Any of the lost records may have been a change of its state.
+    let goroutine = (history.goroutines)
+        .history(reader.process, reader.at, handling)
+        .filter(|_| walk.lossy.overlap_ns(handling) == 0);
     let waits = match &goroutine {
         Some(states) => {
             goroutines::add_up(states, path.goroutine.get_or_insert_default());

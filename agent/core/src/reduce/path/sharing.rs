@@ -126,15 +126,17 @@ impl Handling<'_> {
             .flat_map(|span| self.turns(tid, *span))
             .filter(|turn| matches!(turn.how, turn::EPOLL | turn::POLL))
             .collect();
-        let uses_epoll = self
-            .turns(tid, self.whole)
-            .any(|turn| turn.how == turn::EPOLL);
-        if !uses_epoll && turns.len() < LOOP_TURNS {
+        let uses_epoll = (self.turns(tid, self.whole)).any(|turn| turn.how == turn::EPOLL);
+        // It may have gone round unseen. To read a second request with one in hand takes a loop.
+        let is_unseen = self.threads.unarmed_ns(self.handling) > 0;
+        let takes_more =
+            || (self.turns(tid, self.handling)).any(|turn| turn.how == turn::OTHER_READ);
+        if !uses_epoll && turns.len() < LOOP_TURNS && !(is_unseen && takes_more()) {
             return false;
         }
         // A loop that answers in the turn in which it read has done nothing else.
         let mut others = self.turns(tid, self.handling);
-        if tid == self.reader.tid && others.next().is_none() {
+        if tid == self.reader.tid && others.next().is_none() && !is_unseen {
             return false;
         }
         // A loop that only passes the request on hides nothing.

@@ -8,7 +8,8 @@ use std::{
 use super::{History, Leg, WAKE_UP_NS, handler, hang_up, piece::Piece};
 use crate::{
     event::{Anchor, State, Wait, Work},
-    reduce::threads::{Activity, Sleep},
+    reduce::threads::{Activity, MAX_STEPS_OF_A_PATH, Sleep},
+    spans::SpanSet,
     units::{CgroupId, Span, Tid, Time},
 };
 
@@ -17,27 +18,34 @@ type Stretches = Rc<[(Span, Activity)]>;
 pub struct Walk<'a> {
     pub history: &'a History<'a>,
     same_pod: &'a dyn Fn(CgroupId) -> bool,
+    /// When the pod's records were lost.
+    pub lossy: &'a SpanSet,
     pub whole: Span,
     pub given_up: Option<Time>,
     /// Of the leg that is being walked.
     is_complete: bool,
     stretches: HashMap<Tid, Stretches>,
+    /// How many more of those may be kept.
+    room: usize,
 }
 
 impl<'a> Walk<'a> {
     pub fn new(
         history: &'a History<'a>,
         same_pod: &'a dyn Fn(CgroupId) -> bool,
+        lossy: &'a SpanSet,
         whole: Span,
         given_up: Option<Time>,
     ) -> Self {
         Self {
             history,
             same_pod,
+            lossy,
             whole,
             given_up,
             is_complete: false,
             stretches: HashMap::new(),
+            room: MAX_STEPS_OF_A_PATH,
         }
     }
 
@@ -49,10 +57,14 @@ impl<'a> Walk<'a> {
         let (history, whole, given_up) = (self.history, self.whole, self.given_up);
         let known = self.stretches.entry(tid).or_insert_with(|| {
             let mut stretches = history.threads.history(tid, whole);
+            match self.room.checked_sub(stretches.len()) {
+                Some(room) => self.room = room,
+                None => stretches = vec![(whole, Activity::Unknown)],
+            }
             if let Some(close) = given_up {
                 hang_up::join_sleeps(&mut stretches, close);
             }
-            without_losses(stretches, history, whole).into()
+            without_losses(stretches, self.lossy, whole).into()
         });
         Rc::clone(known)
     }
@@ -278,11 +290,11 @@ impl<'a> Walk<'a> {
 /// at one end of the stretch, nothing shows what it did on that side either.
 fn without_losses(
     stretches: Vec<(Span, Activity)>,
-    history: &History,
+    lossy: &SpanSet,
     whole: Span,
 ) -> Vec<(Span, Activity)> {
     let parts = stretches.into_iter().flat_map(|(stretch, doing)| {
-        let mut losses = history.lossy.covered(stretch);
+        let mut losses = lossy.covered(stretch);
         let mut lost = match (losses.next(), losses.last()) {
             (Some(first), last) => first.start.to(last.unwrap_or(first).end),
             (None, _) => return vec![(stretch, doing)],

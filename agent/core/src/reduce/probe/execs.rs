@@ -120,6 +120,13 @@ impl Execs {
         self.entries.contains_key(&id)
     }
 
+    /// The id, start and cgroup of each that has neither ended nor been killed.
+    pub fn running(&self) -> impl Iterator<Item = (u64, Time, CgroupId)> {
+        let running =
+            (self.entries.iter()).filter(|(_, it)| it.exited.is_none() && it.killed.is_none());
+        running.map(|(id, entry)| (*id, entry.start, entry.cgroup))
+    }
+
     pub fn oldest(&self) -> Option<Time> {
         self.entries.values().map(|entry| entry.start).min()
     }

@@ -12,14 +12,16 @@ use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 
+pub use self::reply::EARLIEST_TIMEOUT_NS;
 use self::{connection::Connection, redirects::Redirects, unowned::Unowned};
 use super::{
     Horizon, NodeFacts,
+    arming::InFlight,
     path::{History, Leg, Origin},
 };
 use crate::{
     event::{Anchor, Ending, Hop, Ignored, Overflows, Probe},
-    record::abi::{MAX_FOLLOWED, SocketRecord, kind},
+    record::abi::{MAX_FOLLOWED, Server, SocketRecord, kind, pod},
     units::{CgroupId, MS, Time},
 };
 
@@ -38,6 +40,10 @@ pub struct Probes {
     unowned: Unowned,
     paths: HashMap<CgroupId, HashSet<String>>,
     ignored: Ignored,
+    /// Taken after each round, and so no more than the connections that ended in one.
+    lessons: Vec<(Server, u64)>,
+    /// Probes of which a hook missed a part.
+    pub incomplete: u64,
 }
 
 impl Probes {
@@ -49,6 +55,8 @@ impl Probes {
             unowned: Unowned::default(),
             paths: HashMap::new(),
             ignored: Ignored::default(),
+            lessons: Vec::new(),
+            incomplete: 0,
         }
     }
 
@@ -83,6 +91,23 @@ impl Probes {
         self.connections.values().filter_map(Connection::served_by)
     }
 
+    /// The connections to a traced pod that there is more to learn of.
+    pub fn in_flight(&self, now: Time, node: &dyn NodeFacts) -> impl Iterator<Item = InFlight> {
+        let open = (self.connections.values()).filter(move |it| !it.is_due(now, &self.probe_paths));
+        open.filter_map(|it| {
+            let cgroup = it.served_by().or_else(|| node.owner(&it.destination))?;
+            Some(InFlight {
+                start: it.start,
+                cgroup,
+                is_exec: false,
+            })
+        })
+    }
+
+    pub fn take_lessons(&mut self) -> Vec<(Server, u64)> {
+        std::mem::take(&mut self.lessons)
+    }
+
     /// The cgroups that are slow to answer a connection.
     pub fn slow_servers(&self, now: Time, node: &dyn NodeFacts) -> HashSet<CgroupId> {
         let slow = self
@@ -108,6 +133,7 @@ impl Probes {
     ) -> Vec<Probe> {
         self.look_around(horizon.now, node);
         let mut due = self.take_due(horizon);
+        self.lessons = Vec::from_iter(due.iter().filter_map(|it| lesson(it, node)));
         let mut probes = Vec::new();
         while let Some(connection) = due.pop() {
             let hop = connection
@@ -219,7 +245,7 @@ impl Probes {
         }
         let Some(cgroup) = owner else {
             probe.critical_path.time.unknown_ns = watched.len_ns();
-            probe.lossy = history.lost_any(watched);
+            probe.lossy = history.lost_any(None, watched);
             self.unowned.hold(to, probe, node);
             return None;
         };
@@ -244,7 +270,21 @@ impl Probes {
         let legs = hop
             .and_then(|hop| second_hop(&mut probe, &first, hop, now, node))
             .unwrap_or(vec![first]);
-        history.trace(&mut probe, &legs, node);
+        let home = node.home(cgroup).map(|home| home.0);
+        if connection.gate.1 == pod::UNKNOWN_HOME || Some(connection.gate.1) == home {
+            history.trace(&mut probe, &legs, node);
+        } else {
+            // Its address has changed hands, so its threads were not followed.
+            (probe.lossy, probe.critical_path.time.unknown_ns) = (true, watched.len_ns());
+        }
+        let were_skipped = history.losses.skips.overlap_ns(connection.start.to(now)) > 0;
+        if [connection]
+            .into_iter()
+            .chain(hop)
+            .any(|it| it.is_incomplete(were_skipped))
+        {
+            (probe.lossy, self.incomplete) = (true, self.incomplete + 1);
+        }
         Some(probe)
     }
 
@@ -267,6 +307,20 @@ impl Probes {
             *path = OTHER_PATHS.into();
         }
     }
+}
+
+/// Whose its destination is, if the kernel did not have that right.
+fn lesson(connection: &Connection, node: &dyn NodeFacts) -> Option<(Server, u64)> {
+    let (destination, opened) = connection.gate;
+    let owner = connection
+        .served_by()
+        .or_else(|| node.owner(&connection.destination));
+    let home = match owner.and_then(|owner| node.home(owner)) {
+        _ if connection.is_foreign() => pod::FOREIGN_HOME,
+        Some(home) => home.0,
+        None => pod::UNKNOWN_HOME,
+    };
+    (home != opened).then_some((destination, home))
 }
 
 /// Notes the hop in `probe` and gives the legs of the whole path.

@@ -131,6 +131,7 @@ fn merge(first: Probe, last: Probe) -> Probe {
         end_ns: last.end_ns + offset_ns,
         overflows: last.overflows.or(first.overflows),
         lossy: first.lossy || last.lossy,
+        unarmed_ns: first.unarmed_ns + last.unarmed_ns,
         critical_path,
         ..first
     }

@@ -80,8 +80,14 @@ impl Connection {
             };
         };
         match (self.prober.established, error) {
+            // A TCP probe sends nothing and closes at once. Of any other, nothing was seen.
             (Some(established), _) if self.prober.writes.is_empty() => {
-                return (Ending::Connected, established, None);
+                let is_tcp =
+                    self.prober.bytes().0 <= 1 && close.at.since(established) < EARLIEST_TIMEOUT_NS;
+                return match is_tcp {
+                    true => (Ending::Connected, established, None),
+                    false => (Ending::Open, close.at, None),
+                };
             }
             (None, 0) => return (Ending::GaveUp, close.at, None),
             (None, ECONNREFUSED) => return (Ending::Refused, close.at, None),

@@ -13,7 +13,7 @@ use super::{
 use crate::reduce::path::SocketCall;
 use crate::{
     event::Kind,
-    record::abi::{SocketRecord, flag, kind, tcp},
+    record::abi::{Endpoint, Server, SocketRecord, flag, kind, tcp},
     reduce::Destination,
     units::{CgroupId, MS, Tid, Time},
 };
@@ -49,6 +49,28 @@ pub struct End {
     pub peer_closed: Option<Time>,
     /// With the socket's error, which is 0 if this end chose to close.
     closed: Option<(SocketCall, u32)>,
+    /// Its sequence numbers at its first change of state, and at its latest.
+    progress: Option<[u64; 2]>,
+}
+
+impl End {
+    /// How many bytes it has written, and read, by the kernel's count. A FIN counts as read.
+    fn bytes(&self) -> (u64, u64) {
+        let [first, last] = self.progress.unwrap_or_default();
+        let moved =
+            |shift: u32| u64::from(((last >> shift) as u32).wrapping_sub((first >> shift) as u32));
+        (moved(0), moved(32))
+    }
+
+    /// Whether it has written or read, and no hook saw any of that.
+    fn was_missed(&self) -> bool {
+        let (written, read) = self.bytes();
+        (written > 1 && self.writes.is_empty()) || (read > 1 && self.reads.is_empty())
+    }
+
+    fn wrote_more(&self) -> bool {
+        self.bytes().0 > 1 + self.writes.iter().map(|write| write.len).sum::<u64>()
+    }
 }
 
 #[derive(Debug)]
@@ -58,6 +80,8 @@ pub struct Connection {
     pub client: Option<SocketCall>,
     pub from_a_pod: Option<bool>,
     pub destination: Destination,
+    /// What the kernel knows its destination by, and the pod whose gate it opened for that.
+    pub gate: (Server, u64),
     /// The longest accept queue seen while it was trying to connect.
     pub waiting: Option<u32>,
     prober: End,
@@ -68,6 +92,10 @@ pub struct Connection {
 impl Connection {
     pub fn new(connect: &SocketRecord) -> Self {
         let (start, address) = (Time(connect.at), address_of(connect));
+        let end = Endpoint {
+            address: connect.address,
+            port: connect.port,
+        };
         let client = (connect.flags & flag::SERVER == 0).then(|| SocketCall::of(connect));
         Self {
             start,
@@ -78,6 +106,13 @@ impl Connection {
                 client_netns: connect.netns,
                 server: None,
             },
+            gate: (
+                Server {
+                    netns: connect.netns,
+                    end,
+                },
+                connect.since,
+            ),
             waiting: None,
             prober: End {
                 established: client.is_none().then_some(start),
@@ -102,6 +137,14 @@ impl Connection {
         } else {
             &mut self.prober
         };
+        if record.kind == kind::STATE
+            && (end.progress.is_some() || record.state == tcp::ESTABLISHED)
+        {
+            end.progress = Some([
+                end.progress.map_or(record.len, |[first, _]| first),
+                record.len,
+            ]);
+        }
         match (record.kind, record.state) {
             // A later one is of another socket at the same address, after skipped hooks.
             (kind::ACCEPT, _) if !end.reads.is_empty() || !end.writes.is_empty() => {}
@@ -174,7 +217,7 @@ impl Connection {
     }
 
     /// Whether a server that is not traced has it. Accepting is not enough: systemd passes on.
-    fn is_foreign(&self) -> bool {
+    pub fn is_foreign(&self) -> bool {
         let tcp_only = self.prober.writes.is_empty() && self.prober.closed.is_some();
         let taker = self
             .server
@@ -267,6 +310,15 @@ impl Connection {
         let chosen = request.path.is_some_and(|path| probe_paths.contains(&path));
         let from_a_workload = self.from_a_pod == Some(true) || self.is_from_target();
         (like_kubelets || chosen).then_some(chosen && (!like_kubelets || from_a_workload))
+    }
+
+    /// Whether a hook has missed part of it. Some gaps have other causes, unless hooks `were_skipped`.
+    pub fn is_incomplete(&self, were_skipped: bool) -> bool {
+        let ends = [&self.prober, &self.server];
+        let lacks_a_change = self.prober.closed.is_none()
+            || self.prober.established.is_some() != self.server.established.is_some();
+        ends.iter().any(|end| end.was_missed())
+            || (were_skipped && (lacks_a_change || ends.iter().any(|end| end.wrote_more())))
     }
 
     pub fn was_left_unread(&self) -> bool {
