@@ -96,3 +96,32 @@ fn the_cluster_test_runs_the_walkthrough_in_order() -> Result<()> {
     }
     Ok(())
 }
+
+/// The Rust code below `folder`, with the lines of each string joined.
+fn source(folder: &Path) -> Result<String> {
+    let mut code = String::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            code += &source(&path)?;
+        } else if path.extension() == Some("rs".as_ref()) && !path.ends_with("tests.rs") {
+            code.extend(fs::read_to_string(path)?.split("\\\n").map(str::trim_start));
+        }
+    }
+    Ok(code)
+}
+
+#[test]
+fn each_message_that_is_explained_is_one_that_is_printed() -> Result<()> {
+    let (code, page) = (
+        source(&root().join("agent"))?,
+        read("docs/troubleshooting.md")?,
+    );
+    let cells = page.lines().filter_map(|row| row.split('|').nth(1));
+    // Those of other programs say where they are from.
+    let ours = cells.filter(|cell| !cell.contains("`, from "));
+    let messages = Vec::from_iter(ours.flat_map(|cell| cell.split('`').skip(1).step_by(2)));
+    let stale = Vec::from_iter(messages.iter().filter(|it| !code.contains(**it)));
+    ensure!(!messages.is_empty() && stale.is_empty(), "{stale:#?}");
+    Ok(())
+}

@@ -96,7 +96,7 @@ fn the_fix_comes_before_the_stopgap_and_the_evidence() -> Result<()> {
         "all 5 coincided",
         "Raise limits.cpu from 100m to 600m",
         "kubectl -n default patch pod restart-loop --subresource resize",
-        "ordinary requests may pay for that: --requests",
+        "ordinary requests may pay for that. To time them, add --requests",
         "Stopgap",
         "5 x liveness GET /healthz",
         "2 x liveness kill",
@@ -233,6 +233,28 @@ fn a_workload_is_changed_and_not_its_pod() -> Result<()> {
     ensure_eq!(
         pasted(&text)?.join(" "),
         "-n shop set resources deployment/api -c app --limits=cpu=200m"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_workload_that_the_api_server_disputes_gets_no_command() -> Result<()> {
+    let spec = NamedTempFile::new()?;
+    let pod = json!({ "containers": [{ "name": "app" }] });
+    let workload = json!({
+        "kind": "Deployment",
+        "metadata": { "name": "restart-loop" },
+        "spec": { "template": { "spec": pod } },
+    });
+    fs::write(&spec, workload.to_string())?;
+    let text = on(
+        &capture_path(EXAMPLE),
+        &["--pod-spec", &spec.path().to_string_lossy()],
+    )?;
+    let command = pasted(text.prints(&["the API server says Pod restart-loop"])?)?.join(" ");
+    ensure!(
+        command.starts_with("-n default patch pod restart-loop "),
+        "{text}"
     );
     Ok(())
 }

@@ -151,7 +151,8 @@ fn on_restarts(restarts: &[&Restart]) -> String {
 
 fn on_probes(tally: &Tally, containers: &[&Container], probes: &[&ProbeReport]) -> String {
     let share = |it: &Container| it.periods().0 as f64 / it.periods().1.max(1) as f64;
-    let throttled = containers.iter().filter(|it| it.periods().0 > 0);
+    // Of equals, the last is taken.
+    let throttled = containers.iter().rev().filter(|it| it.periods().0 > 0);
     let throttling = match throttled.max_by(|a, b| share(a).total_cmp(&share(b))) {
         Some(worst) => {
             let (some, all) = worst.periods();

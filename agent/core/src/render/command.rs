@@ -6,7 +6,7 @@ use textwrap::core::display_width;
 use super::{patch, words::WIDTH};
 use crate::{
     escape::{printable, shell_word},
-    report::{Advice, Container, Edit},
+    report::{Advice, Container, Difference, Edit, Report},
 };
 
 pub struct Paste {
@@ -18,7 +18,7 @@ pub struct Paste {
 const TEMPLATED: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
 
 /// `None` where no one command of kubectl is known to do it.
-pub fn to_apply(container: &Container, advice: &Advice) -> Option<Paste> {
+pub fn to_apply(report: &Report, container: &Container, advice: &Advice) -> Option<Paste> {
     let (names, setup) = (&container.latest.names, &container.latest.setup);
     let name = names
         .container
@@ -34,7 +34,15 @@ pub fn to_apply(container: &Container, advice: &Advice) -> Option<Paste> {
     let resources: Option<String> = flags.collect();
     let spec = patch::pod_spec(&advice.edits, name, is_sidecar)?;
 
-    let owner = setup.owner.as_ref();
+    let is_disputed = report
+        .gaps
+        .specs
+        .differences
+        .iter()
+        .any(|(label, difference)| {
+            matches!(difference, Difference::Owner { .. }) && *label == container.latest.label()
+        });
+    let owner = setup.owner.as_ref().filter(|_| !is_disputed);
     let Some(owner) = owner.filter(|it| TEMPLATED.contains(&it.kind.as_str())) else {
         // A static pod has a hash for its UID, and only its file on the node can change it.
         let is_static = names.pod_uid.as_ref().is_some_and(|uid| !uid.contains('-'));

@@ -93,14 +93,14 @@ pub fn wrap(lead: &str, text: &str) -> String {
 }
 
 /// A name too long for a line breaks after a slash, so that its parts can still be searched for.
-/// A unit stays with its number.
+/// A number stays with the word after it.
 fn words(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
-    let is_unit = |rest: &str| {
-        let mut words = rest.split(|c: char| !c.is_alphanumeric());
-        matches!(words.next(), Some("s" | "ms" | "µs"))
-    };
-    let breaks = line.match_indices(' ').map(|(at, _)| at + 1);
-    let ends = breaks.filter(move |at| !line.get(*at..).is_some_and(is_unit));
+    let is_number =
+        |word: &str| word.ends_with(|c: char| c.is_ascii_digit()) && word.parse::<f64>().is_ok();
+    let spaces = line.match_indices(' ').map(|(at, _)| at);
+    let ends = spaces
+        .filter(move |at| !(line[..*at].rsplit([' ', '(']).next()).is_some_and(is_number))
+        .map(|at| at + 1);
     let mut start = 0;
     let words = (ends.chain([line.len()]))
         .filter_map(move |end| line.get(std::mem::replace(&mut start, end)..end));

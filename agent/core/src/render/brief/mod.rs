@@ -44,8 +44,10 @@ pub fn brief(report: &Report) -> String {
     for container in hurt.iter().take(MAX_HURT) {
         out += "\n";
         let is_tried = container.latest.setup.is_tried;
-        if !is_tried && (hurt.len() > 1 || !container.is_hurt() && all.len() > 1) {
+        if hurt.len() > 1 && !is_tried {
             out += &strong(&of_containers(&[container]));
+        } else if all.len() > 1 && !is_news(container) {
+            out += &strong(&container.latest.label());
         }
         out += &steps::steps(report, container);
         // The phases are the evidence, and figures summed over their limits would mislead.

@@ -27,7 +27,7 @@ pub fn steps(report: &Report, container: &Container) -> String {
     }
     for (place, fix) in fixes.iter().enumerate() {
         let label = if place == 0 { "Do this" } else { "And" };
-        out += &labelled(label, &step(container, fix));
+        out += &labelled(label, &step(report, container, fix));
     }
     if !others.is_empty() {
         let names = Vec::from_iter(others.iter().map(|it| in_a_word(it)));
@@ -66,12 +66,20 @@ fn without_a_fix(report: &Report, container: &Container) -> String {
             "No probe was seen to fail, so no CPU or probe setting is advised. See below how it ended."
                 .into()
         }
-        (None, why) => format!("No change is advised: {}.", why.as_deref().unwrap_or("no probe failed")),
+        (None, why) => {
+            let why = why.as_deref().unwrap_or("no probe failed");
+            let is_throttled = container.sum(|it| it.stalled_ns) > 0;
+            let cost = match is_throttled && report.request_ports.is_empty() {
+                true => " To see what the stalls cost ordinary requests, add --requests PORT.",
+                false => "",
+            };
+            format!("No change is advised: {why}.{cost}")
+        }
     }
 }
 
-fn step(container: &Container, advice: &Advice) -> String {
-    let paste = command::to_apply(container, advice);
+fn step(report: &Report, container: &Container, advice: &Advice) -> String {
+    let paste = command::to_apply(report, container, advice);
     let lines = paste
         .as_ref()
         .map_or(String::new(), |it| command::lines(MARGIN + 2, &it.command));
@@ -79,7 +87,7 @@ fn step(container: &Container, advice: &Advice) -> String {
     let (action, after) = match &advice.grounds {
         Grounds::Limit(grounds) => (
             changes::raise(advice, grounds),
-            [caveat.map(String::from), left_open(grounds)],
+            [caveat.map(String::from), left_open(report, grounds)],
         ),
         _ => (changes::sentences(advice), [caveat.map(String::from), None]),
     };
@@ -92,7 +100,7 @@ fn step(container: &Container, advice: &Advice) -> String {
 }
 
 /// What a higher limit does not settle.
-fn left_open(grounds: &LimitGrounds) -> Option<String> {
+fn left_open(report: &Report, grounds: &LimitGrounds) -> Option<String> {
     let sentences = [
         (grounds.own_limit_too).then(|| "Raise the container's own limit as far.".into()),
         (grounds.guaranteed).then(|| "Raise requests.cpu with it, to stay Guaranteed.".into()),
@@ -103,11 +111,13 @@ fn left_open(grounds: &LimitGrounds) -> Option<String> {
         match grounds.basis {
             Basis::Tried => None,
             Basis::Threads(_) => Some("If that is not enough, add workers or replicas.".into()),
-            _ => Some(
-                "Under load it may still be throttled, and ordinary requests may pay for that: \
-                 --requests PORT times them."
-                    .into(),
-            ),
+            _ => Some(format!(
+                "Under load it may still be throttled, and ordinary requests may pay for that. {}",
+                match report.request_ports.is_empty() {
+                    true => "To time them, add --requests PORT.",
+                    false => "To size it for them, run `try` with --requests and --goal.",
+                }
+            )),
         },
     ];
     let sentences = Vec::from_iter(sentences.into_iter().flatten());
