@@ -7,7 +7,7 @@ use crate::{
     gate, goroutines,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
-    output::{QUIETLY, RECORDS, count_loss, now, send},
+    output::{QUIETLY, RECORDS, count_loss, now, send, send_start},
     structs::{Group, Task},
 };
 
@@ -21,7 +21,12 @@ fn task(ctx: &Arguments, argument: usize) -> Task<true> {
 }
 
 #[inline(always)]
-fn record<const TYPED: bool>(kind: u32, entry: u64, task: Task<TYPED>, detail: u32) -> ProcessRecord {
+fn record<const TYPED: bool>(
+    kind: u32,
+    entry: u64,
+    task: Task<TYPED>,
+    detail: u32,
+) -> ProcessRecord {
     ProcessRecord {
         kind,
         process: task.process(),
@@ -88,13 +93,11 @@ fn hand_over<const TYPED: bool>(stage: u32, heir: Task<TYPED>) {
 }
 
 #[inline(always)]
-fn enter(task: Task<true>, cgroup: u64) {
-    let state = gate::fresh(0);
+fn enter(task: Task<true>, cgroup: u64, pod: u32) {
+    let state = gate::fresh(0, pod);
     if entry_of(task).is_none() && gate::follow(task.process().into(), &state) {
-        send(&ProcessRecord {
-            cgroup,
-            ..record(kind::ENTER, state.id, task, 0)
-        });
+        let record = record(kind::ENTER, state.id, task, 0);
+        send_start(&ProcessRecord { cgroup, ..record }, record.at);
     }
 }
 
@@ -108,7 +111,7 @@ pub fn process_moved(ctx: Arguments) -> i32 {
         && is_inside(group)
         && (mover.process() == moved.process() || !is_inside(mover.group()))
     {
-        enter(moved, group.id());
+        enter(moved, group.id(), group.gate());
     }
     0
 }
@@ -121,7 +124,7 @@ pub fn process_forked(ctx: Arguments) -> i32 {
     }
     // CLONE_INTO_CGROUP, which crun uses, and runc from 1.4.
     if !is_inside(parent.group()) {
-        enter(child, child.group().id());
+        enter(child, child.group().id(), child.group().gate());
         return 0;
     }
     // CLONE_PARENT.

@@ -289,7 +289,11 @@ fn exec_in(cgroup: &Cgroup, entry: Entry, mut command: Command) -> Result<(Pid, 
                 while entry == Entry::Fork && getppid() == Some(stage) {
                     thread::sleep(Duration::from_millis(1));
                 }
-                let result = if entry == Entry::Watch { stage } else { getpid() };
+                let result = if entry == Entry::Watch {
+                    stage
+                } else {
+                    getpid()
+                };
                 pid_output.write_all(&result.as_raw_pid().to_ne_bytes())
             }
             _ if entry == Entry::Watch && wait(WaitOptions::empty()).is_err() => {

@@ -340,7 +340,10 @@ fn a_kill_is_explained_and_advised_on_as_under_cri_o() -> Result<()> {
     let report = tracer.report()?.json;
     let ends = report["restarts"].as_array().into_iter().flatten();
     let ends = ends.map(|end| json!([end["reason"], end["certainty"], end["exit_code"]]));
-    ensure_eq!(Value::from_iter(ends), json!([["liveness", "measured", 143]]));
+    ensure_eq!(
+        Value::from_iter(ends),
+        json!([["liveness", "measured", 143]])
+    );
     let advice = report["advice"].to_string();
     ensure!(
         advice.contains("limits.cpu from 100m") && advice.contains("Guaranteed"),

@@ -15,7 +15,10 @@ pub type Check = fn(&Report, &Truth, (&str, bool)) -> Result<()>;
 
 pub const CHECKS: [(&str, Check); 6] = [
     ("exec results are conmon's", execs),
-    ("an exec that is hidden by its conmon is no pass", hidden_execs),
+    (
+        "an exec that is hidden by its conmon is no pass",
+        hidden_execs,
+    ),
     ("HTTP results are the prober's", requests),
     ("ends have conmon's exit codes, and their reasons", ends),
     ("the total is the kernel's, counted once", total),
@@ -114,7 +117,11 @@ fn hidden_execs(report: &Report, truth: &Truth, (pod, _): (&str, bool)) -> Resul
 }
 
 fn requests(report: &Report, truth: &Truth, (pod, _): (&str, bool)) -> Result<()> {
-    same_results((report, truth), (pod, "api"), &[Outcome::Ok, Outcome::Timeout])
+    same_results(
+        (report, truth),
+        (pod, "api"),
+        &[Outcome::Ok, Outcome::Timeout],
+    )
 }
 
 fn ends(report: &Report, truth: &Truth, (pod, _): (&str, bool)) -> Result<()> {
@@ -130,8 +137,20 @@ fn ends(report: &Report, truth: &Truth, (pod, _): (&str, bool)) -> Result<()> {
             _ => None,
         });
         ensure_eq!(
-            (end.exit_code, end.reason.as_str(), end.certainty, end.cause, end.restarted),
-            (Some(code.context("no exit")?), reason, Certainty::Measured, cause, restarted),
+            (
+                end.exit_code,
+                end.reason.as_str(),
+                end.certainty,
+                end.cause,
+                end.restarted
+            ),
+            (
+                Some(code.context("no exit")?),
+                reason,
+                Certainty::Measured,
+                cause,
+                restarted
+            ),
             "{end:#?}"
         );
     }
@@ -159,7 +178,10 @@ fn advice(report: &Report, _: &Truth, (pod, is_guaranteed): (&str, bool)) -> Res
     let all = report.json["advice"].as_array().context("no advice")?;
     let is_its = |it: &&serde_json::Value| it["pod"] == pod && it["fix"] == "cpu_limit";
     let found = Vec::from_iter(all.iter().filter(is_its));
-    ensure_eq!(json!(Vec::from_iter(found.iter().map(|it| &it["container"]))), json!(["api"]));
+    ensure_eq!(
+        json!(Vec::from_iter(found.iter().map(|it| &it["container"]))),
+        json!(["api"])
+    );
     let text = found[0].to_string();
     ensure!(text.contains("limits.cpu from 100m"), "{text}");
     ensure_eq!(text.contains("Guaranteed"), is_guaranteed, "{text}");

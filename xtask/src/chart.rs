@@ -30,7 +30,10 @@ const RENDERED: [(&str, &[&str]); 3] = [
     ),
     (
         "deploy/openshift.yaml",
-        &["--set=openShift=true", "--show-only=templates/openshift.yaml"],
+        &[
+            "--set=openShift=true",
+            "--show-only=templates/openshift.yaml",
+        ],
     ),
 ];
 const MONITORING: &str = "deploy/monitoring.yaml";
@@ -95,7 +98,10 @@ pub fn test(workspace: &Workspace, tally: &mut Tally) {
         }),
         ("the plain manifests are the chart's", is_rendered),
         ("the ServiceMonitor leads to the recorder's port", is_wired),
-        ("OpenShift's constraints allow what the recorder asks for", is_allowed),
+        (
+            "OpenShift's constraints allow what the recorder asks for",
+            is_allowed,
+        ),
         ("unit tests of the alert rules", |workspace| {
             Command::new(prometheus()?.join("promtool"))
                 .args(["test", "rules"])

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 
 use crate::command::CommandExt;
-use crate::guest::{self, apt::Apt, Arch, Guest, Image, Kernel};
+use crate::guest::{self, Arch, Guest, Image, Kernel, apt::Apt};
 use crate::test::Tally;
 use crate::workspace::Workspace;
 use crate::{cache, conda, dist, go, image};

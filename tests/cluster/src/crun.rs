@@ -37,7 +37,10 @@ fn tried(dir: &Path) -> Result<()> {
     let quota = |line: &str| line.split(' ').next()?.parse::<u64>().ok();
     for (old, new) in before.lines().zip(during.lines()) {
         let is_unlimited = quota(old).is_none() && old == new;
-        ensure!(is_unlimited || quota(new) > quota(old), "{old} became {new}");
+        ensure!(
+            is_unlimited || quota(new) > quota(old),
+            "{old} became {new}"
+        );
     }
     let said = read("stderr.txt")?;
     ensure!(said.contains("shop/inside/api"), "{said}");

@@ -14,6 +14,8 @@ use crate::{
 const ROOM: f64 = 0.85;
 /// The share of its limit from which a container counts as using all of it.
 const SATURATED: f64 = 0.9;
+/// Replies that take this share of what they took are not just noise.
+const FALLING: f64 = 0.7;
 /// One thread that hardly rests.
 const FLAT_OUT_MILLICORES: u64 = 800;
 /// A queue may grow too slowly to show in a phase, if the limit is this near to what is wanted.
@@ -122,12 +124,12 @@ impl Log {
         }
     }
 
-    /// What takes nearly all of its time under any limit may use half of what is left.
+    /// What takes nearly all of its time under any limit may use most of what is left.
     fn has_no_room(&self, phase: &PhaseLog) -> bool {
         let Some((_, [_, raised])) = self.pairs() else {
             return false;
         };
-        let is_tight = |took: f64, raised: f64| took > ROOM.max((raised + 1.0) / 2.0);
+        let is_tight = |took: f64, raised: f64| took > ROOM.max((raised + 3.0) / 4.0);
         let usual_ns = self.deadline_ns();
         let of_deadline = |phase: &PhaseLog| {
             let probes = phase.counted().0.into_iter();
@@ -144,7 +146,7 @@ impl Log {
             || is_tight(of_goal(phase), of_goal(raised))
     }
 
-    /// It uses all of its limit, and either wants only a little more or its probes are slowing.
+    /// It uses all of its limit, and its probes are slowing, or its work is owed and a little more.
     fn may_fall_behind(&self, phase: &PhaseLog) -> bool {
         let limit = phase.millicores as f64;
         let (probes, _) = phase.counted();
@@ -165,11 +167,27 @@ impl Log {
         phase
             .used_late()
             .is_some_and(|used| used as f64 >= limit * SATURATED)
-            && (is_slowing || wants_a_little_more)
+            && (is_slowing || (wants_a_little_more && self.owes_work()))
     }
 
-    /// Whether what fails under a raised limit may yet pass: it works hard or is starting, and its
-    /// replies are not known to be as late at the end as at the start.
+    /// Whether a raise is first spent on work that piled up. A load that waits its turn leaves none.
+    fn owes_work(&self) -> bool {
+        let Some((old, raised)) = self.pairs() else {
+            return true;
+        };
+        let (mut denied, mut made_up) = (0.0, 0.0);
+        for (old, raised) in old.into_iter().zip(raised) {
+            let wanted = raised.used_late().unwrap_or(0) as f64;
+            let beyond = |it: &PhaseLog| {
+                (it.used_from(it.start).unwrap_or(0) as f64 - wanted) * it.len_ns() as f64
+            };
+            (denied, made_up) = (denied - beyond(old), made_up + beyond(raised));
+        }
+        made_up > denied / 4.0
+    }
+
+    /// Whether what fails under a raised limit may yet pass: its replies come sooner and sooner, or
+    /// it works hard or is starting, and they are not known to be as late as they were.
     pub(super) fn is_catching_up(&self, phase: &PhaseLog) -> bool {
         let failures = Vec::from_iter(phase.failures());
         let is_starting = self.restarted
@@ -177,14 +195,18 @@ impl Log {
                 .iter()
                 .any(|(_, it)| it.culprit.cause == Cause::NotListening);
         let flat_out = FLAT_OUT_MILLICORES.min((phase.millicores as f64 * SATURATED) as u64);
-        let is_level = match &failures[..] {
+        let trend = match &failures[..] {
             [(first, _), .., (last, _)] => (first.replied_ns.zip(last.replied_ns))
-                .is_some_and(|(first_ns, last_ns)| last_ns as f64 > first_ns as f64 * ROOM),
-            _ => false,
+                .map(|(first_ns, last_ns)| last_ns as f64 / first_ns as f64),
+            _ => None,
         };
-        let probes_wait = !failures.is_empty() && phase.caught_up().is_none() && !is_level;
+        let probes_wait = !failures.is_empty()
+            && phase.caught_up().is_none()
+            && !trend.is_some_and(|it| it > ROOM);
         let requests_wait = phase.requests.late > 0 && phase.first_in_time.is_none();
-        (probes_wait || requests_wait) && (is_starting || phase.used_late() >= Some(flat_out))
+        (probes_wait && trend.is_some_and(|it| it < FALLING))
+            || ((probes_wait || requests_wait)
+                && (is_starting || phase.used_late() >= Some(flat_out)))
     }
 
     /// The highest limit that did not do, and the lowest above it that did.
