@@ -14,6 +14,8 @@ use crate::{
 /// HUP, INT, QUIT, KILL, USR1, USR2, TERM, WINCH, PWR and RTMIN+3: images choose among these.
 const STOP_SIGNALS: u64 =
     1 << 1 | 1 << 2 | 1 << 3 | 1 << 9 | 1 << 10 | 1 << 12 | 1 << 15 | 1 << 28 | 1 << 30 | 1 << 37;
+/// In a followed process's `reads`, once it has run a program.
+const HAS_RUN: u32 = 1;
 
 #[inline(always)]
 fn task(ctx: &Arguments, argument: usize) -> Task<true> {
@@ -62,10 +64,15 @@ fn is_inside<const TYPED: bool>(group: Group<TYPED>) -> bool {
     group.is_traced() && !is_a_monitors(Group(group.0.untyped()))
 }
 
+#[inline(always)]
+fn parent_of<const TYPED: bool>(task: Task<TYPED>) -> Task<TYPED> {
+    Task(task.0.follow(layout!(task_parent)))
+}
+
 /// Whether its parent is the runtime, not another process of the pod.
 #[inline(always)]
 fn is_from_outside(task: Task<true>) -> bool {
-    !is_inside(Task(task.0.follow(layout!(task_parent))).group())
+    !is_inside(parent_of(task).group())
 }
 
 /// The child that a process leaves behind, if it never ran a program and so was only a stage.
@@ -80,7 +87,30 @@ fn heir_of(task: Task<false>) -> Option<Task<false>> {
         .then_some(Task(heir))
 }
 
-/// `heir` goes on in the place of `stage`, a process of the runtime that is about to exit.
+/// The conmon for which `task` runs a command, where CRI-O has moved that into the container. It
+/// has run no program since it came, and has stayed out of the container's PID namespace.
+#[inline(never)]
+fn watcher_of(task: Task<false>) -> u32 {
+    let depth = |of: Task<false>| -> u32 {
+        let numbers = of.0.follow(layout!(task_numbers));
+        numbers.read(layout!(pid_depth))
+    };
+    let is_watcher = |other: Task<false>| {
+        gate::followed(other.process().into()).is_some_and(|state| state.reads != HAS_RUN)
+            && depth(other) < depth(task)
+    };
+    // Until runc has exited, it stands between the two.
+    let (parent, grandparent) = (parent_of(task), parent_of(parent_of(task)));
+    if is_watcher(parent) {
+        parent.process()
+    } else if is_watcher(grandparent) {
+        grandparent.process()
+    } else {
+        0
+    }
+}
+
+/// `heir` goes on in the place of `stage`, a process of the runtime whose exit is of no note.
 #[inline(always)]
 fn hand_over<const TYPED: bool>(stage: u32, heir: Task<TYPED>) {
     let state = gate::followed(stage.into()).map(|state| *state);
@@ -128,7 +158,7 @@ pub fn process_forked(ctx: Arguments) -> i32 {
         return 0;
     }
     // CLONE_PARENT.
-    let is_sibling = Task(child.0.follow(layout!(task_parent))).process() != parent.process();
+    let is_sibling = parent_of(child).process() != parent.process();
     if is_sibling && is_from_outside(child) {
         hand_over(parent.process(), child);
     }
@@ -141,8 +171,19 @@ pub fn process_executed(ctx: Arguments) -> i32 {
     if task.group().is_traced() {
         goroutines::forget_process();
     }
-    let Some(id) = entry_of(task) else { return 0 };
-    let mut exec = record(kind::EXEC, id, task, 0);
+    if !gate::is_open() {
+        return 0;
+    }
+    if entry_of(task).is_none()
+        && let watcher @ 1.. = watcher_of(Task(task.0.untyped()))
+    {
+        hand_over(watcher, task);
+    }
+    let Some(state) = gate::followed(task.process().into()) else {
+        return 0;
+    };
+    state.reads = HAS_RUN;
+    let mut exec = record(kind::EXEC, state.id, task, 0);
     let file: u64 = Ptr::<false>::new(ctx.arg(2)).read(layout!(program_file));
     let memory = task.0.untyped().follow(layout!(task_memory));
     let (start, end): (u64, u64) = (
@@ -175,18 +216,14 @@ pub fn process_executed(ctx: Arguments) -> i32 {
 #[tracepoint]
 pub fn process_signalled(ctx: Arguments) -> i32 {
     let (signal, task): (u32, _) = (ctx.arg(0), task(&ctx, 2));
-    if signal < 64
-        && STOP_SIGNALS >> signal & 1 != 0
-        && is_inside(task.group())
-        && !is_inside(Task::current().group())
-        && is_from_outside(task)
-    {
-        send(&record(
-            kind::SIGNAL,
-            entry_of(task).unwrap_or(0),
-            task,
-            signal,
-        ));
+    if signal >= 64 || STOP_SIGNALS >> signal & 1 == 0 || !is_inside(task.group()) {
+        return 0;
+    }
+    let (sender, entry) = (Task::current(), entry_of(task));
+    // An exec's parent is the runtime, wherever that lives.
+    let is_its_watcher = entry.is_some() && sender.process() == parent_of(task).process();
+    if is_its_watcher || (!is_inside(sender.group()) && is_from_outside(task)) {
+        send(&record(kind::SIGNAL, entry.unwrap_or(0), task, signal));
     }
     0
 }

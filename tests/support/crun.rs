@@ -16,8 +16,8 @@ pub type Check = fn(&Report, &Truth, (&str, bool)) -> Result<()>;
 pub const CHECKS: [(&str, Check); 6] = [
     ("exec results are conmon's", execs),
     (
-        "an exec that is hidden by its conmon is no pass",
-        hidden_execs,
+        "so they are with conmon in the container",
+        execs_beside_conmon,
     ),
     ("HTTP results are the prober's", requests),
     ("ends have conmon's exit codes, and their reasons", ends),
@@ -103,17 +103,9 @@ fn execs(report: &Report, truth: &Truth, (pod, _): (&str, bool)) -> Result<()> {
     Ok(())
 }
 
-fn hidden_execs(report: &Report, truth: &Truth, (pod, _): (&str, bool)) -> Result<()> {
-    ensure_eq!(truth.results(pod, "hidden"), [(Outcome::Timeout, None)]);
-    let mut cgroups = report.cgroups.iter();
-    let cgroup = cgroups
-        .find(|it| it.pod.as_deref() == Some(pod) && it.container.as_deref() == Some("hidden"));
-    let path = &cgroup.context("the container is not in the report")?.path;
-    let execs = report.other_execs.iter().filter(|it| it.cgroup == *path);
-    let codes = execs.map(|it| it.exit_code);
-    let outcomes = report.probes_in(path).into_iter().map(|it| it.exit_code);
-    ensure_eq!(Vec::from_iter(codes.chain(outcomes)), [None]);
-    Ok(())
+fn execs_beside_conmon(report: &Report, truth: &Truth, (pod, _): (&str, bool)) -> Result<()> {
+    let staged = [Outcome::Ok, Outcome::Timeout];
+    same_results((report, truth), (pod, "shared"), &staged)
 }
 
 fn requests(report: &Report, truth: &Truth, (pod, _): (&str, bool)) -> Result<()> {

@@ -11,7 +11,7 @@ spec:
       resources: { limits: { cpu: 1 } }
       readinessProbe: { exec: { command: [/pod, check] }, timeoutSeconds: 3 }
       livenessProbe: { exec: { command: [/pod, fail] }, timeoutSeconds: 3 }
-    - name: hidden
+    - name: shared
       resources: { limits: { cpu: 1 } }
       readinessProbe: { exec: { command: [/pod, check] }, timeoutSeconds: 3 }
     - name: crash
@@ -29,7 +29,7 @@ spec:
       resources: { limits: { cpu: 1 } }
       readinessProbe: { exec: { command: [/pod, check] }, timeoutSeconds: 3 }
       livenessProbe: { exec: { command: [/pod, fail] }, timeoutSeconds: 3 }
-    - name: hidden
+    - name: shared
       resources: { limits: { cpu: 1 } }
       readinessProbe: { exec: { command: [/pod, check] }, timeoutSeconds: 3 }
     - name: crash
