@@ -5,6 +5,7 @@ use aya::sys::{Stats, enable_stats};
 use throttletrace_tests::markdown::table;
 use throttletrace_tests::product::Running;
 
+use crate::agent::cpu_ns;
 use crate::debian::Debian;
 use crate::estimate::{Estimate, Target};
 use crate::stage::Stage;
@@ -28,7 +29,7 @@ const TURNS: [Turn; 3] = [Turn::Untraced, Turn::Traced, Turn::Timed];
 #[derive(Clone, Copy, Default)]
 struct Second {
     requests: f64,
-    /// The percentage of both CPUs; 0 while the kernel's statistics are off.
+    /// As a percentage of twice nginx's CPU time, for it and wrk. 0 while the kernel's statistics are off.
     in_hooks: f64,
 }
 
@@ -46,7 +47,7 @@ fn start(stage: &Stage, turn: Turn) -> Result<Attached> {
 }
 
 /// The order of the turns changes with `number`.
-fn round(debian: &Debian, stage: &mut Stage, number: usize) -> Result<Round> {
+fn round(debian: &Debian, stage: &mut Stage, nginx: u32, number: usize) -> Result<Round> {
     let mut round = Round::default();
     for turn in (0..TURNS.len()).map(|index| TURNS[(index + number) % TURNS.len()]) {
         stop::check()?;
@@ -56,9 +57,10 @@ fn round(debian: &Debian, stage: &mut Stage, number: usize) -> Result<Round> {
         // In its first second the tracer is still finding the pod's ports, and the odds.
         web::load(debian, stage, CASES[0].1)?;
         for (second, (_, case)) in round[turn as usize].iter_mut().zip(CASES) {
-            let before = hook_ns()?;
+            let before = (hook_ns()?, cpu_ns(nginx)?);
             second.requests = web::load(debian, stage, case)?.per_second;
-            second.in_hooks = (hook_ns()? - before) as f64 / 1e7 / BUSY_CPUS;
+            let busy_ns = BUSY_CPUS * (cpu_ns(nginx)? - before.1) as f64;
+            second.in_hooks = 100.0 * (hook_ns()? - before.0) as f64 / busy_ns;
         }
         if let Some(Attached(running)) = tracer {
             let timed = running.report()?.json["requests"][0]["count"].as_u64();
@@ -73,10 +75,10 @@ fn round(debian: &Debian, stage: &mut Stage, number: usize) -> Result<Round> {
 
 pub fn measure(debian: &Debian, rounds: usize) -> Result<String> {
     let mut stage = Stage::new()?;
-    let _server = web::nginx(debian, &stage, &stage.traced, TRACED_PORT)?;
+    let (nginx, _dir) = web::nginx(debian, &stage, &stage.traced, TRACED_PORT)?;
     let mut play = |rounds| -> Result<Vec<Round>> {
         (0..rounds)
-            .map(|number| round(debian, &mut stage, number))
+            .map(|number| round(debian, &mut stage, nginx.pid(), number))
             .collect()
     };
     let all = play(rounds)?;
