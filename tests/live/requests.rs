@@ -428,6 +428,7 @@ fn crowd(
     }))
 }
 
+/// A guest that its host pauses for long can fail this, as its clients cannot see those pauses.
 fn percentiles_agree_with_the_clients() -> Result<()> {
     let (sandbox, network, dir) = (Sandbox::new()?, Netns::new()?, TempDir::new()?);
     let start = |name, host, wire| {
