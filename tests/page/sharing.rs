@@ -12,7 +12,7 @@ use crate::{EXAMPLE, FOUR_PODS, Page};
 crate::tests![
     the_hurt_pod_is_first_and_any_pod_can_be_shown_alone,
     a_link_opens_on_its_probe,
-    the_patch_is_copied_as_the_flag_writes_it,
+    the_fix_comes_first_and_it_and_the_patch_are_copied,
     printing_unfolds_what_is_folded,
 ];
 
@@ -32,6 +32,7 @@ fn the_hurt_pod_is_first_and_any_pod_can_be_shown_alone(browser: &mut Browser) -
     let all: Vec<String> = serde_json::from_value(browser.eval(PODS_SHOWN)?)?;
     ensure!(all.len() == 4 && all[3] == "shop/healthy-node1", "{all:?}");
     browser.shows(".about", &format!("{} and 3 other pods", all[0]))?;
+    browser.shows("h1", &all[0])?;
     browser.shows("#overview li:last-child", "shop/healthy-node1")?;
 
     browser.eval(
@@ -79,9 +80,12 @@ fn a_link_opens_on_its_probe(browser: &mut Browser) -> Result<()> {
     Ok(())
 }
 
-fn the_patch_is_copied_as_the_flag_writes_it(browser: &mut Browser) -> Result<()> {
+fn the_fix_comes_first_and_it_and_the_patch_are_copied(browser: &mut Browser) -> Result<()> {
     let page = Page::of_saved(EXAMPLE)?;
     browser.open(&page.url())?;
+    browser.shows(".advice li", "Raise limits.cpu")?;
+    let fix = copied(browser, ".advice li .copy")?;
+    ensure!(fix.starts_with("kubectl ") && fix.contains("cpu"), "{fix}");
     browser.click(".patch summary", "patch")?;
     let written = fs::read_to_string(page.dir.path().join("patch.json"))?;
     ensure!(written.contains("limits"), "{written}");

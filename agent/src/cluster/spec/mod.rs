@@ -9,6 +9,7 @@ use std::{
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
+    thread,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -24,6 +25,8 @@ const MAX_FILE_MIB: u64 = 8;
 const MAX_NODES: usize = 2_000_000;
 /// A CustomResourceDefinition's schema nests twice as deep as what it describes.
 const MAX_DEPTH: usize = 128;
+/// The YAML parser recurses, by tens of KiB a level in a debug build.
+const STACK_BYTES: usize = MAX_DEPTH * (128 << 10);
 const GET_ONE: &str = "Give it a manifest, such as the output of `kubectl get pod POD -o yaml`.";
 
 /// The events for each `--pod-spec`.
@@ -71,7 +74,12 @@ fn parse(input: impl Read, source: SpecSource) -> Result<Vec<Spec>> {
 
     let (mut specs, mut others) = (Vec::new(), BTreeSet::new());
     // A comment in a legacy encoding does no harm.
-    let documents = documents(&String::from_utf8_lossy(&bytes))?;
+    let input = String::from_utf8_lossy(&bytes);
+    let documents = thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(STACK_BYTES);
+        let parsed = parser.spawn_scoped(scope, || documents(&input))?.join();
+        parsed.map_err(|_| anyhow!("the YAML parser failed on it\n{GET_ONE}"))?
+    })?;
     let mut pending: Vec<&Value> = documents.iter().rev().collect();
     while let Some(object) = pending.pop() {
         if let Some(spec) = reduce(object, source)? {
@@ -124,7 +132,10 @@ fn documents(input: &str) -> Result<Vec<Value>> {
     serde_saphyr::from_multiple_with_options(input, options).map_err(|error| {
         // The limit may be met inside an alias, whose error wraps it.
         let why = error.to_string();
-        if why.contains("budget breached") && !why.contains("Depth") {
+        if why.contains("budget breached: Depth") {
+            return anyhow!("it nests deeper than {MAX_DEPTH} levels\n{GET_ONE}");
+        }
+        if why.contains("budget breached") {
             return anyhow!(
                 "with its aliases written out, it has over {MAX_NODES} keys and values or 64 MiB of text\n{GET_ONE}"
             );

@@ -106,7 +106,7 @@ fn what_only_looks_like_a_number_is_text() {
 
 #[test]
 fn large_but_ordinary_files_are_read() {
-    let nested = (0..100).map(|depth| format!("{}properties:\n", " ".repeat(depth)));
+    let nested = (0..MAX_DEPTH).map(|depth| format!("{}properties:\n", " ".repeat(depth)));
     for before in [
         format!("kind: List\nitems:\n{}", "- {a: 1, b: 2}\n".repeat(60_000)),
         "kind: ConfigMap\n---\n".repeat(1100),
@@ -119,6 +119,13 @@ fn large_but_ordinary_files_are_read() {
         let found = specs(format!("{before}---\n{WORKLOAD}"));
         assert_eq!(found.unwrap(), specs(WORKLOAD).unwrap());
     }
+}
+
+#[test]
+fn what_nests_too_deep_is_refused() {
+    let nested = (0..=MAX_DEPTH).map(|depth| format!("{}properties:\n", " ".repeat(depth)));
+    let message = specs(String::from_iter(nested)).unwrap_err().to_string();
+    assert!(message.contains("deeper than 128 levels"), "{message}");
 }
 
 #[test]

@@ -20,6 +20,8 @@ fn save_at(store: &mut Store, pod: &str, trigger: Trigger, time: SystemTime) -> 
     };
     store.admit(&mut incident);
     let header = Event::Header(Box::new(Header {
+        tool: "throttletrace".into(),
+        wall: incident.time.clone(),
         incident: Some(incident.clone()),
         ..Header::default()
     }));

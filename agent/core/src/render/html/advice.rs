@@ -5,8 +5,9 @@ use maud::{Markup, html};
 use super::parts::{command, pod_of, text};
 use crate::{
     render::{
-        advice::{cells, title},
+        advice::{cells, ranked, title},
         changes::{self, ASSUMPTIONS},
+        command::to_apply,
         experiment,
         patch::patch_for,
     },
@@ -34,14 +35,14 @@ pub fn sections(report: &Report, containers: &[Container<'_>]) -> Markup {
 /// Nothing, for a container that needs no change.
 fn section(report: &Report, container: &Container<'_>) -> Markup {
     let is_own = |path: &String| container.instances.iter().any(|it| it.path == *path);
-    let advice = Vec::from_iter(report.advice.iter().filter(|it| is_own(&it.cgroup)));
+    let advice = ranked(report, container);
     let what_ifs = Vec::from_iter(report.what_if.iter().filter(|it| is_own(&it.cgroup)));
     let proposals = Vec::from_iter(report.experiments.iter().filter(|it| is_own(&it.cgroup)));
     html! {
         @if advice.len() + what_ifs.len() + proposals.len() > 0 {
             section.advice data-pod=(pod_of(container)) {
                 h2 { (text(&title(report, &container.latest.path))) }
-                ol { @for one in &advice { li { (text(&changes::sentences(one))) } } }
+                ol { @for one in &advice { (item(container, one)) } }
                 @for proposal in proposals {
                     p { (text(&changes::proposal(proposal))) }
                     @for line in changes::try_commands(proposal) { (command(&line)) }
@@ -53,13 +54,25 @@ fn section(report: &Report, container: &Container<'_>) -> Markup {
     }
 }
 
+fn item(container: &Container<'_>, advice: &Advice) -> Markup {
+    html! {
+        li {
+            (text(&changes::sentences(advice)))
+            @if let Some(paste) = &to_apply(container, advice) {
+                (command(&paste.command))
+                @if let Some(caveat) = paste.caveat { p.muted { (caveat) } }
+            }
+        }
+    }
+}
+
 fn as_a_patch(report: &Report, advice: &[&Advice]) -> Markup {
     let advice = Vec::from_iter(advice.iter().copied().cloned());
     let patch = patch_for(report, &advice, PATCH_FILE);
     html! {
         @if let Some((how, line)) = &patch.to_apply {
             details.patch {
-                summary { "These changes as a patch" }
+                summary { "These changes as one patch" }
                 p { "Save this as " (PATCH_FILE) "." @for remark in &patch.remarks { " " (text(remark)) } }
                 // It is all printable ASCII.
                 div.copyable { pre { (patch.json) } }

@@ -113,9 +113,8 @@ fn throttling(container: &Container<'_>) -> String {
     if container.sum(|it| it.stalled_ns.max(it.kernel_throttled_ns.unwrap_or(0))) == 0 {
         return "Not throttled".into();
     }
-    let throttled = container.sum(|it| it.throttled_periods);
-    let share = percent(throttled, container.sum(|it| it.periods));
-    format!("Throttled in {share} of periods")
+    let (throttled, all) = container.periods();
+    format!("Throttled in {} of periods", percent(throttled, all))
 }
 
 fn probes_failed(container: &Container<'_>) -> String {
