@@ -20,9 +20,15 @@ const PODS_SHOWN: &str = "[...new Set([...document.querySelectorAll('section[dat
     .filter(it => it.offsetHeight).map(it => it.dataset.pod))]";
 
 fn copied(browser: &mut Browser, selector: &str) -> Result<String> {
+    // The button says so only for a moment.
+    browser.eval(&format!(
+        "(it => void (window.said = new Promise(done =>
+            new MutationObserver(() => done(it.textContent)).observe(it, {{ childList: true }})
+        )))(document.querySelector('{selector}'))"
+    ))?;
     browser.click(selector, "Copy")?;
+    ensure_eq!(browser.eval("window.said")?, "Copied");
     let text = browser.eval("navigator.clipboard.readText()")?;
-    browser.shows(selector, "Copied")?;
     Ok(serde_json::from_value(text)?)
 }
 
