@@ -42,7 +42,7 @@ fn section(report: &Report, container: &Container<'_>) -> Markup {
         @if advice.len() + what_ifs.len() + proposals.len() > 0 {
             section.advice data-pod=(pod_of(container)) {
                 h2 { (text(&title(report, &container.latest.path))) }
-                ol { @for one in &advice { (item(container, one)) } }
+                ol { @for one in &advice { (item(report, container, one)) } }
                 @for proposal in proposals {
                     p { (text(&changes::proposal(proposal))) }
                     @for line in changes::try_commands(proposal) { (command(&line)) }
@@ -54,11 +54,11 @@ fn section(report: &Report, container: &Container<'_>) -> Markup {
     }
 }
 
-fn item(container: &Container<'_>, advice: &Advice) -> Markup {
+fn item(report: &Report, container: &Container<'_>, advice: &Advice) -> Markup {
     html! {
         li {
             (text(&changes::sentences(advice)))
-            @if let Some(paste) = &to_apply(container, advice) {
+            @if let Some(paste) = &to_apply(report, container, advice) {
                 (command(&paste.command))
                 @if let Some(caveat) = paste.caveat { p.muted { (caveat) } }
             }
