@@ -113,10 +113,14 @@ jobs:
             exit 1
           fi
           cargo xtask image --name "$image" --binary amd64/throttletrace --binary arm64/throttletrace
-          cp target/dist/throttletrace.oci.tar deploy/*.yaml release/
-          for example in deploy/examples/*.yaml; do
-            sed "s|image: localhost/throttletrace:.*|image: $image|" "$example" >"release/${example##*/}"
+          cp target/dist/throttletrace.oci.tar release/
+          for manifest in deploy/*.yaml deploy/examples/*.yaml; do
+            sed -E "s|localhost/throttletrace:[0-9A-Za-z._-]+|$image|" "$manifest" >"release/${manifest##*/}"
           done
+          if ! grep -qF "$image" release/recorder.yaml || grep 'image:.*localhost' release/*.yaml; then
+            echo "::error::A manifest does not name the released image."
+            exit 1
+          fi
           for platform in {linux,darwin}-{amd64,arm64}; do
             sum=$(sha256sum "release/throttletrace-$platform.tar.gz")
             export "SHA256_${platform/-/_}=${sum%% *}"

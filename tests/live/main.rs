@@ -43,6 +43,7 @@ mod goroutines;
 mod http;
 mod known_answers;
 mod lost_records;
+mod mesh;
 mod other_clients;
 mod output;
 mod pod_network;
@@ -89,6 +90,7 @@ fn main() -> ExitCode {
         protocols::tests(),
         execs::tests(),
         sidecar::tests(),
+        mesh::tests(),
         other_clients::tests(),
         evidence::tests(),
         waits::tests(),

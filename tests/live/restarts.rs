@@ -253,7 +253,7 @@ fn role_is_only_suspected_without_a_spec() -> Result<()> {
 }
 
 fn failing_readiness_is_no_kill() -> Result<()> {
-    only_end("unready", "stopped", "measured", 137)?;
+    only_end("unready", "unknown", "suspected", 137)?;
     let containers = of_pod("cgroups", "unready")?;
     ensure!(
         containers

@@ -68,13 +68,13 @@ impl Run {
 fn the_pods_name_says_which_kind_made_it() -> Result<()> {
     let file = ["Deployment", "Job", "StatefulSet"].map(|kind| workload(kind, "web", app()));
     for (pod, kind) in [
-        (REPLICA, "deployment"),
-        ("web-x2k9z", "job"),
-        ("web-0", "statefulset"),
+        (REPLICA, "deployment web"),
+        ("web-x2k9z", "--local -f JOB.yaml"),
+        ("web-0", "statefulset web"),
     ] {
         let run = Run::of(&capture(pod)?, &file)?;
         let notes = run
-            .patches(&format!("{kind} web"))?
+            .patches(kind)?
             .finished
             .report()?
             .notes;

@@ -6,6 +6,7 @@ pub mod clock;
 pub mod kubelet;
 pub mod markdown;
 pub mod metrics;
+pub mod nat;
 pub mod netns;
 pub mod node;
 pub mod product;

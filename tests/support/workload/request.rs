@@ -20,6 +20,7 @@
 //! | `wait` | waits for a pipe, DNS or memory, as [`waits`] describes |
 //! | `call` | asks `PEER` for `/work` |
 //! | `upstream` | passes on the status that an ordinary request for `/REST` gets from that port |
+//! | `mesh` | as `upstream`, but gives 502 for a refusal and hangs up when its client does, as Linkerd does |
 //! | `sidecar` | the rest is `/MS/PATH`: uses that much CPU, then passes on a probe's status, or 500 |
 
 use std::fs::File;
@@ -32,6 +33,7 @@ use std::time::{Duration, Instant};
 use std::{env, hint, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::event::{PollFd, PollFlags, poll};
 use socket2::SockRef;
 
 use super::prober::{self, Client, LONG_TIMEOUT, TIMEOUT};
@@ -174,6 +176,10 @@ impl Request {
                 "upstream" => {
                     status = self.pass_on(Client::Ordinary, number, self.after(2), LONG_TIMEOUT)?;
                 }
+                "mesh" => match self.relay(number)? {
+                    Some(given) => status = given,
+                    None => return Ok(()),
+                },
                 "sidecar" => {
                     let ms = self.path.split('/').nth(3).context("no time")?;
                     pass_time("cpu", ms.parse()?)?;
@@ -187,6 +193,23 @@ impl Request {
         // The client may have given up.
         let _ = self.reply(status, &(head.unwrap_or_default() + PRIVATE_TEXT));
         Ok(())
+    }
+
+    /// `None` if the client hung up first.
+    fn relay(&self, port: u64) -> Result<Option<u64>> {
+        let address = SocketAddr::new(self.stream.local_addr()?.ip(), port.try_into()?);
+        let Ok(mut app) = TcpStream::connect(address) else {
+            return Ok(Some(502));
+        };
+        app.write_all(format!("GET {} HTTP/1.1\r\n\r\n", self.after(2)).as_bytes())?;
+        let mut ends = [&app, &self.stream].map(|end| PollFd::new(end, PollFlags::IN));
+        poll(&mut ends, None)?;
+        if ends[0].revents().is_empty() {
+            return Ok(None);
+        }
+        let mut head = [0; b"HTTP/1.1 200".len()];
+        app.read_exact(&mut head)?;
+        Ok(Some(str::from_utf8(&head[head.len() - 3..])?.parse()?))
     }
 
     fn pass_on(&self, client: Client, port: u64, path: String, timeout: Duration) -> Result<u64> {

@@ -102,6 +102,7 @@ impl Analysis {
                 is_tried,
                 spec: (self.specs.of_container(&cgroup.names)).map(|(_, spec)| spec.clone()),
                 owner: (self.specs.of_pod(&cgroup.names)).and_then(|spec| spec.owner.clone()),
+                whole_spec: self.specs.of_pod(&cgroup.names).cloned(),
             },
             stalled_ns: unit.stalled.total_ns(),
             probe_histogram: unit.latencies.report(),
@@ -328,6 +329,12 @@ impl Analysis {
         self.gaps.stopping = cgroups
             .iter()
             .filter(|cgroup| is_stopping(&&cgroup.id))
+            .map(CgroupReport::label)
+            .take(8)
+            .collect();
+        let outlived = |it: &&ProbeReport| streaks::outlived_its_threshold(it, it.failures_in_a_row as usize);
+        self.gaps.unenforced = (cgroups.iter())
+            .filter(|it| by_unit.get(&it.id).is_some_and(|all| all.iter().any(outlived)))
             .map(CgroupReport::label)
             .take(8)
             .collect();

@@ -110,7 +110,7 @@ impl Analysis {
             Event::Cgroup(cgroup) => self.cgroup(*cgroup),
             Event::Limit(change) => self.cgroups.set_limit(change, self.clock.wall(change.at)),
             Event::Gone { at, cgroup } => {
-                self.cgroups.remove(cgroup, self.clock.wall(at));
+                self.cgroups.remove(cgroup, at, self.clock.wall(at));
                 self.units
                     .entry(cgroup)
                     .and_modify(|unit| unit.life.1 = Some(at));

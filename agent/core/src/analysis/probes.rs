@@ -26,7 +26,14 @@ impl<'a> Describer<'a> {
             .critical_path
             .holders
             .first()
-            .filter(|_| probe.hop.is_some() && decision.outcome.is_failure());
+            .filter(|_| decision.outcome.is_failure())
+            .filter(|holder| match &probe.hop {
+                // Once the sidecar has read it, whatever runs in the pod counts as a holder.
+                Some(hop) if hop.unseen => {
+                    holder.cgroup == hop.sidecar && hop.start_ns > decision.duration_ns / 2
+                }
+                hop => hop.is_some(),
+            });
         holder
             .and_then(|holder| self.unit(holder.cgroup))
             .or(self.unit(probe.cgroup))
@@ -111,7 +118,8 @@ impl<'a> Describer<'a> {
         if let Some(verdict) = verdict {
             let holder = self.unit(holder);
             let is_news =
-                holder.is_some_and(|holder| probe.hop.is_some() || holder.id != subject.id);
+                holder.is_some_and(|holder| probe.hop.is_some() || holder.id != subject.id)
+                    && !(probe.is_diverted() && subject.id == self.unit(probe.cgroup).unwrap_or(subject).id);
             let mut seen = probe.clone();
             (seen.critical_path.segments, seen.critical_path.parts) = Default::default();
             report.evidence = Some(Box::new(Evidence {

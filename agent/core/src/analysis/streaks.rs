@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    event::ProbeRole,
+    event::{Kind, ProbeRole},
     report::{Outcome, ProbeReport},
     units::{Span, Time},
 };
@@ -38,7 +38,7 @@ impl<'a> Series<&'a str> {
     }
 
     /// What is the same for every probe that is numbered with it.
-    fn key(&self) -> (Option<ProbeRole>, Option<u16>, Option<&'a str>) {
+    pub fn key(&self) -> (Option<ProbeRole>, Option<u16>, Option<&'a str>) {
         (self.role, self.port, self.path)
     }
 }
@@ -74,6 +74,23 @@ pub fn streak<'a>(
         std::iter::from_fn(|| earlier.next_if(|probe| probe.outcome.is_failure())).collect();
     failures.reverse();
     (failures, earlier.peek().is_some())
+}
+
+/// Whether a probe that can kill went on, after exec timeouts, well past where kubelet would have
+/// stopped. With the feature gate ExecProbeTimeout off, kubelet discards those results.
+pub fn outlived_its_threshold(probe: &ProbeReport, failures_in_a_row: usize) -> bool {
+    (probe.kind, probe.outcome) == (Kind::Exec, Outcome::Timeout)
+        && probe.role.is_some_and(|role| role != ProbeRole::Readiness)
+        && (probe.failure_threshold).is_some_and(|most| failures_in_a_row > most as usize + 1)
+}
+
+/// The same for a whole run, unless its other failures are enough for a kill.
+pub fn was_not_enforced(failures: &[&ProbeReport]) -> bool {
+    let counted = failures.iter().filter(|it| it.outcome != Outcome::Timeout);
+    let counted = counted.count() as u32;
+    (failures.iter()).any(|it| {
+        outlived_its_threshold(it, failures.len()) && Some(counted) < it.failure_threshold
+    })
 }
 
 /// The last probe of each series that started before `time`.

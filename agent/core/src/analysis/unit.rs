@@ -1,6 +1,6 @@
 //! What is gathered for each container, or whatever else is reported as one.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{cmp::Reverse, collections::{BTreeMap, VecDeque}};
 
 use super::{
     histogram::Histogram, phases::Phases, requests::RequestTotals, spending::Totals, streaks,
@@ -86,7 +86,7 @@ impl Unit {
             {
                 return 0;
             }
-            self.recent.pop_front();
+            self.forget_one();
         }
         let index = self.recent.partition_point(|other| other.at <= probe.at);
         self.recent.insert(
@@ -98,6 +98,18 @@ impl Unit {
             },
         );
         streaks::streak(self.recent.iter(), probe).0.len() as u32
+    }
+
+    /// The oldest of the commonest series, as readiness probes go on through a long preStop hook.
+    fn forget_one(&mut self) {
+        let mut series = BTreeMap::new();
+        for (index, probe) in self.recent.iter().enumerate() {
+            let key = streaks::Series::of(probe).key();
+            series.entry(key).or_insert((0, Reverse(index))).0 += 1;
+        }
+        if let Some((_, Reverse(oldest))) = series.into_values().max() {
+            self.recent.remove(oldest);
+        }
     }
 
     pub fn signal(&mut self, signal: Signal) {

@@ -11,5 +11,5 @@ pub use self::{
     lines::{MAX_LINE_BYTES, decoded},
     preamble::Preamble,
     read::{Flaws, read, read_header},
-    sequence::{Numbering, Sequence},
+    sequence::{Numbering, Sequence, number_of},
 };

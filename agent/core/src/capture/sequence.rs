@@ -34,7 +34,8 @@ impl Numbering {
     }
 }
 
-fn number_of(text: &str) -> Option<u64> {
+/// The number that [`Numbering`] gave a line.
+pub fn number_of(text: &str) -> Option<u64> {
     let fields = text.strip_suffix('}')?;
     let before = fields.trim_end_matches(|c: char| c.is_ascii_digit());
     let digits = fields.get(before.len()..)?;

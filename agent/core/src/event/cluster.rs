@@ -38,6 +38,9 @@ impl Spec {
 pub struct Owner {
     pub kind: String,
     pub name: String,
+    /// Its API group, unless that is one of Kubernetes' own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
 }
 
 /// The most trusted first.

@@ -53,6 +53,16 @@ pub struct Probe {
 }
 
 impl Probe {
+    /// Whether it was diverted to a sidecar, and could not be followed beyond that.
+    pub fn is_diverted(&self) -> bool {
+        self.hop.as_ref().is_some_and(|hop| hop.unseen)
+    }
+
+    /// Whether its status is one that a proxy gives when it gets no answer itself.
+    pub fn has_gateway_error(&self) -> bool {
+        matches!(self.status, Some(502 | 504))
+    }
+
     /// Whether the application's reply, however late, would have failed it.
     pub fn has_bad_reply(&self) -> bool {
         let status = self.hop.as_ref().map_or(self.status, |hop| hop.status);
@@ -70,6 +80,10 @@ pub struct Hop {
     pub start_ns: u64,
     pub ending: Ending,
     pub end_ns: u64,
+    /// NAT sent the probe to the sidecar, whose own connection looks like any other. The fields
+    /// above are then the first connection's, and `start_ns` is when the sidecar read it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unseen: bool,
 }
 
 /// A process that came in from outside. Only its regularity tells a probe from `kubectl exec`.

@@ -1,11 +1,11 @@
 //! Commands to paste: the one that applies a piece of advice, and how any is fitted to the page.
 
-use serde_json::json;
 use textwrap::core::display_width;
 
-use super::{patch, words::WIDTH};
+use super::{patch::{Draft, TEMPLATE, Way, object}, words::WIDTH};
 use crate::{
     escape::{printable, shell_word},
+    event::Owner,
     report::{Advice, Container, Edit},
 };
 
@@ -14,47 +14,51 @@ pub struct Paste {
     pub caveat: Option<&'static str>,
 }
 
-/// The workloads whose pod template can be changed, and is at `spec.template`.
-const TEMPLATED: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
-
 /// `None` where no one command of kubectl is known to do it.
 pub fn to_apply(container: &Container, advice: &Advice) -> Option<Paste> {
     let (names, setup) = (&container.latest.names, &container.latest.setup);
-    let name = names
-        .container
-        .as_ref()
-        .filter(|_| !advice.edits.is_empty())?;
+    let name = advice.edited.as_ref().or(names.container.as_ref())?;
     let kubectl = format!("kubectl -n {}", shell_word(names.namespace.as_ref()?));
-    let is_sidecar = setup.spec.as_ref().is_some_and(|spec| spec.sidecar);
     let flags = advice.edits.iter().map(|edit| match edit {
         Edit::Limit(to) => Some(format!(" --limits=cpu={to}m")),
         Edit::Request(to) => Some(format!(" --requests=cpu={to}m")),
         _ => None,
     });
     let resources: Option<String> = flags.collect();
-    let spec = patch::pod_spec(&advice.edits, name, is_sidecar)?;
+    let draft = |in_place| {
+        let mut draft = Draft::new(setup.whole_spec.as_ref(), in_place);
+        draft.add(name, &advice.edits);
+        Some(draft).filter(|it| !it.is_empty())
+    };
 
-    let owner = setup.owner.as_ref();
-    let Some(owner) = owner.filter(|it| TEMPLATED.contains(&it.kind.as_str())) else {
+    let for_the_owner = || {
+        let (owner, draft) = (setup.owner.as_ref()?, draft(false)?);
+        let (way, workload) = (Way::of(owner), object(owner, '/'));
+        let (patch, flag) = way.patch(&draft)?;
+        let is_plain = way == Way::Merge(TEMPLATE) && draft.is_plain();
+        let command = match resources.as_ref().filter(|_| is_plain) {
+            Some(flags) => format!("set resources {workload} -c {}{flags}", shell_word(name)),
+            None => format!("patch {workload}{flag} -p {}", shell_word(&patch.to_string())),
+        };
+        Some((command, draft.remarks.first().copied()))
+    };
+    let for_the_pod = || {
         // A static pod has a hash for its UID, and only its file on the node can change it.
         let is_static = names.pod_uid.as_ref().is_some_and(|uid| !uid.contains('-'));
-        let pod = shell_word(names.pod.as_ref().filter(|_| !is_static)?);
-        let body = shell_word(&json!({ "spec": spec }).to_string());
-        return resources.map(|_| Paste {
-            command: format!("{kubectl} patch pod {pod} --subresource resize -p {body}"),
-            caveat: Some("That resizes only this pod, so change its manifest too."),
-        });
+        let pod = Owner {
+            kind: "Pod".into(),
+            name: (names.pod.clone()).filter(|_| !is_static && resources.is_some())?,
+            group: None,
+        };
+        let patch = shell_word(&draft(true)?.merge_patch(&[]).to_string());
+        let command = format!("patch {} --subresource resize -p {patch}", object(&pod, ' '));
+        let caveat = "That resizes only this pod, so change its manifest too.";
+        Some((command, Some(caveat)))
     };
-    let workload = shell_word(&format!("{}/{}", owner.kind.to_lowercase(), owner.name));
-    let body = shell_word(&json!({ "spec": { "template": { "spec": spec } } }).to_string());
-    let name = shell_word(name);
+    let (command, caveat) = for_the_owner().or_else(for_the_pod)?;
     Some(Paste {
-        command: match resources.filter(|_| !is_sidecar) {
-            Some(flags) => format!("{kubectl} set resources {workload} -c {name}{flags}"),
-            None => format!("{kubectl} patch {workload} -p {body}"),
-        },
-        caveat: (advice.edits.iter().any(patch::lacks_query))
-            .then_some("Add any query or headers that the probe needs, as a capture keeps none."),
+        command: format!("{kubectl} {command}"),
+        caveat,
     })
 }
 

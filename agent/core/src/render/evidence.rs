@@ -39,7 +39,12 @@ pub fn evidence(report: &ProbeReport) -> Option<String> {
             duration(exec.cpu_ns)
         ));
     }
-    if let Some(hop) = &probe.hop {
+    if probe.is_diverted() {
+        sentences.push(
+            "NAT diverted it to a proxy in the pod, beyond which it cannot be told from other work."
+                .into(),
+        );
+    } else if let Some(hop) = &probe.hop {
         sentences.push(format!(
             "A sidecar passed it on to port {} after {}.",
             hop.address.port(),
@@ -94,6 +99,10 @@ fn basis(report: &ProbeReport, evidence: &Evidence) -> String {
             (_, Some(status)) => format!("The pod answered with status {status}."),
             (None, None) => "The health service did not answer SERVING.".into(),
         },
+        Rule::GatewayError => format!(
+            "The answer was status {}, which a proxy gives when the application does not listen or reply. The proxy's log says which.",
+            probe.status.unwrap_or_default()
+        ),
         Rule::FullQueue => full_queue(probe, report),
         Rule::SynUnanswered if report.cause == Some(Cause::Unknown) => {
             "The SYN got no answer, and the pod's ListenOverflows could not be read.".into()

@@ -165,6 +165,14 @@ fn on_tracing(report: &Report) -> Vec<Note> {
         );
         note(true, "counter_disagrees", text);
     }
+    for container in &gaps.unenforced {
+        let text = format!(
+            "An exec probe of {container} timed out more often in a row than its threshold, and kubelet went on probing. \
+             Unless the spec is not the pod's, this kubelet ignores exec timeouts, as GKE's does before 1.35. \
+             They will restart the container once it enforces them."
+        );
+        note(true, "exec_timeouts_ignored", text);
+    }
     for (container, why) in &gaps.go_unreadable {
         let why = match why {
             GoUnreadable::Hidden => {

@@ -71,6 +71,10 @@ pub fn evidence(restart: &Restart) -> String {
         Ground::StoppedAsTracingBegan => {
             "It was stopped from outside just after tracing began, so a probe may have failed unseen."
         }
+        Ground::StoppedAlone => {
+            "It was stopped from outside, and neither its probes nor an end of its pod were seen to explain that. \
+             `kubectl describe pod` has kubelet's reason."
+        }
         Ground::PodStopped {
             while_failing: true,
         } => {

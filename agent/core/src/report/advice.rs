@@ -29,6 +29,9 @@ pub struct Advice {
     pub grounds: Grounds,
     #[serde(skip)]
     pub edits: Vec<Edit>,
+    /// The container that the edits are for, if another: a sidecar held up that one's probe.
+    #[serde(skip)]
+    pub edited: Option<String>,
 }
 
 /// The cheapest first.

@@ -255,4 +255,6 @@ pub struct Setup {
     pub is_tried: bool,
     pub spec: Option<ContainerSpec>,
     pub owner: Option<Owner>,
+    /// Of its pod, or of the workload that makes that.
+    pub whole_spec: Option<crate::event::Spec>,
 }

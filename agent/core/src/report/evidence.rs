@@ -33,6 +33,7 @@ pub enum Rule {
     Refused,
     NetworkError,
     BadAnswer,
+    GatewayError,
     Dropped,
     FullQueue,
     SynUnanswered,

@@ -159,6 +159,8 @@ pub struct Gaps {
     pub api_unavailable: Option<String>,
     /// Containers that were told to stop and had not ended.
     pub stopping: Vec<String>,
+    /// Containers whose exec probes timed out well past their threshold, with no kill.
+    pub unenforced: Vec<String>,
     /// Containers with timeouts whose goroutines could not be followed.
     pub go_unreadable: Vec<(String, GoUnreadable)>,
     /// Windows and probes of cgroups that were never described.

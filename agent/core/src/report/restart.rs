@@ -52,6 +52,7 @@ pub enum Ground {
     Evicted,
     Deleted,
     StoppedAsTracingBegan,
+    StoppedAlone,
     PodStopped {
         while_failing: bool,
     },

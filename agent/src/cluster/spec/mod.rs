@@ -1,5 +1,6 @@
 //! Reads probe specs from the files that people have at hand.
 
+mod owner;
 mod pod;
 #[cfg(test)]
 mod tests;

@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
+use super::owner::owner;
 use crate::cluster::{items, text};
 use throttletrace_core::event::{
-    ContainerSpec, Kind, Owner, ProbeRole, ProbeSpec, Spec, SpecSource, command_digest,
+    ContainerSpec, Kind, ProbeRole, ProbeSpec, Spec, SpecSource, command_digest,
 };
 
 // These keep a spec within one line of a capture.
@@ -66,42 +67,15 @@ pub fn reduce(object: &Value, source: SpecSource) -> Result<Option<Spec>> {
 }
 
 /// The items of a list from the API server have none.
-fn kind(object: &Value) -> Option<String> {
+pub(super) fn kind(object: &Value) -> Option<String> {
     match object["spec"]["containers"].is_array() {
         true => Some("Pod".into()),
         false => word(&object["kind"]),
     }
 }
 
-fn owner(object: &Value, name: Option<&str>) -> Option<Owner> {
-    let metadata = &object["metadata"];
-    let mut owners = items(&metadata["ownerReferences"]).iter();
-    // A static pod's mirror names its node.
-    let controller = owners.find(|owner| owner["controller"] == true && owner["kind"] != "Node");
-    let own_kind = kind(object)?;
-    // A patch to one of these would be undone, or never reach the next pod.
-    let is_made = |owner: &&Value| match own_kind.as_str() {
-        "Pod" | "ReplicaSet" => true,
-        kind => kind == "Job" && owner["kind"] == "CronJob",
-    };
-    let (kind, name) = match controller.filter(is_made) {
-        Some(owner) => (word(&owner["kind"])?, word(&owner["name"])?),
-        None => (own_kind, name?.into()),
-    };
-    // A Deployment names each of its ReplicaSets after the template's hash.
-    let hash = word(&metadata["labels"]["pod-template-hash"]).filter(|_| kind == "ReplicaSet");
-    let deployment = hash.and_then(|hash| name.strip_suffix(&format!("-{hash}")).map(String::from));
-    Some(match deployment {
-        Some(name) => Owner {
-            kind: "Deployment".into(),
-            name,
-        },
-        None => Owner { kind, name },
-    })
-}
-
 /// A scalar as it was written, since YAML makes a number of an unquoted `8080`.
-fn word(value: &Value) -> Option<String> {
+pub(super) fn word(value: &Value) -> Option<String> {
     let word = match value {
         Value::String(word) => word.clone(),
         Value::Number(_) | Value::Bool(_) => value.to_string(),

@@ -34,6 +34,7 @@ impl<'a> Container<'a> {
             floor: false,
             grounds,
             edits: Vec::new(),
+            edited: None,
         }
     }
 

@@ -77,18 +77,20 @@ fn start<'a>(container: &Container<'a>, instance: &'a CgroupReport) -> Option<St
 
 /// The failing probe's own handler, as far as it is known.
 fn handler(container: &Container, failure: &ProbeReport) -> Option<Handler> {
+    // Istio gives the probe another port and path, which must not get into the workload's spec.
+    let as_written = |it: &ProbeReport| it.hops.iter().all(|hop| hop.address == it.address);
     let specs = failure.candidates.iter();
     if let Some(spec) = specs.min_by_key(|spec| spec.role) {
         return Some(Handler {
             kind: spec.kind,
-            port: spec.port.filter(|_| failure.hops.is_empty())?,
+            port: spec.port.filter(|_| as_written(failure))?,
             path: spec.path.clone(),
             timeout_s: spec.timeout_s.into(),
         });
     }
     let mut probes = container.probes.iter();
     let seen = probes.find(|probe| {
-        probe.address == failure.address && probe.outcome == Outcome::Ok && probe.hops.is_empty()
+        probe.address == failure.address && probe.outcome == Outcome::Ok && as_written(probe)
     });
     let (kind, path) = match seen {
         Some(seen) if seen.kind == Kind::Http => (Kind::Http, seen.path.clone()),
@@ -96,7 +98,7 @@ fn handler(container: &Container, failure: &ProbeReport) -> Option<Handler> {
     };
     Some(Handler {
         kind,
-        port: failure.address.filter(|_| failure.hops.is_empty())?.port(),
+        port: failure.address.filter(|_| as_written(failure))?.port(),
         path,
         timeout_s: failure.deadline_ns.unwrap_or(SECOND).div_ceil(SECOND),
     })

@@ -5,9 +5,9 @@ use crate::{
     analysis::compare::{Change, compare},
     event::*,
     render,
-    report::{Advice, Fix, Question, Report},
-    testing::{APP, Story, late, seeded, split},
-    units::{MS, SECOND},
+    report::{Advice, Edit, Fix, Question, Report},
+    testing::{APP, POD, START, Story, late, seeded, split},
+    units::{CgroupId, MS, SECOND},
 };
 
 fn fixes(report: &Report) -> Vec<Fix> {
@@ -51,6 +51,62 @@ fn with_spec(roles: &[ProbeRole]) -> Story {
 /// Each needs 200 ms of CPU, and so 2 s at the story's 100m.
 fn starved(story: Story, probes: usize) -> Story {
     (0..probes).fold(story, |story, _| story.timeout("/healthz", 1800, 200, 0))
+}
+
+#[test]
+fn a_finished_init_container_is_not_in_the_pods_limit() {
+    let edits = |has_finished| {
+        let other = CgroupId(3);
+        let limited = |story: Story, cgroup| {
+            let limit = Some(Limit {
+                quota_us: 10_000,
+                period_us: 100_000,
+                burst_us: 0,
+            });
+            story.then(Event::Limit(LimitChange { at: START, cgroup, limit }))
+        };
+        let story = Story::pod().cgroup(other, Some(POD), Role::Container, Some("other"));
+        let mut story = limited(limited(story, other), POD);
+        if has_finished {
+            story = story.then(Event::Gone { at: START, cgroup: other });
+        }
+        // The pod's limit is the one that is hit.
+        story.counters.cgroup = POD;
+        let report = starved(story.tick().throttled(5), 3).report();
+        advice(&report, Fix::CpuLimit).edits.clone()
+    };
+    assert!(matches!(edits(true)[..], [Edit::Limit(_)]));
+    assert!(matches!(edits(false)[..], [Edit::PodLimit(_), ..]));
+}
+
+#[test]
+fn a_timeout_goes_to_the_application_and_a_limit_to_the_sidecar_that_held_it_up() {
+    let sidecar = CgroupId(3);
+    let mut probe = late(split(1800, 0, 200, 0));
+    probe.critical_path.holders = vec![Holder { cgroup: sidecar, len_ns: 2 * SECOND }];
+    probe.hop = Some(Hop {
+        sidecar,
+        address: ([10, 0, 0, 7], 8080).into(),
+        path: probe.path.clone(),
+        status: Some(200),
+        start_ns: 1990 * MS,
+        ending: Ending::Answered,
+        end_ns: 1995 * MS,
+        unseen: false,
+    });
+    let limit = Some(Limit { quota_us: 10_000, period_us: 100_000, burst_us: 0 });
+    let report = with_spec(&[ProbeRole::Liveness])
+        .cgroup(sidecar, Some(POD), Role::Container, Some("istio-proxy"))
+        .then(Event::Limit(LimitChange { at: START, cgroup: sidecar, limit }))
+        .probe(probe)
+        .report();
+    let millicores = advice(&report, Fix::CpuLimit).millicores.unwrap();
+    let patch: serde_json::Value = serde_json::from_str(&render::patch(&report, "f").json).unwrap();
+    let template = serde_json::json!({
+        "metadata": { "annotations": { "sidecar.istio.io/proxyCPULimit": format!("{millicores}m") } },
+        "spec": { "containers": [{ "name": "app", "livenessProbe": { "timeoutSeconds": 3 } }] },
+    });
+    assert_eq!(patch["spec"]["template"], template);
 }
 
 fn passes(probes: usize) -> Report {

@@ -50,6 +50,7 @@ fn for_endpoint(
         probe: Some(title),
         seconds: Some(seconds),
         edits: edits.collect(),
+        edited: slowest.hops.last().and_then(|hop| hop.container.clone()),
         ..container.advice(Grounds::Timeout(grounds))
     };
     Some((throttled, advice))

@@ -30,16 +30,21 @@ impl<'a> Ending<'a> {
     /// The case that the failures which end with `last` led to a stop `since_ns` later.
     fn by_streak(&self, last: &ProbeReport, since_ns: u64) -> Option<Finding<'a>> {
         let (failures, passed_before) = streaks::streak(self.unit.recent.iter(), last);
-        if failures.is_empty() || since_ns >= USUAL_GRACE_NS {
+        if failures.is_empty() || streaks::was_not_enforced(&failures) {
             return None;
         }
+        // kubelet runs a probe no more once it has decided to kill, however long preStop then takes.
+        let is_long_ago = since_ns >= USUAL_GRACE_NS;
         let ground = |run| Ground::Failures(last.title(), failures.len() as u64, run);
         let (is_prompt, restarted) = (since_ns < PROMPT_NS, self.next.is_some());
         let mut killers = (last.candidates.iter()).filter(|spec| spec.role != ProbeRole::Readiness);
         let found = match killers.clone().min_by_key(|spec| spec.failure_threshold) {
             Some(spec) if failures.len() >= spec.failure_threshold as usize => {
                 let one_killer = killers.all(|other| other.role == spec.role);
-                let sure = last.role.is_some() || (one_killer && restarted);
+                if is_long_ago && last.role.is_none() && !restarted {
+                    return None;
+                }
+                let sure = last.role.is_some() || (one_killer && restarted && !is_long_ago);
                 let threshold = spec.failure_threshold;
                 finding(
                     reason_of(spec.role),
@@ -53,7 +58,10 @@ impl<'a> Ending<'a> {
                 finding(reason_of(spec.role), false, ground(Run::AllTraced))
             }
             None if last.candidates.is_empty()
-                && (restarted || (is_prompt && failures.len() >= USUAL_THRESHOLD as usize)) =>
+                && match failures.len() >= USUAL_THRESHOLD as usize {
+                    true => restarted || is_prompt,
+                    false => restarted && !is_long_ago,
+                } =>
             {
                 let ever_passed = passed_before;
                 finding(Reason::Liveness, false, ground(Run::NoSpec { ever_passed }))
@@ -120,7 +128,12 @@ impl<'a> Ending<'a> {
         let was_probed = self.unit.recent.iter().any(|probe| probe.at < stop.at);
         let may_be_a_probes = !self.pod_stopped && (self.next.is_some() || !was_probed);
         if may_be_a_probes && self.may_have_missed(stop.at) {
-            return finding(Reason::Stopped, false, Ground::StoppedAsTracingBegan);
+            return finding(Reason::Unknown, false, Ground::StoppedAsTracingBegan);
+        }
+        // kubelet stops one container of a pod that goes on only for a reason, so one was missed.
+        let names = &self.cgroup.names;
+        if !self.pod_stopped && (names.pod_uid.is_some() || names.pod.is_some()) {
+            return finding(Reason::Unknown, false, Ground::StoppedAlone);
         }
         let could_kill = |last: &&ProbeReport| {
             last.candidates.is_empty()

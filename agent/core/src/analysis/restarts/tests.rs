@@ -1,13 +1,39 @@
 use super::*;
 use crate::{
-    event::{Event, PodEvent, ProbeRole},
-    testing::{APP, POD, Story, wall},
+    event::{ContainerSpec, Event, Exec, Kind, PodEvent, Probe, ProbeRole, ProbeSpec, Spec},
+    testing::{APP, POD, Story, late, split, wall},
     units::Tid,
 };
 
 const KILLED: Says = Says::KilledByProbe {
     role: ProbeRole::Liveness,
 };
+
+const UNKNOWN: (Reason, Certainty, Option<Cause>) = (Reason::Unknown, Certainty::Suspected, None);
+const DIGEST: u16 = 7;
+
+fn with_liveness(story: Story, kind: Kind) -> Story {
+    let probe = ProbeSpec {
+        role: ProbeRole::Liveness,
+        kind,
+        port: Some(8080),
+        path: Some("/healthz".into()),
+        digest: Some(DIGEST),
+        timeout_s: 1,
+        period_s: 1,
+        initial_delay_s: 0,
+        failure_threshold: 3,
+        success_threshold: 1,
+    };
+    story.then(Event::Spec(Box::new(Spec {
+        containers: vec![ContainerSpec {
+            name: "app".into(),
+            probes: vec![probe],
+            ..ContainerSpec::default()
+        }],
+        ..Spec::default()
+    })))
+}
 
 fn after(seconds: u64) -> Story {
     Story::pod().throttled(seconds * 10)
@@ -55,15 +81,58 @@ fn verdict(story: Story) -> (Reason, Certainty, Option<Cause>) {
 
 #[test]
 fn an_end_whose_beginning_may_predate_tracing_is_only_suspected() {
-    for (signal, code, reason) in [
-        (Some(SIGTERM), 143, Reason::Stopped),
-        (Some(SIGKILL), 137, Reason::Stopped),
-        (None, 0, Reason::Exited),
-    ] {
-        let ended = |seconds| verdict(end(after(seconds), signal, code));
-        assert_eq!(ended(1), (reason, Certainty::Suspected, None));
-        assert_eq!(ended(60), (reason, Certainty::Measured, None));
+    let ended = |seconds| verdict(end(after(seconds), None, 0));
+    assert_eq!(ended(1), (Reason::Exited, Certainty::Suspected, None));
+    assert_eq!(ended(60), (Reason::Exited, Certainty::Measured, None));
+}
+
+#[test]
+fn a_stop_that_nothing_explains_is_ordinary_only_if_the_whole_pod_stops() {
+    for (signal, code) in [(SIGTERM, 143), (SIGKILL, 137)] {
+        let ended = |seconds| end(after(seconds), Some(signal), code);
+        assert_eq!(verdict(ended(1)), UNKNOWN);
+        assert_eq!(verdict(ended(60)), UNKNOWN);
+        let (at, cgroup) = (ended(60).now, POD);
+        assert_eq!(
+            verdict(ended(60).then(Event::Gone { at, cgroup })),
+            (Reason::Stopped, Certainty::Measured, None)
+        );
     }
+}
+
+#[test]
+fn the_failures_explain_a_kill_through_a_long_pre_stop_hook() {
+    let hooked = |failed: Story| {
+        let story = (0..200).fold(failed, |it, _| it.passing("/ready", 5).throttled(5));
+        verdict(end(story, Some(SIGTERM), 143))
+    };
+    let story = || with_liveness(after(60), Kind::Http);
+    assert_eq!(
+        hooked(failing(story())),
+        (Reason::Liveness, Certainty::Measured, Some(Cause::Throttling))
+    );
+    assert_eq!(hooked(story().timeout("/healthz", 1200, 60, 0)), UNKNOWN);
+}
+
+#[test]
+fn exec_timeouts_that_kubelet_lets_pass_explain_no_stop() {
+    let stopped_after = |timeouts| {
+        let probe = Probe {
+            kind: Some(Kind::Exec),
+            address: None,
+            exec: Some(Exec {
+                digest: Some(DIGEST),
+                ..Exec::default()
+            }),
+            ..late(split(950, 0, 50, 0))
+        };
+        let story = with_liveness(after(60), Kind::Exec);
+        let story = (0..timeouts).fold(story, |it, _| it.probe(probe.clone()));
+        let report = end(story, Some(SIGTERM), 143).report();
+        (report.restarts[0].reason, report.gaps.unenforced.len())
+    };
+    assert_eq!(stopped_after(3), (Reason::Liveness, 0));
+    assert_eq!(stopped_after(9), (Reason::Unknown, 1));
 }
 
 #[test]
@@ -100,7 +169,7 @@ fn only_a_clean_exit_after_failed_probes_may_be_a_hooks_work() {
 #[test]
 fn the_kill_of_a_later_container_is_not_this_ones() {
     let stopped = end(after(60), Some(SIGTERM), 143).throttled(20);
-    assert_eq!(verdict(told(stopped, KILLED)).0, Reason::Stopped);
+    assert_eq!(verdict(told(stopped, KILLED)).0, Reason::Unknown);
 }
 
 #[test]

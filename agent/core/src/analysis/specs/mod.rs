@@ -47,7 +47,7 @@ fn describes(spec: &ProbeSpec, probe: &Probe) -> bool {
     let second_hop = probe
         .hop
         .as_ref()
-        .is_some_and(|hop| is_at(Some(hop.address.port()), &hop.path));
+        .is_some_and(|hop| !hop.unseen && is_at(Some(hop.address.port()), &hop.path));
     let same_kind = match probe.kind {
         Some(kind) => kind == spec.kind,
         None => {

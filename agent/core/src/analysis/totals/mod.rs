@@ -28,6 +28,7 @@ const READING_NS: u64 = 5 * MS;
 pub struct CgroupTotals {
     pub cgroup: Cgroup,
     pub removed: Option<String>,
+    gone: Option<Time>,
     /// The last that was set, even if lifted since.
     limit: Option<Limit>,
     changes: Vec<LimitChangeReport>,
@@ -127,11 +128,11 @@ impl CgroupTree {
         levels.filter_map(|level| level.last).collect()
     }
 
-    pub fn remove(&mut self, id: CgroupId, time: String) {
+    pub fn remove(&mut self, id: CgroupId, at: Time, time: String) {
         let above = self.counters_from(self.get(id).and_then(|own| own.cgroup.parent));
         if let Some(account) = self.accounts.get_mut(&id) {
             account.above[1] = above;
-            account.removed = Some(time);
+            (account.gone, account.removed) = (Some(at), Some(time));
         }
     }
 
@@ -254,7 +255,9 @@ impl CgroupTree {
             .filter_map(|level| Some((level.cgroup.id, level.limit_at(span.start)?)))
             .min_by(|a, b| a.1.millicores().total_cmp(&b.1.millicores()));
         let is_a_sum = |pod: &Cgroup, limit: Limit| {
-            let containers = self.children(pod.id).filter_map(|container| {
+            // An init container is not in the sum, and is gone before the others start.
+            let present = (self.children(pod.id)).filter(|it| it.gone.is_none_or(|at| at > span.start));
+            let containers = present.filter_map(|container| {
                 Some((&container.cgroup.names.container, millicores(container)?))
             });
             let sum: f64 = containers.collect::<BTreeMap<_, _>>().values().sum();

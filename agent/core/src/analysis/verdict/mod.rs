@@ -58,6 +58,9 @@ pub fn judge(probe: &Probe, decision: &Decision, stalled_ns: u64) -> Option<Verd
         (_, Ending::Refused) => (Cause::NotListening, Rule::Refused),
         (_, Ending::Dropped) => (Cause::AppError, Rule::Dropped),
         (Outcome::Failed, _) if probe.exec.is_none() => (Cause::AppError, Rule::RedirectLoop),
+        _ if probe.is_diverted() && probe.has_gateway_error() => {
+            (Cause::Unknown, Rule::GatewayError)
+        }
         _ => (Cause::AppError, Rule::BadAnswer),
     };
     let throttling_contributed = case.led_to(rule);

@@ -20,6 +20,9 @@ impl Case<'_> {
         let interval = self.path.without_limit();
         if interval.most_ns.is_some_and(|ns| ns < self.deadline_ns) {
             (Cause::Throttling, Rule::InTimeUnthrottled)
+        } else if self.probe.is_diverted() && self.is_mostly_shared() {
+            // Nothing shows whether its handler was among the throttled threads, or waiting.
+            (Cause::Unknown, Rule::CannotTell)
         } else if self
             .path
             .time(|it| it.work == Work::Ahead && it.sure)

@@ -114,7 +114,7 @@ pub struct Leg {
     /// The first read, or else the accept.
     pub reader: Option<SocketCall>,
     pub was_read: bool,
-    /// Whose work the time until the read is.
+    /// Whose work the time until the read is. If `Shared`, any thread of the pod may have the request.
     pub early: Work,
     pub given_up: Option<Time>,
     /// How far past its end the threads are known, if its server closed after a timeout.

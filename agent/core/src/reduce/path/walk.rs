@@ -61,6 +61,9 @@ impl<'a> Walk<'a> {
     pub fn leg(&mut self, leg: &Leg, span: Span) -> Vec<Piece> {
         let (threads, origin) = (self.history.threads, leg.origin);
         self.is_complete = leg.is_complete();
+        if leg.early == Work::Shared {
+            return self.whole_pod(span);
+        }
         let holder = (leg.reader.filter(|_| !self.is_complete))
             .and_then(|it| handler::holder(threads, &it, leg, self.whole.start, self.same_pod));
         let is_untaken = origin.anchor == Anchor::Nobody;
@@ -70,6 +73,15 @@ impl<'a> Walk<'a> {
             None if is_untaken => self.untaken(span),
             None => vec![Piece::new(span, State::Unknown, None)],
         }
+    }
+
+    /// Only the time in which all of it slept was surely the request's.
+    fn whole_pod(&mut self, span: Span) -> Vec<Piece> {
+        let active = self.history.threads.active(self.whole).map(|(tid, _)| tid);
+        let members = active.filter(|tid| self.in_pod(*tid)).collect();
+        let mut pieces = self.group(members, span);
+        (pieces.iter_mut()).for_each(|it| it.sure &= it.state == State::Blocked);
+        pieces
     }
 
     /// No thread accepted anything. The process that serves others stands in, if there is one;

@@ -6,6 +6,7 @@ mod grpc;
 mod http;
 mod redirects;
 mod reply;
+mod sidecar;
 mod unowned;
 
 use std::collections::{HashMap, HashSet};
@@ -15,10 +16,10 @@ use bytes::Bytes;
 use self::{connection::Connection, redirects::Redirects, unowned::Unowned};
 use super::{
     Horizon, NodeFacts,
-    path::{History, Leg, Origin},
+    path::{History, Origin},
 };
 use crate::{
-    event::{Anchor, Ending, Hop, Ignored, Overflows, Probe},
+    event::{Anchor, Ignored, Overflows, Probe},
     record::abi::{MAX_FOLLOWED, SocketRecord, kind},
     units::{CgroupId, MS, Time},
 };
@@ -242,7 +243,8 @@ impl Probes {
         };
         let first = connection.leg(&origin, now);
         let legs = hop
-            .and_then(|hop| second_hop(&mut probe, &first, hop, now, node))
+            .and_then(|hop| sidecar::second_hop(&mut probe, &first, hop, now, node))
+            .or_else(|| sidecar::diverted(&mut probe, &first, &to, node))
             .unwrap_or(vec![first]);
         history.trace(&mut probe, &legs, node);
         Some(probe)
@@ -267,54 +269,4 @@ impl Probes {
             *path = OTHER_PATHS.into();
         }
     }
-}
-
-/// Notes the hop in `probe` and gives the legs of the whole path.
-///
-/// A sidecar that gives up wakes on its own timer, so its threads alone would not lead to the app.
-fn second_hop(
-    probe: &mut Probe,
-    first: &Leg,
-    hop: &Connection,
-    now: Time,
-    node: &dyn NodeFacts,
-) -> Option<Vec<Leg>> {
-    let (inner, origin) = hop.conclude(now, &[])?;
-    let app = hop.served_by().or_else(|| node.owner(&hop.destination));
-    // A port of the pod's own address that nothing has opened is known only as the pod's.
-    let refused_locally = inner.ending == Ending::Refused && node.might_own(&hop.destination);
-    let home = node.home(probe.cgroup);
-    let app = app
-        .or(home.filter(|_| refused_locally))
-        .filter(|app| node.home(*app) == home)?;
-    let start_ns = hop.start.since(probe.start);
-    probe.hop = Some(Hop {
-        sidecar: probe.cgroup,
-        address: hop.destination.address,
-        path: inner.path,
-        status: inner.status,
-        start_ns,
-        ending: inner.ending,
-        end_ns: start_ns + inner.end_ns,
-    });
-    probe.cgroup = app;
-
-    let second = hop.leg(&origin, now);
-    let dial = Origin::new(Anchor::Reply, hop.sender(), second.from);
-    let mut legs = vec![
-        Leg {
-            origin: dial,
-            ..*first
-        },
-        second,
-    ];
-    if inner.ending != Ending::GaveUp && inner.ending != Ending::Open {
-        // A sidecar that has had its own answer was not cut short.
-        legs.push(Leg {
-            from: origin.at,
-            given_up: None,
-            ..*first
-        });
-    }
-    Some(legs)
 }
