@@ -1,6 +1,7 @@
 //! Tests of `report` and the command line. They need no root, and trace nothing.
 
 mod advice;
+mod attach;
 mod bad_input;
 mod cluster;
 mod cut;
@@ -8,6 +9,7 @@ mod encodings;
 mod format_1;
 mod incidents;
 mod kubelet;
+mod kubernetes;
 mod layers;
 mod logs;
 mod manual;
@@ -17,6 +19,7 @@ mod one_screen;
 mod outputs;
 mod page_file;
 mod plugin;
+mod plugin_log;
 mod plugin_try;
 mod pod_spec;
 mod sequence;

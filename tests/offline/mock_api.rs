@@ -38,6 +38,14 @@ pub struct Cluster {
     pub log: String,
     /// The end of the log, which comes only once the pod is deleted.
     pub log_after_deletion: Option<String>,
+    /// What the next requests for the log get, the last first, as after a rotation.
+    pub earlier_logs: Vec<String>,
+    /// This many debug pods are refused for their CPU request.
+    pub out_of_cpu: usize,
+    /// That of each debug pod.
+    pub cpu_requests: Vec<Value>,
+    /// What comes before the path of each request.
+    pub prefix: &'static str,
     pub created: Option<Value>,
     pub deleted: Vec<String>,
 }
@@ -62,6 +70,10 @@ impl Default for Cluster {
             recorders: Vec::new(),
             log: SAMPLE.into(),
             log_after_deletion: None,
+            earlier_logs: Vec::new(),
+            out_of_cpu: 0,
+            cpu_requests: Vec::new(),
+            prefix: "",
             created: None,
             deleted: Vec::new(),
         }
@@ -111,15 +123,16 @@ impl Server {
         let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
         let length = head
             .iter()
-            .find_map(|line| line.strip_prefix("content-length: "));
-        let mut body = vec![0; length.unwrap_or("0").parse()?];
+            .find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+        let mut body = vec![0; length.unwrap_or(0)];
         input.read_exact(&mut body)?;
         let request = head.first().map_or("", String::as_str);
+        let root = format!("{}/api/v1/namespaces/", self.cluster().prefix);
         let words = Vec::from_iter(
             request
                 .split([' ', '?'])
                 .take(2)
-                .flat_map(|word| word.trim_start_matches("/api/v1/namespaces/").split('/')),
+                .flat_map(|word| word.trim_start_matches(&root).split('/')),
         );
 
         let mut cluster = self.cluster();
@@ -127,17 +140,24 @@ impl Server {
             ["GET", "shop", "pods", _] => cluster.subject.clone(),
             ["GET", "shop", "events"] => cluster.events.clone(),
             ["POST", "throttletrace", "pods"] => {
-                cluster.created = Some(serde_json::from_slice(&body)?);
+                let pod: Value = serde_json::from_slice(&body)?;
+                let requests = &pod["spec"]["containers"][0]["resources"]["requests"];
+                cluster.cpu_requests.push(requests["cpu"].clone());
+                cluster.created = Some(pod);
                 cluster.creation.clone()
             }
             ["GET", "throttletrace", "pods"] => (200, json!({ "items": cluster.recorders })),
+            ["GET", "throttletrace", "pods", _] if cluster.deleted.len() < cluster.out_of_cpu => {
+                (200, json!({ "status": { "phase": "Failed", "reason": "OutOfcpu" } }))
+            }
             ["GET", "throttletrace", "pods", _] => cluster.debug_pod.clone(),
             ["DELETE", "throttletrace", "pods", name] => {
                 cluster.deleted.push(name.into());
                 (200, json!({}))
             }
             ["GET", "throttletrace", "pods", _, "log"] => {
-                let (log, rest) = (cluster.log.clone(), cluster.log_after_deletion.clone());
+                let log = cluster.earlier_logs.pop().unwrap_or(cluster.log.clone());
+                let rest = cluster.log_after_deletion.clone();
                 drop(cluster);
                 write!(
                     connection,

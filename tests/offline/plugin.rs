@@ -38,11 +38,12 @@ impl Laptop {
         Ok(Self { dir, server })
     }
 
-    fn command(&self, arguments: &str) -> Command {
+    pub fn command(&self, arguments: &str) -> Command {
         let mut command = product::piped(self.dir.path().join("kubectl-throttletrace"));
         // Nothing may lead it to a proxy, or to the credentials of whoever runs the tests.
         command
             .env_clear()
+            .env("PATH", self.dir.path())
             .current_dir(&self.dir)
             .args(arguments.split(' '))
             .args(["--kubeconfig=config", "--capture=saved.jsonl"]);
@@ -53,7 +54,7 @@ impl Laptop {
         product::run(&mut self.command(arguments))
     }
 
-    fn capture(&self) -> Result<String> {
+    pub fn capture(&self) -> Result<String> {
         Ok(fs::read_to_string(self.dir.path().join("saved.jsonl"))?)
     }
 
@@ -63,7 +64,7 @@ impl Laptop {
         Ok(testimony.map(|record| record["says"].clone()).collect())
     }
 
-    fn deleted_its_pod(&self) -> Result<()> {
+    pub fn deleted_its_pod(&self) -> Result<()> {
         let cluster = self.server.cluster();
         let created = cluster.created.as_ref().context("it created no pod")?;
         ensure_eq!(
@@ -74,7 +75,7 @@ impl Laptop {
         Ok(())
     }
 
-    fn saved_a_whole_capture(&self) -> Result<()> {
+    pub fn saved_a_whole_capture(&self) -> Result<()> {
         let last = records(&self.capture()?).last().unwrap_or_default();
         ensure_eq!(last["type"], "end", "the last record");
         Ok(())
@@ -82,7 +83,7 @@ impl Laptop {
 }
 
 /// The sample without its end record, and that record.
-fn sample_in_two() -> (String, String) {
+pub fn sample_in_two() -> (String, String) {
     let (most, end) = SAMPLE.trim_end().rsplit_once('\n').unwrap_or_default();
     (format!("{most}\n"), format!("{end}\n"))
 }
@@ -252,6 +253,18 @@ fn a_debug_pod_that_fails_is_explained_and_deleted() -> Result<()> {
         laptop.run("api")?.exits(1)?.says(&[hint])?;
         laptop.deleted_its_pod()?;
         ensure!(laptop.capture().is_err(), "{hint}: it left a capture");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_debug_pod_asks_for_as_much_cpu_as_the_node_has_left() -> Result<()> {
+    for asked in [&["100m"][..], &["100m", "10m"], &["100m", "10m", "0m"]] {
+        let laptop = Laptop::new(|it| it.out_of_cpu = asked.len() - 1)?;
+        laptop.run("api")?.exits(0)?;
+        let cluster = laptop.server.cluster();
+        ensure_eq!(json!(cluster.cpu_requests), json!(asked));
+        ensure_eq!(cluster.deleted.len(), asked.len(), "deleted pods");
     }
     Ok(())
 }

@@ -28,7 +28,7 @@ const STAGES: [&str; 8] = [
     "outage",
 ];
 
-const KUBERNETES_VERSION: &str = "1.34.3";
+pub const KUBERNETES_VERSION: &str = "1.34.3";
 /// The same for every job, so that one image is made.
 const DEBIAN_PACKAGES: [&str; 9] = [
     "bsdutils",

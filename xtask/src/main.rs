@@ -14,6 +14,7 @@ mod files;
 mod go;
 mod guest;
 mod image;
+mod kubectl;
 mod page;
 mod root;
 mod scorecard;
@@ -60,6 +61,8 @@ enum Task {
     Test,
     /// Check the page of --html in headless Chromium and Firefox
     Page,
+    /// Test the plugin with a real kubectl, and the patches against a real API server
+    Kubectl,
     /// Score the verdicts against scenarios whose truth is measured
     #[command(disable_help_flag = true)]
     Scorecard {
@@ -104,6 +107,7 @@ fn run(task: Task) -> Result<ExitCode> {
         }
         Task::Test => test::run(&workspace, &mut tally)?,
         Task::Page => page::run(&workspace, &mut tally)?,
+        Task::Kubectl => kubectl::run(&workspace, &mut tally)?,
         Task::Vm(options) => vm::run(&workspace, options, &mut tally)?,
         Task::E2e(options) => e2e::run(&workspace, &options, &mut tally)?,
     }

@@ -1,6 +1,7 @@
 //! Captures as files: writing one, and finding the recorder's in a folder.
 
 mod incidents;
+pub mod spool;
 mod write;
 
 pub use self::{

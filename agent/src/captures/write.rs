@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 
+use super::spool::Spool;
 use throttletrace_core::{capture::Numbering, event::Event};
 
 pub struct Writer {
@@ -17,6 +18,7 @@ pub struct Writer {
     name: String,
     numbering: Numbering,
     lines: Vec<u8>,
+    spool: Option<Spool>,
 }
 
 fn exists(path: &Path) -> anyhow::Error {
@@ -78,6 +80,7 @@ impl Writer {
             name,
             numbering: Numbering::default(),
             lines: Vec::new(),
+            spool: Spool::from_env(),
         })
     }
 
@@ -86,6 +89,8 @@ impl Writer {
         for event in events {
             self.numbering.append(event, &mut self.lines)?;
         }
+        // First, so that it has whatever the log has. Tracing does not depend on it.
+        self.spool.take_if(|spool| spool.write(&self.lines).is_err());
         let written = self
             .out
             .write_all(&self.lines)

@@ -80,6 +80,9 @@ pub enum Command {
     Man,
     #[command(hide = true)]
     SendIncident { file: PathBuf },
+    /// For the plugin: the records that its pod's log has lost
+    #[command(hide = true)]
+    Resend { from: u64, before: u64 },
     /// The guard of `try`
     #[command(hide = true)]
     Undo { pipe: Option<PathBuf> },

@@ -1,6 +1,7 @@
 //! The command line. Each command has a file, which only wires other modules together.
 
 mod args;
+mod attach;
 mod compare;
 mod console;
 mod files;
@@ -52,6 +53,7 @@ enum Exit {
 }
 
 pub fn run() -> ExitCode {
+    attach::wait_for_kubectl();
     let outcome = match PluginArguments::read() {
         Some(arguments) => dispatch_plugin(&arguments),
         None => dispatch(Arguments::read()),
@@ -92,6 +94,9 @@ fn dispatch(arguments: Arguments) -> Result<Exit> {
         Some(Command::Completions { shell }) => manual::completions(shell),
         Some(Command::Man) => manual::man(),
         Some(Command::SendIncident { file }) => incidents::send(&file),
+        Some(Command::Resend { from, before }) => {
+            crate::captures::spool::resend(from..before).map(|()| Exit::Done)
+        }
         #[cfg(target_os = "linux")]
         Some(Command::Try(flags)) => try_limit::run(&flags),
         #[cfg(target_os = "linux")]

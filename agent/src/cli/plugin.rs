@@ -12,8 +12,8 @@ use super::{
 };
 use crate::cluster::{
     Feed,
-    api::{self, Api},
-    plugin::{DebugPod, Log, Settings, Subject, Work, failed},
+    api::Api,
+    plugin::{DebugPod, Kubectl, Log, Settings, Subject, Work, log_in},
     resizable::Resizable,
 };
 use throttletrace_core::{
@@ -69,11 +69,11 @@ pub fn try_limit(flags: &Reach, trying: &Trying) -> Result<Exit> {
 fn in_debug_pod(flags: &Reach, settle: impl FnOnce(&mut Subject) -> Result<Work>) -> Result<Exit> {
     (flags.results).spare_kubeconfig(flags.kubeconfig.as_deref())?;
     flags.results.check()?;
-    let config = api::kubeconfig(flags.kubeconfig.as_deref(), flags.context.as_deref())?;
-    let (namespace, name) = flags.namespace_and_pod(&config.default_namespace)?;
+    let (kubeconfig, context) = (flags.kubeconfig.as_deref(), flags.context.as_deref());
     let hooks = flags.hooks.to_possible_value().unwrap_or_default();
     block_on(async {
-        let api = Api::new(config).map_err(|fault| failed("log in", &fault))?;
+        let (api, default_namespace) = log_in(kubeconfig, context).await?;
+        let (namespace, name) = flags.namespace_and_pod(&default_namespace)?;
         let mut subject =
             Subject::find(&api, &namespace, &name, flags.container.as_deref()).await?;
         let work = settle(&mut subject)?;
@@ -93,7 +93,7 @@ fn in_debug_pod(flags: &Reach, settle: impl FnOnce(&mut Subject) -> Result<Work>
         };
         // From here on a signal must not end the process before the pod is deleted.
         let mut stop = Stop::listen()?;
-        let mut pod = DebugPod::new(api.clone(), settings);
+        let mut pod = DebugPod::new(api.clone(), Kubectl::new(kubeconfig, context), settings);
         let traced = trace(
             api,
             &subject,
@@ -121,14 +121,7 @@ async fn trace(
     results: &Results,
     announcement: &str,
 ) -> Result<Exit> {
-    // Never cancelled, as the deletion could then overtake it.
-    pod.create(subject).await?;
-    let node = printable(&subject.node);
-    console::say(&format!("Starting pod {} on node {node}.", pod.label()));
-    let (mut log, first) = tokio::select! {
-        () = stop.requested() => bail!(TOO_SOON),
-        opened = open(pod) => opened?,
-    };
+    let (mut log, first) = start(subject, pod, stop).await?;
 
     let mut feed = Feed::start(move || Ok(api))?;
     let mut sink = Sink::new(results, false)?;
@@ -172,11 +165,36 @@ async fn trace(
     sink.finish(end.map(Vec::from_iter), &log.flaws)
 }
 
-/// Returns once tracing is live, with the first events.
-async fn open(pod: &DebugPod) -> Result<(Log, Vec<Event>)> {
-    let mut log = pod.follow().await?;
+/// Returns once tracing is live, with the first events. The pod asks for as much CPU as the node
+/// will still promise, as its request is its share when the node is busy.
+async fn start(subject: &Subject, pod: &mut DebugPod, stop: &mut Stop) -> Result<(Log, Vec<Event>)> {
+    let node = printable(&subject.node);
+    for millicores in pod.requests_to_try(subject) {
+        // Never cancelled, as the deletion could then overtake it.
+        pod.create(subject, *millicores).await?;
+        console::say(&format!("Starting pod {} on node {node}.", pod.label()));
+        let opened = tokio::select! {
+            () = stop.requested() => bail!(TOO_SOON),
+            opened = open(pod) => opened?,
+        };
+        match opened {
+            Some(opened) => return Ok(opened),
+            None => pod.delete().await?,
+        }
+        console::say(&format!(
+            "The node has under {millicores}m of CPU left to request. With less, the tracer may lose records while the node is busy."
+        ));
+    }
+    bail!("node {node} admits no more pods\n`kubectl describe node` shows what it has left.")
+}
+
+/// `None` if the node has no room for its request.
+async fn open(pod: &DebugPod) -> Result<Option<(Log, Vec<Event>)>> {
+    let Some(mut log) = pod.follow().await? else {
+        return Ok(None);
+    };
     match log.next().await? {
-        Some(first) => Ok((log, first)),
+        Some(first) => Ok(Some((log, first))),
         None => Err(pod.why_cut(&log).await),
     }
 }

@@ -1,6 +1,6 @@
 //! `kubectl throttletrace incidents [POD]`
 
-use std::{ffi::OsString, fs, path::Path};
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, stream};
@@ -8,20 +8,15 @@ use futures_util::{StreamExt, stream};
 use super::{Exit, block_on, console, files::OutFile, incidents, plugin_args::Incidents};
 use crate::{
     captures::{Listing, Saved},
-    cluster::{
-        api::{self, Api},
-        plugin::{Recorder, failed},
-    },
+    cluster::plugin::{Kubectl, Recorder, log_in},
 };
 use throttletrace_core::escape::printable;
 
 const NODES_AT_ONCE: usize = 8;
 
 impl Incidents {
-    fn kubectl_flags(&self) -> Vec<OsString> {
-        let file = (self.kubeconfig.iter()).map(|file| ["--kubeconfig".into(), file.into()]);
-        let context = (self.context.iter()).map(|name| ["--context".into(), name.into()]);
-        file.chain(context).flatten().collect()
+    fn kubectl(&self) -> Kubectl {
+        Kubectl::new(self.kubeconfig.as_deref(), self.context.as_deref())
     }
 
     /// As `Listing::keep` takes it.
@@ -40,9 +35,8 @@ impl Incidents {
 }
 
 pub fn run(flags: &Incidents) -> Result<Exit> {
-    let config = api::kubeconfig(flags.kubeconfig.as_deref(), flags.context.as_deref())?;
     block_on(async {
-        let api = Api::new(config).map_err(|fault| failed("log in", &fault))?;
+        let (api, _) = log_in(flags.kubeconfig.as_deref(), flags.context.as_deref()).await?;
         let mut recorders = Recorder::all(&api, &flags.recorder_namespace).await?;
         if let Some(node) = &flags.node {
             recorders.retain(|recorder| recorder.node == *node);
@@ -51,7 +45,7 @@ pub fn run(flags: &Incidents) -> Result<Exit> {
                 "there is no recorder on node {node}\n`kubectl get nodes` lists the nodes."
             );
         }
-        let mut listing = list(&recorders, &flags.kubectl_flags()).await;
+        let mut listing = list(&recorders, &flags.kubectl()).await;
         let all = listing.incidents.len();
         listing.keep(flags.since, flags.filter().as_deref());
         let Some(dir) = &flags.fetch else {
@@ -75,10 +69,10 @@ pub fn run(flags: &Incidents) -> Result<Exit> {
 }
 
 /// A node that does not answer is named, and does not hide the others.
-async fn list(recorders: &[Recorder], kubectl_flags: &[OsString]) -> Listing {
+async fn list(recorders: &[Recorder], kubectl: &Kubectl) -> Listing {
     let mut all = Listing::default();
     let mut replies = stream::iter(recorders)
-        .map(async |recorder| (&recorder.node, recorder.list(kubectl_flags).await))
+        .map(async |recorder| (&recorder.node, recorder.list(kubectl).await))
         .buffered(NODES_AT_ONCE);
     while let Some((node, reply)) = replies.next().await {
         match reply {
@@ -104,7 +98,7 @@ async fn fetch(recorders: &[Recorder], saved: &Saved, dir: &Path, flags: &Incide
     let (path, text) = (
         // It comes unpacked.
         dir.join(name.strip_suffix(".gz").unwrap_or(name)),
-        recorder.fetch(&flags.kubectl_flags(), name).await?,
+        recorder.fetch(&flags.kubectl(), name).await?,
     );
     if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
         return Ok(());

@@ -32,8 +32,8 @@ impl Fault {
         }
     }
 
-    fn timed_out() -> Self {
-        Self::Unreachable(format!("no answer in {} s", PATIENCE.as_secs()))
+    fn timed_out(after: Duration) -> Self {
+        Self::Unreachable(format!("no answer in {} s", after.as_secs()))
     }
 }
 
@@ -118,6 +118,22 @@ impl Api {
         Ok(Self(config.try_into()?))
     }
 
+    #[cfg(unix)]
+    pub fn through(client: kube::Client) -> Self {
+        Self(client)
+    }
+
+    /// The first request through kubectl, during which the user may have to use a browser.
+    #[cfg(unix)]
+    pub async fn log_in(&self) -> Result<(), Fault> {
+        const PATIENCE: Duration = Duration::from_secs(300);
+        match timeout(PATIENCE, self.open(Method::GET, "/version", Vec::new())).await {
+            Ok(Err(fault @ Fault::Unreachable(_))) => Err(fault),
+            Ok(_) => Ok(()),
+            Err(_) => Err(Fault::timed_out(PATIENCE)),
+        }
+    }
+
     pub async fn get(&self, path: &str) -> Result<Value, Fault> {
         self.ask(Method::GET, path, Vec::new()).await
     }
@@ -141,7 +157,7 @@ impl Api {
     /// A reply that has no end, such as a log.
     pub async fn follow(&self, path: &str) -> Result<impl AsyncBufRead + Unpin + use<>, Fault> {
         let opened = timeout(PATIENCE, self.open(Method::GET, path, Vec::new())).await;
-        opened.map_err(|_| Fault::timed_out())?
+        opened.map_err(|_| Fault::timed_out(PATIENCE))?
     }
 
     async fn open(
@@ -173,6 +189,6 @@ impl Api {
                 .map_err(|_| Fault::Unreachable("its reply is not JSON, or is over 8 MiB".into()))
         };
         let reply = timeout(PATIENCE, exchange).await;
-        reply.map_err(|_| Fault::timed_out())?
+        reply.map_err(|_| Fault::timed_out(PATIENCE))?
     }
 }

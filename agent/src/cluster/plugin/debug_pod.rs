@@ -10,8 +10,9 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Log, Settings, Subject, failed,
-    manifest::{CONTAINER, GRACE, START_PATIENCE, TRY_ACCOUNT, manifest},
+    Kubectl, Log, Settings, Subject, failed,
+    lines::Source,
+    manifest::{GRACE, START_PATIENCE, TRY_ACCOUNT, manifest},
 };
 use crate::cluster::{
     api::{Api, Fault, pod_path, pods_path},
@@ -25,6 +26,7 @@ const TRIES: u32 = 4;
 
 pub struct DebugPod {
     api: Api,
+    kubectl: Kubectl,
     settings: Settings,
     name: String,
     may_exist: bool,
@@ -34,14 +36,23 @@ impl DebugPod {
     /// How long it may take to end once it is deleted.
     pub const GRACE: Duration = GRACE;
 
-    pub fn new(api: Api, settings: Settings) -> Self {
-        // Named here, so that it can be deleted even if the reply to its creation is lost.
-        let random = RandomState::new().hash_one(std::process::id()) as u32;
+    pub fn new(api: Api, kubectl: Kubectl, settings: Settings) -> Self {
         Self {
             api,
+            kubectl,
             settings,
-            name: format!("throttletrace-{random:08x}"),
+            name: String::new(),
             may_exist: false,
+        }
+    }
+
+    /// In millicores. kubelet refuses a pod whose request does not fit.
+    pub fn requests_to_try(&self, subject: &Subject) -> &'static [u64] {
+        let is_guaranteed = subject.pod["status"]["qosClass"] == "Guaranteed";
+        // To be resized, such a pod needs what the node has left.
+        match is_guaranteed && self.settings.work.experiment.is_some() {
+            true => &[0],
+            false => &[100, 10, 0],
         }
     }
 
@@ -53,8 +64,11 @@ impl DebugPod {
         pod_path(&self.settings.namespace, &self.name)
     }
 
-    pub async fn create(&mut self, subject: &Subject) -> Result<()> {
-        let manifest = manifest(&self.name, subject, &self.settings)?;
+    pub async fn create(&mut self, subject: &Subject, millicores: u64) -> Result<()> {
+        // Named here, so that it can be deleted even if the reply to its creation is lost.
+        let random = RandomState::new().hash_one(std::process::id()) as u32;
+        self.name = format!("throttletrace-{random:08x}");
+        let manifest = manifest(&self.name, subject, &self.settings, millicores)?;
         let pods = pods_path(&self.settings.namespace);
         let fault = self.api.create(&pods, &manifest).await.err();
         self.may_exist = !matches!(fault.as_ref().and_then(Fault::code), Some(400..500));
@@ -94,18 +108,24 @@ impl DebugPod {
         Ok(pod["status"].clone())
     }
 
-    /// Waits until its container has started, and opens its log.
-    pub async fn follow(&self) -> Result<Log> {
+    /// Waits until its container has started, and opens its log. `None` if its request does not fit.
+    pub async fn follow(&self) -> Result<Option<Log>> {
         let deadline = Instant::now() + START_PATIENCE;
-        let log = format!("{}/log?follow=true&container={CONTAINER}", self.path());
+        let source = Source {
+            api: self.api.clone(),
+            kubectl: self.kubectl.clone(),
+            namespace: self.settings.namespace.clone(),
+            pod: self.name.clone(),
+        };
         let mut failures = 0;
         while Instant::now() < deadline {
             let opened = match self.status().await {
-                Ok(status) if self.has_started(&status)? => self.api.follow(&log).await.map(Some),
+                Ok(status) if status["reason"] == "OutOfcpu" => return Ok(None),
+                Ok(status) if self.has_started(&status)? => source.open().await.map(Some),
                 other => other.map(|_| None),
             };
             match opened {
-                Ok(Some(stream)) => return Ok(Log::new(stream)),
+                Ok(Some(stream)) => return Ok(Some(Log::new(source.lines(stream)))),
                 Ok(None) => failures = 0,
                 Err(fault) if failures < TRIES && !matches!(fault.code(), Some(401 | 403)) => {
                     failures += 1;

@@ -1,26 +1,19 @@
 //! Splits the debug pod's log, in which kubelet has mixed both streams, into events and remarks.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
-use futures_util::{AsyncBufRead, AsyncBufReadExt};
-use tokio::time::{Instant, timeout_at};
+use futures_util::{FutureExt, StreamExt, stream::LocalBoxStream};
 
 use throttletrace_core::{
     capture::{Flaws, MAX_LINE_BYTES, Sequence},
     event::{Event, FORMAT},
 };
 
-/// A tick comes every 100 ms, so this much silence is a dead stream.
-const SILENCE: Duration = Duration::from_secs(120);
+const MAX_BATCH: usize = 1024;
 const MAX_REMARKS: usize = 32;
 const MAX_REMARK_CHARS: usize = 500;
 
 pub struct Log {
-    stream: Box<dyn AsyncBufRead + Unpin>,
-    heard: Instant,
-    /// Holds at most one byte more than a record may have.
-    line: Vec<u8>,
+    lines: LocalBoxStream<'static, Vec<u8>>,
     number: u64,
     started: bool,
     sequence: Sequence,
@@ -30,11 +23,9 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(stream: impl AsyncBufRead + Unpin + 'static) -> Self {
+    pub fn new(lines: LocalBoxStream<'static, Vec<u8>>) -> Self {
         Self {
-            stream: Box::new(stream),
-            heard: Instant::now(),
-            line: Vec::new(),
+            lines,
             number: 0,
             started: false,
             sequence: Sequence::default(),
@@ -45,27 +36,21 @@ impl Log {
 
     /// The next events, the header first; `None` when the stream ends or breaks. Cancel safe.
     pub async fn next(&mut self) -> Result<Option<Vec<Event>>> {
-        let mut events = Vec::new();
-        while events.is_empty() {
-            let chunk = match timeout_at(self.heard + SILENCE, self.stream.fill_buf()).await {
-                Ok(Ok(chunk)) if !chunk.is_empty() => chunk.to_vec(),
-                _ => return Ok(None),
-            };
-            self.stream.consume_unpin(chunk.len());
-            self.heard = Instant::now();
-            for part in chunk.split_inclusive(|byte| *byte == b'\n') {
-                let room = MAX_LINE_BYTES + 1 - self.line.len();
-                self.line.extend(part.iter().take(room));
-                if part.ends_with(b"\n") {
-                    events.extend(self.end_line()?);
-                }
+        while let Some(line) = self.lines.next().await {
+            let mut events = Vec::from_iter(self.take(&line)?);
+            while events.len() < MAX_BATCH
+                && let Some(Some(line)) = self.lines.next().now_or_never()
+            {
+                events.extend(self.take(&line)?);
+            }
+            if !events.is_empty() {
+                return Ok(Some(events));
             }
         }
-        Ok(Some(events))
+        Ok(None)
     }
 
-    fn end_line(&mut self) -> Result<Option<Event>> {
-        let line = std::mem::take(&mut self.line);
+    fn take(&mut self, line: &[u8]) -> Result<Option<Event>> {
         self.number += 1;
         if line.len() > MAX_LINE_BYTES {
             self.flaws.too_long.add(self.number);

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Subject;
+use crate::captures::spool;
 use throttletrace_core::event::Plan;
 
 pub const CONTAINER: &str = "throttletrace";
@@ -16,6 +17,7 @@ pub const GRACE: Duration = Duration::from_secs(30);
 
 /// That of deploy/rbac-try.yaml.
 pub const TRY_ACCOUNT: &str = "throttletrace-try";
+const SPOOL_FOLDER: &str = "/spool";
 const GUARD_FOLDER: &str = "/guard";
 
 pub struct Work {
@@ -68,9 +70,9 @@ fn arguments(subject: &Subject, settings: &Settings) -> Result<Vec<String>> {
     Ok(arguments)
 }
 
-/// With no requests, a full node admits it too.
-fn resources() -> Value {
-    json!({ "requests": { "cpu": "0", "memory": "0" }, "limits": { "memory": "512Mi" } })
+fn resources(millicores: u64) -> Value {
+    let requests = json!({ "cpu": format!("{millicores}m"), "memory": "0" });
+    json!({ "requests": requests, "limits": { "memory": "512Mi" } })
 }
 
 /// Puts the limit back if the tracer is killed, which takes all of the tracer's container with it.
@@ -81,7 +83,7 @@ fn guard(settings: &Settings, mount: &Value) -> Value {
         "image": settings.image,
         "imagePullPolicy": "IfNotPresent",
         "command": ["throttletrace", "undo", guard_pipe()],
-        "resources": resources(),
+        "resources": resources(0),
         "securityContext": {
             "runAsUser": 0,
             "allowPrivilegeEscalation": false,
@@ -111,7 +113,7 @@ fn security_context(privileged: bool) -> Value {
     })
 }
 
-pub fn manifest(name: &str, subject: &Subject, settings: &Settings) -> Result<Value> {
+pub fn manifest(name: &str, subject: &Subject, settings: &Settings, millicores: u64) -> Result<Value> {
     let folders = [("cgroups", "/sys/fs/cgroup"), ("logs", "/var/log")];
     let mut volumes = Vec::from(folders.map(
         |(name, path)| json!({ "name": name, "hostPath": { "path": path, "type": "Directory" } }),
@@ -125,6 +127,10 @@ pub fn manifest(name: &str, subject: &Subject, settings: &Settings) -> Result<Va
             "recursiveReadOnly": "IfPossible",
         })
     }));
+    // In memory, where a slow disk cannot hold the tracer up. kubelet evicts a pod that fills it.
+    let memory = json!({ "medium": "Memory", "sizeLimit": (3 * spool::FILE_BYTES).to_string() });
+    volumes.push(json!({ "name": "spool", "emptyDir": memory }));
+    mounts.push(json!({ "name": "spool", "mountPath": SPOOL_FOLDER }));
     let tries = settings.work.experiment.is_some();
     let guard = tries.then(|| {
         let mount = json!({ "name": "guard", "mountPath": GUARD_FOLDER });
@@ -138,7 +144,8 @@ pub fn manifest(name: &str, subject: &Subject, settings: &Settings) -> Result<Va
         "imagePullPolicy": "IfNotPresent",
         "command": ["throttletrace"],
         "args": arguments(subject, settings)?,
-        "resources": resources(),
+        "resources": resources(millicores),
+        "env": [{ "name": spool::VARIABLE, "value": SPOOL_FOLDER }],
         "securityContext": security_context(settings.privileged),
         "volumeMounts": mounts,
     });

@@ -1,8 +1,12 @@
 //! The kubectl plugin's work: find the pod, run a debug pod on its node, and read that pod's log.
 
 mod debug_pod;
+mod kubectl;
+mod lines;
 mod log;
 mod manifest;
+#[cfg(unix)]
+mod proxy;
 mod recorders;
 mod subject;
 
@@ -10,6 +14,7 @@ use anyhow::anyhow;
 
 pub use self::{
     debug_pod::DebugPod,
+    kubectl::{Kubectl, log_in},
     log::Log,
     manifest::{Settings, Work},
     recorders::Recorder,

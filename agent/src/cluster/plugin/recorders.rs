@@ -1,11 +1,8 @@
 //! The recorder's pods. Their incidents come through `kubectl exec`, so they need no port for that.
 
-use std::{ffi::OsString, process::Stdio, time::Duration};
+use anyhow::{Context, Result, ensure};
 
-use anyhow::{Context, Result, bail, ensure};
-use tokio::{io::AsyncReadExt, process::Command, time::timeout};
-
-use super::failed;
+use super::{Kubectl, failed};
 use crate::{
     captures::Listing,
     cluster::{
@@ -19,8 +16,6 @@ const SELECTOR: &str =
 /// Keeps each reply well under the most that is read.
 const PODS_A_PAGE: usize = 200;
 const MAX_RECORDERS: usize = 5000;
-const MAX_REPLY_BYTES: u64 = 1 << 30;
-const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Recorder {
     namespace: String,
@@ -66,9 +61,8 @@ impl Recorder {
         Ok(found)
     }
 
-    /// `flags` are kubectl's own.
-    pub async fn list(&self, flags: &[OsString]) -> Result<Listing> {
-        let reply = self.exec(flags, &["report", "--json", &self.dir]).await?;
+    pub async fn list(&self, kubectl: &Kubectl) -> Result<Listing> {
+        let reply = self.exec(kubectl, &["report", "--json", &self.dir]).await?;
         let mut listing: Listing =
             serde_json::from_slice(&reply).context("its reply is no list")?;
         for saved in &mut listing.incidents {
@@ -77,9 +71,9 @@ impl Recorder {
         Ok(listing)
     }
 
-    pub async fn fetch(&self, flags: &[OsString], file: &str) -> Result<String> {
+    pub async fn fetch(&self, kubectl: &Kubectl, file: &str) -> Result<String> {
         let path = format!("{}/{file}", self.dir);
-        let text = String::from_utf8(self.exec(flags, &["send-incident", &path]).await?)?;
+        let text = String::from_utf8(self.exec(kubectl, &["send-incident", &path]).await?)?;
         let last = text.lines().next_back().unwrap_or_default();
         ensure!(
             last.starts_with(r#"{"type":"end""#),
@@ -88,41 +82,12 @@ impl Recorder {
         Ok(text)
     }
 
-    async fn exec(&self, flags: &[OsString], arguments: &[&str]) -> Result<Vec<u8>> {
+    async fn exec(&self, kubectl: &Kubectl, arguments: &[&str]) -> Result<Vec<u8>> {
         ensure!(
             self.is_running,
             "its recorder, {}, is not running",
             self.pod
         );
-        let mut child = Command::new("kubectl")
-            .args(flags)
-            .args(["exec", &format!("--namespace={}", self.namespace)])
-            .args([&format!("pod/{}", self.pod), "--", "throttletrace"])
-            .args(arguments)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .context("cannot run kubectl, which must be on PATH")?;
-        let mut output = child
-            .stdout
-            .take()
-            .context("no pipe")?
-            .take(MAX_REPLY_BYTES);
-        let mut reply = Vec::new();
-        let both =
-            async { tokio::try_join!(output.read_to_end(&mut reply), child.wait_with_output()) };
-        let Ok(ended) = timeout(PATIENCE, both).await else {
-            bail!("no answer in {} s", PATIENCE.as_secs());
-        };
-        let (_, ended) = ended?;
-        let said = String::from_utf8_lossy(&ended.stderr);
-        ensure!(
-            ended.status.success(),
-            "kubectl exec failed: {}",
-            said.lines().next().unwrap_or_default()
-        );
-        Ok(reply)
+        kubectl.exec(&self.namespace, &self.pod, arguments).await
     }
 }

@@ -1,0 +1,184 @@
+//! The plugin connects wherever kubectl does, and leaves no kubectl behind.
+
+use std::fs;
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, kill_process_group};
+use serde_json::{Value, json};
+use throttletrace_tests::clock::wait_until;
+use throttletrace_tests::ensure_eq;
+use throttletrace_tests::product::{self, Running, Signal};
+
+use super::api_server::ApiServer;
+use crate::plugin::{Laptop, sample_in_two};
+
+/// It resolves nowhere, so only a proxy can reach it.
+const FAR: &str = "http://api.cluster.invalid";
+
+fn command(laptop: &Laptop, server: Option<Value>) -> Result<Command> {
+    let (dir, file) = (laptop.dir.path(), laptop.dir.path().join("config"));
+    if let Some(server) = server {
+        let mut config: Value = serde_json::from_slice(&fs::read(&file)?)?;
+        config["clusters"][0]["cluster"] = server;
+        fs::write(file, config.to_string())?;
+    }
+    let mut command = product::piped(dir.join("kubectl-throttletrace"));
+    command.env_clear().current_dir(dir).args(["api", "--capture=saved.jsonl"]);
+    command.env("PATH", super::path()?).env("KUBECONFIG", "missing:config");
+    command.env("HOME", dir).env("TMPDIR", dir);
+    Ok(command)
+}
+
+/// Joins each client to `server`, whatever name it asks for.
+fn socks5(server: SocketAddr) -> Result<SocketAddr> {
+    let relay = move |mut client: TcpStream| -> io::Result<u64> {
+        let mut skip = |count: usize| {
+            let mut bytes = vec![0; count];
+            (&client).read_exact(&mut bytes).map(|()| usize::from(bytes[count - 1]))
+        };
+        skip(2).and_then(&mut skip)?;
+        (&client).write_all(&[5, 0])?;
+        skip(5).and_then(|name| skip(name + 2))?;
+        client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])?;
+        let mut server = TcpStream::connect(server)?;
+        let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
+        thread::spawn(move || io::copy(&mut from, &mut to));
+        let copied = io::copy(&mut server, &mut client);
+        client.shutdown(std::net::Shutdown::Both).and(copied)
+    };
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let address = listener.local_addr()?;
+    thread::spawn(move || {
+        for client in listener.incoming().flatten().take(200) {
+            thread::spawn(move || relay(client));
+        }
+    });
+    Ok(address)
+}
+
+#[test]
+#[ignore = "needs kubectl"]
+fn proxies_and_server_paths_are_as_kubectl_takes_them() -> Result<()> {
+    for case in ["no scheme", "socks5", "loopback", "path"] {
+        let laptop = Laptop::new(|_| {})?;
+        let mock = laptop.server.address;
+        let (prefix, server, proxy) = match case {
+            "no scheme" => (FAR, json!({ "server": FAR }), mock.to_string()),
+            "socks5" => {
+                let proxy = format!("socks5://{}", socks5(mock)?);
+                ("", json!({ "server": FAR, "proxy-url": proxy }), String::new())
+            }
+            // As a proxy the mock would get the whole URL, and not know it.
+            "loopback" => ("", json!({ "server": format!("http://{mock}") }), format!("http://{mock}")),
+            _ => ("/k8s/c-1", json!({ "server": format!("http://{mock}/k8s/c-1") }), String::new()),
+        };
+        laptop.server.cluster().prefix = prefix;
+        let mut command = command(&laptop, Some(server))?;
+        command.envs([("HTTP_PROXY", &proxy), ("HTTPS_PROXY", &proxy)]);
+        let finished = product::run(command.env("NO_PROXY", ".other.invalid,"))?;
+        finished.exits(0).context(case)?;
+        laptop.saved_a_whole_capture()?;
+        laptop.deleted_its_pod()?;
+    }
+    Ok(())
+}
+
+/// Whether a process has the laptop's folder among its arguments, as kubectl and its watchdog do.
+fn has_processes(laptop: &Laptop) -> Result<bool> {
+    let folder = format!("{}/throttletrace-", laptop.dir.path().display());
+    let arguments = |entry: fs::DirEntry| fs::read_to_string(entry.path().join("cmdline")).ok();
+    let mut all = fs::read_dir("/proc")?.flatten().filter_map(arguments);
+    Ok(all.any(|it| it.contains(&folder)))
+}
+
+fn socket_folder(laptop: &Laptop) -> Result<Option<fs::DirEntry>> {
+    let mut entries = fs::read_dir(&laptop.dir)?.flatten();
+    Ok(entries.find(|it| it.file_name().to_string_lossy().starts_with("throttletrace-")))
+}
+
+#[test]
+#[ignore = "needs kubectl"]
+fn kubectl_lasts_until_the_pod_is_deleted_and_no_longer() -> Result<()> {
+    for signal in [Signal::INT, Signal::HUP, Signal::TERM, Signal::KILL] {
+        let (most, end) = sample_in_two();
+        let laptop = Laptop::new(|it| (it.log, it.log_after_deletion) = (most, Some(end)))?;
+        let running = Running::tracing_as_job(&mut command(&laptop, None)?)?;
+        let folder = socket_folder(&laptop)?.context("it has no socket")?;
+        ensure_eq!(folder.metadata()?.permissions().mode() & 0o777, 0o700);
+        ensure!(has_processes(&laptop)?, "it runs no kubectl");
+        if signal == Signal::KILL {
+            running.signal(signal)?;
+        } else {
+            let job = Pid::from_raw(running.pid().try_into()?).context("no id")?;
+            kill_process_group(job, signal)?;
+            let finished = running.wait()?;
+            laptop.deleted_its_pod().context(finished.stderr.clone())?;
+            // SIGTERM ends kubectl too, and the sample has no numbers to go on from.
+            if signal != Signal::TERM {
+                finished.exits(0)?;
+                laptop.saved_a_whole_capture()?;
+            }
+        }
+        wait_until("kubectl and its socket are gone", || {
+            Ok(!has_processes(&laptop)? && socket_folder(&laptop)?.is_none())
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs kubectl"]
+fn a_server_that_is_down_gets_kubectls_reason() -> Result<()> {
+    let laptop = Laptop::new(|_| {})?;
+    let closed = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None)?;
+    closed.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into())?;
+    let address = closed.local_addr()?.as_socket().context("no address")?;
+    let server = json!({ "server": format!("http://{address}") });
+    let finished = product::run(&mut command(&laptop, Some(server))?)?;
+    finished.exits(1)?.says(&["cannot log in", "connection refused"])?;
+    ensure_eq!(finished.stderr.lines().count(), 2, "{}", finished.stderr);
+    Ok(())
+}
+
+const HELPER: &str = r#"echo run >>runs; printf 'Your code: ' >&2
+echo '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":"user"}}'"#;
+
+/// With only the roles of deploy/rbac-plugin.yaml, it makes its pod and deletes it.
+pub fn each_kind_of_credentials_works(server: &ApiServer) -> Result<()> {
+    let deploy = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
+    let set_up = format!(
+        "kubectl create -f {deploy}/namespace.yaml -f {deploy}/rbac-plugin.yaml && ln -s $PRODUCT kubectl-throttletrace"
+    );
+    server.sh(&set_up)?.exits(0)?;
+    let spec = json!({ "nodeName": "node1", "containers": [{ "name": "app", "image": "app" }] });
+    let metadata = json!({ "name": "api" });
+    server.create(&[json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec })])?;
+    let helper = json!({
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "interactiveMode": "Never",
+        "command": "sh",
+        "args": ["-c", HELPER],
+    });
+    let users = [
+        (json!({ "client-certificate": "user.crt", "client-key": "user.key" }), "Starting pod"),
+        (json!({ "exec": helper }), "Your code: Starting pod"),
+    ];
+    for (credentials, said) in users {
+        server.add_user("user", credentials)?;
+        let mut running = server.spawn("KUBECONFIG=user PATH=$PATH:$PWD exec kubectl throttletrace api")?;
+        running.wait_for_line(|line| line.starts_with(said))?;
+        running.signal(Signal::INT)?.exits(1)?.says(&["before tracing began"])?;
+    }
+    ensure_eq!(server.sh("cat runs")?.stdout, "run\n", "runs of the helper");
+    let pods = server.json("kubectl get pods -n throttletrace -o json")?;
+    let pods = pods["items"].as_array().context("no list")?;
+    ensure_eq!(pods.len(), 2);
+    // With no kubelet, nothing ends them.
+    ensure!(pods.iter().all(|it| it["metadata"]["deletionTimestamp"].is_string()));
+    Ok(())
+}

@@ -1,0 +1,24 @@
+//! Tests with a real kubectl and API server. `cargo xtask kubectl` fetches those and runs them.
+
+mod api_server;
+mod laptops;
+mod patches;
+
+use std::env;
+
+use anyhow::{Context, Result};
+
+/// A PATH that has kubectl, kube-apiserver and etcd first.
+fn path() -> Result<String> {
+    let folders = env::var("THROTTLETRACE_KUBERNETES").context("run `cargo xtask kubectl`")?;
+    Ok(format!("{folders}:/usr/bin:/bin"))
+}
+
+/// One test, as the server takes longer to start than all the rest.
+#[test]
+#[ignore = "needs root, kubectl, kube-apiserver and etcd"]
+fn against_a_real_api_server() -> Result<()> {
+    let server = api_server::ApiServer::start()?;
+    laptops::each_kind_of_credentials_works(&server).context("credentials")?;
+    patches::each_owner_takes_its_patch(&server).context("patches")
+}
