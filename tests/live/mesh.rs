@@ -128,8 +128,17 @@ fn a_throttled_application_is_not_taken_for_a_blocked_one() -> Result<()> {
     for probe in probes(BUSY, 2)? {
         ensure_eq!(probe.cause, Some(Cause::Unknown), "{probe:#?}");
         probe.cites("diverted it to a proxy")?;
-        ensure!(probe.time.throttled_ns > probe.time.total_ns / 2, "{probe:#?}");
+        ensure!(
+            probe.time.throttled_ns > probe.time.total_ns / 2,
+            "{probe:#?}"
+        );
     }
+    let run = shared(&RUN)?;
+    ensure_eq!(
+        run.report.json["experiments"][0]["cgroup"],
+        run.app,
+        "what `try` is proposed for"
+    );
     Ok(())
 }
 
@@ -140,7 +149,10 @@ fn a_sleeping_application_is_blocked() -> Result<()> {
 fn the_proxys_own_error_is_not_the_applications() -> Result<()> {
     let run = shared(&RUN)?;
     let probe = run.report.only_probe_of(&path(CLOSED, "/healthz"))?;
-    ensure_eq!((probe.status, probe.cause), (Some(502), Some(Cause::Unknown)));
+    ensure_eq!(
+        (probe.status, probe.cause),
+        (Some(502), Some(Cause::Unknown))
+    );
     ensure!(probe.cgroup != run.proxy, "{probe:#?}");
     Ok(())
 }

@@ -114,6 +114,29 @@ fn names_stay_text_in_the_patch_and_the_advice() -> Result<()> {
 }
 
 #[test]
+fn an_owners_name_is_never_a_flag_or_a_command() -> Result<()> {
+    for (kind, name, words) in [
+        (
+            "Deployment",
+            "--server=x",
+            "patch 'deployment/--server=x' -n",
+        ),
+        ("--as=x", "$(id)", "edit 'as=x' '$(id)' -n"),
+    ] {
+        let mut workload: Value = serde_json::from_str(&deployment("app"))?;
+        let owner = json!({ "kind": kind, "name": name, "controller": true });
+        let pod = json!({
+            "metadata": { "ownerReferences": [owner] },
+            "spec": workload["spec"]["template"]["spec"].take(),
+        });
+        let files = [("in", SAMPLE), ("spec", &pod.to_string())];
+        let (finished, _) = among(&files, "report in --pod-spec spec --patch patch.json")?;
+        finished.exits(0)?.says(&[words])?;
+    }
+    Ok(())
+}
+
+#[test]
 fn compare_says_whether_it_helped() -> Result<()> {
     let is_failure = |line: &&str| line.contains("gave_up") || line.contains("/status/500");
     let passing = Vec::from_iter(SAMPLE.lines().filter(|line| !is_failure(line))).join("\n");

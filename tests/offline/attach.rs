@@ -10,7 +10,14 @@ use throttletrace_tests::terminal::Terminal;
 fn output_waits_until_kubectl_has_sent_its_terminals_size() -> Result<()> {
     let mut terminal = Terminal::open()?;
     let size = tcgetwinsize(&terminal.device)?;
-    tcsetwinsize(&terminal.device, Winsize { ws_row: 0, ws_col: 0, ..size })?;
+    tcsetwinsize(
+        &terminal.device,
+        Winsize {
+            ws_row: 0,
+            ws_col: 0,
+            ..size
+        },
+    )?;
     let mut command = terminal.host(product::command()?.arg("--version"))?;
     let mut running = Running::spawn(command.env("KUBERNETES_SERVICE_HOST", "127.0.0.1"))?;
     sleep_ms(1000);

@@ -121,9 +121,12 @@ impl Server {
         let mut input = BufReader::new(connection);
         let lines = input.by_ref().lines().map_while(Result::ok);
         let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
-        let length = head
-            .iter()
-            .find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+        let length = head.iter().find_map(|line| {
+            line.to_lowercase()
+                .strip_prefix("content-length: ")?
+                .parse()
+                .ok()
+        });
         let mut body = vec![0; length.unwrap_or(0)];
         input.read_exact(&mut body)?;
         let request = head.first().map_or("", String::as_str);
@@ -147,9 +150,10 @@ impl Server {
                 cluster.creation.clone()
             }
             ["GET", "throttletrace", "pods"] => (200, json!({ "items": cluster.recorders })),
-            ["GET", "throttletrace", "pods", _] if cluster.deleted.len() < cluster.out_of_cpu => {
-                (200, json!({ "status": { "phase": "Failed", "reason": "OutOfcpu" } }))
-            }
+            ["GET", "throttletrace", "pods", _] if cluster.deleted.len() < cluster.out_of_cpu => (
+                200,
+                json!({ "status": { "phase": "Failed", "reason": "OutOfcpu" } }),
+            ),
             ["GET", "throttletrace", "pods", _] => cluster.debug_pod.clone(),
             ["DELETE", "throttletrace", "pods", name] => {
                 cluster.deleted.push(name.into());

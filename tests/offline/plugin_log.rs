@@ -21,13 +21,21 @@ THROTTLETRACE_SPOOL=spool exec "$PRODUCT" "$@"
 "#;
 
 /// Runs the plugin on the logs that `spoil` makes of the whole one's parts, the first first.
-fn traced(can_exec: bool, spoil: fn(&dyn Fn(Range<usize>) -> String) -> Vec<String>) -> Result<Report> {
+fn traced(
+    can_exec: bool,
+    spoil: fn(&dyn Fn(Range<usize>) -> String) -> Vec<String>,
+) -> Result<Report> {
     // This also numbers the sample's records, and fills the spool as a debug pod does.
     let first = Laptop::new(|_| {})?;
     let laptop = Laptop::new(|_| {})?;
     let dir = laptop.dir.path();
     fs::create_dir(dir.join("spool"))?;
-    product::run(first.command("api").env("THROTTLETRACE_SPOOL", dir.join("spool")))?.exits(0)?;
+    product::run(
+        first
+            .command("api")
+            .env("THROTTLETRACE_SPOOL", dir.join("spool")),
+    )?
+    .exits(0)?;
     let whole = first.capture()?;
     let lines = Vec::from_iter(whole.split_inclusive('\n'));
     let mut logs = spoil(&|part| lines[part.start..part.end.min(lines.len())].concat());
@@ -65,7 +73,10 @@ fn a_broken_stream_is_opened_again() -> Result<()> {
 #[test]
 fn what_rotation_took_comes_from_the_spool() -> Result<()> {
     is_whole(&traced(true, |part| {
-        vec![part(5..15) + r#"{"type":"win"# + &part(20..30), part(50..END)]
+        vec![
+            part(5..15) + r#"{"type":"win"# + &part(20..30),
+            part(50..END),
+        ]
     })?)
 }
 
@@ -75,8 +86,13 @@ fn a_gap_that_cannot_be_filled_is_noted() -> Result<()> {
         traced(false, |part| vec![part(0..END)])?,
         traced(false, |part| vec![part(0..20) + &part(30..END)])?,
     );
-    let is_news = |note: &&throttletrace_tests::report::Note| !codes(&whole).contains(&note.code.as_str());
+    let is_news =
+        |note: &&throttletrace_tests::report::Note| !codes(&whole).contains(&note.code.as_str());
     let mut news = gapped.notes.iter().filter(is_news);
-    ensure!(news.any(|it| it.text.contains("missing")), "{:#?}", gapped.notes);
+    ensure!(
+        news.any(|it| it.text.contains("missing")),
+        "{:#?}",
+        gapped.notes
+    );
     Ok(())
 }

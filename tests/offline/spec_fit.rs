@@ -73,11 +73,7 @@ fn the_pods_name_says_which_kind_made_it() -> Result<()> {
         ("web-0", "statefulset web"),
     ] {
         let run = Run::of(&capture(pod)?, &file)?;
-        let notes = run
-            .patches(kind)?
-            .finished
-            .report()?
-            .notes;
+        let notes = run.patches(kind)?.finished.report()?.notes;
         ensure!(
             notes.iter().all(|it| !it.code.starts_with("spec_")),
             "{notes:#?}"

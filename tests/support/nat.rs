@@ -38,7 +38,12 @@ fn number(kind: u16, value: i32) -> Vec<u8> {
 }
 
 fn message(kind: u16, flags: u16, attributes: &[Vec<u8>]) -> Vec<u8> {
-    let body = [&[IPV4, 0][..], &NFTABLES.to_be_bytes(), &attributes.concat()].concat();
+    let body = [
+        &[IPV4, 0][..],
+        &NFTABLES.to_be_bytes(),
+        &attributes.concat(),
+    ]
+    .concat();
     let (length, flags) = (16 + body.len() as u32, REQUEST | flags);
     let (kind, flags) = (kind.to_ne_bytes(), flags.to_ne_bytes());
     [&length.to_ne_bytes()[..], &kind, &flags, &[0; 8], &body].concat()
@@ -54,10 +59,14 @@ pub fn redirect_all(netns: &Netns, port: u16) -> Result<()> {
         expression("immediate", &[register.clone(), port]),
         expression("redir", &[register]),
     ];
-    let new = |what: u16, attributes: &[Vec<u8>]| message(NFTABLES << 8 | what, CREATE | ACK, attributes);
+    let new =
+        |what: u16, attributes: &[Vec<u8>]| message(NFTABLES << 8 | what, CREATE | ACK, attributes);
     let changes = [
         new(0, std::slice::from_ref(&table)),
-        new(3, &[table.clone(), name(3, "in"), prerouting, name(7, "nat")]),
+        new(
+            3,
+            &[table.clone(), name(3, "in"), prerouting, name(7, "nat")],
+        ),
         new(6, &[table, name(2, "in"), nested(4, &rule)]),
     ];
     let batch = [message(16, 0, &[]), changes.concat(), message(17, 0, &[])].concat();

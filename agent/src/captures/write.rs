@@ -90,7 +90,8 @@ impl Writer {
             self.numbering.append(event, &mut self.lines)?;
         }
         // First, so that it has whatever the log has. Tracing does not depend on it.
-        self.spool.take_if(|spool| spool.write(&self.lines).is_err());
+        self.spool
+            .take_if(|spool| spool.write(&self.lines).is_err());
         let written = self
             .out
             .write_all(&self.lines)

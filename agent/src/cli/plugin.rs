@@ -167,7 +167,11 @@ async fn trace(
 
 /// Returns once tracing is live, with the first events. The pod asks for as much CPU as the node
 /// will still promise, as its request is its share when the node is busy.
-async fn start(subject: &Subject, pod: &mut DebugPod, stop: &mut Stop) -> Result<(Log, Vec<Event>)> {
+async fn start(
+    subject: &Subject,
+    pod: &mut DebugPod,
+    stop: &mut Stop,
+) -> Result<(Log, Vec<Event>)> {
     let node = printable(&subject.node);
     for millicores in pod.requests_to_try(subject) {
         // Never cancelled, as the deletion could then overtake it.

@@ -18,8 +18,10 @@ const KEYS: &str = "set -e
 for key in server user; do openssl ecparam -genkey -name prime256v1 -noout -out $key.key; done
 openssl req -x509 -key server.key -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -out server.crt
 openssl req -new -key user.key -subj /CN=user/O=throttletrace-users |
-    openssl x509 -req -CA server.crt -CAkey server.key -out user.crt
-printf 'admin,admin,1,system:masters\\nuser,user,2,throttletrace-users\\n' >tokens";
+    openssl x509 -req -CA server.crt -CAkey server.key -out user.crt";
+
+/// A user's token. It has the form of a JWT that expires in 2286, as kubectl's OIDC client wants.
+pub const TOKEN: &str = "e30.eyJleHAiOjk5OTk5OTk5OTl9.e30";
 
 const API_SERVER: &str = "exec kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
     --bind-address=127.0.0.1 --advertise-address=192.0.2.1 --endpoint-reconciler-type=none \
@@ -27,12 +29,13 @@ const API_SERVER: &str = "exec kube-apiserver --etcd-servers=http://127.0.0.1:23
     --client-ca-file=server.crt --token-auth-file=tokens --authorization-mode=RBAC \
     --service-account-issuer=https://test.invalid --service-account-key-file=server.crt \
     --service-account-signing-key-file=server.key --disable-admission-plugins=ServiceAccount \
+    --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true \
     --enable-priority-and-fairness=false --watch-cache=false 2>apiserver.log";
 
 pub struct ApiServer {
     /// Dropping them ends them.
     services: Vec<Running>,
-    netns: Netns,
+    pub netns: Netns,
     pub dir: TempDir,
 }
 
@@ -44,6 +47,8 @@ impl ApiServer {
             dir: TempDir::new()?,
         };
         server.sh(KEYS)?.exits(0)?;
+        let tokens = format!("admin,admin,1,system:masters\n{TOKEN},user,2,throttletrace-users\n");
+        server.write("tokens", &tokens)?;
         server.add_user("admin", json!({ "token": "admin" }))?;
         for service in ["exec etcd --data-dir=etcd 2>etcd.log", API_SERVER] {
             let mut command = server.command(service)?;
@@ -81,9 +86,16 @@ impl ApiServer {
 
     fn command(&self, script: &str) -> Result<Command> {
         let mut command = product::piped("/bin/sh");
-        command.args(["-c", script]).current_dir(&self.dir).env_clear();
-        command.env("PATH", super::path()?).env("HOME", self.dir.path());
-        command.env("KUBECONFIG", "admin").env("PRODUCT", product::binary()?);
+        command
+            .args(["-c", script])
+            .current_dir(&self.dir)
+            .env_clear();
+        command
+            .env("PATH", super::path()?)
+            .env("HOME", self.dir.path());
+        command
+            .env("KUBECONFIG", "admin")
+            .env("PRODUCT", product::binary()?);
         Ok(command)
     }
 
@@ -105,6 +117,8 @@ impl ApiServer {
         ensure!(!objects.is_empty());
         let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects });
         self.write("new.json", &list.to_string())?;
-        self.sh("kubectl create --validate=false -f new.json")?.exits(0).map(drop)
+        self.sh("kubectl create --validate=false -f new.json")?
+            .exits(0)
+            .map(drop)
     }
 }

@@ -14,7 +14,7 @@ use throttletrace_tests::clock::wait_until;
 use throttletrace_tests::ensure_eq;
 use throttletrace_tests::product::{self, Running, Signal};
 
-use super::api_server::ApiServer;
+use super::api_server::{ApiServer, TOKEN};
 use crate::plugin::{Laptop, sample_in_two};
 
 /// It resolves nowhere, so only a proxy can reach it.
@@ -28,8 +28,13 @@ fn command(laptop: &Laptop, server: Option<Value>) -> Result<Command> {
         fs::write(file, config.to_string())?;
     }
     let mut command = product::piped(dir.join("kubectl-throttletrace"));
-    command.env_clear().current_dir(dir).args(["api", "--capture=saved.jsonl"]);
-    command.env("PATH", super::path()?).env("KUBECONFIG", "missing:config");
+    command
+        .env_clear()
+        .current_dir(dir)
+        .args(["api", "--capture=saved.jsonl"]);
+    command
+        .env("PATH", super::path()?)
+        .env("KUBECONFIG", "missing:config");
     command.env("HOME", dir).env("TMPDIR", dir);
     Ok(command)
 }
@@ -39,7 +44,9 @@ fn socks5(server: SocketAddr) -> Result<SocketAddr> {
     let relay = move |mut client: TcpStream| -> io::Result<u64> {
         let mut skip = |count: usize| {
             let mut bytes = vec![0; count];
-            (&client).read_exact(&mut bytes).map(|()| usize::from(bytes[count - 1]))
+            (&client)
+                .read_exact(&mut bytes)
+                .map(|()| usize::from(bytes[count - 1]))
         };
         skip(2).and_then(&mut skip)?;
         (&client).write_all(&[5, 0])?;
@@ -71,11 +78,23 @@ fn proxies_and_server_paths_are_as_kubectl_takes_them() -> Result<()> {
             "no scheme" => (FAR, json!({ "server": FAR }), mock.to_string()),
             "socks5" => {
                 let proxy = format!("socks5://{}", socks5(mock)?);
-                ("", json!({ "server": FAR, "proxy-url": proxy }), String::new())
+                (
+                    "",
+                    json!({ "server": FAR, "proxy-url": proxy }),
+                    String::new(),
+                )
             }
             // As a proxy the mock would get the whole URL, and not know it.
-            "loopback" => ("", json!({ "server": format!("http://{mock}") }), format!("http://{mock}")),
-            _ => ("/k8s/c-1", json!({ "server": format!("http://{mock}/k8s/c-1") }), String::new()),
+            "loopback" => (
+                "",
+                json!({ "server": format!("http://{mock}") }),
+                format!("http://{mock}"),
+            ),
+            _ => (
+                "/k8s/c-1",
+                json!({ "server": format!("http://{mock}/k8s/c-1") }),
+                String::new(),
+            ),
         };
         laptop.server.cluster().prefix = prefix;
         let mut command = command(&laptop, Some(server))?;
@@ -98,7 +117,11 @@ fn has_processes(laptop: &Laptop) -> Result<bool> {
 
 fn socket_folder(laptop: &Laptop) -> Result<Option<fs::DirEntry>> {
     let mut entries = fs::read_dir(&laptop.dir)?.flatten();
-    Ok(entries.find(|it| it.file_name().to_string_lossy().starts_with("throttletrace-")))
+    Ok(entries.find(|it| {
+        it.file_name()
+            .to_string_lossy()
+            .starts_with("throttletrace-")
+    }))
 }
 
 #[test]
@@ -140,13 +163,35 @@ fn a_server_that_is_down_gets_kubectls_reason() -> Result<()> {
     let address = closed.local_addr()?.as_socket().context("no address")?;
     let server = json!({ "server": format!("http://{address}") });
     let finished = product::run(&mut command(&laptop, Some(server))?)?;
-    finished.exits(1)?.says(&["cannot log in", "connection refused"])?;
+    finished
+        .exits(1)?
+        .says(&["cannot log in", "connection refused"])?;
     ensure_eq!(finished.stderr.lines().count(), 2, "{}", finished.stderr);
     Ok(())
 }
 
 const HELPER: &str = r#"echo run >>runs; printf 'Your code: ' >&2
-echo '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":"user"}}'"#;
+echo '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":"'$0'"}}'"#;
+
+/// An OIDC provider whose one reply serves both for discovery and for a refresh.
+fn issuer(server: &ApiServer) -> Result<String> {
+    let listener = server
+        .netns
+        .enter(|| Ok(TcpListener::bind("127.0.0.1:0")?))?;
+    let url = format!("http://{}", listener.local_addr()?);
+    let body =
+        json!({ "token_endpoint": url, "access_token": "unused", "id_token": TOKEN }).to_string();
+    let head = "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Type: application/json";
+    let reply = format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten().take(8) {
+            let asked = client.read(&mut [0; 4096]);
+            let _ = asked.and_then(|_| client.write_all(reply.as_bytes()));
+            let _ = io::copy(&mut client, &mut io::sink());
+        }
+    });
+    Ok(url)
+}
 
 /// With only the roles of deploy/rbac-plugin.yaml, it makes its pod and deletes it.
 pub fn each_kind_of_credentials_works(server: &ApiServer) -> Result<()> {
@@ -157,28 +202,46 @@ pub fn each_kind_of_credentials_works(server: &ApiServer) -> Result<()> {
     server.sh(&set_up)?.exits(0)?;
     let spec = json!({ "nodeName": "node1", "containers": [{ "name": "app", "image": "app" }] });
     let metadata = json!({ "name": "api" });
-    server.create(&[json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec })])?;
+    server.create(&[
+        json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec }),
+    ])?;
     let helper = json!({
         "apiVersion": "client.authentication.k8s.io/v1",
         "interactiveMode": "Never",
         "command": "sh",
-        "args": ["-c", HELPER],
+        "args": ["-c", HELPER, TOKEN],
     });
+    let oidc =
+        json!({ "idp-issuer-url": issuer(server)?, "client-id": "it", "refresh-token": "it" });
     let users = [
-        (json!({ "client-certificate": "user.crt", "client-key": "user.key" }), "Starting pod"),
+        (
+            json!({ "auth-provider": { "name": "oidc", "config": oidc } }),
+            "Starting pod",
+        ),
+        (
+            json!({ "client-certificate": "user.crt", "client-key": "user.key" }),
+            "Starting pod",
+        ),
         (json!({ "exec": helper }), "Your code: Starting pod"),
     ];
     for (credentials, said) in users {
         server.add_user("user", credentials)?;
-        let mut running = server.spawn("KUBECONFIG=user PATH=$PATH:$PWD exec kubectl throttletrace api")?;
+        let mut running =
+            server.spawn("KUBECONFIG=user PATH=$PATH:$PWD exec kubectl throttletrace api")?;
         running.wait_for_line(|line| line.starts_with(said))?;
-        running.signal(Signal::INT)?.exits(1)?.says(&["before tracing began"])?;
+        running
+            .signal(Signal::INT)?
+            .exits(1)?
+            .says(&["before tracing began"])?;
     }
     ensure_eq!(server.sh("cat runs")?.stdout, "run\n", "runs of the helper");
     let pods = server.json("kubectl get pods -n throttletrace -o json")?;
     let pods = pods["items"].as_array().context("no list")?;
-    ensure_eq!(pods.len(), 2);
+    ensure_eq!(pods.len(), 3);
     // With no kubelet, nothing ends them.
-    ensure!(pods.iter().all(|it| it["metadata"]["deletionTimestamp"].is_string()));
+    ensure!(
+        pods.iter()
+            .all(|it| it["metadata"]["deletionTimestamp"].is_string())
+    );
     Ok(())
 }

@@ -20,5 +20,6 @@ fn path() -> Result<String> {
 fn against_a_real_api_server() -> Result<()> {
     let server = api_server::ApiServer::start()?;
     laptops::each_kind_of_credentials_works(&server).context("credentials")?;
-    patches::each_owner_takes_its_patch(&server).context("patches")
+    patches::each_owner_takes_its_patch(&server).context("patches")?;
+    patches::only_what_was_injected_is_left_to_its_injector(&server).context("injection")
 }

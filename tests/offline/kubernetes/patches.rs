@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use throttletrace_tests::clock::wait_until;
 use throttletrace_tests::ensure_eq;
 
 use super::api_server::ApiServer;
@@ -94,8 +95,7 @@ impl Case {
         let (mut metadata, mut spec) = (self.marks.clone(), self.template.clone());
         metadata["name"] = json!("restart-loop");
         metadata["creationTimestamp"] = json!("2026-01-01T00:00:07Z");
-        metadata["ownerReferences"] =
-            json!([{ "apiVersion": version, "kind": kind, "name": name, "uid": "1", "controller": true }]);
+        metadata["ownerReferences"] = json!([{ "apiVersion": version, "kind": kind, "name": name, "uid": "1", "controller": true }]);
         if self.is_injected() {
             spec["containers"] = json!([traced(self.container), other()]);
         }
@@ -103,31 +103,45 @@ impl Case {
     }
 
     /// The short report's command and the one of `--patch`.
-    fn commands(&self, server: &ApiServer, with_spec: bool) -> Result<[String; 2]> {
+    fn commands(&self, server: &ApiServer, pod: Option<&Value>) -> Result<[String; 2]> {
         let capture = unpacked("cluster-example-plugin-6.12.jsonl.gz")?;
         let capture = capture.replace(r#""app""#, &json!(self.container).to_string());
         let lines = capture.split_inclusive('\n');
         let records = lines.filter(|it| !it.starts_with(r#"{"type":"spec""#));
         server.write("capture", &String::from_iter(records))?;
-        server.write("pod.json", &self.pod().to_string())?;
+        server.write("pod.json", &json!(pod).to_string())?;
         server.write("JOB.yaml", &self.workload().to_string())?;
-        let spec = if with_spec { "--pod-spec pod.json" } else { "" };
-        let report = server.sh(&format!("$PRODUCT report capture {spec} --force --patch patch"))?;
-        let (stdout, stderr) = (&report.exits(0)?.stdout, &report.stderr);
+        let spec = if pod.is_some() {
+            "--pod-spec pod.json"
+        } else {
+            ""
+        };
+        let report = server.sh(&format!(
+            "$PRODUCT report capture {spec} --force --patch patch"
+        ))?;
+        let stdout = &report.exits(0)?.stdout;
+        let stderr = Vec::from_iter(report.stderr.split_whitespace()).join(" ");
         let mut short = String::new();
-        for line in stdout.lines().skip_while(|it| !it.trim_start().starts_with("kubectl -n")) {
+        for line in stdout
+            .lines()
+            .skip_while(|it| !it.trim_start().starts_with("kubectl -n"))
+        {
             short += &format!("{line}\n");
             if !line.ends_with('\\') {
                 break;
             }
         }
-        let (_, long) = stderr.rsplit_once("kubectl ").context("no command")?;
-        Ok([short, format!("kubectl {}", Vec::from_iter(long.split_whitespace()).join(" "))])
+        let long = stderr
+            .rsplit_once(": kubectl ")
+            .map(|(_, rest)| format!("kubectl {}", rest.trim()));
+        Ok([short, long.unwrap_or_default()])
     }
 
     /// Checks that the limit rose, and that no container came, went or lost anything.
     fn is_mended(&self, workload: &Value, with_timeout: bool) -> Result<()> {
-        let template = workload.pointer(self.template_at()).context("no template")?;
+        let template = workload
+            .pointer(self.template_at())
+            .context("no template")?;
         let mut limit = match self.container {
             "istio-proxy" => &template["metadata"]["annotations"]["sidecar.istio.io/proxyCPULimit"],
             _ => &template["metadata"]["annotations"]["config.linkerd.io/proxy-cpu-limit"],
@@ -137,7 +151,10 @@ impl Case {
                 .map(|spec| spec[list].as_array().map_or(&[][..], Vec::as_slice));
             ensure_eq!(after.len(), before.len(), "{list} of {template:#}");
             for (before, after) in before.iter().zip(after) {
-                ensure_eq!((&after["name"], &after["image"]), (&before["name"], &before["image"]));
+                ensure_eq!(
+                    (&after["name"], &after["image"]),
+                    (&before["name"], &before["image"])
+                );
                 if after["name"] == self.container {
                     limit = &after["resources"]["limits"]["cpu"];
                     let probe = &after["livenessProbe"];
@@ -152,13 +169,19 @@ impl Case {
 
     fn check(&self, server: &ApiServer) -> Result<()> {
         server.create(&[self.workload()])?;
-        for (command, with_timeout) in self.commands(server, true)?.iter().zip([false, true]) {
+        for (command, with_timeout) in self
+            .commands(server, Some(&self.pod()))?
+            .iter()
+            .zip([false, true])
+        {
             if self.kind == "Job" && !with_timeout {
                 resizes_the_pod(server, &self.pod(), command)?;
                 continue;
             }
             let changed = match command.contains("--local") {
-                true => format!("{command} | sed 's/^  name: app/  name: new/' | kubectl create -f -"),
+                true => {
+                    format!("{command} | sed 's/^  name: app/  name: new/' | kubectl create -f -")
+                }
                 false => command.trim_end().into(),
             };
             let workload = server.json(&format!("{changed} --dry-run=server -o json"))?;
@@ -170,7 +193,9 @@ impl Case {
 }
 
 fn is_raised(limit: &Value) -> bool {
-    let millicores = limit.as_str().and_then(|it| it.strip_suffix('m')?.parse().ok());
+    let millicores = limit
+        .as_str()
+        .and_then(|it| it.strip_suffix('m')?.parse().ok());
     millicores > Some(100)
 }
 
@@ -179,7 +204,10 @@ fn resizes_the_pod(server: &ApiServer, pod: &Value, command: &str) -> Result<()>
     let pod = server.json(&format!("{} -o json", command.trim_end()))?;
     let limit = &pod["spec"]["containers"][1]["resources"]["limits"]["cpu"];
     ensure!(is_raised(limit), "{pod:#}");
-    server.sh("kubectl delete pod restart-loop")?.exits(0).map(drop)
+    server
+        .sh("kubectl delete pod restart-loop")?
+        .exits(0)
+        .map(drop)
 }
 
 /// Stands in for a kind that another project adds. Like a real one, it takes no strategic merge.
@@ -205,13 +233,16 @@ pub fn each_owner_takes_its_patch(server: &ApiServer) -> Result<()> {
         definition("apps.openshift.io", "DeploymentConfig"),
         definition("apps.kruise.io", "StatefulSet"),
     ])?;
-    server.sh("kubectl wait --for=condition=Established crd --all")?.exits(0)?;
+    server
+        .sh("kubectl wait --for=condition=Established crd --all")?
+        .exits(0)?;
     let mut native = traced("native");
     native["restartPolicy"] = json!("Always");
     let init = json!({ "name": "init", "image": "init" });
     let native = json!({ "containers": [other()], "initContainers": [init, native] });
     let alone = || json!({ "containers": [other()] });
-    let rollout = || Case::by_replica_set("argoproj.io/v1", "Rollout", "rollouts-pod-template-hash");
+    let rollout =
+        || Case::by_replica_set("argoproj.io/v1", "Rollout", "rollouts-pod-template-hash");
     let cases = [
         Case::by_replica_set("apps/v1", "Deployment", "pod-template-hash"),
         Case::deployment("native", native.clone()),
@@ -225,7 +256,11 @@ pub fn each_owner_takes_its_patch(server: &ApiServer) -> Result<()> {
             ..Case::new("batch/v1", "CronJob")
         },
         rollout(),
-        Case { container: "istio-proxy", template: alone(), ..rollout() },
+        Case {
+            container: "istio-proxy",
+            template: alone(),
+            ..rollout()
+        },
         Case {
             nearest: ("v1", "ReplicationController", "-3".into()),
             marks: json!({ "annotations": { "openshift.io/deployment-config.name": "app" } }),
@@ -239,15 +274,78 @@ pub fn each_owner_takes_its_patch(server: &ApiServer) -> Result<()> {
     // An operator's kind gets the values, even if it has the name of one of Kubernetes' own.
     let unknown = Case::new("apps.kruise.io/v1", "StatefulSet");
     server.create(&[unknown.workload()])?;
-    let [short, long] = unknown.commands(server, true)?;
+    let [short, long] = unknown.commands(server, Some(&unknown.pod()))?;
     resizes_the_pod(server, &unknown.pod(), &short)?;
     let edited = server.sh(&format!("KUBE_EDITOR=cat {long}"))?;
-    edited.exits(0)?.prints(&["apiVersion: apps.kruise.io/v1"])?;
+    edited
+        .exits(0)?
+        .prints(&["apiVersion: apps.kruise.io/v1"])?;
     let values = server.json("cat patch")?;
-    ensure!(is_raised(&values["spec"]["containers"][0]["resources"]["limits"]["cpu"]));
+    ensure!(is_raised(
+        &values["spec"]["containers"][0]["resources"]["limits"]["cpu"]
+    ));
 
     // With no spec the list is a guess, and a wrong one changes nothing.
-    let [_, long] = Case::deployment("native", native).commands(server, false)?;
+    let [_, long] = Case::deployment("native", native).commands(server, None)?;
     let refused = server.sh(&long.replace("NAME", "native"))?;
     refused.exits(1)?.says(&["Duplicate value"]).map(drop)
+}
+
+/// Admission adds the traced container to each pod with the label `inject`, as a webhook would.
+fn injector() -> [Value; 2] {
+    let container = r#"{"name": dyn("agent"), "image": dyn("agent"), "resources": dyn({"limits": {"cpu": "100m"}})}"#;
+    let expression =
+        format!(r#"[JSONPatch{{op: "add", path: "/spec/containers/-", value: {container}}}]"#);
+    let pods = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"] });
+    let policy = json!({
+        "matchConstraints": { "resourceRules": [pods], "objectSelector": { "matchLabels": { "inject": "yes" } } },
+        "reinvocationPolicy": "Never",
+        "mutations": [{ "patchType": "JSONPatch", "jsonPatch": { "expression": expression } }],
+    });
+    [
+        ("Policy", policy),
+        ("PolicyBinding", json!({ "policyName": "it" })),
+    ]
+    .map(|(kind, spec)| {
+        json!({
+            "apiVersion": "admissionregistration.k8s.io/v1beta1",
+            "kind": format!("MutatingAdmission{kind}"),
+            "metadata": { "name": "it" },
+            "spec": spec,
+        })
+    })
+}
+
+pub fn only_what_was_injected_is_left_to_its_injector(server: &ApiServer) -> Result<()> {
+    server.create(&injector())?;
+    // This proxy is written into the template, whatever its name suggests.
+    let own = Case::deployment(
+        "istio-proxy",
+        json!({ "containers": [traced("istio-proxy"), other()] }),
+    );
+    let mut pod = own.pod();
+    pod["metadata"]["labels"]["inject"] = json!("yes");
+    server.write("sent.json", &pod.to_string())?;
+    wait_until("the policy is in force", || {
+        pod = server
+            .json("kubectl create -f sent.json --dry-run=server -o json --show-managed-fields")?;
+        Ok(pod["spec"]["containers"][2]["name"] == "agent")
+    })?;
+    let [short, _] = own.commands(server, Some(&pod))?;
+    ensure!(
+        short.contains("set resources deployment/istio-proxy"),
+        "{short}"
+    );
+
+    let [short, long] = Case {
+        container: "agent",
+        ..own
+    }
+    .commands(server, Some(&pod))?;
+    ensure!(short.contains("--subresource resize"), "{short}");
+    ensure_eq!(
+        (server.json("cat patch")?, long),
+        (json!({}), String::new())
+    );
+    Ok(())
 }

@@ -332,9 +332,14 @@ impl Analysis {
             .map(CgroupReport::label)
             .take(8)
             .collect();
-        let outlived = |it: &&ProbeReport| streaks::outlived_its_threshold(it, it.failures_in_a_row as usize);
+        let outlived =
+            |it: &&ProbeReport| streaks::outlived_its_threshold(it, it.failures_in_a_row as usize);
         self.gaps.unenforced = (cgroups.iter())
-            .filter(|it| by_unit.get(&it.id).is_some_and(|all| all.iter().any(outlived)))
+            .filter(|it| {
+                by_unit
+                    .get(&it.id)
+                    .is_some_and(|all| all.iter().any(outlived))
+            })
             .map(CgroupReport::label)
             .take(8)
             .collect();

@@ -117,9 +117,10 @@ impl<'a> Describer<'a> {
         };
         if let Some(verdict) = verdict {
             let holder = self.unit(holder);
-            let is_news =
-                holder.is_some_and(|holder| probe.hop.is_some() || holder.id != subject.id)
-                    && !(probe.is_diverted() && subject.id == self.unit(probe.cgroup).unwrap_or(subject).id);
+            let is_news = holder
+                .is_some_and(|holder| probe.hop.is_some() || holder.id != subject.id)
+                && !(probe.is_diverted()
+                    && subject.id == self.unit(probe.cgroup).unwrap_or(subject).id);
             let mut seen = probe.clone();
             (seen.critical_path.segments, seen.critical_path.parts) = Default::default();
             report.evidence = Some(Box::new(Evidence {

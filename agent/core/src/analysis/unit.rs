@@ -1,6 +1,9 @@
 //! What is gathered for each container, or whatever else is reported as one.
 
-use std::{cmp::Reverse, collections::{BTreeMap, VecDeque}};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, VecDeque},
+};
 
 use super::{
     histogram::Histogram, phases::Phases, requests::RequestTotals, spending::Totals, streaks,

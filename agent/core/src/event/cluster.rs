@@ -62,6 +62,9 @@ pub struct ContainerSpec {
     /// Listed among the init containers.
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub sidecar: bool,
+    /// Whether a webhook added it, so that the owner's template lacks it. `None` if not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub injected: Option<bool>,
     pub cpu_request_millicores: Option<u64>,
     pub cpu_limit_millicores: Option<u64>,
     pub probes: Vec<ProbeSpec>,

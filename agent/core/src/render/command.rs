@@ -2,7 +2,10 @@
 
 use textwrap::core::display_width;
 
-use super::{patch::{Draft, TEMPLATE, Way, object}, words::WIDTH};
+use super::{
+    patch::{Draft, TEMPLATE, Way, object},
+    words::WIDTH,
+};
 use crate::{
     escape::{printable, shell_word},
     event::Owner,
@@ -38,7 +41,10 @@ pub fn to_apply(container: &Container, advice: &Advice) -> Option<Paste> {
         let is_plain = way == Way::Merge(TEMPLATE) && draft.is_plain();
         let command = match resources.as_ref().filter(|_| is_plain) {
             Some(flags) => format!("set resources {workload} -c {}{flags}", shell_word(name)),
-            None => format!("patch {workload}{flag} -p {}", shell_word(&patch.to_string())),
+            None => format!(
+                "patch {workload}{flag} -p {}",
+                shell_word(&patch.to_string())
+            ),
         };
         Some((command, draft.remarks.first().copied()))
     };
@@ -51,7 +57,10 @@ pub fn to_apply(container: &Container, advice: &Advice) -> Option<Paste> {
             group: None,
         };
         let patch = shell_word(&draft(true)?.merge_patch(&[]).to_string());
-        let command = format!("patch {} --subresource resize -p {patch}", object(&pod, ' '));
+        let command = format!(
+            "patch {} --subresource resize -p {patch}",
+            object(&pod, ' ')
+        );
         let caveat = "That resizes only this pod, so change its manifest too.";
         Some((command, Some(caveat)))
     };

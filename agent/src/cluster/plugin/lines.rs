@@ -99,7 +99,11 @@ impl Reader {
 
     /// `None` when the stream ends, breaks or falls silent.
     async fn line(&mut self) -> Option<Vec<u8>> {
-        let patience = if self.last > Some(0) { SILENCE } else { FIRST_SILENCE };
+        let patience = if self.last > Some(0) {
+            SILENCE
+        } else {
+            FIRST_SILENCE
+        };
         let mut line = Vec::new();
         loop {
             let chunk = timeout(patience, self.bytes.fill_buf()).await.ok()?.ok()?;
@@ -135,7 +139,12 @@ impl Reader {
         if self.failed_fetches == MAX_FAILED_FETCHES {
             return;
         }
-        let Source { kubectl, namespace, pod, .. } = &self.source;
+        let Source {
+            kubectl,
+            namespace,
+            pod,
+            ..
+        } = &self.source;
         let arguments = ["resend", &from.to_string(), &before.to_string()];
         match kubectl.exec(namespace, pod, &arguments).await {
             Ok(lines) => {

@@ -113,7 +113,12 @@ fn security_context(privileged: bool) -> Value {
     })
 }
 
-pub fn manifest(name: &str, subject: &Subject, settings: &Settings, millicores: u64) -> Result<Value> {
+pub fn manifest(
+    name: &str,
+    subject: &Subject,
+    settings: &Settings,
+    millicores: u64,
+) -> Result<Value> {
     let folders = [("cgroups", "/sys/fs/cgroup"), ("logs", "/var/log")];
     let mut volumes = Vec::from(folders.map(
         |(name, path)| json!({ "name": name, "hostPath": { "path": path, "type": "Directory" } }),

@@ -36,7 +36,8 @@ const MAX_ERROR_BYTES: usize = 1 << 16;
 /// ignore Ctrl-C and a hang-up, after which the debug pod is still to be deleted.
 const KUBECTL: &str = r#"trap '' INT HUP; exec kubectl "$@""#;
 /// Its input ends with this process, even by SIGKILL. Its arguments are kubectl's id and the folder.
-const WATCHDOG: &str = r#"trap '' INT HUP TERM QUIT; read -r _; kill -KILL "$1"; command -p rm -rf "$2""#;
+const WATCHDOG: &str =
+    r#"trap '' INT HUP TERM QUIT; read -r _; kill -KILL "$1"; command -p rm -rf "$2""#;
 
 struct Running {
     folder: TempDir,
@@ -111,7 +112,15 @@ fn relay(mut said: ChildStderr) {
     while let Ok(length @ 1..) = said.read(&mut chunk) {
         for line in chunk[..length].split_inclusive(|byte| *byte == b'\n') {
             match line {
-                [b'I' | b'W' | b'E', b'0'..=b'1', b'0'..=b'9', b'0'..=b'3', b'0'..=b'9', b' ', ..]
+                [
+                    b'I' | b'W' | b'E',
+                    b'0'..=b'1',
+                    b'0'..=b'9',
+                    b'0'..=b'3',
+                    b'0'..=b'9',
+                    b' ',
+                    ..,
+                ]
                 | [b'2', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b'/', ..] => {
                     log::debug!("kubectl: {}", line.trim_ascii_end().escape_ascii());
                 }
@@ -144,7 +153,8 @@ impl Proxy {
     }
 
     async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>> {
-        let (mut sender, connection) = http1::handshake(TokioIo::new(self.connect().await?)).await?;
+        let (mut sender, connection) =
+            http1::handshake(TokioIo::new(self.connect().await?)).await?;
         tokio::spawn(connection);
         (request.headers_mut()).insert(HOST, HeaderValue::from_static("localhost"));
         let response = sender.send_request(request).await?;

@@ -1,8 +1,8 @@
-//! Finds the object that a patch must change, from the pod alone: a user may read nothing else.
+//! Finds the object that a patch must change, and what its template has, from the pod alone: a user may read nothing else.
 
 use std::time::UNIX_EPOCH;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::pod::{kind, word};
 use crate::cluster::{items, text};
@@ -53,7 +53,9 @@ fn maker(nearest: &Owner, metadata: &Value) -> Option<Owner> {
         _ if nearest.group.is_some() => return None,
         "ReplicaSet" if has_label("rollouts-pod-template-hash") => ("Rollout", Some("argoproj.io")),
         "ReplicaSet" if has_label("pod-template-hash") => ("Deployment", None),
-        "ReplicationController" if config == stem => ("DeploymentConfig", Some("apps.openshift.io")),
+        "ReplicationController" if config == stem => {
+            ("DeploymentConfig", Some("apps.openshift.io"))
+        }
         "Job" if is_schedule_of(suffix, metadata) == Some(true) => ("CronJob", None),
         _ => return None,
     };
@@ -69,6 +71,28 @@ fn is_schedule_of(suffix: &str, metadata: &Value) -> Option<bool> {
     let made = humantime::parse_rfc3339(text(&metadata["creationTimestamp"])).ok()?;
     let minutes = made.duration_since(UNIX_EPOCH).ok()?.as_secs() / 60;
     Some((minutes + 1).checked_sub(suffix.parse().ok()?)? <= LATEST_POD_MINUTES)
+}
+
+/// The API server notes which fields a pod's maker sent, and does so before any webhook runs.
+pub fn was_injected(object: &Value, container: &str) -> Option<bool> {
+    if kind(object)? != "Pod" {
+        return Some(false);
+    }
+    let managers = items(&object["metadata"]["managedFields"]).iter();
+    let lists = managers
+        .filter(|it| it["subresource"].is_null())
+        .flat_map(|it| {
+            ["f:containers", "f:initContainers"].map(|list| &it["fieldsV1"]["f:spec"][list])
+        });
+    let entries = lists.filter_map(Value::as_object).flatten();
+    // Whoever only changed a container later does not own its name.
+    let sent = Vec::from_iter(
+        entries
+            .filter(|(_, it)| it.get("f:name").is_some())
+            .map(|it| it.0),
+    );
+    let key = format!("k:{}", json!({ "name": container }));
+    (!sent.is_empty()).then(|| !sent.contains(&&key))
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
-use super::owner::owner;
+use super::owner::{owner, was_injected};
 use crate::cluster::{items, text};
 use throttletrace_core::event::{
     ContainerSpec, Kind, ProbeRole, ProbeSpec, Spec, SpecSource, command_digest,
@@ -54,7 +54,9 @@ pub fn reduce(object: &Value, source: SpecSource) -> Result<Option<Spec>> {
         let name = word(&given["name"])
             .with_context(|| format!("a container of {label} has no name\nGive it one."))?;
         let sidecar = index >= items(&pod["containers"]).len();
-        container(given, &name, sidecar).with_context(|| format!("{label}, container {name}"))
+        let injected = was_injected(object, &name);
+        container(given, &name, sidecar, injected)
+            .with_context(|| format!("{label}, container {name}"))
     });
     Ok(Some(Spec {
         source,
@@ -88,7 +90,12 @@ fn shown(value: &Value) -> String {
     word(value).unwrap_or_else(|| "empty or not a plain value".into())
 }
 
-fn container(given: &Value, name: &str, sidecar: bool) -> Result<ContainerSpec> {
+fn container(
+    given: &Value,
+    name: &str,
+    sidecar: bool,
+    injected: Option<bool>,
+) -> Result<ContainerSpec> {
     let cpu = |which: &str| match &given["resources"][which]["cpu"] {
         Value::Null => Ok(None),
         value => match word(value).and_then(|quantity| millicores(&quantity)) {
@@ -107,6 +114,7 @@ fn container(given: &Value, name: &str, sidecar: bool) -> Result<ContainerSpec> 
     Ok(ContainerSpec {
         name: name.into(),
         sidecar,
+        injected,
         // The API server fills it in so.
         cpu_request_millicores: cpu("requests")?.or(limit),
         cpu_limit_millicores: limit,

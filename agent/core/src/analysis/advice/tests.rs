@@ -63,12 +63,19 @@ fn a_finished_init_container_is_not_in_the_pods_limit() {
                 period_us: 100_000,
                 burst_us: 0,
             });
-            story.then(Event::Limit(LimitChange { at: START, cgroup, limit }))
+            story.then(Event::Limit(LimitChange {
+                at: START,
+                cgroup,
+                limit,
+            }))
         };
         let story = Story::pod().cgroup(other, Some(POD), Role::Container, Some("other"));
         let mut story = limited(limited(story, other), POD);
         if has_finished {
-            story = story.then(Event::Gone { at: START, cgroup: other });
+            story = story.then(Event::Gone {
+                at: START,
+                cgroup: other,
+            });
         }
         // The pod's limit is the one that is hit.
         story.counters.cgroup = POD;
@@ -83,7 +90,10 @@ fn a_finished_init_container_is_not_in_the_pods_limit() {
 fn a_timeout_goes_to_the_application_and_a_limit_to_the_sidecar_that_held_it_up() {
     let sidecar = CgroupId(3);
     let mut probe = late(split(1800, 0, 200, 0));
-    probe.critical_path.holders = vec![Holder { cgroup: sidecar, len_ns: 2 * SECOND }];
+    probe.critical_path.holders = vec![Holder {
+        cgroup: sidecar,
+        len_ns: 2 * SECOND,
+    }];
     probe.hop = Some(Hop {
         sidecar,
         address: ([10, 0, 0, 7], 8080).into(),
@@ -94,10 +104,18 @@ fn a_timeout_goes_to_the_application_and_a_limit_to_the_sidecar_that_held_it_up(
         end_ns: 1995 * MS,
         unseen: false,
     });
-    let limit = Some(Limit { quota_us: 10_000, period_us: 100_000, burst_us: 0 });
+    let limit = Some(Limit {
+        quota_us: 10_000,
+        period_us: 100_000,
+        burst_us: 0,
+    });
     let report = with_spec(&[ProbeRole::Liveness])
         .cgroup(sidecar, Some(POD), Role::Container, Some("istio-proxy"))
-        .then(Event::Limit(LimitChange { at: START, cgroup: sidecar, limit }))
+        .then(Event::Limit(LimitChange {
+            at: START,
+            cgroup: sidecar,
+            limit,
+        }))
         .probe(probe)
         .report();
     let millicores = advice(&report, Fix::CpuLimit).millicores.unwrap();

@@ -2,7 +2,7 @@
 
 use super::{Ending, Finding, SIGKILL, SIGTERM, USUAL_GRACE_NS, finding};
 use crate::{
-    analysis::streaks,
+    analysis::streaks::{self, Series},
     event::{Exit, ProbeRole, Says, Signal, USUAL_THRESHOLD},
     report::{Ground, ProbeReport, Reason, Run},
     units::{MS, SECOND, Time},
@@ -25,6 +25,20 @@ impl<'a> Ending<'a> {
     /// Whether the failures or the stop signal behind something at `at` may predate tracing.
     fn may_have_missed(&self, at: Time) -> bool {
         !self.cgroup.new && at.since(self.unit.life.0) < USUAL_GRACE_NS
+    }
+
+    /// The last probe of each series. One that never connected is a series of its own, which
+    /// says nothing of an end long after its port has answered.
+    fn latest(&self, time: Time) -> Vec<&'a ProbeReport> {
+        let mut latest = streaks::latest(self.unit.recent.iter(), time);
+        let all = latest.clone();
+        latest.retain(|old| {
+            let goes_on = |new: &&ProbeReport| {
+                new.at > old.at && Series::of(new).belongs_to(&Series::of(old))
+            };
+            time.since(old.at.plus(old.duration_ns)) < USUAL_GRACE_NS || !all.iter().any(goes_on)
+        });
+        latest
     }
 
     /// The case that the failures which end with `last` led to a stop `since_ns` later.
@@ -73,7 +87,7 @@ impl<'a> Ending<'a> {
 
     /// The best case that a probe's failures led to a stop at `stop`.
     fn by_probes(&self, stop: Time) -> Option<Finding<'a>> {
-        let latest = streaks::latest(self.unit.recent.iter(), stop.plus(50 * MS));
+        let latest = self.latest(stop.plus(50 * MS));
         let cases = latest.into_iter().filter_map(|last| {
             let since_ns = stop.since(last.at.plus(last.duration_ns));
             Some((since_ns, self.by_streak(last, since_ns)?))
@@ -140,7 +154,7 @@ impl<'a> Ending<'a> {
                 && streaks::streak(self.unit.recent.iter(), last).0.len()
                     >= USUAL_THRESHOLD as usize
         };
-        let latest = streaks::latest(self.unit.recent.iter(), stop.at);
+        let latest = self.latest(stop.at);
         let while_failing = self.pod_stopped && latest.iter().any(could_kill);
         let ground = match (self.pod_stopped, stop.number) {
             (true, _) => Ground::PodStopped { while_failing },

@@ -1,8 +1,11 @@
 use super::*;
 use crate::{
-    event::{ContainerSpec, Event, Exec, Kind, PodEvent, Probe, ProbeRole, ProbeSpec, Spec},
+    event::{
+        ContainerSpec, Ending, Event, Exec, Kind, Names, PodEvent, Probe, ProbeRole, ProbeSpec,
+        Role, Spec,
+    },
     testing::{APP, POD, Story, late, split, wall},
-    units::Tid,
+    units::{CgroupId, Tid},
 };
 
 const KILLED: Says = Says::KilledByProbe {
@@ -109,9 +112,40 @@ fn the_failures_explain_a_kill_through_a_long_pre_stop_hook() {
     let story = || with_liveness(after(60), Kind::Http);
     assert_eq!(
         hooked(failing(story())),
-        (Reason::Liveness, Certainty::Measured, Some(Cause::Throttling))
+        (
+            Reason::Liveness,
+            Certainty::Measured,
+            Some(Cause::Throttling)
+        )
     );
     assert_eq!(hooked(story().timeout("/healthz", 1200, 60, 0)), UNKNOWN);
+}
+
+#[test]
+fn refusals_at_start_up_do_not_explain_a_stop_long_after() {
+    let refused = Probe {
+        cgroup: APP,
+        address: late(split(0, 0, 0, 0)).address,
+        ending: Ending::Refused,
+        ..Probe::default()
+    };
+    let story = (0..3).fold(after(60), |it, _| it.probe(refused.clone()).throttled(10));
+    let story = story.passing("/healthz", 5).throttled(600);
+    let ended = end(story.passing("/healthz", 5), Some(SIGTERM), 143);
+    let next = Cgroup {
+        id: CgroupId(3),
+        parent: Some(POD),
+        unit: CgroupId(3),
+        role: Role::Container,
+        started: Some(ended.now),
+        names: Names {
+            container: Some("app".into()),
+            ..Names::default()
+        },
+        ..Cgroup::default()
+    };
+    let restart = &ended.then(Event::Cgroup(Box::new(next))).report().restarts[0];
+    assert_eq!((restart.reason, restart.restarted), (Reason::Unknown, true));
 }
 
 #[test]

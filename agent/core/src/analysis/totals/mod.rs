@@ -256,7 +256,8 @@ impl CgroupTree {
             .min_by(|a, b| a.1.millicores().total_cmp(&b.1.millicores()));
         let is_a_sum = |pod: &Cgroup, limit: Limit| {
             // An init container is not in the sum, and is gone before the others start.
-            let present = (self.children(pod.id)).filter(|it| it.gone.is_none_or(|at| at > span.start));
+            let present =
+                (self.children(pod.id)).filter(|it| it.gone.is_none_or(|at| at > span.start));
             let containers = present.filter_map(|container| {
                 Some((&container.cgroup.names.container, millicores(container)?))
             });

@@ -33,10 +33,12 @@ const MESHES: [Mesh; 2] = [
     },
 ];
 
-const NOT_IN_SPEC: &str = "It leaves out advice for a container that the pod's spec lacks. If a webhook injects it, change that webhook's settings.";
-const MESHS_PROBE: &str = "It leaves out a change to a probe of the mesh's proxy, which the mesh's own settings control.";
+const NOT_IN_SPEC: &str = "It leaves out advice for a container that the pod's template lacks. If a webhook injects it, enter the values in that webhook's settings.";
+const MESHS_PROBE: &str =
+    "It leaves out a change to a probe of the mesh's proxy, which the mesh's own settings control.";
 const NO_SPEC: &str = "With no spec, it takes each container to be listed under containers. kubectl refuses it for a native sidecar or an injected one; --pod-spec places those.";
-const NO_QUERY: &str = "Add any query or headers that its startupProbe needs, as a capture keeps none.";
+const NO_QUERY: &str =
+    "Add any query or headers that its startupProbe needs, as a capture keeps none.";
 
 const CONTAINERS: &str = "containers";
 const INIT_CONTAINERS: &str = "initContainers";
@@ -133,30 +135,37 @@ impl<'a> Draft<'a> {
         self.spec?.containers.iter().find(|it| it.name == name)
     }
 
-    fn injector(&self, name: &str) -> Option<&'static Mesh> {
-        let is_its_own = self.listed(name).is_some()
-            && self.spec.is_some_and(|spec| {
-                let is_a_template = spec.kind.as_deref().is_some_and(|kind| kind != "Pod");
+    /// Whether what is being changed lacks it.
+    fn is_injected(&self, name: &str) -> bool {
+        let is_a_proxy = MESHES.iter().any(|mesh| mesh.container == name);
+        match (self.spec, self.listed(name)) {
+            (Some(_), None) => true,
+            _ if self.in_place => false,
+            (Some(spec), Some(listed)) => {
                 // In a gateway the proxy is the application.
-                is_a_template || spec.containers.len() == 1
-            });
-        let mesh = MESHES.iter().find(|mesh| mesh.container == name);
-        mesh.filter(|_| !is_its_own && !self.in_place)
+                (listed.injected).unwrap_or(is_a_proxy && spec.containers.len() > 1)
+            }
+            (None, _) => is_a_proxy,
+        }
     }
 
     pub fn add(&mut self, name: &str, edits: &[Edit]) {
         let listed = self.listed(name);
+        let mesh = MESHES
+            .iter()
+            .find(|mesh| mesh.container == name && !self.in_place);
         for edit in edits {
-            match (edit, self.injector(name)) {
+            match (edit, mesh) {
                 (Edit::PodLimit(_), _) => apply(edit, &mut Value::Null, &mut self.template["spec"]),
-                (_, Some(mesh)) => self.annotate(mesh, edit),
-                _ if listed.is_none() && self.spec.is_some() => self.remark(NOT_IN_SPEC),
+                (_, Some(mesh)) if self.is_injected(name) => self.annotate(mesh, edit),
+                _ if self.is_injected(name) => self.remark(NOT_IN_SPEC),
                 _ => {
                     let list = match listed.is_some_and(|it| it.sidecar) {
                         true => INIT_CONTAINERS,
                         false => CONTAINERS,
                     };
-                    let mut changed = (self.containers.remove(&(list, name.into()))).unwrap_or_default();
+                    let mut changed =
+                        (self.containers.remove(&(list, name.into()))).unwrap_or_default();
                     apply(edit, &mut changed, &mut Value::Null);
                     if !changed.is_null() {
                         self.containers.insert((list, name.into()), changed);
@@ -180,8 +189,16 @@ impl<'a> Draft<'a> {
         };
         // Given only a limit, Istio drops its default request, which then rises to the limit.
         let request = (self.listed(mesh.container)).and_then(|it| it.cpu_request_millicores);
-        for (key, to) in [(key, to)].into_iter().chain(request.map(|it| (mesh.request, it))) {
-            raise(&mut self.template, &["metadata", "annotations", key], to, true);
+        for (key, to) in [(key, to)]
+            .into_iter()
+            .chain(request.map(|it| (mesh.request, it)))
+        {
+            raise(
+                &mut self.template,
+                &["metadata", "annotations", key],
+                to,
+                true,
+            );
         }
         self.remark(mesh.remark);
     }
@@ -221,8 +238,11 @@ impl<'a> Draft<'a> {
         let mut operations = Vec::new();
         for ((list, name), changes) in &self.containers {
             let all = self.spec.filter(|_| *list == CONTAINERS)?.containers.iter();
-            let mut own = all.filter(|it| self.injector(&it.name).is_none());
-            let at = format!("{root}/spec/{list}/{}", own.position(|it| it.name == *name)?);
+            let mut own = all.filter(|it| !self.is_injected(&it.name));
+            let at = format!(
+                "{root}/spec/{list}/{}",
+                own.position(|it| it.name == *name)?
+            );
             operations.push(json!({ "op": "test", "path": format!("{at}/name"), "value": name }));
             leaves(at, changes, &mut fields);
         }
@@ -234,7 +254,9 @@ impl<'a> Draft<'a> {
 
 /// Each field that `changes` sets, by its JSON pointer. A new probe is one field.
 fn leaves<'a>(at: String, changes: &'a Value, found: &mut Vec<(String, &'a Value)>) {
-    let is_new_probe = ["httpGet", "grpc", "tcpSocket"].iter().any(|it| changes.get(it).is_some());
+    let is_new_probe = ["httpGet", "grpc", "tcpSocket"]
+        .iter()
+        .any(|it| changes.get(it).is_some());
     match changes.as_object().filter(|_| !is_new_probe) {
         Some(fields) => (fields.iter())
             .for_each(|(key, it)| leaves(format!("{at}/{}", key.replace('/', "~1")), it, found)),

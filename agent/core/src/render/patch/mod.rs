@@ -54,16 +54,26 @@ fn for_owner(
         }
         (Way::Remake(path), _) => {
             let (how, manifest) = match path {
-                [] => ("A running pod's probes cannot be changed, so patch its manifest and make the pod again:", "POD"),
-                _ => ("A Job's pod template cannot be changed, so patch its manifest and make the Job again:", "JOB"),
+                [] => (
+                    "A running pod's probes cannot be changed, so patch its manifest and make the pod again:",
+                    "POD",
+                ),
+                _ => (
+                    "A Job's pod template cannot be changed, so patch its manifest and make the Job again:",
+                    "JOB",
+                ),
             };
-            let command = format!("kubectl patch --local -f {manifest}.yaml --patch-file {file} -o yaml");
+            let command =
+                format!("kubectl patch --local -f {manifest}.yaml --patch-file {file} -o yaml");
             (draft.merge_patch(path), (how, command))
         }
         _ => {
             let how = "No patch is known to be safe for the pod's owner, so it holds the values as a pod has them. \
                        Enter them where the owner sets its pods' resources and probes:";
-            (draft.merge_patch(&[]), (how, format!("kubectl edit {object}{namespace}")))
+            (
+                draft.merge_patch(&[]),
+                (how, format!("kubectl edit {object}{namespace}")),
+            )
         }
     }
 }
