@@ -9,7 +9,7 @@ use super::{
 use crate::{
     escape::{printable, shell_word},
     event::Owner,
-    report::{Advice, Container, Edit},
+    report::{Advice, Container, Difference, Edit, Report},
 };
 
 pub struct Paste {
@@ -18,7 +18,7 @@ pub struct Paste {
 }
 
 /// `None` where no one command of kubectl is known to do it.
-pub fn to_apply(container: &Container, advice: &Advice) -> Option<Paste> {
+pub fn to_apply(report: &Report, container: &Container, advice: &Advice) -> Option<Paste> {
     let (names, setup) = (&container.latest.names, &container.latest.setup);
     let name = advice.edited.as_ref().or(names.container.as_ref())?;
     let kubectl = format!("kubectl -n {}", shell_word(names.namespace.as_ref()?));
@@ -34,8 +34,19 @@ pub fn to_apply(container: &Container, advice: &Advice) -> Option<Paste> {
         Some(draft).filter(|it| !it.is_empty())
     };
 
+    let is_disputed = report
+        .gaps
+        .specs
+        .differences
+        .iter()
+        .any(|(label, difference)| {
+            matches!(difference, Difference::Owner { .. }) && *label == container.latest.label()
+        });
     let for_the_owner = || {
-        let (owner, draft) = (setup.owner.as_ref()?, draft(false)?);
+        let (owner, draft) = (
+            setup.owner.as_ref().filter(|_| !is_disputed)?,
+            draft(false)?,
+        );
         let (way, workload) = (Way::of(owner), object(owner, '/'));
         let (patch, flag) = way.patch(&draft)?;
         let is_plain = way == Way::Merge(TEMPLATE) && draft.is_plain();
