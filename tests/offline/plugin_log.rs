@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use anyhow::{Result, ensure};
 use throttletrace_tests::ensure_eq;
 use throttletrace_tests::product;
-use throttletrace_tests::report::Report;
+use throttletrace_tests::report::{Note, Report};
 
 use crate::plugin::Laptop;
 use crate::{SAMPLE, report, same_findings};
@@ -20,11 +20,11 @@ shift
 THROTTLETRACE_SPOOL=spool exec "$PRODUCT" "$@"
 "#;
 
+/// Gives some lines of the whole log.
+type Part<'a> = &'a dyn Fn(Range<usize>) -> String;
+
 /// Runs the plugin on the logs that `spoil` makes of the whole one's parts, the first first.
-fn traced(
-    can_exec: bool,
-    spoil: fn(&dyn Fn(Range<usize>) -> String) -> Vec<String>,
-) -> Result<Report> {
+fn traced(can_exec: bool, spoil: fn(Part) -> Vec<String>) -> Result<Report> {
     // This also numbers the sample's records, and fills the spool as a debug pod does.
     let first = Laptop::new(|_| {})?;
     let laptop = Laptop::new(|_| {})?;
@@ -86,8 +86,7 @@ fn a_gap_that_cannot_be_filled_is_noted() -> Result<()> {
         traced(false, |part| vec![part(0..END)])?,
         traced(false, |part| vec![part(0..20) + &part(30..END)])?,
     );
-    let is_news =
-        |note: &&throttletrace_tests::report::Note| !codes(&whole).contains(&note.code.as_str());
+    let is_news = |note: &&Note| !codes(&whole).contains(&note.code.as_str());
     let mut news = gapped.notes.iter().filter(is_news);
     ensure!(
         news.any(|it| it.text.contains("missing")),

@@ -126,6 +126,7 @@ impl<'a> Case<'a> {
                 | Rule::Dropped
                 | Rule::RedirectLoop
                 | Rule::BadAnswer
+                | Rule::GatewayError
                 | Rule::FullQueue
                 | Rule::SynUnanswered
         );
