@@ -38,6 +38,9 @@ impl Spec {
 pub struct Owner {
     pub kind: String,
     pub name: String,
+    /// Its API group, unless that is one of Kubernetes' own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
 }
 
 /// The most trusted first.
@@ -59,6 +62,9 @@ pub struct ContainerSpec {
     /// Listed among the init containers.
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub sidecar: bool,
+    /// Whether a webhook added it, so that the owner's template lacks it. `None` if not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub injected: Option<bool>,
     pub cpu_request_millicores: Option<u64>,
     pub cpu_limit_millicores: Option<u64>,
     pub probes: Vec<ProbeSpec>,

@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
+use super::owner::{owner, was_injected};
 use crate::cluster::{items, text};
 use throttletrace_core::event::{
-    ContainerSpec, Kind, Owner, ProbeRole, ProbeSpec, Spec, SpecSource, command_digest,
+    ContainerSpec, Kind, ProbeRole, ProbeSpec, Spec, SpecSource, command_digest,
 };
 
 // These keep a spec within one line of a capture.
@@ -53,7 +54,9 @@ pub fn reduce(object: &Value, source: SpecSource) -> Result<Option<Spec>> {
         let name = word(&given["name"])
             .with_context(|| format!("a container of {label} has no name\nGive it one."))?;
         let sidecar = index >= items(&pod["containers"]).len();
-        container(given, &name, sidecar).with_context(|| format!("{label}, container {name}"))
+        let injected = was_injected(object, &name);
+        container(given, &name, sidecar, injected)
+            .with_context(|| format!("{label}, container {name}"))
     });
     Ok(Some(Spec {
         source,
@@ -66,42 +69,15 @@ pub fn reduce(object: &Value, source: SpecSource) -> Result<Option<Spec>> {
 }
 
 /// The items of a list from the API server have none.
-fn kind(object: &Value) -> Option<String> {
+pub(super) fn kind(object: &Value) -> Option<String> {
     match object["spec"]["containers"].is_array() {
         true => Some("Pod".into()),
         false => word(&object["kind"]),
     }
 }
 
-fn owner(object: &Value, name: Option<&str>) -> Option<Owner> {
-    let metadata = &object["metadata"];
-    let mut owners = items(&metadata["ownerReferences"]).iter();
-    // A static pod's mirror names its node.
-    let controller = owners.find(|owner| owner["controller"] == true && owner["kind"] != "Node");
-    let own_kind = kind(object)?;
-    // A patch to one of these would be undone, or never reach the next pod.
-    let is_made = |owner: &&Value| match own_kind.as_str() {
-        "Pod" | "ReplicaSet" => true,
-        kind => kind == "Job" && owner["kind"] == "CronJob",
-    };
-    let (kind, name) = match controller.filter(is_made) {
-        Some(owner) => (word(&owner["kind"])?, word(&owner["name"])?),
-        None => (own_kind, name?.into()),
-    };
-    // A Deployment names each of its ReplicaSets after the template's hash.
-    let hash = word(&metadata["labels"]["pod-template-hash"]).filter(|_| kind == "ReplicaSet");
-    let deployment = hash.and_then(|hash| name.strip_suffix(&format!("-{hash}")).map(String::from));
-    Some(match deployment {
-        Some(name) => Owner {
-            kind: "Deployment".into(),
-            name,
-        },
-        None => Owner { kind, name },
-    })
-}
-
 /// A scalar as it was written, since YAML makes a number of an unquoted `8080`.
-fn word(value: &Value) -> Option<String> {
+pub(super) fn word(value: &Value) -> Option<String> {
     let word = match value {
         Value::String(word) => word.clone(),
         Value::Number(_) | Value::Bool(_) => value.to_string(),
@@ -114,7 +90,12 @@ fn shown(value: &Value) -> String {
     word(value).unwrap_or_else(|| "empty or not a plain value".into())
 }
 
-fn container(given: &Value, name: &str, sidecar: bool) -> Result<ContainerSpec> {
+fn container(
+    given: &Value,
+    name: &str,
+    sidecar: bool,
+    injected: Option<bool>,
+) -> Result<ContainerSpec> {
     let cpu = |which: &str| match &given["resources"][which]["cpu"] {
         Value::Null => Ok(None),
         value => match word(value).and_then(|quantity| millicores(&quantity)) {
@@ -133,6 +114,7 @@ fn container(given: &Value, name: &str, sidecar: bool) -> Result<ContainerSpec> 
     Ok(ContainerSpec {
         name: name.into(),
         sidecar,
+        injected,
         // The API server fills it in so.
         cpu_request_millicores: cpu("requests")?.or(limit),
         cpu_limit_millicores: limit,
