@@ -97,12 +97,13 @@ pub fn softirq_exit(_: Arguments) -> i32 {
 
 #[tracepoint]
 pub fn local_packet(ctx: Arguments) -> i32 {
+    if !gate::is_open() {
+        return 0;
+    }
     update(|now| {
         if now.in_softirq | now.in_interrupt | now.in_hrtimer == 0 {
             now.task_sent_packet = 1;
-            if gate::is_open() {
-                lookups::sent(Ptr::new(ctx.arg(0)));
-            }
+            lookups::sent(Ptr::new(ctx.arg(0)));
         }
     })
 }

@@ -59,6 +59,7 @@ mod skipped_hooks;
 mod staging;
 mod subject;
 mod targets;
+mod tiers;
 mod top;
 mod try_results;
 mod try_safety;
@@ -103,6 +104,7 @@ fn main() -> ExitCode {
         try_results::tests(),
         lost_records::tests(),
         skipped_hooks::tests(),
+        tiers::tests(),
         restarts::tests(),
         targets::tests(),
         output::tests(),

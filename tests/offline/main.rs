@@ -4,6 +4,7 @@ mod advice;
 mod attach;
 mod bad_input;
 mod cluster;
+mod crun;
 mod cut;
 mod encodings;
 mod format_1;

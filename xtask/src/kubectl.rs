@@ -7,13 +7,13 @@ use anyhow::Result;
 
 use crate::command::CommandExt;
 use crate::conda;
-use crate::e2e::KUBERNETES_VERSION;
+use crate::e2e::KUBERNETES_VERSIONS;
 use crate::test::Tally;
 use crate::workspace::{self, PRODUCT, Workspace};
 
 const PACKAGES: [(&str, &str); 3] = [
-    ("kubernetes-client", KUBERNETES_VERSION),
-    ("kubernetes-server", KUBERNETES_VERSION),
+    ("kubernetes-client", KUBERNETES_VERSIONS[0]),
+    ("kubernetes-server", KUBERNETES_VERSIONS[0]),
     ("etcd", "3.4.16"),
 ];
 const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);

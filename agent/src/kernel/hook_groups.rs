@@ -195,6 +195,14 @@ pub fn hook_groups(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<
                 ("born", "sched_wakeup_new"),
             ])],
         ),
+        // A lost query is sent in a probe's first moments, and nothing else shows it.
+        group(
+            "DNS",
+            vec![tracepoints(&[
+                ("packet_received", "netif_receive_skb"),
+                ("local_packet", "netif_rx"),
+            ])],
+        ),
         // Each exit before its entry, or a flag could stay set.
         armed(
             "interrupts",
@@ -212,15 +220,7 @@ pub fn hook_groups(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<
             is_armed: layout.follow_all == 0,
             ..armed("event loops", &[("syscall_turns", "sys_enter")])
         },
-        // Answers before questions, or one could seem to have none.
-        armed(
-            "waits",
-            &[
-                ("segment", "tcp_probe"),
-                ("packet_received", "netif_receive_skb"),
-                ("local_packet", "netif_rx"),
-            ],
-        ),
+        armed("waits", &[("segment", "tcp_probe")]),
         // After the hooks that tell where a wake-up comes from.
         armed(
             "wake-ups",
