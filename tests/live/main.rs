@@ -43,6 +43,7 @@ mod goroutines;
 mod http;
 mod known_answers;
 mod lost_records;
+mod mesh;
 mod other_clients;
 mod output;
 mod pod_network;
@@ -58,6 +59,7 @@ mod skipped_hooks;
 mod staging;
 mod subject;
 mod targets;
+mod tiers;
 mod top;
 mod try_results;
 mod try_safety;
@@ -89,6 +91,7 @@ fn main() -> ExitCode {
         protocols::tests(),
         execs::tests(),
         sidecar::tests(),
+        mesh::tests(),
         other_clients::tests(),
         evidence::tests(),
         waits::tests(),
@@ -101,6 +104,7 @@ fn main() -> ExitCode {
         try_results::tests(),
         lost_records::tests(),
         skipped_hooks::tests(),
+        tiers::tests(),
         restarts::tests(),
         targets::tests(),
         output::tests(),

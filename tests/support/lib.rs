@@ -7,6 +7,7 @@ pub mod crun;
 pub mod kubelet;
 pub mod markdown;
 pub mod metrics;
+pub mod nat;
 pub mod netns;
 pub mod node;
 pub mod product;

@@ -28,7 +28,7 @@ const STAGES: [&str; 8] = [
     "outage",
 ];
 
-const KUBERNETES_VERSIONS: [&str; 2] = ["1.34.3", "1.33.4"];
+pub const KUBERNETES_VERSIONS: [&str; 2] = ["1.34.3", "1.33.4"];
 /// The first Debian release with containerd 2. Its programs run on the guest's C library.
 const CONTAINERD_2_SUITE: &str = "forky";
 const CRUN_PACKAGES: [&str; 4] = ["conmon", "crun", "dbus", "systemd"];

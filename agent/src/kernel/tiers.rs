@@ -34,17 +34,22 @@ impl Tiers {
 
     /// Attaches all of the armed tier, or none.
     pub fn arm(&mut self, ebpf: &mut Ebpf) -> Result<()> {
-        // A CPU may have been inside an interrupt when the hooks last went.
-        let context = ebpf.map_mut("CONTEXT").context("CONTEXT")?;
-        let cleared = PerCpuValues::try_from(vec![0u32; nr_cpus().map_err(|(_, error)| error)?])?;
-        PerCpuArray::try_from(context)?.set(0, cleared, 0)?;
+        forget_interrupts(ebpf)?;
         let links = self.hooks.iter().map(|hook| link(ebpf, *hook));
         self.armed = links.collect::<Result<_, _>>()?;
         Ok(())
     }
 
     /// The last first, as each may rely on those before it.
-    pub fn rest(&mut self) {
+    pub fn rest(&mut self, ebpf: &mut Ebpf) -> Result<()> {
         self.armed.drain(..).rev().for_each(drop);
+        forget_interrupts(ebpf)
     }
+}
+
+/// What each CPU was last seen to be in is stale once the hooks for that have been away.
+fn forget_interrupts(ebpf: &mut Ebpf) -> Result<()> {
+    let context = ebpf.map_mut("CONTEXT").context("CONTEXT")?;
+    let cleared = PerCpuValues::try_from(vec![0u32; nr_cpus().map_err(|(_, error)| error)?])?;
+    Ok(PerCpuArray::try_from(context)?.set(0, cleared, 0)?)
 }

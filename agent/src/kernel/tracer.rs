@@ -121,6 +121,8 @@ impl Tracer {
         for scope in scopes {
             self.scopes.insert(scope.0, pod::ANY | pod::IS_SCOPE, 0)?;
         }
+        // Each armed hook has been attached once, on trial.
+        self.tiers.rest(&mut self.ebpf)?;
         // A CPU that is left out gets its starting point from the first hook to fire there.
         for cpu in self.walk(visit::SEED)? {
             self.seeded.set(cpu, 1, 0)?;
@@ -170,8 +172,7 @@ impl Tracer {
 
     pub fn rest(&mut self) -> Result<()> {
         self.control(command::ARMED, 0, 0)?;
-        self.tiers.rest();
-        Ok(())
+        self.tiers.rest(&mut self.ebpf)
     }
 
     /// How many records each pod has lost since the last call. `None` stands for those with no gate.

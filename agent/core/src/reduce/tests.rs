@@ -270,7 +270,7 @@ fn a_lost_wake_up_leaves_its_time_unknown() {
 }
 
 #[test]
-fn the_kernel_dates_the_unseen_end_of_a_plain_sleep_but_not_of_a_wait_for_a_lock() {
+fn the_kernel_dates_an_unseen_wake_up_but_only_a_plain_sleep_is_known_without_it() {
     use crate::record::abi::{WAIT_UNIT_NS, call};
     let time = |call| {
         Trace::request()
@@ -286,7 +286,7 @@ fn the_kernel_dates_the_unseen_end_of_a_plain_sleep_but_not_of_a_wait_for_a_lock
         (slept.blocked_ns, slept.queued_ns),
         (1300 * MS - queued_ns, queued_ns)
     );
-    assert_eq!(time(call::FUTEX).unknown_ns, 1300 * MS);
+    assert_eq!(time(call::FUTEX).unknown_ns, 1300 * MS - queued_ns);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::{Ending, Finding, SIGKILL, SIGTERM, USUAL_GRACE_NS, finding};
 use crate::{
-    analysis::streaks,
+    analysis::streaks::{self, Series},
     event::{Exit, ProbeRole, Says, Signal, USUAL_THRESHOLD},
     report::{Ground, ProbeReport, Reason, Run},
     units::{MS, SECOND, Time},
@@ -27,19 +27,38 @@ impl<'a> Ending<'a> {
         !self.cgroup.new && at.since(self.unit.life.0) < USUAL_GRACE_NS
     }
 
+    /// The last probe of each series. One that never connected is a series of its own, which
+    /// says nothing of an end long after its port has answered.
+    fn latest(&self, time: Time) -> Vec<&'a ProbeReport> {
+        let mut latest = streaks::latest(self.unit.recent.iter(), time);
+        let all = latest.clone();
+        latest.retain(|old| {
+            let goes_on = |new: &&ProbeReport| {
+                new.at > old.at && Series::of(new).belongs_to(&Series::of(old))
+            };
+            time.since(old.at.plus(old.duration_ns)) < USUAL_GRACE_NS || !all.iter().any(goes_on)
+        });
+        latest
+    }
+
     /// The case that the failures which end with `last` led to a stop `since_ns` later.
     fn by_streak(&self, last: &ProbeReport, since_ns: u64) -> Option<Finding<'a>> {
         let (failures, passed_before) = streaks::streak(self.unit.recent.iter(), last);
-        if failures.is_empty() || since_ns >= USUAL_GRACE_NS {
+        if failures.is_empty() || streaks::was_not_enforced(&failures) {
             return None;
         }
+        // kubelet runs a probe no more once it has decided to kill, however long preStop then takes.
+        let is_long_ago = since_ns >= USUAL_GRACE_NS;
         let ground = |run| Ground::Failures(last.title(), failures.len() as u64, run);
         let (is_prompt, restarted) = (since_ns < PROMPT_NS, self.next.is_some());
         let mut killers = (last.candidates.iter()).filter(|spec| spec.role != ProbeRole::Readiness);
         let found = match killers.clone().min_by_key(|spec| spec.failure_threshold) {
             Some(spec) if failures.len() >= spec.failure_threshold as usize => {
                 let one_killer = killers.all(|other| other.role == spec.role);
-                let sure = last.role.is_some() || (one_killer && restarted);
+                if is_long_ago && last.role.is_none() && !restarted {
+                    return None;
+                }
+                let sure = last.role.is_some() || (one_killer && restarted && !is_long_ago);
                 let threshold = spec.failure_threshold;
                 finding(
                     reason_of(spec.role),
@@ -53,7 +72,10 @@ impl<'a> Ending<'a> {
                 finding(reason_of(spec.role), false, ground(Run::AllTraced))
             }
             None if last.candidates.is_empty()
-                && (restarted || (is_prompt && failures.len() >= USUAL_THRESHOLD as usize)) =>
+                && match failures.len() >= USUAL_THRESHOLD as usize {
+                    true => restarted || is_prompt,
+                    false => restarted && !is_long_ago,
+                } =>
             {
                 let ever_passed = passed_before;
                 finding(Reason::Liveness, false, ground(Run::NoSpec { ever_passed }))
@@ -65,7 +87,7 @@ impl<'a> Ending<'a> {
 
     /// The best case that a probe's failures led to a stop at `stop`.
     fn by_probes(&self, stop: Time) -> Option<Finding<'a>> {
-        let latest = streaks::latest(self.unit.recent.iter(), stop.plus(50 * MS));
+        let latest = self.latest(stop.plus(50 * MS));
         let cases = latest.into_iter().filter_map(|last| {
             let since_ns = stop.since(last.at.plus(last.duration_ns));
             Some((since_ns, self.by_streak(last, since_ns)?))
@@ -120,14 +142,19 @@ impl<'a> Ending<'a> {
         let was_probed = self.unit.recent.iter().any(|probe| probe.at < stop.at);
         let may_be_a_probes = !self.pod_stopped && (self.next.is_some() || !was_probed);
         if may_be_a_probes && self.may_have_missed(stop.at) {
-            return finding(Reason::Stopped, false, Ground::StoppedAsTracingBegan);
+            return finding(Reason::Unknown, false, Ground::StoppedAsTracingBegan);
+        }
+        // kubelet stops one container of a pod that goes on only for a reason, so one was missed.
+        let names = &self.cgroup.names;
+        if !self.pod_stopped && (names.pod_uid.is_some() || names.pod.is_some()) {
+            return finding(Reason::Unknown, false, Ground::StoppedAlone);
         }
         let could_kill = |last: &&ProbeReport| {
             last.candidates.is_empty()
                 && streaks::streak(self.unit.recent.iter(), last).0.len()
                     >= USUAL_THRESHOLD as usize
         };
-        let latest = streaks::latest(self.unit.recent.iter(), stop.at);
+        let latest = self.latest(stop.at);
         let while_failing = self.pod_stopped && latest.iter().any(could_kill);
         let ground = match (self.pod_stopped, stop.number) {
             (true, _) => Ground::PodStopped { while_failing },
