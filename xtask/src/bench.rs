@@ -59,5 +59,9 @@ fn in_a_guest(workspace: &Workspace, product: &Path, bench: &Path, args: &[Strin
         return Ok(());
     }
     let results = files::read_text(&guest.out().join("results.md"))?;
-    files::fill_in(&workspace.root.join("docs/cost.md"), "guest", &results)
+    files::fill_in(
+        &workspace.root.join("docs/results/cost.md"),
+        "guest",
+        &results,
+    )
 }

@@ -1,4 +1,4 @@
-//! The least that our hooks can cost: on each of the busy ones, a program that stores one byte.
+//! The least that our hooks can cost: on each of the busy resting ones, a program that stores one byte.
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
@@ -10,25 +10,25 @@ use crate::stop;
 static OBJECT: &[u8] =
     aya::include_bytes_aligned!("../../../agent/src/kernel/throttletrace-untyped.bpf.o");
 const PROGRAM: &str = "interrupt_exit";
-const HOOKS: [&str; 9] = [
+const HOOKS: [&str; 6] = [
     "sched_switch",
-    "sched_waking",
-    "softirq_entry",
-    "softirq_exit",
     "netif_rx",
-    "tcp_probe",
+    "netif_receive_skb",
+    "tcp_sendmsg_locked",
     "tcp_rcv_space_adjust",
     "inet_sock_set_state",
-    "sys_enter",
 ];
 
-/// The child's side. `with_calls` is for the last hook.
-pub fn serve(with_calls: bool) -> Result<()> {
+/// The child's side.
+pub fn serve() -> Result<()> {
     let mut ebpf = Ebpf::load(OBJECT)?;
     let program: &mut RawTracePoint = ebpf.program_mut(PROGRAM).context(PROGRAM)?.try_into()?;
     program.load()?;
-    for hook in &HOOKS[..HOOKS.len() - usize::from(!with_calls)] {
-        program.attach(hook)?;
+    for hook in HOOKS {
+        // Not every kernel has all of them.
+        if let Err(error) = program.attach(hook) {
+            eprintln!("{hook}: {error}");
+        }
     }
     eprintln!("Tracing");
     while stop::check().is_ok() {

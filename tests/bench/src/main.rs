@@ -37,7 +37,7 @@ struct Arguments {
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
 
-    /// Write the results to docs/cost.md
+    /// Write the results to docs/results/cost.md
     #[arg(long, conflicts_with = "parts")]
     write_docs: bool,
 
@@ -62,7 +62,7 @@ struct Arguments {
     ping_pong: bool,
 
     #[arg(long, hide = true)]
-    empty_hooks: Option<bool>,
+    empty_hooks: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -84,8 +84,8 @@ fn main() -> Result<()> {
         "it needs root, to make cgroups and to trace"
     );
     stop::listen()?;
-    if let Some(with_calls) = arguments.empty_hooks {
-        return empty::serve(with_calls);
+    if arguments.empty_hooks {
+        return empty::serve();
     }
     let (mark, text) = match (arguments.guest, arguments.recorder) {
         (true, _) => ("guest", compare_hook_sets(arguments.rounds.into())?),
@@ -99,7 +99,7 @@ fn main() -> Result<()> {
     let text = format!("Measured on {}.\n\n{text}", markdown::machine()?);
     print!("{text}");
     if arguments.write_docs {
-        markdown::write_docs("cost.md", mark, &text)?;
+        markdown::write_docs("results/cost.md", mark, &text)?;
     }
     Ok(())
 }
@@ -119,8 +119,7 @@ fn measure(arguments: &Arguments) -> Result<String> {
         Tracer::Ours { hooks: "auto" },
         Tracer::Runqlat(&debian),
         Tracer::Bpftrace(&debian),
-        Tracer::Empty { with_calls: true },
-        Tracer::Empty { with_calls: false },
+        Tracer::Empty,
     ];
     let (rounds, mut results) = (arguments.rounds.into(), Results::default());
     let wants = |part| arguments.parts.is_empty() || arguments.parts.contains(&part);

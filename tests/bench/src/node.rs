@@ -1,4 +1,4 @@
-//! The recorder on a full node: 250 pods, a tenth of them throttled, and two replaced each second.
+//! The recorder on a full node: 250 pods, a tenth of them throttled, five always late, and two replaced each second.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -25,6 +25,8 @@ use crate::stop;
 const PODS: usize = 250;
 /// The others stay throughout, as memory could grow with either kind.
 const SHORT_LIVED: usize = 125;
+/// The last few, which stay.
+const ALWAYS_LATE: usize = 5;
 const REPLACED_EACH_SECOND: u64 = 2;
 const PROBERS: usize = 50;
 const SCRAPE_EVERY_S: u64 = 15;
@@ -40,7 +42,10 @@ impl Tenant {
         let pod = node.pod(PodSpec::new("shop", &format!("api-{slot}")))?;
         let container = node.container(&pod, "app")?.cgroup;
         let config = Config {
-            model: Model::SingleThread,
+            model: match slot < PODS - ALWAYS_LATE {
+                true => Model::SingleThread,
+                false => Model::ThreadPerConnection,
+            },
             ..Config::default()
         };
         let server = network.enter(|| Server::start(&container, config))?;
@@ -116,7 +121,11 @@ fn run(gap: Duration, seconds: u64) -> Result<Figures> {
             if Instant::now() >= end || stop::check().is_err() {
                 break;
             }
-            prober.probe_patiently(slot(turn % PODS).server.address, "/healthz")?;
+            let tenant = slot(turn % PODS);
+            match turn % PODS < PODS - ALWAYS_LATE {
+                true => prober.probe_patiently(tenant.server.address, "/healthz")?,
+                false => prober.probe(tenant.server.address, "/sleep/1100")?,
+            };
             sent.fetch_add(1, Ordering::Relaxed);
         }
         anyhow::Ok(())

@@ -109,7 +109,8 @@ impl Stage {
             let path = format!("/sleep/{ms}");
             let probe =
                 scope.spawn(move || prober.expect(Client::Kubelet, address, &path, Outcome::Ok));
-            sleep_ms(50);
+            // By then it is late.
+            sleep_ms(100);
             let result = work()?;
             probe.join().map_err(|_| anyhow!("a thread panicked"))??;
             Ok(result)

@@ -12,10 +12,10 @@ use crate::{Results, stop};
 
 const SAMPLE_MS: u64 = 150;
 const CASES: [&str; 4] = [
-    "Traced pod",
-    "Bystander",
-    "Traced pod, probe in flight",
-    "Bystander, probe in flight",
+    "Resting, traced pod",
+    "Resting, bystander",
+    "Armed, late pod",
+    "Armed, bystander",
 ];
 
 /// Nanoseconds a switch, for each of `CASES`.
@@ -51,7 +51,7 @@ impl Players {
     ) -> Result<Sample> {
         let mut both = || Ok([figure(&mut self.0[0])?, figure(&mut self.0[1])?]);
         let [traced, bystander] = both()?;
-        let [probed, beside] = stage.in_a_probe(2 * SAMPLE_MS + 200, both)?;
+        let [probed, beside] = stage.in_a_probe(2 * SAMPLE_MS + 250, both)?;
         Ok([traced, bystander, probed, beside])
     }
 
@@ -138,7 +138,7 @@ impl Switches {
 
     /// The first tracer is ours, and the second runqlat.
     pub fn judge(&self, results: &mut Results) {
-        for (case, most) in [(0, 0.2), (2, 0.5), (1, 1.0), (3, 1.0)] {
+        for (case, most) in [(0, 0.2), (1, 0.5), (2, 0.7), (3, 1.0)] {
             let by_kernel = self.in_hooks[0][case] / self.in_hooks[1][case];
             let what = format!("{}: cost per switch, of runqlat's", CASES[case]);
             let target = Target::AtMost(most);

@@ -16,7 +16,7 @@ pub enum Tracer<'a> {
     Ours { hooks: &'static str },
     Runqlat(&'a Debian),
     Bpftrace(&'a Debian),
-    Empty { with_calls: bool },
+    Empty,
 }
 
 pub fn our_command(stage: &Stage, hooks: &str) -> Result<Command> {
@@ -34,8 +34,7 @@ impl Tracer<'_> {
             Self::Ours { hooks } => hooks.into(),
             Self::Runqlat(_) => "runqlat -c".into(),
             Self::Bpftrace(_) => "bpftrace".into(),
-            Self::Empty { with_calls: true } => "empty hooks".into(),
-            Self::Empty { with_calls: false } => "empty, no sys_enter".into(),
+            Self::Empty => "empty hooks".into(),
         }
     }
 
@@ -59,9 +58,9 @@ impl Tracer<'_> {
                 command.arg(fs::metadata(cgroup)?.ino().to_string());
                 command
             }
-            Self::Empty { with_calls } => {
+            Self::Empty => {
                 let mut command = product::piped(std::env::current_exe()?);
-                command.arg(format!("--empty-hooks={with_calls}"));
+                command.arg("--empty-hooks");
                 command
             }
         };

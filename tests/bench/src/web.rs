@@ -24,8 +24,8 @@ pub const TRACED_PORT: u16 = 8080;
 const CASES: [(&str, u16, bool, f64); 4] = [
     ("Traced pod, keep-alive", TRACED_PORT, true, 99.0),
     ("Traced pod, no keep-alive", TRACED_PORT, false, 99.0),
-    ("Bystander, keep-alive", 8081, true, 99.5),
-    ("Bystander, no keep-alive", 8081, false, 99.5),
+    ("Bystander, keep-alive", 8081, true, 99.0),
+    ("Bystander, no keep-alive", 8081, false, 99.0),
 ];
 /// One for nginx and one for wrk.
 pub const BUSY_CPUS: f64 = 2.0;

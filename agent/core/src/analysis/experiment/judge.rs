@@ -76,8 +76,8 @@ impl Log {
             return Phase::default();
         };
         let allowed = |count: u64| (count as f64 * (1.0 - goal.percentile / 100.0)) as u64;
-        let missed = requests.late > allowed(requests.count.max(goal.requests_needed()));
-        let missed_anyway = requests.late - requests.late_throttled > allowed(requests.count);
+        let missed = requests.late > allowed(requests.all.max(goal.requests_needed()));
+        let missed_anyway = requests.late - requests.late_throttled > allowed(requests.all);
         Phase {
             millicores: Some(phase.millicores),
             probes: u64::from(missed || requests.count >= goal.requests_needed()),

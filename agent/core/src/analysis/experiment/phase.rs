@@ -71,7 +71,9 @@ impl Seen {
 pub struct RequestLog {
     pub latencies: Histogram,
     pub count: u64,
-    /// Those that took longer than the goal allows, and how many of them a stall held up.
+    /// How many requests those stand for, how many of these took longer than the goal allows, and
+    /// how many of the late ones a stall held up.
+    pub all: u64,
     pub late: u64,
     pub late_throttled: u64,
 }
@@ -129,8 +131,10 @@ impl PhaseLog {
             let requests = &mut self.requests;
             requests.latencies.record(request.latency_ns);
             requests.count += 1;
-            requests.late += u64::from(is_late);
-            requests.late_throttled += u64::from(is_late && stalled_ns > 0);
+            let weight = u64::from(request.one_in.max(1));
+            requests.all += weight;
+            requests.late += weight * u64::from(is_late);
+            requests.late_throttled += weight * u64::from(is_late && stalled_ns > 0);
         }
     }
 
