@@ -168,29 +168,35 @@ pub fn record(kind: u32, probe: u64, server: bool) -> SocketRecord {
     }
 }
 
-/// Starts to follow a connection, from the prober's end or from the server's.
+/// Starts to follow a connection, from the prober's end or from the server's. False if there is no
+/// room for it.
 #[inline(never)]
-fn begin(ctx: &Arguments, sock: Sock<true>, server: bool) {
+fn begin(sock: Sock<true>, server: bool) -> bool {
     let (netns, end) = (sock.netns(), sock.end(server));
     let (home, pod) = pods::at(&Server { netns, end });
     let state = gate::fresh(if server { ANY_CLIENT } else { 0 }, pod);
     // The gate opens before the record is stamped, so the whole probe lies behind it.
-    let followed = gate::follow(sock.0.address(), &state);
+    if !gate::follow(sock.0.address(), &state) {
+        return false;
+    }
     let mut connect = record(kind::CONNECT, state.id, server);
     (connect.netns, connect.address, connect.port) = (netns, end.address, end.port);
     connect.since = home;
-    if followed {
-        if pod == pod::NOT_TRACED || server {
-            send(&connect);
-        } else {
-            send_start(&connect, connect.at);
-        }
-        debug!(ctx, "following a connection to port {}", connect.port);
+    if pod == pod::NOT_TRACED || server {
+        send(&connect);
     } else {
-        warn!(
-            ctx,
-            "no room to follow a connection to port {}", connect.port
-        );
+        send_start(&connect, connect.at);
+    }
+    true
+}
+
+#[inline(never)]
+fn log_beginning(ctx: &Arguments, sock: Sock<true>, server: bool, is_followed: bool) {
+    let port = sock.end(server).port;
+    if is_followed {
+        debug!(ctx, "following a connection to port {}", port);
+    } else {
+        warn!(ctx, "no room to follow a connection to port {}", port);
     }
 }
 
@@ -290,7 +296,7 @@ fn at_change(ctx: &Arguments, sock: Sock<true>) {
             gate::forget(sock.0.address());
         }
         if sock.lingers_like_a_probe() && sock.is_tcp() {
-            begin(ctx, sock, false);
+            log_beginning(ctx, sock, false, begin(sock, false));
         } else if is_open && sock.is_tcp() {
             upstreams::at_connect(sock);
         }
@@ -300,7 +306,7 @@ fn at_change(ctx: &Arguments, sock: Sock<true>) {
             && !adopt_server_end(sock)
             && layout!(follow_all) != 0
         {
-            begin(ctx, sock, true);
+            log_beginning(ctx, sock, true, begin(sock, true));
         }
         upstreams::at_state(sock, new);
         change(sock, new);

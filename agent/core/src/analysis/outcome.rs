@@ -215,9 +215,24 @@ fn decide(probe: &Probe, timing: Timing) -> Decision {
         && !probe.other_client
         && probe.end_ns > deadline_ns
         && probe.end_ns.max(timing.slowest_answer_ns) - deadline_ns <= CLOSE_JITTER_NS;
+    // A prober that is itself starved finds both its reply and its timer waiting, and takes either.
+    let read_late = !probe.other_client
+        && probe.end_ns.max(timing.slowest_answer_ns) <= deadline_ns
+        && probe.taken_ns.is_some_and(|ns| ns > deadline_ns);
+    // Under TLS, what the prober read just before it closed may have been its reply.
+    let may_be_answered = probe.kind == Some(Kind::Https)
+        && probe
+            .taken_ns
+            .is_some_and(|ns| probe.end_ns.saturating_sub(ns) < CLOSE_JITTER_NS);
 
     match (probe.ending, probe.status) {
         (Ending::Answered, _) if just_late => missed(Some(Doubt::CloseCall)),
+        (Ending::Answered, _) if read_late => as_seen(Outcome::Unknown),
+        (Ending::GaveUp, _)
+            if may_be_answered && probe.end_ns.saturating_add(SECOND / 2) < deadline_ns =>
+        {
+            as_seen(Outcome::Answered)
+        }
         (Ending::Answered, Some(301..=303 | 307 | 308))
             if probe.redirects >= MAX_REDIRECTS && !probe.other_client =>
         {
@@ -232,6 +247,7 @@ fn decide(probe: &Probe, timing: Timing) -> Decision {
         (Ending::Dropped, _) => as_seen(Outcome::Reset),
         (Ending::GaveUp, _) if probe.end_ns >= LOCAL_FAILURE_NS => Decision {
             deadline_ns: Some(deadline_of(probe.end_ns)),
+            doubt: (may_be_answered && timing.deadline_ns.is_none()).then_some(Doubt::CloseCall),
             ..as_seen(Outcome::Timeout)
         },
         (Ending::GaveUp | Ending::Open, _) => as_seen(Outcome::Unknown),

@@ -79,6 +79,37 @@ fn a_path_at_the_edge_of_the_deadline_is_a_close_call() {
 }
 
 #[test]
+fn a_reply_that_the_prober_read_after_its_deadline_is_no_sure_pass() {
+    let read_at = |ms: u64| Probe {
+        ending: Ending::Answered,
+        status: Some(200),
+        end_ns: 450 * MS,
+        taken_ns: Some(ms * MS),
+        ..late(split(0, 0, 450, 0))
+    };
+    assert_eq!(judged(read_at(460)).outcome, Outcome::Ok);
+    assert_eq!(judged(read_at(1040)).outcome, Outcome::Unknown);
+}
+
+#[test]
+fn a_tls_prober_that_closes_just_after_a_read_may_have_had_its_reply() {
+    let closed = |taken_ms: u64, end_ms: u64| Probe {
+        kind: Some(Kind::Https),
+        ending: Ending::GaveUp,
+        taken_ns: Some(taken_ms * MS),
+        end_ns: end_ms * MS,
+        ..late(split(0, 0, 0, 3500))
+    };
+    assert_eq!(verdict(closed(1068, 1145)).1, [Doubt::CloseCall]);
+    let report = Story::pod()
+        .probe(closed(20, 3000))
+        .probe(closed(1068, 1145))
+        .report();
+    let outcomes: Vec<_> = report.probes.iter().map(|probe| probe.outcome).collect();
+    assert_eq!(outcomes, [Outcome::Timeout, Outcome::Answered]);
+}
+
+#[test]
 fn failures_that_never_reach_a_handler() {
     let overflows = |rise| {
         Some(Overflows {

@@ -2,7 +2,7 @@
 
 use super::words::{count, duration, range};
 use crate::{
-    event::{Anchor, Kind, Probe, Split, Wait, Work},
+    event::{Anchor, Ending, Kind, Probe, Split, Wait, Work},
     report::{
         Cause, Doubt, Evidence, PortLater, ProbeReport, Rival, Rule, WaitedFor, Whose, WithoutLimit,
     },
@@ -86,6 +86,9 @@ fn basis(report: &ProbeReport, evidence: &Evidence) -> String {
             format!(" With no limit: {}.", interval(it))
         });
     match evidence.rule {
+        Rule::NoResult if probe.ending == Ending::Answered => {
+            "The pod replied in time, but the prober read that after its deadline.".into()
+        }
         Rule::NoResult => "It had no result when watching ended.".into(),
         Rule::Refused => "The connection was refused.".into(),
         Rule::NetworkError => "The network answered the connect with an error.".into(),
