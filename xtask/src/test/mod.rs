@@ -25,7 +25,7 @@ const TESTS_PACKAGE: &str = "throttletrace-tests";
 const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
 
 /// Emulation is slow, so each guest runs the tests that its kernel, hooks and cgroup mode most affect.
-fn guests() -> [vm::Run; 2] {
+fn guests() -> [vm::Run; 3] {
     let guest = |kernel, cgroup, hooks, filters: &str| vm::Run {
         kernel,
         cgroup,
@@ -50,6 +50,11 @@ fn guests() -> [vm::Run; 2] {
             "known_answers:: execs:: restarts:: recorder::a_restart recorder::metrics \
              try_safety::it_follows_a_restart try_safety::someone_elses",
         ),
+        // The oldest verifier is the strictest, for one about the size of the stack.
+        vm::Run {
+            filters: vec!["tiers::a_first".into()],
+            ..guest(Kernel::V5_10, Cgroup::V2, Hooks::Auto, "")
+        },
     ]
 }
 
