@@ -8,31 +8,34 @@ use super::Evidence;
 use super::output::{Recorded, says};
 use crate::{Checks, capture, files, under};
 
+/// Any limit above the old one and within `--up-to`, as it stops at what the node has free.
+const RAISED: &str = "raised";
+
 /// Each pod, how its experiment ends, the plugin's exit status, and the pod's limits in turn.
 const ENDS: [(&str, &str, &str, &[&str]); 4] = [
     (
         "interrupted",
         "a restart and Ctrl-C",
         "0",
-        &["100m", "600m", "100m"],
+        &["100m", RAISED, "100m"],
     ),
     (
         "shot",
         "kill -9 of the tracer",
         "1",
-        &["100m", "600m", "100m"],
+        &["100m", RAISED, "100m"],
     ),
     (
         "overruled",
         "another resize",
         "0",
-        &["100m", "600m", "300m"],
+        &["100m", RAISED, "700m"],
     ),
     (
         "lost",
         "a lost laptop",
         "137",
-        &["100m", "600m", "100m", "600m", "100m"],
+        &["100m", RAISED, "100m", RAISED, "100m"],
     ),
 ];
 
@@ -102,6 +105,13 @@ fn ended(evidence: &Evidence, pod: &str, status: &str, limits: &[&str]) -> Resul
         status,
         "{said}"
     );
-    ensure_eq!(evidence.truth.limits(pod), limits, "{said}");
+    let seen = evidence.truth.limits(pod);
+    let seen = seen
+        .iter()
+        .map(|limit| match limit.trim_end_matches('m').parse() {
+            Ok(101..=600) => RAISED,
+            _ => *limit,
+        });
+    ensure_eq!(Vec::from_iter(seen), limits, "{said}");
     Ok(())
 }

@@ -19,11 +19,16 @@ has_limit() {
     pod_has "$1" '"containerStatuses".*"limits":\{"cpu":"'"$2"'"'
 }
 
+# How far it is raised depends on the CPU that the node has free.
+is_raised() {
+    pod_has "$1" '"containerStatuses".*"limits":\{"cpu":"([0-9]+)m"' && ((BASH_REMATCH[1] > 100))
+}
+
 # raise POD: returns once its limit is raised. $! is then the plugin.
 raise() {
     create "$1" 50m
     start_tracer "$1" "${TRY[@]}" "$1" --phase 10s
-    await "$1 is raised" has_limit "$1" 600m
+    await "$1 is raised" is_raised "$1"
 }
 
 # finish POD PID LIMIT
@@ -65,8 +70,8 @@ finish shot "$plugin" 100m
 raise overruled
 plugin=$!
 kubectl patch pod overruled --subresource resize \
-    -p '{"spec": {"containers": [{"name": "app", "resources": {"limits": {"cpu": "300m"}}}]}}'
-finish overruled "$plugin" 300m
+    -p '{"spec": {"containers": [{"name": "app", "resources": {"limits": {"cpu": "700m"}}}]}}'
+finish overruled "$plugin" 700m
 
 # As when a laptop loses its connection. With no probes, the experiment ends after four phases.
 raise lost
