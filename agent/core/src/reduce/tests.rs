@@ -204,6 +204,17 @@ fn runnable_time_is_throttled_only_where_a_window_held_that_cpu() {
 }
 
 #[test]
+fn the_hooks_stay_armed_between_a_late_reply_and_its_verdict() {
+    let mut node = OnePod { listening: true };
+    let asked = Trace::request().reads(0, HANDLER);
+    let mut trace = asked.gives_up().replies(1500, HANDLER);
+    assert!(trace.0.need(Time(at(1501)), &node).is_armed);
+    assert_eq!(trace.settle(2000, &mut node).len(), 1);
+    assert!(trace.0.need(Time(at(2001)), &node).is_armed);
+    assert!(!trace.0.need(Time(at(20_000)), &node).is_armed);
+}
+
+#[test]
 fn a_sleep_ended_by_a_timer_is_blocked_however_throttled_the_pod() {
     let trace = Trace::request()
         .reads(0, HANDLER)

@@ -160,7 +160,7 @@ fn on_tracing(report: &Report) -> Vec<Note> {
         unsampled > 0,
         "sampled",
         format!(
-            "When a container keeps failing in one way, only a sample of its probes is followed in full, to spare the node. That left {} only suspected.",
+            "The costly hooks were not attached for some probes, which left {} only suspected. To spare the node, only a sample is followed in full once a container keeps failing in one way.",
             count(unsampled, "verdict")
         ),
     );

@@ -94,7 +94,9 @@ impl Probes {
 
     /// The connections to a traced pod that there is more to learn of.
     pub fn in_flight(&self, now: Time, node: &dyn NodeFacts) -> impl Iterator<Item = InFlight> {
-        let open = (self.connections.values()).filter(move |it| !it.is_due(now, &self.probe_paths));
+        // A slow one counts until it is learnt from, as hooks just detached are slow to attach again.
+        let open = (self.connections.values())
+            .filter(move |it| it.ended_slowly() || !it.is_due(now, &self.probe_paths));
         open.filter_map(|it| {
             let cgroup = it.served_by().or_else(|| node.owner(&it.destination))?;
             Some(InFlight {

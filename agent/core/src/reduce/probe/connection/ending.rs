@@ -31,6 +31,12 @@ impl Connection {
         )
     }
 
+    /// Whether the prober closed late enough to have timed out.
+    pub fn ended_slowly(&self) -> bool {
+        (self.prober.closed)
+            .is_some_and(|(close, _)| close.at.since(self.start) >= EARLIEST_TIMEOUT_NS)
+    }
+
     /// Whether nothing more that matters can be learnt after `now`.
     pub fn is_due(&self, now: Time, probe_paths: &[String]) -> bool {
         if self.is_other_client(probe_paths).is_none() {
