@@ -207,7 +207,7 @@ pub struct Upstream {
 
 impl Upstream {
     pub fn is_dns(&self) -> bool {
-        self.peer.port() == 53
+        self.peer.port() == crate::record::abi::DNS_PORT
     }
 }
 

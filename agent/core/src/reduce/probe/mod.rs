@@ -98,7 +98,7 @@ impl Probes {
         let open = (self.connections.values())
             .filter(move |it| it.ended_slowly() || !it.is_due(now, &self.probe_paths));
         open.filter_map(|it| {
-            let cgroup = it.served_by().or_else(|| node.owner(&it.destination))?;
+            let cgroup = it.owner(node)?;
             Some(InFlight {
                 start: it.start,
                 cgroup,
@@ -117,8 +117,7 @@ impl Probes {
             .connections
             .values()
             .filter(|it| now.since(it.start) > SLOW_NS);
-        slow.filter_map(|it| it.served_by().or_else(|| node.owner(&it.destination)))
-            .collect()
+        slow.filter_map(|it| it.owner(node)).collect()
     }
 
     pub fn ignored(&self) -> Ignored {
@@ -316,9 +315,7 @@ impl Probes {
 /// Whose its destination is, if the kernel did not have that right.
 fn lesson(connection: &Connection, node: &dyn NodeFacts) -> Option<(Server, u64)> {
     let (destination, opened) = connection.gate;
-    let owner = connection
-        .served_by()
-        .or_else(|| node.owner(&connection.destination));
+    let owner = connection.owner(node);
     let home = match owner.and_then(|owner| node.home(owner)) {
         _ if connection.is_foreign() => pod::FOREIGN_HOME,
         Some(home) => home.0,

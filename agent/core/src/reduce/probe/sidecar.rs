@@ -21,7 +21,7 @@ pub fn second_hop(
     node: &dyn NodeFacts,
 ) -> Option<Vec<Leg>> {
     let (inner, origin) = hop.conclude(now, &[])?;
-    let app = hop.served_by().or_else(|| node.owner(&hop.destination));
+    let app = hop.owner(node);
     // A port of the pod's own address that nothing has opened is known only as the pod's.
     let refused_locally = inner.ending == Ending::Refused && node.might_own(&hop.destination);
     let home = node.home(probe.cgroup);

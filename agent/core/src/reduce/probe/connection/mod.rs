@@ -14,7 +14,7 @@ use crate::reduce::path::SocketCall;
 use crate::{
     event::Kind,
     record::abi::{Endpoint, Server, SocketRecord, flag, kind, tcp},
-    reduce::Destination,
+    reduce::{Destination, NodeFacts},
     units::{CgroupId, MS, Tid, Time},
 };
 
@@ -214,6 +214,11 @@ impl Connection {
             .or(writer)
             .or(self.accept);
         taker.filter(|taker| taker.traced).map(|taker| taker.cgroup)
+    }
+
+    /// The cgroup that has served it, or else the one that owns its destination.
+    pub fn owner(&self, node: &dyn NodeFacts) -> Option<CgroupId> {
+        self.served_by().or_else(|| node.owner(&self.destination))
     }
 
     /// Whether a server that is not traced has it. Accepting is not enough: systemd passes on.
