@@ -13,30 +13,41 @@ const S_IFSOCK: u16 = 0o140000;
 #[derive(Clone, Copy)]
 pub struct File(Ptr<false>);
 
+pub enum Kind {
+    Pipe,
+    Socket(Sock<false>),
+    Other,
+}
+
 impl File {
-    /// Null if the descriptor is not open.
     #[inline(always)]
     pub fn behind(descriptor: u32) -> Self {
-        let table = Task::current()
+        Self::of(Task::current(), descriptor)
+    }
+
+    /// Null if the descriptor is not open.
+    #[inline(always)]
+    pub fn of<const TYPED: bool>(task: Task<TYPED>, descriptor: u32) -> Self {
+        let table = task
             .0
             .follow(layout!(task_files))
             .follow(layout!(files_table));
         if descriptor >= table.read(layout!(table_size)) {
             return Self(Ptr::new(0));
         }
-        let files = table.follow(layout!(table_files));
+        // The verifier knows no type for an array of pointers.
+        let files = Ptr::<false>::new(table.address()).follow(layout!(table_files));
         Self(files.follow(descriptor.wrapping_mul(8)))
     }
 
     #[inline(always)]
-    fn format(self) -> u16 {
+    pub fn kind(self) -> Kind {
         let inode = self.0.follow(layout!(file_inode));
-        inode.read::<u16>(layout!(inode_mode)) & S_IFMT
-    }
-
-    #[inline(always)]
-    pub fn is_pipe(self) -> bool {
-        self.format() == S_IFIFO
+        match inode.read::<u16>(layout!(inode_mode)) & S_IFMT {
+            S_IFIFO => Kind::Pipe,
+            S_IFSOCK => Kind::Socket(Sock(Ptr::new(self.socket_address()))),
+            _ => Kind::Other,
+        }
     }
 
     /// For a file that is no socket this is junk, which no table holds.
@@ -50,6 +61,9 @@ impl File {
 
     #[inline(always)]
     pub fn socket(self) -> Option<Sock<false>> {
-        (self.format() == S_IFSOCK).then(|| Sock(Ptr::new(self.socket_address())))
+        match self.kind() {
+            Kind::Socket(sock) => Some(sock),
+            Kind::Pipe | Kind::Other => None,
+        }
     }
 }

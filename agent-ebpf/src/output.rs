@@ -10,8 +10,10 @@ use aya_ebpf::{
 use crate::{
     abi::{ALARM_GAP_NS, RING_BYTES},
     counter::Counter,
+    memory::layout,
 };
 
+/// The loader sizes this by the number of CPUs.
 #[map]
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
@@ -40,6 +42,25 @@ pub fn send<T>(record: &T) {
     }
 }
 
+/// The same for a kind of record that can come in floods.
+#[inline(always)]
+pub fn send_one_of_many<T>(record: &T) {
+    if RECORDS.output::<T>(record, flags_at(waiting())).is_err() {
+        count_loss();
+    }
+}
+
+/// The bytes in the ring that the agent has yet to read.
+#[inline(always)]
+pub fn waiting() -> u64 {
+    RECORDS.query(BPF_RB_AVAIL_DATA.into())
+}
+
+#[inline(always)]
+pub fn quarters_of_the_ring(count: u64) -> u64 {
+    u64::from(layout!(ring_bytes)) / 4 * count
+}
+
 /// The flags to send a record with, while so many bytes are waiting.
 #[inline(always)]
 pub fn flags_at(waiting: u64) -> u64 {
@@ -54,7 +75,7 @@ pub fn flags_at(waiting: u64) -> u64 {
 /// The same, unless more than `limit` bytes are waiting.
 #[inline(always)]
 pub fn room_below(limit: u64) -> Option<u64> {
-    let waiting = RECORDS.query(BPF_RB_AVAIL_DATA.into());
+    let waiting = waiting();
     (waiting <= limit).then_some(flags_at(waiting))
 }
 

@@ -1,19 +1,19 @@
 //! Each pod's gate and budget, so that one pod's flood costs no other its records.
 
-use aya_ebpf::{bindings::BPF_RB_AVAIL_DATA, macros::map, maps::LruHashMap};
+use aya_ebpf::{macros::map, maps::LruHashMap};
 
 use crate::{
-    abi::{MAX_DESTINATIONS, MAX_PODS, RING_BYTES, Server, pod},
+    abi::{MAX_DESTINATIONS, MAX_PODS, Server, pod},
     counter::Counter,
-    output::{RECORDS, flags_at},
+    output::{RECORDS, flags_at, quarters_of_the_ring, waiting},
     scopes,
     structs::{Group, with_current},
 };
 
-/// With this much waiting in the ring, only pods that have had no more than their share may send.
-const CROWDED_BYTES: u64 = RING_BYTES as u64 / 2;
+/// With so much of the ring filled, only pods that have had no more than their share may send.
+const CROWDED_QUARTERS: u64 = 2;
 /// The last quarter is kept for windows and sockets, which matter more than switches.
-const FULL_BYTES: u64 = RING_BYTES as u64 / 4 * 3;
+const FULL_QUARTERS: u64 = 3;
 /// Records that a pod may send each time that the ring is crowded: about 256 KiB.
 const SHARE: u64 = 4096;
 
@@ -101,9 +101,10 @@ pub fn probed_now() -> u32 {
 pub fn admit(number: u32) -> Option<u64> {
     let pod = of(number);
     if pod.is_muted == 0 {
-        let waiting = RECORDS.query(BPF_RB_AVAIL_DATA.into());
-        pod.in_a_crowd = (pod.in_a_crowd + 1) * u64::from(waiting > CROWDED_BYTES);
-        if pod.in_a_crowd <= SHARE && waiting <= FULL_BYTES {
+        let waiting = waiting();
+        let is_crowded = waiting > quarters_of_the_ring(CROWDED_QUARTERS);
+        pod.in_a_crowd = (pod.in_a_crowd + 1) * u64::from(is_crowded);
+        if pod.in_a_crowd <= SHARE && waiting <= quarters_of_the_ring(FULL_QUARTERS) {
             return Some(flags_at(waiting));
         }
     }

@@ -13,7 +13,7 @@ use crate::{
     output::{RECORDS, count_loss, now},
     pods, sleeps,
     structs::{Task, with_current},
-    syscalls, windows,
+    windows,
 };
 
 const TASK_UNINTERRUPTIBLE: u32 = 0x2;
@@ -121,7 +121,7 @@ fn stream_switch(ctx: &Arguments) {
         switch.call = call::RECLAIM as u16;
     } else if leaves && matches!(how, left::ASLEEP | left::UNINTERRUPTIBLE) {
         (record.until, record.peer) = (0, Endpoint::NONE);
-        sleeps::describe(record, syscalls::own_registers());
+        sleeps::describe(record, prev);
     }
     let sent = if record.switch.kind == kind::SLEEP {
         RECORDS.output::<SleepRecord>(&*record, flags)
@@ -162,7 +162,7 @@ fn stream_wakeup(kind: u32, sleeper: Task<true>) {
     };
     let mut wakeup = record(kind, sleeper, how);
     wakeup.cpu = sleeper.queue().cpu();
-    if wakeup.detail == woken::BY_TASK && Task(sleeper.0.untyped()).is_frozen() {
+    if wakeup.detail == woken::BY_TASK && sleeper.is_frozen() {
         wakeup.detail = woken::BY_THAW;
     } else if matches!(wakeup.detail, woken::BY_TASK | woken::BY_LOCAL_PACKET) {
         with_current!(|waker| {

@@ -4,12 +4,12 @@
 
 use crate::{
     abi::{ABSENT, SleepRecord, call, kind, left},
-    files::File,
+    files::{File, Kind},
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout, user},
     pods, scheduler,
     structs::{Task, with_current},
-    syscalls::is_one_of,
+    syscalls::{self, is_one_of},
 };
 
 /// In place of a call's number, for a thread that an exception or interrupt brought into the kernel.
@@ -26,22 +26,21 @@ const FEW_DESCRIPTORS: u64 = 3;
 const STANDARD_OUTPUT: u32 = 1;
 const STANDARD_ERROR: u32 = 2;
 
-/// Fills in the rest of a record whose switch says how the running thread leaves.
+/// Fills in the rest of a record whose switch says how the running thread, `task`, leaves.
 #[inline(never)]
-pub fn describe(record: &mut SleepRecord, registers: Ptr<false>) {
-    let task = Task::current();
-    let number: u32 = registers.read(layout!(regs_number));
+pub fn describe(record: &mut SleepRecord, task: Task<true>) {
+    let (number, first) = syscalls::own_call();
     record.switch.call = if task.is_frozen() {
         call::FROZEN
     } else if u32::from(record.switch.left) == left::UNINTERRUPTIBLE {
         uninterruptible(task, number)
     } else {
-        interruptible(record, registers, number)
+        interruptible(record, task, number, first)
     } as u16;
 }
 
 #[inline(always)]
-fn uninterruptible(task: Task<false>, number: u32) -> u32 {
+fn uninterruptible(task: Task<true>, number: u32) -> u32 {
     if number == NO_CALL || task.has_bit(layout!(task_in_memstall)) {
         call::MEMORY
     } else if task.has_bit(layout!(task_in_iowait)) || (is_one_of!(number, sync_calls: 0 1 2 3)) {
@@ -52,7 +51,7 @@ fn uninterruptible(task: Task<false>, number: u32) -> u32 {
 }
 
 #[inline(always)]
-fn interruptible(record: &mut SleepRecord, registers: Ptr<false>, number: u32) -> u32 {
+fn interruptible(record: &mut SleepRecord, task: Task<true>, number: u32, first: u64) -> u32 {
     if number == layout!(futex_call) {
         return call::FUTEX;
     } else if is_one_of!(number, epoll_calls: 0 1 2 3) {
@@ -62,12 +61,11 @@ fn interruptible(record: &mut SleepRecord, registers: Ptr<false>, number: u32) -
     } else if is_one_of!(number, child_calls: 0 1) {
         return call::PROCESS;
     }
-    let first: u64 = registers.read(layout!(regs_args[0]));
     let is_select = is_one_of!(number, poll_calls: 2 3);
     // A select on nothing is how Python slept up to 3.10.
     if (is_one_of!(number, sleep_calls: 0 1)) || (is_select && first as u32 == 0) {
         let now = record.switch.at;
-        let until = expiry(registers, number, first, now);
+        let until = expiry(syscalls::own_registers(), number, first, now);
         if until > now.wrapping_add(NAP_NS) {
             (record.switch.kind, record.until) = (kind::SLEEP, until);
         }
@@ -76,7 +74,7 @@ fn interruptible(record: &mut SleepRecord, registers: Ptr<false>, number: u32) -
     let is_write = is_one_of!(number, write_calls: 0 1 2 3);
     let is_poll = is_one_of!(number, poll_calls: 0 1);
     let descriptor = if is_poll {
-        only_polled(first, registers.read(layout!(regs_args[1])))
+        only_polled(first, syscalls::own_registers().read(layout!(regs_args[1])))
     } else if is_write
         || number == layout!(connect_call)
         || (is_one_of!(number, read_calls: 0 1 2 3))
@@ -87,7 +85,7 @@ fn interruptible(record: &mut SleepRecord, registers: Ptr<false>, number: u32) -
     } else {
         return call::OTHER;
     };
-    match on_file(record, descriptor, is_write) {
+    match on_file(record, task, descriptor, is_write) {
         call::OTHER if is_poll => call::POLL,
         found => found,
     }
@@ -113,19 +111,17 @@ fn only_polled(array: u64, count: u64) -> u32 {
 }
 
 #[inline(always)]
-fn on_file(record: &mut SleepRecord, descriptor: u32, is_write: bool) -> u32 {
-    let file = File::behind(descriptor);
+fn on_file(record: &mut SleepRecord, task: Task<true>, descriptor: u32, is_write: bool) -> u32 {
+    let file = File::of(task, descriptor);
     let between_processes = match descriptor {
         _ if !is_write => call::PROCESS,
         STANDARD_OUTPUT | STANDARD_ERROR => call::LOG,
         _ => call::PIPE,
     };
-    let Some(sock) = file.socket() else {
-        return if file.is_pipe() {
-            between_processes
-        } else {
-            call::OTHER
-        };
+    let sock = match file.kind() {
+        Kind::Socket(sock) => sock,
+        Kind::Pipe => return between_processes,
+        Kind::Other => return call::OTHER,
     };
     let found = if sock.is_unix() {
         // systemd gives a service a socket for its log.

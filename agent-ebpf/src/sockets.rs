@@ -4,7 +4,10 @@ use aya_ebpf::{macros::map, maps::LruHashMap};
 use aya_log_ebpf::{debug, warn};
 
 use crate::{
-    abi::{ABSENT, Endpoint, Followed, MAX_FOLLOWED, Server, SocketRecord, flag, kind, pod, tcp},
+    abi::{
+        ABSENT, EARLIEST_TIMEOUT_NS, Endpoint, Followed, MAX_FOLLOWED, Server, SocketRecord, flag,
+        kind, pod, tcp,
+    },
     gate, goroutines,
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
@@ -20,7 +23,6 @@ use crate::{
 static HANDSHAKES: LruHashMap<[u32; 2], Followed> =
     LruHashMap::with_max_entries(MAX_FOLLOWED / 4, 0);
 
-const EARLIEST_TIMEOUT_NS: u64 = 900_000_000;
 /// Makes a key that is neither a process id nor a kernel address.
 pub const AFTERMATH: u64 = 1 << 62;
 const AF_UNIX: u16 = 1;

@@ -58,24 +58,6 @@ impl Task<false> {
         of(self.0).max(of(self.0.follow(layout!(task_leader))))
     }
 
-    /// `bit` counts from the start of the struct.
-    #[inline(always)]
-    pub fn has_bit(self, bit: u32) -> bool {
-        bit != ABSENT && self.0.read::<u8>(bit / 8) >> (bit % 8) & 1 != 0
-    }
-
-    /// Whether a freezer holds it: v2's, or v1's by a state from 6.1 and by a flag before.
-    #[inline(always)]
-    pub fn is_frozen(self) -> bool {
-        const TASK_STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
-        const TASK_FROZEN: u32 = 0x8000;
-        const PF_FROZEN: u32 = 0x1_0000;
-        let state = self.state();
-        state & TASK_FROZEN != 0
-            || self.flags() & PF_FROZEN != 0
-            || (self.has_bit(layout!(task_frozen)) && state & TASK_STOPPED_OR_TRACED == 0)
-    }
-
     #[inline(always)]
     pub fn handles_sigurg(self) -> bool {
         const SIG_IGN: u64 = 1;
@@ -105,6 +87,24 @@ impl<const TYPED: bool> Task<TYPED> {
     #[inline(always)]
     fn flags(self) -> u32 {
         self.0.read(layout!(task_flags))
+    }
+
+    /// `bit` counts from the start of the struct.
+    #[inline(always)]
+    pub fn has_bit(self, bit: u32) -> bool {
+        bit != ABSENT && self.0.read::<u8>(bit / 8) >> (bit % 8) & 1 != 0
+    }
+
+    /// Whether a freezer holds it: v2's, or v1's by a state from 6.1 and by a flag before.
+    #[inline(always)]
+    pub fn is_frozen(self) -> bool {
+        const TASK_STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
+        const TASK_FROZEN: u32 = 0x8000;
+        const PF_FROZEN: u32 = 0x1_0000;
+        let state = self.state();
+        state & TASK_FROZEN != 0
+            || self.flags() & PF_FROZEN != 0
+            || (self.has_bit(layout!(task_frozen)) && state & TASK_STOPPED_OR_TRACED == 0)
     }
 
     #[inline(always)]

@@ -30,13 +30,35 @@ macro_rules! is_one_of {
 
 pub(crate) use is_one_of;
 
+/// Only where [`crate::abi::Layout::has_task_regs`].
+#[inline(always)]
+fn typed_registers() -> Ptr<true> {
+    // SAFETY: the verifier checks that it is a task.
+    Ptr::new(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64)
+}
+
+/// The number and the first argument of the running task's system call.
+#[inline(always)]
+pub fn own_call() -> (u32, u64) {
+    #[inline(always)]
+    fn read<const TYPED: bool>(registers: Ptr<TYPED>) -> (u32, u64) {
+        (
+            registers.read(layout!(regs_number)),
+            registers.read(layout!(regs_args[0])),
+        )
+    }
+    if layout!(has_task_regs) != 0 {
+        read(typed_registers())
+    } else {
+        read(own_registers())
+    }
+}
+
 /// The registers with which the running task last came into the kernel.
 #[inline(always)]
 pub fn own_registers() -> Ptr<false> {
     if layout!(has_task_regs) != 0 {
-        // SAFETY: the verifier checks that it is a task.
-        let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
-        return Ptr::<true>::new(registers as u64).untyped();
+        return typed_registers().untyped();
     }
     let stack: u64 = Task::current().0.read(layout!(task_stack));
     // SAFETY: an aligned word.

@@ -13,7 +13,7 @@ use crate::{
     abi::{ABSENT, QueueKey, QueueState, WindowRecord, kind},
     hook::{Arguments, tracepoint},
     memory::{Ptr, layout},
-    output::{count_loss, now, send},
+    output::{count_loss, now, send_one_of_many},
     structs::{MAX_DEPTH, Queue, Task},
 };
 
@@ -53,7 +53,7 @@ fn key_of<const TYPED: bool>(queue: Queue<TYPED>) -> QueueKey {
 
 #[inline(always)]
 fn report(kind: u32, key: &QueueKey, start: u64, len: u64, total: u64) {
-    send(&WindowRecord {
+    send_one_of_many(&WindowRecord {
         kind,
         cpu: key.cpu as u32,
         cgroup: key.cgroup,

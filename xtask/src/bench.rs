@@ -49,7 +49,8 @@ fn in_a_guest(workspace: &Workspace, product: &Path, bench: &Path, args: &[Strin
     let (write_docs, args): (Vec<_>, Vec<_>) =
         (args.iter().map(String::as_str)).partition(|arg| *arg == "--write-docs");
     let job = workspace.root.join("xtask/guest/bench");
-    let guest = Guest::new(workspace, "bench", Image::get(Kernel::V6_12, &[])?, &job)?;
+    let image = Image::get(Kernel::V6_12, &["libbpf-tools"])?;
+    let guest = Guest::new(workspace, "bench", image, &job)?;
     guest.install("throttletrace", product)?;
     guest.install("bench", bench)?;
     guest.set_env(&[("ARGUMENTS", args.join(" "))])?;

@@ -11,11 +11,11 @@ use aya_ebpf::{
 
 use super::servers;
 use crate::{
-    abi::{OPENING_TURNS, REPLY_HEAD_BYTES, RING_BYTES, Server, StepRecord, kind},
+    abi::{OPENING_TURNS, REPLY_HEAD_BYTES, Server, StepRecord, kind},
     counter::Counter,
     gate,
     memory::layout,
-    output::{RECORDS, count_loss, now, room_below},
+    output::{RECORDS, count_loss, now, quarters_of_the_ring, room_below},
     sockets::{ANY_CLIENT, Sock},
     structs::with_current,
 };
@@ -23,7 +23,7 @@ use crate::{
 /// Arrivals, and writes, reported in each turn.
 const MAX_STEPS: u8 = 8;
 /// These records give way before any others.
-const RING_LIMIT: u64 = RING_BYTES as u64 / 2;
+const RING_QUARTERS: u64 = 2;
 
 #[repr(C)]
 struct Connection {
@@ -136,7 +136,7 @@ impl Connection {
     #[inline(never)]
     fn report(&mut self, sock: Sock<false>, step: &Step) {
         self.is_known = true;
-        let room = room_below(RING_LIMIT);
+        let room = room_below(quarters_of_the_ring(RING_QUARTERS));
         let Some((flags, mut entry)) =
             room.and_then(|flags| Some((flags, RECORDS.reserve::<StepRecord>(0)?)))
         else {

@@ -59,8 +59,7 @@ impl Level {
 
     /// `None` once the cgroup is gone, and `Some(None)` for no limit.
     fn read(&self, hierarchy: &Hierarchy) -> Option<Option<Limit>> {
-        let limit = hierarchy.limit(&self.path)?;
-        (hierarchy.id(&self.path)? == self.id).then_some(limit)
+        hierarchy.limit(self.id, &self.path)
     }
 
     fn is_ours(&self, limit: Limit) -> bool {

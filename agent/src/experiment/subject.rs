@@ -35,9 +35,10 @@ pub struct Limited {
 
 impl Limited {
     pub fn read(hierarchy: &Hierarchy, path: &Path) -> Option<Self> {
+        let id = hierarchy.id(path)?;
         Some(Self {
-            id: hierarchy.id(path)?,
-            limit: hierarchy.limit(path)??,
+            id,
+            limit: hierarchy.limit(id, path)??,
             path: path.into(),
         })
     }

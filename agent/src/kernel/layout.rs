@@ -250,6 +250,7 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         .map(|call| call as u32),
         sendfile_call: arch::SENDFILE as u32,
         splice_call: libc::SYS_splice as u32,
+        ring_bytes: 0,
         follow_all: 0,
         request_ports: [ABSENT; MAX_REQUEST_PORTS],
     })

@@ -26,7 +26,7 @@ use super::{
     tiers::Tiers,
 };
 use crate::requirement::UnmetRequirement;
-use throttletrace_core::record::abi::{ABSENT, MAX_REQUEST_CONNECTIONS, misread};
+use throttletrace_core::record::abi::{ABSENT, MAX_REQUEST_CONNECTIONS, RING_BYTES, misread};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("throttletrace.bpf.o");
 /// The same programs for a kernel without BTF, which loads neither tp_btf nor fentry.
@@ -34,6 +34,9 @@ static UNTYPED_OBJECT: &[u8] = aya::include_bytes_aligned!("throttletrace-untype
 
 /// A cgroup has a queue on each CPU. This is for 250 pods, each with a limit and three containers.
 const QUEUES_PER_CPU: u32 = 1024;
+/// A pod can be throttled on every CPU in each period, so records grow with their number.
+const RING_BYTES_PER_CPU: u32 = 128 << 10;
+const MAX_RING_BYTES: u32 = 32 << 20;
 /// Addresses on the ports of `--requests` whose owners the kernel remembers.
 const MAX_SERVERS: u32 = 4096;
 
@@ -53,6 +56,12 @@ pub struct Loaded {
     pub tiers: Tiers,
     /// Why the hooks could not be tried on a probe, if they could not.
     pub untried: Option<String>,
+}
+
+/// The kernel takes only a power of two.
+pub fn ring_bytes(cpus: u32) -> u32 {
+    let wanted = cpus.saturating_mul(RING_BYTES_PER_CPU);
+    wanted.clamp(RING_BYTES, MAX_RING_BYTES).next_power_of_two()
 }
 
 /// The object with all that could be attached. A hook that sees nothing of a probe is replaced.
@@ -87,7 +96,7 @@ fn load_without(
     let types = Types::parse(&source.bytes).map_err(|why| source.unreadable(&why))?;
     let mut layout =
         layout::of_kernel(&types, kernel_has_btf).map_err(|unmet| source.blame(unmet))?;
-    layout.follow_all = follow_all.into();
+    (layout.follow_all, layout.ring_bytes) = (follow_all.into(), ring_bytes(cpus));
     for (slot, port) in layout.request_ports.iter_mut().zip(request_ports) {
         *slot = (*port).into();
     }
@@ -113,6 +122,7 @@ fn load_without(
         .override_global("LAYOUT", bytes_of(&layout), true)
         .override_global(aya_log::LEVEL, &log_level, true)
         .map_max_entries("QUEUES", cpus.saturating_mul(QUEUES_PER_CPU).max(4096))
+        .map_max_entries("RECORDS", layout.ring_bytes)
         .map_max_entries("SEEDED", cpus)
         .map_max_entries("CONNECTIONS", if_timing(MAX_REQUEST_CONNECTIONS))
         .map_max_entries("SERVERS", if_timing(MAX_SERVERS))

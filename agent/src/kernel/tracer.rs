@@ -24,8 +24,8 @@ use throttletrace_core::{
     record::{
         Record,
         abi::{
-            Followed, FollowedRecord, GoLayout, MAX_FOLLOWED, MAX_SCOPES, RING_BYTES, Server,
-            command, pod, visit,
+            Followed, FollowedRecord, GoLayout, MAX_FOLLOWED, MAX_SCOPES, Server, command, pod,
+            visit,
         },
     },
     units::{CgroupId, Cpu, SECOND, Time},
@@ -246,7 +246,7 @@ impl Tracer {
 
     /// Reads at most one ring's worth, so that a flood cannot keep the caller here.
     pub fn drain(&mut self, mut each: impl FnMut(Record, &[u8])) {
-        let mut budget = RING_BYTES as usize;
+        let mut budget = load::ring_bytes(self.cpus) as usize;
         while budget > 0
             && let Some(bytes) = self.ring.next()
         {

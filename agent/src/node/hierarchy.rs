@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::files::Files;
+use super::files::{Files, Folder, Owner};
 use crate::requirement::UnmetRequirement;
 use throttletrace_core::{
     event::{Counters, Limit},
@@ -74,6 +74,10 @@ impl Mount {
 
 fn read(folder: &Path, file: &str) -> Option<String> {
     fs::read_to_string(folder.join(file)).ok()
+}
+
+fn below(point: &Path, path: &Path) -> PathBuf {
+    point.join(path.strip_prefix("/").unwrap_or(path))
 }
 
 fn field(text: &str, key: &str) -> Option<u64> {
@@ -151,7 +155,7 @@ impl Hierarchy {
     }
 
     pub fn folder(&self, path: &Path) -> PathBuf {
-        self.cpu.point.join(path.strip_prefix("/").unwrap_or(path))
+        below(&self.cpu.point, path)
     }
 
     /// The cgroup that `given` names: a folder of any cgroup mount, or a path within the tree.
@@ -247,71 +251,76 @@ impl Hierarchy {
     }
 
     /// A runtime gives a container the same path in every hierarchy.
-    pub fn is_frozen(&self, path: &Path) -> bool {
-        self.freezers.iter().any(|point| {
-            let folder = point.join(path.strip_prefix("/").unwrap_or(path));
-            read(&folder, "cgroup.events").is_some_and(|events| field(&events, "frozen") == Some(1))
-                || read(&folder, "freezer.state").is_some_and(|state| state.trim() == "FROZEN")
+    pub fn is_frozen(&self, cgroup: CgroupId, path: &Path) -> bool {
+        self.freezers.iter().enumerate().any(|(index, point)| {
+            let open = || Folder::open(&below(point, path));
+            let is_frozen = |folder: &mut Folder| match folder.read("cgroup.events") {
+                Some(events) => Some(field(&events, "frozen") == Some(1)),
+                None => Some(folder.read("freezer.state")?.trim() == "FROZEN"),
+            };
+            self.files
+                .read(Owner::Freezer(index, cgroup), open, is_frozen)
+                == Some(true)
         })
     }
 
+    /// `None` if the cgroup has gone, even if another is at its path now.
+    fn read<T>(
+        &self,
+        cgroup: CgroupId,
+        path: &Path,
+        read: impl FnOnce(&mut Folder) -> Option<T>,
+    ) -> Option<T> {
+        let open = || Folder::open(&self.folder(path)).filter(|it| it.inode() == Some(cgroup.0));
+        self.files.read(Owner::Cgroup(cgroup), open, read)
+    }
+
     /// `Some(None)` for no limit; `None` if the cgroup cannot be read.
-    pub fn limit(&self, path: &Path) -> Option<Option<Limit>> {
-        let folder = self.folder(path);
-        let number = |file| self.files.read(&folder, file)?.trim().parse::<u64>().ok();
-        if self.mode == Mode::V2 {
-            let max = self.files.read(&folder, "cpu.max")?;
-            let (quota, period) = max.trim().split_once(' ')?;
-            let Ok(quota_us) = quota.parse() else {
+    pub fn limit(&self, cgroup: CgroupId, path: &Path) -> Option<Option<Limit>> {
+        self.read(cgroup, path, |folder| {
+            let is_v2 = self.mode == Mode::V2;
+            let text = folder.read(if is_v2 { "cpu.max" } else { "cpu.cfs_quota_us" })?;
+            let mut words = text.split_whitespace();
+            let Ok(quota_us) = words.next()?.parse() else {
                 return Some(None);
             };
-            let burst_us = number("cpu.max.burst").unwrap_or(0);
-            return Some(Some(Limit {
+            let (burst_us, period_us) = match is_v2 {
+                true => (folder.number("cpu.max.burst"), words.next()?.parse().ok()),
+                false => (
+                    folder.number("cpu.cfs_burst_us"),
+                    folder.number("cpu.cfs_period_us"),
+                ),
+            };
+            Some(Some(Limit {
                 quota_us,
-                period_us: period.parse().ok()?,
-                burst_us,
-            }));
-        }
-        let Ok(quota_us) = self.files.read(&folder, "cpu.cfs_quota_us")?.trim().parse() else {
-            return Some(None);
-        };
-        let burst_us = number("cpu.cfs_burst_us").unwrap_or(0);
-        Some(Some(Limit {
-            quota_us,
-            period_us: number("cpu.cfs_period_us")?,
-            burst_us,
-        }))
+                period_us: period_us?,
+                burst_us: burst_us.unwrap_or(0),
+            }))
+        })
     }
 
     pub fn counters(&self, cgroup: CgroupId, path: &Path) -> Option<Counters> {
-        let folder = self.folder(path);
         let throttled = |text: &str| {
             field(text, "throttled_time").or_else(|| Some(field(text, "throttled_usec")? * 1000))
         };
-        let stat = self.files.read(&folder, "cpu.stat")?;
-        let usage_ns = field(&stat, "usage_usec").map(|us| us * 1000).or_else(|| {
-            let folder = self.accounting.as_ref()?.join(path.strip_prefix("/").ok()?);
-            self.files
-                .read(&folder, "cpuacct.usage")?
-                .trim()
-                .parse()
-                .ok()
-        });
-        let local_ns = self
-            .files
-            .read(&folder, "cpu.stat.local")
-            .and_then(|text| throttled(&text));
-        // A cgroup that went away between two reads must not pass for a kernel without the file.
-        if local_ns.is_none() && !folder.exists() {
-            return None;
-        }
-        Some(Counters {
-            cgroup,
-            periods: field(&stat, "nr_periods")?,
-            throttled_periods: field(&stat, "nr_throttled")?,
-            throttled_ns: throttled(&stat)?,
-            local_ns,
-            usage_ns,
+        self.read(cgroup, path, |folder| {
+            // In this order, a cgroup that goes meanwhile cannot pass for a kernel without the first.
+            let (local, stat) = (folder.read("cpu.stat.local"), folder.read("cpu.stat")?);
+            let usage_ns = field(&stat, "usage_usec").map(|us| us * 1000).or_else(|| {
+                let point = self.accounting.as_ref()?;
+                let open = || Folder::open(&below(point, path));
+                self.files.read(Owner::Account(cgroup), open, |it| {
+                    it.number("cpuacct.usage")
+                })
+            });
+            Some(Counters {
+                cgroup,
+                periods: field(&stat, "nr_periods")?,
+                throttled_periods: field(&stat, "nr_throttled")?,
+                throttled_ns: throttled(&stat)?,
+                local_ns: local.and_then(|text| throttled(&text)),
+                usage_ns,
+            })
         })
     }
 }

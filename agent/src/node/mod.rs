@@ -293,7 +293,7 @@ impl NodeFacts for Node {
 
     fn is_frozen(&self, cgroup: CgroupId) -> bool {
         let watched = self.tree.watched.get(&cgroup);
-        watched.is_some_and(|watched| self.tree.hierarchy.is_frozen(&watched.path))
+        watched.is_some_and(|watched| self.tree.hierarchy.is_frozen(cgroup, &watched.path))
     }
 
     fn note_listener(&mut self, netns: u32, address: SocketAddr, cgroup: CgroupId) -> Option<Time> {

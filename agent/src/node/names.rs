@@ -5,6 +5,7 @@ use std::{
     fs,
     io::{BufReader, Read},
     path::{Path, PathBuf},
+    time::{Duration, SystemTime},
 };
 
 use super::layout;
@@ -14,6 +15,11 @@ use throttletrace_core::event::Names;
 const MAX_ENTRIES: usize = 65_536;
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
+
+/// The kernel stamps a change with the time of its last tick.
+const STAMP_LAG: Duration = Duration::from_millis(20);
+/// Some file systems keep whole seconds, and clocks get set.
+const TRUSTED_FOR: Duration = Duration::from_secs(4);
 
 struct Link {
     namespace: String,
@@ -28,7 +34,8 @@ pub struct Directory {
     pods: HashMap<String, (String, String)>,
     links: Vec<Link>,
     pub logs: PathBuf,
-    docker: PathBuf,
+    host_root: PathBuf,
+    read_at: SystemTime,
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = String> + use<> {
@@ -49,7 +56,7 @@ fn three_parts(name: &str) -> Option<(&str, &str, &str)> {
 
 impl Directory {
     pub fn read(host_root: &Path) -> Self {
-        let logs = host_root.join("var/log");
+        let (logs, read_at) = (host_root.join("var/log"), SystemTime::now());
         let pods = entries(&logs.join("pods")).filter_map(|name| {
             let (namespace, pod, uid) = three_parts(&name)?;
             Some((uid.into(), (namespace.into(), pod.into())))
@@ -71,7 +78,20 @@ impl Directory {
             pods: pods.collect(),
             links: links.collect(),
             logs,
-            docker: host_root.join("var/lib/docker/containers"),
+            host_root: host_root.into(),
+            read_at,
+        }
+    }
+
+    /// Reads the folders again, unless they are as they were.
+    pub fn refresh(&mut self) {
+        let is_unchanged = |name| {
+            let modified = fs::metadata(self.logs.join(name)).and_then(|it| it.modified());
+            modified.is_ok_and(|at| at + STAMP_LAG < self.read_at)
+        };
+        let is_recent = self.read_at.elapsed().is_ok_and(|age| age < TRUSTED_FOR);
+        if !(is_recent && is_unchanged("pods") && is_unchanged("containers")) {
+            *self = Self::read(&self.host_root);
         }
     }
 
@@ -111,7 +131,8 @@ impl Directory {
             #[serde(rename = "Name")]
             name: String,
         }
-        let file = fs::File::open(self.docker.join(id).join("config.v2.json")).ok()?;
+        let containers = self.host_root.join("var/lib/docker/containers");
+        let file = fs::File::open(containers.join(id).join("config.v2.json")).ok()?;
         let config: Config =
             serde_json::from_reader(BufReader::new(file.take(MAX_CONFIG_BYTES))).ok()?;
         Some(config.name.trim_start_matches('/').into())

@@ -107,7 +107,12 @@ impl Network {
                     namespace.pid = pid;
                 }
                 namespace.addresses.extend(procfs::addresses(pid));
-                namespace.read_overflows(netns, now);
+                if namespace
+                    .overflows
+                    .is_none_or(|(at, _)| now.since(at) >= SECOND)
+                {
+                    namespace.read_overflows(netns, now);
+                }
                 match with_listeners {
                     true => procfs::listeners(pid),
                     false => Vec::new(),

@@ -10,7 +10,7 @@ use std::{
 
 use rustix::time::ClockId;
 
-use super::files::Files;
+use super::files::{Files, Folder, Owner};
 use crate::kernel::{clock_ns, now};
 use throttletrace_core::units::{MS, Time};
 
@@ -35,7 +35,8 @@ pub fn netns(pid: u32) -> Option<u32> {
 /// The sum of fields of `stat` that count clock ticks. They are numbered from after the name,
 /// which may hold anything.
 fn stat_ns(files: &Files, pid: u32, fields: &[usize]) -> Option<u64> {
-    let stat = files.read(format!("/proc/{pid}").as_ref(), "stat")?;
+    let open = || Folder::open(format!("/proc/{pid}").as_ref());
+    let stat = files.read(Owner::Process(pid), open, |folder| folder.read("stat"))?;
     let (_, after_name) = stat.rsplit_once(") ")?;
     let ticks = |field: &usize| after_name.split(' ').nth(*field)?.parse::<u64>().ok();
     Some(fields.iter().map(ticks).sum::<Option<u64>>()? * CLOCK_TICK_NS)

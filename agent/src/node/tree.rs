@@ -71,7 +71,7 @@ impl Watched {
 pub struct Tree {
     pub hierarchy: Hierarchy,
     pub watched: BTreeMap<CgroupId, Watched>,
-    host_root: PathBuf,
+    directory: Directory,
     targets: Vec<Target>,
     scopes: Vec<(CgroupId, PathBuf)>,
     scanned: bool,
@@ -84,11 +84,10 @@ impl Tree {
         let scopes = scopes
             .filter_map(|path| Some((hierarchy.id(&path)?, path)))
             .collect();
-        let (watched, host_root) = (BTreeMap::new(), host_root.to_path_buf());
         Self {
             hierarchy,
-            watched,
-            host_root,
+            watched: BTreeMap::new(),
+            directory: Directory::read(host_root),
             targets,
             scopes,
             scanned: false,
@@ -350,7 +349,7 @@ impl Tree {
 
     /// Sends each cgroup of which something new is known.
     fn describe(&mut self, ids: &[CgroupId], now: Time) {
-        let mut directory = None;
+        let mut is_current = false;
         for id in ids {
             let is_a_sandbox = self.holds_only_pause(*id);
             let Some(watched) = self.watched.get_mut(id) else {
@@ -360,9 +359,10 @@ impl Tree {
             let mut cgroup = watched.cgroup.clone();
             let wanted = watched.lacks_a_name() && now.since(watched.found) < PATIENCE_NS;
             if is_new || wanted {
-                let names = directory
-                    .get_or_insert_with(|| Directory::read(&self.host_root))
-                    .names(&watched.path);
+                if !std::mem::replace(&mut is_current, true) {
+                    self.directory.refresh();
+                }
+                let names = self.directory.names(&watched.path);
                 // kubelet removes the logs with the pod, which must not cost it its name.
                 if names.pod.is_some() || cgroup.names.pod.is_none() {
                     cgroup.names = names;
@@ -397,9 +397,8 @@ impl Tree {
             if let Some(watched) = self.watched.get_mut(id)
                 && watched.gone.is_none()
                 && let Some(limit) = hierarchy
-                    .limit(&watched.path)
+                    .limit(*id, &watched.path)
                     .filter(|limit| *limit != watched.limit)
-                && hierarchy.id(&watched.path) == Some(watched.cgroup.id)
             {
                 watched.limit = limit;
                 self.events.push(Event::Limit(LimitChange {
@@ -415,8 +414,7 @@ impl Tree {
     pub fn counters_of(&mut self, id: CgroupId, may_reuse: bool) -> Option<Counters> {
         let watched = self.watched.get_mut(&id)?;
         if !may_reuse || watched.counters.is_none() {
-            let counters = watched.read_counters(&self.hierarchy);
-            watched.counters = counters.filter(|_| self.hierarchy.id(&watched.path) == Some(id));
+            watched.counters = watched.read_counters(&self.hierarchy);
         }
         watched.counters
     }
@@ -432,9 +430,7 @@ impl Tree {
             let Some(counters) = watched.read_counters(hierarchy) else {
                 continue;
             };
-            if watched.counters != Some(counters)
-                && hierarchy.id(&watched.path) == Some(counters.cgroup)
-            {
+            if watched.counters != Some(counters) {
                 let throttled = |counters: Counters| (counters.throttled_ns, counters.local_ns);
                 closed |= watched.counters.map(throttled) != Some(throttled(counters));
                 watched.counters = Some(counters);

@@ -71,7 +71,7 @@ pub fn measure(rounds: usize, results: &mut Results) -> Result<()> {
     let mut player = PingPong::start(&stage.traced)?;
     let running = start(&stage)?;
     let flood = || player.play(FLOOD_MS, Some(FLOOD_RATE));
-    let rate = stage.in_a_probe(FLOOD_MS + 150, flood)?.switches * 1000 / FLOOD_MS;
+    let rate = stage.in_a_probe(FLOOD_MS + 50, flood)?.switches * 1000 / FLOOD_MS;
     sleep_ms(1500);
     let after_flood = memory_mib(running.pid(), "VmRSS")?;
     let lost = running.report()?.lost_events;

@@ -1,4 +1,4 @@
-//! The least that our hooks can cost: on each of the busy resting ones, a program that stores one byte.
+//! The least that our hooks can cost: on each of the busy ones, a program that stores one byte.
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
@@ -10,7 +10,7 @@ use crate::stop;
 static OBJECT: &[u8] =
     aya::include_bytes_aligned!("../../../agent/src/kernel/throttletrace-untyped.bpf.o");
 const PROGRAM: &str = "interrupt_exit";
-const HOOKS: [&str; 6] = [
+const RESTING: [&str; 6] = [
     "sched_switch",
     "netif_rx",
     "netif_receive_skb",
@@ -18,13 +18,14 @@ const HOOKS: [&str; 6] = [
     "tcp_rcv_space_adjust",
     "inet_sock_set_state",
 ];
+const ARMED: [&str; 2] = ["sched_waking", "sys_enter"];
 
 /// The child's side.
-pub fn serve() -> Result<()> {
+pub fn serve(is_armed: bool) -> Result<()> {
     let mut ebpf = Ebpf::load(OBJECT)?;
     let program: &mut RawTracePoint = ebpf.program_mut(PROGRAM).context(PROGRAM)?.try_into()?;
     program.load()?;
-    for hook in HOOKS {
+    for hook in RESTING.iter().chain(ARMED.iter().filter(|_| is_armed)) {
         // Not every kernel has all of them.
         if let Err(error) = program.attach(hook) {
             eprintln!("{hook}: {error}");

@@ -4,7 +4,9 @@ mod agent;
 mod debian;
 mod empty;
 mod estimate;
+mod flood;
 mod node;
+mod phantom;
 mod ping_pong;
 mod replay;
 mod requests;
@@ -41,11 +43,11 @@ struct Arguments {
     #[arg(long, conflicts_with = "parts")]
     write_docs: bool,
 
-    /// Compare the two hook sets in a guest instead
+    /// Measure switches with the function hooks, in a guest, instead
     #[arg(long, conflicts_with = "parts")]
     guest: bool,
 
-    /// Measure the recorder on a full node instead, for this many seconds at each probe rate
+    /// Measure the recorder on a full node instead, for this many seconds in each case
     #[arg(long, value_name = "SECONDS", num_args = 0..=1, default_missing_value = "600")]
     #[arg(conflicts_with_all = ["parts", "guest"])]
     recorder: Option<u64>,
@@ -62,7 +64,7 @@ struct Arguments {
     ping_pong: bool,
 
     #[arg(long, hide = true)]
-    empty_hooks: bool,
+    empty_hooks: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -70,6 +72,7 @@ enum Part {
     Switches,
     Nginx,
     Agent,
+    Flood,
     Report,
 }
 
@@ -84,11 +87,11 @@ fn main() -> Result<()> {
         "it needs root, to make cgroups and to trace"
     );
     stop::listen()?;
-    if arguments.empty_hooks {
-        return empty::serve();
+    if let Some(is_armed) = arguments.empty_hooks {
+        return empty::serve(is_armed);
     }
     let (mark, text) = match (arguments.guest, arguments.recorder) {
-        (true, _) => ("guest", compare_hook_sets(arguments.rounds.into())?),
+        (true, _) => ("guest", in_a_guest(arguments.rounds.into())?),
         (_, Some(seconds)) => ("recorder", node::measure(seconds)?),
         _ if arguments.requests => {
             let rounds = arguments.rounds.into();
@@ -104,9 +107,17 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn compare_hook_sets(rounds: usize) -> Result<String> {
-    let tracers = ["functions", "tracepoints"].map(|hooks| Tracer::Ours { hooks });
-    Ok(Switches::measure(&tracers, 3 * rounds)?.compare_hook_sets())
+fn in_a_guest(rounds: usize) -> Result<String> {
+    let (debian, mut results) = (Debian("/".into()), Results::default());
+    let tracers = [
+        Tracer::Ours { hooks: "functions" },
+        Tracer::Runqlat(&debian),
+        Tracer::Ours {
+            hooks: "tracepoints",
+        },
+    ];
+    Switches::measure(&tracers, rounds)?.judge(&mut results);
+    Ok(results.render())
 }
 
 fn debian(arguments: &Arguments) -> Result<Debian> {
@@ -119,11 +130,12 @@ fn measure(arguments: &Arguments) -> Result<String> {
         Tracer::Ours { hooks: "auto" },
         Tracer::Runqlat(&debian),
         Tracer::Bpftrace(&debian),
-        Tracer::Empty,
+        Tracer::Empty { is_armed: false },
     ];
     let (rounds, mut results) = (arguments.rounds.into(), Results::default());
     let wants = |part| arguments.parts.is_empty() || arguments.parts.contains(&part);
     if wants(Part::Switches) {
+        let tracers = [&tracers[..], &[Tracer::Empty { is_armed: true }]].concat();
         Switches::measure(&tracers, 3 * rounds)?.judge(&mut results);
     }
     if wants(Part::Nginx) {
@@ -131,6 +143,9 @@ fn measure(arguments: &Arguments) -> Result<String> {
     }
     if wants(Part::Agent) {
         agent::measure(rounds, &mut results)?;
+    }
+    if wants(Part::Flood) {
+        flood::measure(&mut results)?;
     }
     if wants(Part::Report) {
         replay::measure(rounds, &mut results)?;

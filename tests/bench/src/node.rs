@@ -1,10 +1,11 @@
 //! The recorder on a full node: 250 pods, a tenth of them throttled, five always late, and two replaced each second.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::{Result, anyhow};
 use tempfile::TempDir;
@@ -20,7 +21,9 @@ use throttletrace_tests::workload::prober::Prober;
 use throttletrace_tests::workload::server::{Config, Model, Server};
 
 use crate::agent::{cpu_ns, memory_mib};
+use crate::phantom::{self, Phantom};
 use crate::stop;
+use crate::tracer::tables_mib;
 
 const PODS: usize = 250;
 /// The others stay throughout, as memory could grow with either kind.
@@ -30,9 +33,43 @@ const ALWAYS_LATE: usize = 5;
 const REPLACED_EACH_SECOND: u64 = 2;
 const PROBERS: usize = 50;
 const SCRAPE_EVERY_S: u64 = 15;
+const THROTTLED_ONE_IN: usize = 10;
+const PERIOD: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+struct Case {
+    name: &'static str,
+    probes_in_10_s: u32,
+    /// So many CPUs are simulated, on all of which one pod in so many is throttled in each period.
+    large: Option<(u32, usize)>,
+}
+
+const CASES: [Case; 4] = [
+    Case {
+        name: "This machine",
+        probes_in_10_s: 3,
+        large: None,
+    },
+    Case {
+        name: "Ten times the probes",
+        probes_in_10_s: 30,
+        large: None,
+    },
+    Case {
+        name: "192 CPUs, 25 pods throttled on all",
+        probes_in_10_s: 3,
+        large: Some((192, THROTTLED_ONE_IN)),
+    },
+    Case {
+        name: "192 CPUs, 125 pods throttled on all",
+        probes_in_10_s: 3,
+        large: Some((192, 2)),
+    },
+];
 
 struct Tenant {
     server: Server,
+    cgroup: u64,
     _burner: Option<Burner>,
     pod: Pod,
 }
@@ -49,11 +86,12 @@ impl Tenant {
             ..Config::default()
         };
         let server = network.enter(|| Server::start(&container, config))?;
-        let is_throttled = slot.is_multiple_of(10);
+        let is_throttled = slot.is_multiple_of(THROTTLED_ONE_IN);
         let burner = is_throttled.then(|| Burner::start(&container, Load::Busy { threads: 1 }));
         container.set_limit(Limit::ms(if is_throttled { 2 } else { 50 }, 100))?;
         Ok(Self {
             server,
+            cgroup: fs::metadata(container.dir())?.ino(),
             _burner: burner.transpose()?,
             pod,
         })
@@ -73,14 +111,34 @@ struct Figures {
     core_percent: f64,
     /// At each scrape.
     memory_mib: Vec<f64>,
+    peak_mib: f64,
+    tables_mib: f64,
 }
 
 fn sleep_until(time: Instant) {
     thread::sleep(time.saturating_duration_since(Instant::now()));
 }
 
-/// `gap` is the time between two probes of one pod.
-fn run(gap: Duration, seconds: u64) -> Result<Figures> {
+/// Ends each of these cgroups' periods in turn, until `end`. Returns how many records were lost.
+fn throttle(mut phantom: Phantom, cgroups: &[&AtomicU64], end: Instant) -> Result<u64> {
+    let (mut due, gap) = (Instant::now(), PERIOD / cgroups.len() as u32);
+    for cgroup in cgroups.iter().cycle() {
+        due += gap;
+        if due >= end || stop::check().is_err() {
+            break;
+        }
+        sleep_until(due);
+        phantom.end_period(cgroup.load(Ordering::Relaxed))?;
+    }
+    Ok(phantom.lost)
+}
+
+fn joined<T>(thread: thread::ScopedJoinHandle<Result<T>>) -> Result<T> {
+    thread.join().map_err(|_| anyhow!("a thread panicked"))?
+}
+
+fn run(case: Case, seconds: u64) -> Result<Figures> {
+    let gap = Duration::from_secs(10) / case.probes_in_10_s;
     let (sandbox, network, dir) = (Sandbox::new()?, Netns::new()?, TempDir::new()?);
     let node = Node::new(&sandbox, Driver::Systemd)?;
     let start = |slot| Tenant::start(&node, &network, slot);
@@ -88,7 +146,12 @@ fn run(gap: Duration, seconds: u64) -> Result<Figures> {
     let slot = |index: usize| slots[index].lock().unwrap_or_else(PoisonError::into_inner);
     let system = sandbox.child("system.slice")?;
 
-    let mut command = product::command()?;
+    let cgroups = Vec::from_iter((0..PODS).map(|index| AtomicU64::new(slot(index).cgroup)));
+
+    let mut command = match case.large {
+        Some((cpus, _)) => phantom::command(cpus, dir.path())?,
+        None => product::command()?,
+    };
     command.args([
         "record",
         "--listen=127.0.0.1:0",
@@ -98,7 +161,7 @@ fn run(gap: Duration, seconds: u64) -> Result<Figures> {
     let recorder = Running::tracing(
         command
             .arg("--dir")
-            .arg(dir.path())
+            .arg(dir.path().join("incidents"))
             .arg("--host-root")
             .arg(node.root()),
     )?;
@@ -131,13 +194,19 @@ fn run(gap: Duration, seconds: u64) -> Result<Figures> {
         anyhow::Ok(())
     };
     let mut memory = Vec::new();
-    thread::scope(|scope| {
+    let lost_by_phantom = thread::scope(|scope| {
+        let phantom = case.large.map(|(cpus, one_in)| {
+            let phantom = Phantom::new(&recorder, cpus);
+            let cgroups = Vec::from_iter(cgroups.iter().step_by(one_in));
+            scope.spawn(move || throttle(phantom?, &cgroups, end))
+        });
         let probers = Vec::from_iter((0..PROBERS).map(|first| scope.spawn(move || probe(first))));
         for second in 1..=seconds {
             stop::check()?;
             for turn in 0..REPLACED_EACH_SECOND {
                 let index = (second * REPLACED_EACH_SECOND + turn) as usize * 7 % SHORT_LIVED;
                 let new = start(index)?;
+                cgroups[index].store(new.cgroup, Ordering::Relaxed);
                 let old = std::mem::replace(&mut *slot(index), new);
                 old.end(&node)?;
             }
@@ -147,13 +216,14 @@ fn run(gap: Duration, seconds: u64) -> Result<Figures> {
                 memory.push(memory_mib(pid, "VmRSS")?);
             }
         }
-        (probers.into_iter())
-            .try_for_each(|prober| prober.join().map_err(|_| anyhow!("a thread panicked"))?)
+        probers.into_iter().try_for_each(joined)?;
+        phantom.map_or(Ok(0), joined)
     })?;
     let core_percent =
         100.0 * (cpu_ns(pid)? - cpu_before) as f64 / began.elapsed().as_nanos() as f64;
     sleep_ms(3000);
-    let lost = scrape()?;
+    let lost = scrape()? + lost_by_phantom;
+    let (peak_mib, tables_mib) = (memory_mib(pid, "VmHWM")?, tables_mib(pid));
     recorder.signal(Signal::TERM)?.exits(0)?;
     Ok(Figures {
         sent: sent.into_inner(),
@@ -161,32 +231,36 @@ fn run(gap: Duration, seconds: u64) -> Result<Figures> {
         lost,
         core_percent,
         memory_mib: memory,
+        peak_mib,
+        tables_mib,
     })
 }
 
 pub fn measure(seconds: u64) -> Result<String> {
     let mut rows = Vec::new();
-    for per_10_s in [3, 30] {
-        let found = run(Duration::from_secs(10) / per_10_s, seconds)?;
+    for case in CASES {
+        let found = run(case, seconds)?;
         let memory = &found.memory_mib;
         let at = |quarter: usize| memory.get((memory.len() * quarter / 4).saturating_sub(1));
         let memory = [1, 2, 3, 4].map(|quarter| format!("{:.1}", at(quarter).unwrap_or(&f64::NAN)));
         rows.push([
-            per_10_s.to_string(),
-            found.sent.to_string(),
-            found.counted.to_string(),
+            case.name.into(),
+            format!("{} of {}", found.counted, found.sent),
             found.lost.to_string(),
             format!("{:.2}%", found.core_percent),
             memory.join(", "),
+            format!("{:.0}", found.peak_mib),
+            format!("{:.0}", found.tables_mib),
         ]);
     }
     let head = [
-        "Probes of a pod in 10 s",
-        "Sent",
-        "Counted",
+        "Node",
+        "Probes counted",
         "Events lost",
         "Of a core",
         "Resident MiB after each quarter",
+        "Peak",
+        "MiB of BPF maps",
     ];
     Ok(format!(
         "Each row ran for {seconds} s.\n\n{}",

@@ -13,6 +13,9 @@ use throttletrace_tests::report::Outcome;
 use throttletrace_tests::workload::prober::{Client, Prober};
 use throttletrace_tests::workload::server::{Config, Server};
 
+/// By then the hooks for a late probe are attached, even in an emulated guest.
+const ARMED_MS: u64 = 300;
+
 /// The peers filter by cgroup v2. Where the cpu controller is on v1, a container needs one in each.
 struct Twin(PathBuf);
 
@@ -102,15 +105,14 @@ impl Stage {
         })
     }
 
-    /// Does `work` while one probe of the traced pod waits `ms` for its reply.
+    /// Does `work` while one probe of the traced pod is late, and waits `ms` more for its reply.
     pub fn in_a_probe<T>(&mut self, ms: u64, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let (prober, address) = (&mut self.prober, self.server.address);
         thread::scope(|scope| {
-            let path = format!("/sleep/{ms}");
+            let path = format!("/sleep/{}", ARMED_MS + ms);
             let probe =
                 scope.spawn(move || prober.expect(Client::Kubelet, address, &path, Outcome::Ok));
-            // By then it is late.
-            sleep_ms(100);
+            sleep_ms(ARMED_MS);
             let result = work()?;
             probe.join().map_err(|_| anyhow!("a thread panicked"))??;
             Ok(result)

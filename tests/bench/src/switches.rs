@@ -51,7 +51,7 @@ impl Players {
     ) -> Result<Sample> {
         let mut both = || Ok([figure(&mut self.0[0])?, figure(&mut self.0[1])?]);
         let [traced, bystander] = both()?;
-        let [probed, beside] = stage.in_a_probe(2 * SAMPLE_MS + 250, both)?;
+        let [probed, beside] = stage.in_a_probe(2 * SAMPLE_MS + 150, both)?;
         Ok([traced, bystander, probed, beside])
     }
 
@@ -69,7 +69,6 @@ pub struct Switches {
     rounds: Vec<Round>,
     /// For each tracer, the time in its programs by the kernel's statistics.
     in_hooks: Vec<Sample>,
-    pub instructions: Vec<Vec<(String, u32)>>,
 }
 
 impl Switches {
@@ -83,7 +82,6 @@ impl Switches {
             names: Vec::from_iter(tracers.iter().map(|tracer| tracer.name())),
             rounds: Vec::new(),
             in_hooks: Vec::new(),
-            instructions: Vec::new(),
         };
         for _ in 0..rounds {
             let (mut untraced, mut traced) = (Vec::new(), Vec::new());
@@ -105,20 +103,19 @@ impl Switches {
                 let switches = player.play(SAMPLE_MS, None)?.switches;
                 Ok((attached.hook_ns()? - before) as f64 / switches as f64)
             })?);
-            found.instructions.push(attached.instructions());
             attached.stop()?;
         }
         Ok(found)
     }
 
     /// What the first tracer adds, as a share of what the second does.
-    pub fn ratio(&self, case: usize) -> Estimate {
+    fn ratio(&self, case: usize) -> Estimate {
         Estimate::of(&self.rounds, |drawn| {
             added(drawn, 0, case) / added(drawn, 1, case)
         })
     }
 
-    pub fn table(&self) -> String {
+    fn table(&self) -> String {
         let rows = self.names.iter().enumerate().map(|(tracer, name)| {
             let cell = |case: usize| {
                 let added = Estimate::of(&self.rounds, |drawn| added(drawn, tracer, case));
@@ -145,43 +142,5 @@ impl Switches {
             results.judge(&what, self.ratio(case), (2, ""), target, Some(by_kernel));
         }
         results.section("Context switches", &self.table());
-    }
-
-    /// The first tracer has function hooks, and the second tracepoints.
-    pub fn compare_hook_sets(&self) -> String {
-        let ratios = CASES.iter().enumerate().map(|(case, name)| {
-            let slowdown = |set| {
-                let ratio = |drawn: &[&Round]| traced(drawn, set, case) / untraced(drawn, case);
-                Estimate::of(&self.rounds, ratio).show(2, "")
-            };
-            let by_kernel = self.in_hooks[0][case] / self.in_hooks[1][case];
-            [
-                (*name).into(),
-                slowdown(0),
-                slowdown(1),
-                format!("{by_kernel:.2}"),
-            ]
-        });
-        let own = |set: usize| {
-            let programs = self.instructions[set].iter();
-            let own = programs.filter(move |one| !self.instructions[1 - set].contains(one));
-            own.map(move |(name, len)| [self.names[set].clone(), name.clone(), len.to_string()])
-        };
-        format!(
-            "{}\n{}",
-            table(
-                [
-                    "Case",
-                    "Switch with functions, of untraced",
-                    "With tracepoints",
-                    "Time in BPF: functions, of tracepoints'"
-                ],
-                &Vec::from_iter(ratios)
-            ),
-            table(
-                ["Only in", "Program", "Instructions"],
-                &Vec::from_iter(own(0).chain(own(1)))
-            ),
-        )
     }
 }

@@ -1,5 +1,6 @@
 //! The tracers that are compared, and what the kernel says of their programs.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
@@ -16,7 +17,7 @@ pub enum Tracer<'a> {
     Ours { hooks: &'static str },
     Runqlat(&'a Debian),
     Bpftrace(&'a Debian),
-    Empty,
+    Empty { is_armed: bool },
 }
 
 pub fn our_command(stage: &Stage, hooks: &str) -> Result<Command> {
@@ -34,7 +35,8 @@ impl Tracer<'_> {
             Self::Ours { hooks } => hooks.into(),
             Self::Runqlat(_) => "runqlat -c".into(),
             Self::Bpftrace(_) => "bpftrace".into(),
-            Self::Empty => "empty hooks".into(),
+            Self::Empty { is_armed: false } => "empty resting hooks".into(),
+            Self::Empty { is_armed: true } => "empty armed hooks".into(),
         }
     }
 
@@ -58,9 +60,9 @@ impl Tracer<'_> {
                 command.arg(fs::metadata(cgroup)?.ino().to_string());
                 command
             }
-            Self::Empty => {
+            Self::Empty { is_armed } => {
                 let mut command = product::piped(std::env::current_exe()?);
-                command.arg("--empty-hooks");
+                command.arg(format!("--empty-hooks={is_armed}"));
                 command
             }
         };
@@ -85,6 +87,14 @@ fn descriptors(pid: u32, key: &str) -> Vec<(u64, String)> {
     Vec::from_iter(texts.filter_map(|text| Some((field(&text, key)?, text))))
 }
 
+/// The kernel's memory in a process's BPF maps.
+pub fn tables_mib(pid: u32) -> f64 {
+    let maps = descriptors(pid, "map_id").into_iter();
+    let maps =
+        BTreeMap::from_iter(maps.filter_map(|(id, text)| Some((id, field(&text, "memlock")?))));
+    maps.values().sum::<u64>() as f64 / f64::from(1 << 20)
+}
+
 /// Reads a line such as `VmRSS:  120 kB`.
 pub fn field(text: &str, key: &str) -> Option<u64> {
     let rest = (text.lines()).find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
@@ -102,19 +112,6 @@ impl Attached {
         times.dedup_by_key(|(id, _)| *id);
         ensure!(!times.is_empty(), "the tracer has no program to time");
         Ok(times.iter().map(|(_, ns)| ns).sum())
-    }
-
-    /// Each program's name and length in instructions, after the verifier has dropped dead code.
-    pub fn instructions(&self) -> Vec<(String, u32)> {
-        let ids = descriptors(self.0.pid(), "prog_id");
-        let all = aya::programs::loaded_programs().flatten();
-        let own = all.filter(|program| ids.iter().any(|(id, _)| *id == u64::from(program.id())));
-        Vec::from_iter(own.filter_map(|program| {
-            Some((
-                program.name_as_str()?.into(),
-                program.size_translated()? / 8,
-            ))
-        }))
     }
 
     pub fn stop(self) -> Result<()> {

@@ -30,6 +30,8 @@ pub enum Load {
     InKernel { cpu: usize },
     /// One busy thread on one CPU, which notes each gap in its own clock.
     Stopwatch { cpu: usize },
+    /// Two threads that yield one CPU to each other, which is the fastest way to switch.
+    Yielding { cpu: usize },
 }
 
 pub struct Burner(Process);
@@ -41,8 +43,12 @@ impl Burner {
         Ok(Self(process))
     }
 
+    pub fn pid(&self) -> u32 {
+        self.0.child.id()
+    }
+
     pub fn move_to(&self, cgroup: &Cgroup) -> Result<()> {
-        cgroup.add(self.0.child.id())
+        cgroup.add(self.pid())
     }
 
     /// Ends a [`Load::Stopwatch`], and returns the times when it did not run.
@@ -62,6 +68,7 @@ pub(super) fn run(load: Load) -> Result<()> {
         } => (threads, work_us * 1000, Duration::from_micros(sleep_us)),
         Load::InKernel { cpu } => return in_kernel(cpu),
         Load::Stopwatch { cpu } => return stopwatch(cpu),
+        Load::Yielding { cpu } => return yielding(cpu),
     };
     for _ in 0..threads {
         spawn_thread(move || {
@@ -83,6 +90,19 @@ fn in_kernel(cpu: usize) -> Result<()> {
             random.read_exact(&mut buffer)?;
         }
     });
+    send(&())?;
+    receive::<()>().map(drop)
+}
+
+fn yielding(cpu: usize) -> Result<()> {
+    pin(Some(cpu))?;
+    for _ in 0..2 {
+        spawn_thread(|| {
+            loop {
+                thread::yield_now();
+            }
+        });
+    }
     send(&())?;
     receive::<()>().map(drop)
 }

@@ -16,6 +16,7 @@ macro_rules! shared {
 pub const ABSENT: u32 = u32::MAX;
 pub const WAIT_UNIT_NS: u64 = 1 << 17;
 
+/// The least size of the ring buffer.
 pub const RING_BYTES: u32 = 8 << 20;
 pub const MAX_SCOPES: u32 = 1024;
 /// Pods that have a gate and a budget of their own, and the two of [`pod`]. Further ones share.
@@ -24,6 +25,8 @@ pub const MAX_PODS: u32 = 1024;
 pub const MAX_DESTINATIONS: u32 = 8192;
 /// A probe wakes the agent unless another did within this time.
 pub const ALARM_GAP_NS: u64 = 40_000_000;
+/// kubelet's shortest timeout is 1 s, and its clock starts a little before it connects.
+pub const EARLIEST_TIMEOUT_NS: u64 = 900_000_000;
 /// Sockets and processes followed at once: two for a connection, one for an exec.
 pub const MAX_FOLLOWED: u32 = 8192;
 /// Bytes copied from the start of a write. They are parsed in memory and never stored.
@@ -403,6 +406,7 @@ shared! {
         pub read_calls: [u32; 4],
         pub sendfile_call: u32,
         pub splice_call: u32,
+        pub ring_bytes: u32,
         /// 1 to follow every connection that comes in, for `--probe-path`.
         pub follow_all: u32,
         /// Those of `--requests`, and then absent.

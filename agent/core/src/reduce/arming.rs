@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::probe::EARLIEST_TIMEOUT_NS;
 use crate::{
     event::{Ending, Probe, State},
+    record::abi::EARLIEST_TIMEOUT_NS,
     units::{CgroupId, MS, SECOND, Time},
 };
 

@@ -16,10 +16,10 @@ use crate::{
 
 /// A timed wait on a lock that is shorter than this is a retry, not a sleep.
 const RETRY_NS: u64 = 8 * MS;
-/// 96 MiB. Steps beyond it count as lost for every pod.
-const MAX_STEPS: usize = 3_000_000;
+/// 122 MiB. Steps beyond it count as lost for every pod.
+const MAX_STEPS: usize = 4_000_000;
 /// Beyond this, the pods that hold more than their share are muted, which leaves room for the others.
-const CROWDED_STEPS: usize = 2_400_000;
+const CROWDED_STEPS: usize = 3_300_000;
 const SHARE_STEPS: usize = 20_000;
 /// To walk a path takes some 500 bytes for each of its steps. A thread beyond this is unknown.
 pub const MAX_STEPS_OF_A_PATH: usize = 200_000;

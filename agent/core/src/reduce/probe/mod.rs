@@ -13,7 +13,6 @@ use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 
-pub use self::reply::EARLIEST_TIMEOUT_NS;
 use self::{connection::Connection, redirects::Redirects, unowned::Unowned};
 use super::{
     Horizon, NodeFacts,

@@ -7,11 +7,10 @@ use super::{
 };
 use crate::{
     event::Kind,
+    record::abi::EARLIEST_TIMEOUT_NS,
     units::{MS, SECOND, Time},
 };
 
-/// kubelet's shortest timeout is 1 s and starts a little before the connect.
-pub const EARLIEST_TIMEOUT_NS: u64 = 900 * MS;
 /// A prober closes as soon as it has its reply, so one that idles this long was still waiting.
 const STILL_WAITING_NS: u64 = 250 * MS;
 /// Or this long, if it closed just when a timer would have made it.

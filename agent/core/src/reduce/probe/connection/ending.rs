@@ -3,11 +3,12 @@
 use super::{AFTERMATH_NS, Connection, Write};
 use crate::{
     event::{Anchor, Ending, Probe, Work},
+    record::abi::EARLIEST_TIMEOUT_NS,
     reduce::{
         path::{Leg, Origin, SocketCall},
         probe::{
             http,
-            reply::{self, EARLIEST_TIMEOUT_NS, Reply},
+            reply::{self, Reply},
         },
     },
     units::{SECOND, Time},
@@ -26,7 +27,7 @@ const ECONNREFUSED: u32 = 111;
 impl Connection {
     fn reply(&self) -> Reply<'_> {
         Reply::of(
-            self.request().flatten().map(|request| request.kind),
+            self.request().map(|request| request.kind),
             &self.server.writes,
         )
     }
@@ -231,7 +232,7 @@ impl Connection {
     /// The facts of the probe as of `now`; `None` if it is not one.
     pub fn conclude(&self, now: Time, probe_paths: &[String]) -> Option<(Probe, Origin)> {
         let other_client = self.is_other_client(probe_paths)?;
-        let request = self.request().flatten();
+        let request = self.request().cloned();
         if other_client && request.is_none() {
             return None;
         }

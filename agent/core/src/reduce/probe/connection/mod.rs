@@ -85,6 +85,8 @@ pub struct Connection {
     /// The longest accept queue seen while it was trying to connect.
     pub waiting: Option<u32>,
     prober: End,
+    /// What the prober has written; `Some(None)` for something that no probe sends.
+    request: Option<Option<Request>>,
     server: End,
     accept: Option<SocketCall>,
 }
@@ -118,12 +120,25 @@ impl Connection {
                 established: client.is_none().then_some(start),
                 ..End::default()
             },
+            request: None,
             server: End::default(),
             accept: None,
         }
     }
 
     pub fn push(&mut self, record: &SocketRecord, head: Bytes) {
+        let writes = self.prober.writes.len();
+        self.take_in(record, head);
+        if self.prober.writes.len() > writes {
+            let (bytes, whole) = reply::stream(&self.prober.writes);
+            self.request = Some(match bytes.is_empty() {
+                true => Some(Request::opaque(Kind::Http)),
+                false => http::request(&bytes, whole && bytes.ends_with(b"\r\n\r\n")),
+            });
+        }
+    }
+
+    fn take_in(&mut self, record: &SocketRecord, head: Bytes) {
         let (call, is_server) = (SocketCall::of(record), record.flags & flag::SERVER != 0);
         if self.client.is_none() {
             self.infer_client(record, call, &head);
@@ -171,8 +186,8 @@ impl Connection {
     }
 
     fn has_said_goodbye(&self) -> bool {
-        let request = self.request().flatten();
-        request.is_some_and(|request| reply::is_goodbye(request.kind, &self.prober.writes))
+        self.request()
+            .is_some_and(|request| reply::is_goodbye(request.kind, &self.prober.writes))
     }
 
     /// Fills in the client's end from what the server's shows of it.
@@ -286,18 +301,12 @@ impl Connection {
         nearest.map(|(index, _)| index)
     }
 
-    /// `Some(None)` if the client sent something that no probe does.
-    fn request(&self) -> Option<Option<Request>> {
-        self.prober.writes.first()?;
-        let (bytes, whole) = reply::stream(&self.prober.writes);
-        Some(match bytes.is_empty() {
-            true => Some(Request::opaque(Kind::Http)),
-            false => http::request(&bytes, whole && bytes.ends_with(b"\r\n\r\n")),
-        })
+    fn request(&self) -> Option<&Request> {
+        self.request.as_ref()?.as_ref()
     }
 
     pub fn path(&self) -> Option<String> {
-        self.request()??.path
+        self.request()?.path.clone()
     }
 
     pub fn location(&self) -> Option<String> {
@@ -306,13 +315,13 @@ impl Connection {
 
     /// `Some(true)` for another client's request of a chosen path; `None` if it is no probe.
     fn is_other_client(&self, probe_paths: &[String]) -> Option<bool> {
-        let request = match self.request() {
+        let request = match &self.request {
             _ if self.is_foreign() => return None,
             None => return Some(self.client.is_none()),
-            Some(request) => request?,
+            Some(request) => request.as_ref()?,
         };
         let like_kubelets = request.like_kubelets && self.client.is_some();
-        let chosen = request.path.is_some_and(|path| probe_paths.contains(&path));
+        let chosen = (request.path.as_ref()).is_some_and(|path| probe_paths.contains(path));
         let from_a_workload = self.from_a_pod == Some(true) || self.is_from_target();
         (like_kubelets || chosen).then_some(chosen && (!like_kubelets || from_a_workload))
     }
