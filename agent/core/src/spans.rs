@@ -60,6 +60,10 @@ impl SpanSet {
         time >= self.horizon
     }
 
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.spans.is_empty()
     }

@@ -19,11 +19,16 @@ use throttletrace_core::{
 /// A segment ends at the first checkpoint after it has reached either of these.
 const SEGMENT_NS: u64 = 15 * SECOND;
 const SEGMENT_BYTES: usize = 64 << 10;
+/// A pod that never reaches a checkpoint must not grow without end.
+const MAX_PARTS: usize = 64;
 /// How much longer than asked it is kept, so as not to start within a run of failures.
 const MAX_STORY_NS: u64 = 600 * SECOND;
 
+/// Whole lines, compressed.
+type Part = Box<[u8]>;
+
 struct Segment {
-    lines: Box<[u8]>,
+    parts: Vec<Part>,
     /// What it does to the scene.
     changes: Vec<Event>,
     end: Tick,
@@ -39,6 +44,8 @@ pub struct Past {
 #[derive(Default)]
 pub struct History {
     pub past: Past,
+    /// Of the open segment. On many CPUs, a pod writes megabytes between two checkpoints.
+    parts: Vec<Part>,
     lines: Vec<u8>,
     changes: Vec<Event>,
     /// Of the last probe, window or exit.
@@ -61,9 +68,11 @@ impl History {
                 self.last_activity = Some(now);
             }
         }
-        let is_full = now.since(self.past.end()) >= SEGMENT_NS || self.lines.len() >= SEGMENT_BYTES;
-        // A pod that never reaches a checkpoint must not grow without end.
-        let may_end = share.is_checkpoint || self.lines.len() >= 16 * SEGMENT_BYTES;
+        if self.lines.len() >= SEGMENT_BYTES {
+            self.compress()?;
+        }
+        let is_full = now.since(self.past.end()) >= SEGMENT_NS || !self.parts.is_empty();
+        let may_end = share.is_checkpoint || self.parts.len() >= MAX_PARTS;
         match share.events.last() {
             Some(Event::Tick(tick)) if may_end && (hurry || is_full) => {
                 self.seal(tick.clone()).map(|()| true)
@@ -72,11 +81,19 @@ impl History {
         }
     }
 
+    fn compress(&mut self) -> io::Result<()> {
+        if !self.lines.is_empty() {
+            let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
+            encoder.write_all(&std::mem::take(&mut self.lines))?;
+            self.parts.push(encoder.finish()?.into());
+        }
+        Ok(())
+    }
+
     fn seal(&mut self, end: Tick) -> io::Result<()> {
-        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
-        encoder.write_all(&std::mem::take(&mut self.lines))?;
+        self.compress()?;
         self.past.segments.push_back(Arc::new(Segment {
-            lines: encoder.finish()?.into(),
+            parts: std::mem::take(&mut self.parts),
             changes: std::mem::take(&mut self.changes),
             end,
         }));
@@ -85,8 +102,9 @@ impl History {
 
     /// Roughly what it takes in memory.
     pub fn bytes(&self) -> usize {
-        let of = |segment: &Arc<Segment>| segment.lines.len() + 512 * (segment.changes.len() + 1);
-        self.lines.capacity() + self.past.segments.iter().map(of).sum::<usize>()
+        let size = |parts: &[Part]| parts.iter().map(|part| part.len()).sum::<usize>();
+        let of = |segment: &Arc<Segment>| size(&segment.parts) + 512 * (segment.changes.len() + 1);
+        self.lines.capacity() + size(&self.parts) + self.past.segments.iter().map(of).sum::<usize>()
     }
 }
 
@@ -155,8 +173,8 @@ impl Past {
             each(event)
         };
         self.start.events().try_for_each(&mut pass_on)?;
-        for segment in &self.segments {
-            for line in lines(&segment.lines[..]) {
+        for part in self.segments.iter().flat_map(|segment| &segment.parts) {
+            for line in lines(&part[..]) {
                 pass_on(serde_json::from_str(&line?)?)?;
             }
         }
@@ -169,4 +187,60 @@ impl Past {
 
 fn lines(compressed: impl Read) -> impl Iterator<Item = io::Result<String>> {
     BufReader::new(DeflateDecoder::new(compressed)).lines()
+}
+
+#[cfg(test)]
+mod tests {
+    use throttletrace_core::{
+        event::Window,
+        units::{CgroupId, Cpu, MS},
+    };
+
+    use super::*;
+
+    /// What a pod that is throttled on 192 CPUs brings in that period.
+    fn period(number: u64, is_checkpoint: bool) -> Share {
+        let at = Time(number * 100 * MS);
+        let window = |cpu| {
+            Event::Window(Window {
+                cgroup: CgroupId(7),
+                cpu: Cpu(cpu),
+                start: at.plus(cpu.into()),
+                len_ns: 90 * MS,
+                open: false,
+                unplaced: false,
+            })
+        };
+        let tick = is_checkpoint.then(|| {
+            Event::Tick(Tick {
+                at,
+                ..Tick::default()
+            })
+        });
+        Share {
+            events: (0..192).map(window).chain(tick).collect(),
+            is_checkpoint,
+            ..Share::default()
+        }
+    }
+
+    #[test]
+    fn windows_between_two_checkpoints_take_little_room_and_all_come_back() {
+        const PERIODS: u64 = 100;
+        let mut history = History::default();
+        for number in 1..=PERIODS {
+            let is_last = number == PERIODS;
+            let has_ended = history.push(&period(number, is_last), Time(0), false);
+            assert_eq!(has_ended.unwrap(), is_last);
+            // As text they come to 1.4 MB.
+            assert!(history.bytes() < 400 << 10, "{}", history.bytes());
+        }
+        let mut windows = 0;
+        let count = |event| {
+            windows += u64::from(matches!(event, Event::Window(_)));
+            Ok(())
+        };
+        history.past.replay(&Incident::default(), count).unwrap();
+        assert_eq!(windows, PERIODS * 192);
+    }
 }

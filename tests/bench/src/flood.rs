@@ -19,21 +19,30 @@ use crate::{Results, stop};
 
 /// Too few for either pod to be sampled.
 const PROBES: usize = 8;
+const FLOODED_CPUS: usize = 2;
+/// A quiet pod still switches thousands of times a second.
+const CHATTER: Load = Load::Sleepy {
+    threads: 2,
+    work_us: 5,
+    sleep_us: 400,
+};
 const QUIET_PATH: &str = "/sleep/1300";
 /// What the neighbour is asked, beside each probe of the quiet pod.
 const CASES: [(&str, Option<&str>); 3] = [
     ("Never probed", None),
     ("Its probes hang", Some("/sleep/8000")),
-    ("Its probes' handlers switch too", Some("/switches/90000")),
+    ("Its probes' handlers switch too", Some("/switches/40000")),
 ];
 /// The memory limit in the chart.
 const MOST_MIB: f64 = 384.0;
 
-fn switches(burner: &Burner) -> Result<u64> {
+fn switches(burners: &[Burner]) -> Result<u64> {
     let mut total = 0;
-    for thread in fs::read_dir(format!("/proc/{}/task", burner.pid()))? {
-        let status = fs::read_to_string(thread?.path().join("status"))?;
-        total += field(&status, "nonvoluntary_ctxt_switches").context("no count")?;
+    for burner in burners {
+        for thread in fs::read_dir(format!("/proc/{}/task", burner.pid()))? {
+            let status = fs::read_to_string(thread?.path().join("status"))?;
+            total += field(&status, "nonvoluntary_ctxt_switches").context("no count")?;
+        }
     }
     Ok(total)
 }
@@ -50,13 +59,16 @@ fn run(path: Option<&str>) -> Result<Figures> {
     let (noisy, network) = (&stage.bystander, &stage.network);
     let server = network.enter(|| Server::start(&noisy.container, Config::default()))?;
     let mut prober = network.enter(|| Prober::start(&stage.system))?;
+    // Before the trace, which would take them for commands that are run in the pod.
+    let yielding = |cpu| Burner::start(&noisy.container, Load::Yielding { cpu });
+    let burners =
+        Result::<Vec<_>>::from_iter(cpus()?.into_iter().take(FLOODED_CPUS).map(yielding))?;
+    let _chatter = Burner::start(&stage.traced.container, CHATTER)?;
     let mut command = our_command(&stage, "auto")?;
     let running = Running::tracing(command.args(["--cgroup", &noisy.pod.spec.name]))?;
     stage.system.add(running.pid())?;
 
-    let cpu = cpus()?.pop().context("no CPU")?;
-    let burner = Burner::start(&noisy.container, Load::Yielding { cpu })?;
-    let (began, before) = (Instant::now(), switches(&burner)?);
+    let (began, before) = (Instant::now(), switches(&burners)?);
     for _ in 0..PROBES {
         stop::check()?;
         thread::scope(|scope| {
@@ -67,14 +79,14 @@ fn run(path: Option<&str>) -> Result<Figures> {
             probed.transpose().map(drop)
         })?;
     }
-    let per_second = (switches(&burner)? - before) as f64 / began.elapsed().as_secs_f64();
+    let per_second = (switches(&burners)? - before) as f64 / began.elapsed().as_secs_f64();
     // The last paths are walked while the flood goes on.
     if let Some(path) = path {
         (0..PROBES).try_for_each(|_| server.wait_for_answer(path).map(drop))?;
     }
     stage.prober.probe(stage.server.address, "/sleep/2000")?;
     let peak_mib = memory_mib(running.pid(), "VmHWM")?;
-    drop(burner);
+    drop(burners);
 
     let report = running.report()?;
     let mut probes = report.probes_of(QUIET_PATH);

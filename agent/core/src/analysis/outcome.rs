@@ -233,9 +233,7 @@ fn decide(probe: &Probe, timing: Timing) -> Decision {
         {
             as_seen(Outcome::Answered)
         }
-        (Ending::Answered, Some(301..=303 | 307 | 308))
-            if probe.redirects >= MAX_REDIRECTS && !probe.other_client =>
-        {
+        _ if probe.is_redirected() && probe.redirects >= MAX_REDIRECTS && !probe.other_client => {
             as_seen(Outcome::Failed)
         }
         (Ending::Answered, Some(200..=399)) | (Ending::Connected, _) => as_seen(Outcome::Ok),

@@ -61,6 +61,11 @@ impl Probe {
         self.hop.as_ref().is_some_and(|hop| hop.unseen)
     }
 
+    /// Whether it was answered with a redirect of a kind that kubelet follows.
+    pub fn is_redirected(&self) -> bool {
+        self.ending == Ending::Answered && matches!(self.status, Some(301..=303 | 307 | 308))
+    }
+
     /// Whether its status is one that a proxy gives when it gets no answer itself.
     pub fn has_gateway_error(&self) -> bool {
         matches!(self.status, Some(502 | 504))

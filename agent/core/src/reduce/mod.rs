@@ -84,7 +84,7 @@ const DISORDER_NS: u64 = 20 * MS;
 /// These two are for what comes between two ticks.
 const MAX_PROCESS_RECORDS: usize = 16_384;
 const MAX_LISTENERS: usize = 1024;
-/// When memory for thread histories runs short, whatever has lasted this long is let go.
+/// When memory for threads' steps or for windows runs short, whatever has lasted this long is let go.
 const PATIENCE_WHEN_CROWDED_NS: u64 = 12 * SECOND;
 
 /// How far things are decided.
@@ -338,7 +338,9 @@ impl Reducer {
         let now = end.unwrap_or(self.synced.minus(DISORDER_NS));
         let overdue = match end {
             Some(_) => Time(u64::MAX),
-            None if self.threads.is_crowded() => now.minus(PATIENCE_WHEN_CROWDED_NS),
+            None if self.threads.is_crowded() || self.windows.is_crowded() => {
+                now.minus(PATIENCE_WHEN_CROWDED_NS)
+            }
             None => Time(0),
         };
         let horizon = Horizon { now, overdue };

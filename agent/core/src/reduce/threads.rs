@@ -18,9 +18,9 @@ use crate::{
 const RETRY_NS: u64 = 8 * MS;
 /// 122 MiB. Steps beyond it count as lost for every pod.
 const MAX_STEPS: usize = 4_000_000;
-/// Beyond this, the pods that hold more than their share are muted, which leaves room for the others.
+/// Beyond this, the pods that hold most are muted, until the others hold no more than the reserve.
 const CROWDED_STEPS: usize = 3_300_000;
-const SHARE_STEPS: usize = 20_000;
+const RESERVE_STEPS: usize = 400_000;
 /// To walk a path takes some 500 bytes for each of its steps. A thread beyond this is unknown.
 pub const MAX_STEPS_OF_A_PATH: usize = 200_000;
 
@@ -228,8 +228,14 @@ impl Threads {
                     .or_default() += thread.steps.len();
             }
         }
-        held.retain(|_, steps| *steps > SHARE_STEPS);
-        held.into_keys().collect()
+        let mut held = Vec::from_iter(held.into_iter().map(|(home, steps)| (steps, home)));
+        held.sort_unstable();
+        let mut total = 0;
+        let largest = held.into_iter().skip_while(|(steps, _)| {
+            total += steps;
+            total <= RESERVE_STEPS
+        });
+        largest.map(|(_, home)| home).collect()
     }
 
     pub fn note_tier(&mut self, at: Time, is_armed: bool) {

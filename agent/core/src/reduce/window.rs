@@ -10,6 +10,8 @@ use crate::{
 };
 
 const CONVERSION_ERROR_NS: u64 = 5 * MS;
+/// 16 MiB of recent windows. Beyond this, old probes are let go, and their windows with them.
+const CROWDED_SPANS: usize = 1 << 20;
 
 type Key = (CgroupId, Cpu);
 
@@ -22,7 +24,7 @@ struct Queue {
     recent: SpanSet,
 }
 
-/// Bounded by the kernel's table of queues, from which it is fed.
+/// It has no more queues than the kernel's table, from which it is fed.
 pub struct Windows {
     start: Time,
     queues: BTreeMap<Key, Queue>,
@@ -30,6 +32,8 @@ pub struct Windows {
     /// Queues of removed cgroups, kept while a probe's path may still cross their windows.
     removed: Vec<Key>,
     closed: Vec<Window>,
+    /// The recent windows of all queues, when some were last forgotten.
+    spans: usize,
 }
 
 impl Windows {
@@ -40,6 +44,7 @@ impl Windows {
             throttled: BTreeSet::new(),
             removed: Vec::new(),
             closed: Vec::new(),
+            spans: 0,
         }
     }
 
@@ -140,13 +145,19 @@ impl Windows {
         queue.map_or_else(|| vec![(span, false)], |queue| queue.recent.split(span))
     }
 
+    pub fn is_crowded(&self) -> bool {
+        self.spans > CROWDED_SPANS
+    }
+
     pub fn forget_before(&mut self, time: Time) {
+        self.spans = 0;
         for queue in self
             .queues
             .values_mut()
             .filter(|queue| !queue.recent.is_empty())
         {
             queue.recent.forget_before(time);
+            self.spans += queue.recent.len();
         }
         self.removed.retain(|key| {
             let is_needed = self.queues.get(key).is_some_and(|it| !it.recent.is_empty());
@@ -247,6 +258,19 @@ mod tests {
         assert_eq!(windows.split(CgroupId(1), Cpu(0), span), [(span, true)]);
         windows.forget_before(Time(200));
         assert!(windows.queues.is_empty() && windows.removed.is_empty());
+    }
+
+    #[test]
+    fn windows_kept_on_many_cpus_crowd_it_until_they_are_forgotten() {
+        let mut windows = Windows::new(Time(0));
+        for (cpu, period) in (0..192).flat_map(|cpu| (1..=6000).map(move |period| (cpu, period))) {
+            let closed = record(kind::WINDOW_CLOSED, period * 100, 50, period * 50);
+            windows.push(&WindowRecord { cpu, ..closed });
+        }
+        windows.forget_before(Time(0));
+        assert!(windows.is_crowded());
+        windows.forget_before(Time(300_000));
+        assert!(!windows.is_crowded());
     }
 
     #[test]

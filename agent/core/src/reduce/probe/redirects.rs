@@ -2,7 +2,7 @@
 
 use super::connection::Connection;
 use crate::{
-    event::{CriticalPath, Ending, Part, Probe, Segment, State, Work},
+    event::{CriticalPath, Part, Probe, Segment, State, Work},
     reduce::Horizon,
     units::{CgroupId, MS, Span, Time},
 };
@@ -54,8 +54,7 @@ impl Redirects {
             Some(index) => merge(self.0.remove(index).probe, probe),
             None => probe,
         };
-        let moved =
-            probe.ending == Ending::Answered && matches!(probe.status, Some(301..=303 | 307 | 308));
+        let moved = probe.is_redirected();
         let Some(client) = connection
             .client
             .filter(|_| moved && self.0.len() < MAX_PENDING)

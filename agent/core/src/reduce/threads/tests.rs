@@ -394,3 +394,23 @@ fn what_was_awaited_is_forgotten_with_its_step() {
     story.0.threads.forget_before(at(1));
     assert_eq!(story.0.steps_held(), 0);
 }
+
+#[test]
+fn a_flood_mutes_its_own_pod_and_not_a_busy_neighbour() {
+    let mut threads = Threads::default();
+    let mut muted_after = |pod: u32, steps: usize| {
+        let record = SchedRecord {
+            kind: kind::SWITCH_IN,
+            cgroup: pod.into(),
+            tid: pod,
+            ..Zeroable::zeroed()
+        };
+        assert!((0..steps).all(|_| threads.push(&record)));
+        Vec::from_iter(threads.over_budget(Some).into_iter().map(|home| home.0))
+    };
+    assert_eq!(muted_after(1, 200_000), [0; 0]);
+    assert_eq!(muted_after(2, 100_000), [0; 0]);
+    assert_eq!(muted_after(3, CROWDED_STEPS - 200_000), [3]);
+    // The two no longer fit in the reserve, and the larger gives way.
+    assert_eq!(muted_after(2, 150_000), [2, 3]);
+}
