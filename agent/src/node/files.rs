@@ -121,22 +121,25 @@ impl Files {
         &self,
         owner: Owner,
         open: impl FnOnce() -> Option<Folder>,
-        read: impl FnOnce(&mut Folder) -> Option<T>,
+        read: impl Fn(&mut Folder) -> Option<T>,
     ) -> Option<T> {
         let now = Instant::now();
+        let read_and_keep = |mut entry: Entry| {
+            let mut found = None;
+            if let Some(folder) = &mut entry.folder {
+                (found, entry.at) = (Some(read(folder)?), now);
+            }
+            self.0.borrow_mut().keep(owner, entry, now);
+            Some(found)
+        };
         let kept = self.0.borrow_mut().take(owner);
-        let mut entry = kept
-            .filter(|entry| entry.folder.is_some() || now - entry.at < MISSING)
-            .unwrap_or_else(|| Entry {
-                folder: open(),
-                at: now,
-            });
-        let mut found = None;
-        if let Some(folder) = &mut entry.folder {
-            (found, entry.at) = (Some(read(folder)?), now);
-        }
-        self.0.borrow_mut().keep(owner, entry, now);
-        found
+        kept.filter(|entry| entry.folder.is_some() || now - entry.at < MISSING)
+            .and_then(read_and_keep)
+            // A cgroup's files are made anew when its controller is switched off and on.
+            .or_else(|| {
+                let folder = open();
+                read_and_keep(Entry { folder, at: now })
+            })?
     }
 }
 
@@ -162,6 +165,19 @@ mod tests {
             fs::write(dir.path().join("a"), format!("{value}\n")).unwrap();
             assert_eq!(number(&files, 1, dir.path(), "a"), Some(value));
         }
+    }
+
+    #[test]
+    fn a_file_that_was_replaced_is_read_at_the_first_attempt() {
+        let (dir, files) = (tempfile::tempdir().unwrap(), Files::default());
+        let file = dir.path().join("a");
+        fs::write(&file, "7").unwrap();
+        assert_eq!(number(&files, 1, dir.path(), "a"), Some(7));
+        // As with a cgroup's file, the old descriptor gives nothing.
+        fs::write(&file, "").unwrap();
+        fs::remove_file(&file).unwrap();
+        fs::write(&file, "8").unwrap();
+        assert_eq!(number(&files, 1, dir.path(), "a"), Some(8));
     }
 
     #[test]

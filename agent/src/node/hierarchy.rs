@@ -269,7 +269,7 @@ impl Hierarchy {
         &self,
         cgroup: CgroupId,
         path: &Path,
-        read: impl FnOnce(&mut Folder) -> Option<T>,
+        read: impl Fn(&mut Folder) -> Option<T>,
     ) -> Option<T> {
         let open = || Folder::open(&self.folder(path)).filter(|it| it.inode() == Some(cgroup.0));
         self.files.read(Owner::Cgroup(cgroup), open, read)

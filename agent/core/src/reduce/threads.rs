@@ -21,6 +21,8 @@ const MAX_STEPS: usize = 4_000_000;
 /// Beyond this, the pods that hold most are muted, until the others hold no more than the reserve.
 const CROWDED_STEPS: usize = 3_300_000;
 const RESERVE_STEPS: usize = 400_000;
+/// A pod that holds no more than this is quiet, however many such pods there are.
+const QUIET_STEPS: usize = 20_000;
 /// To walk a path takes some 500 bytes for each of its steps. A thread beyond this is unknown.
 pub const MAX_STEPS_OF_A_PATH: usize = 200_000;
 
@@ -233,7 +235,7 @@ impl Threads {
         let mut total = 0;
         let largest = held.into_iter().skip_while(|(steps, _)| {
             total += steps;
-            total <= RESERVE_STEPS
+            total <= RESERVE_STEPS || *steps <= QUIET_STEPS
         });
         largest.map(|(_, home)| home).collect()
     }

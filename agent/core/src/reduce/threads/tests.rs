@@ -395,22 +395,32 @@ fn what_was_awaited_is_forgotten_with_its_step() {
     assert_eq!(story.0.steps_held(), 0);
 }
 
+fn muted_after(threads: &mut Threads, pod: u32, steps: usize) -> Vec<u64> {
+    let record = SchedRecord {
+        kind: kind::SWITCH_IN,
+        cgroup: pod.into(),
+        tid: pod,
+        ..Zeroable::zeroed()
+    };
+    assert!((0..steps).all(|_| threads.push(&record)));
+    Vec::from_iter(threads.over_budget(Some).into_iter().map(|home| home.0))
+}
+
 #[test]
 fn a_flood_mutes_its_own_pod_and_not_a_busy_neighbour() {
-    let mut threads = Threads::default();
-    let mut muted_after = |pod: u32, steps: usize| {
-        let record = SchedRecord {
-            kind: kind::SWITCH_IN,
-            cgroup: pod.into(),
-            tid: pod,
-            ..Zeroable::zeroed()
-        };
-        assert!((0..steps).all(|_| threads.push(&record)));
-        Vec::from_iter(threads.over_budget(Some).into_iter().map(|home| home.0))
-    };
-    assert_eq!(muted_after(1, 200_000), [0; 0]);
-    assert_eq!(muted_after(2, 100_000), [0; 0]);
-    assert_eq!(muted_after(3, CROWDED_STEPS - 200_000), [3]);
+    let threads = &mut Threads::default();
+    assert_eq!(muted_after(threads, 1, 200_000), [0; 0]);
+    assert_eq!(muted_after(threads, 2, 100_000), [0; 0]);
+    assert_eq!(muted_after(threads, 3, CROWDED_STEPS - 200_000), [3]);
     // The two no longer fit in the reserve, and the larger gives way.
-    assert_eq!(muted_after(2, 150_000), [2, 3]);
+    assert_eq!(muted_after(threads, 2, 150_000), [2, 3]);
+}
+
+#[test]
+fn a_flood_mutes_no_quiet_pod_of_a_full_node() {
+    let threads = &mut Threads::default();
+    for pod in 1..250 {
+        assert_eq!(muted_after(threads, pod, 5000), [0; 0]);
+    }
+    assert_eq!(muted_after(threads, 250, CROWDED_STEPS - 1_000_000), [250]);
 }
