@@ -33,7 +33,7 @@ use crate::{
         Cgroup, Cost, Ending, Event, Header, Limit, Listen, PodEvent, Probe, ProbeRole, ProbeSpec,
         Requests, Role, Says, Tick, Window,
     },
-    report::{Gaps, KeptPaths, MAX_POINTS, OtherExec, PortOpened, ProbeReport, Tally},
+    report::{Gaps, KeptPaths, MAX_POINTS, OtherExec, Outcome, PortOpened, ProbeReport, Tally},
     spans::SpanSet,
     units::{CgroupId, MS, SECOND, Span, Time},
 };
@@ -343,9 +343,10 @@ impl Analysis {
         if self.outbox.is_none() {
             self.paths.keep(&report, &probe, decision.timed_from_read);
         }
-        let read_late = probe
-            .taken_ns
-            .is_some_and(|ns| ns.saturating_sub(probe.end_ns) > LATE_READ_NS);
+        let read_late = decision.outcome == Outcome::Unknown
+            || probe
+                .taken_ns
+                .is_some_and(|ns| ns.saturating_sub(probe.end_ns) > LATE_READ_NS);
         self.gaps.read_late +=
             u64::from(probe.ending == Ending::Answered && read_late && subject.selected);
 

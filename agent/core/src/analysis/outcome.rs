@@ -12,6 +12,8 @@ use crate::{
 const ASSUMED_DEADLINE_NS: u64 = SECOND;
 /// How far from its deadline a prober's close may fall.
 const CLOSE_JITTER_NS: u64 = 150 * MS;
+/// A TLS prober that closes this soon after a read may do so for the reply or for its timer.
+const TLS_TIE_NS: u64 = 20 * MS;
 /// A connect abandoned sooner than this failed in the prober's own host.
 const LOCAL_FAILURE_NS: u64 = 10 * MS;
 /// An exec killed sooner than this was not killed for its timeout.
@@ -59,10 +61,15 @@ pub struct Endpoints {
     timings: HashMap<Key, Timing>,
 }
 
-/// kubelet's timeouts are whole seconds; another prober's may not be.
+/// kubelet's timeouts are whole seconds.
+fn nearest_timeout(ns: u64) -> u64 {
+    (ns.saturating_add(SECOND / 2) / SECOND).max(1) * SECOND
+}
+
+/// Another prober's timeout may not be whole.
 fn deadline_of(gave_up_ns: u64) -> u64 {
-    let seconds = gave_up_ns.saturating_add(SECOND / 2) / SECOND * SECOND;
-    if seconds > 0 && seconds.abs_diff(gave_up_ns) <= CLOSE_JITTER_NS {
+    let seconds = nearest_timeout(gave_up_ns);
+    if seconds.abs_diff(gave_up_ns) <= CLOSE_JITTER_NS {
         seconds
     } else {
         gave_up_ns
@@ -129,7 +136,7 @@ impl Endpoints {
             }
             match probe.ending {
                 Ending::GaveUp if !probe.lossy => timing.deadline_ns = decision.deadline_ns,
-                Ending::Answered => {
+                Ending::Answered if decision.outcome != Outcome::Unknown => {
                     timing.slowest_answer_ns = timing.slowest_answer_ns.max(timed_ns)
                 }
                 _ => {}
@@ -168,8 +175,7 @@ fn decide_exec(probe: &Probe, exec: Exec, timing: Timing) -> Decision {
         (Ending::Answered, _) => as_seen(Outcome::Failed),
         (Ending::GaveUp, _) if probe.end_ns >= EARLIEST_KILL_NS => {
             let since_read_ns = probe.end_ns.saturating_sub(probe.read_ns.unwrap_or(0));
-            let off_ns =
-                |ns: u64| ns.abs_diff((ns.saturating_add(SECOND / 2) / SECOND).max(1) * SECOND);
+            let off_ns = |ns: u64| ns.abs_diff(nearest_timeout(ns));
             let timed_from_read = off_ns(since_read_ns) <= off_ns(probe.end_ns)
                 || off_ns(probe.end_ns) > CLOSE_JITTER_NS;
             let deadline_ns = deadline_of(if timed_from_read {
@@ -184,6 +190,24 @@ fn decide_exec(probe: &Probe, exec: Exec, timing: Timing) -> Decision {
         }
         _ => as_seen(Outcome::Unknown),
     }
+}
+
+/// Whether a prober that closed right after a read may have done so for its timer.
+fn may_be_the_timer(probe: &Probe, timing: Timing) -> bool {
+    let Some(taken_ns) = probe.taken_ns.filter(|_| !probe.other_client) else {
+        return false;
+    };
+    // A prober that is itself starved finds both its reply and its timer waiting, and takes either.
+    let deadline_ns = timing.deadline_ns.unwrap_or(ASSUMED_DEADLINE_NS);
+    let starved = timing.slowest_answer_ns <= deadline_ns
+        && taken_ns > deadline_ns
+        && (probe.end_ns <= deadline_ns || taken_ns.saturating_sub(probe.end_ns) > CLOSE_JITTER_NS);
+    // Under TLS, the end of a late handshake looks like a reply.
+    let timer_ns = timing.deadline_ns.unwrap_or(nearest_timeout(taken_ns));
+    let tied = probe.kind == Some(Kind::Https)
+        && timing.slowest_answer_ns <= timer_ns
+        && taken_ns.abs_diff(timer_ns) <= TLS_TIE_NS;
+    starved || tied
 }
 
 fn decide(probe: &Probe, timing: Timing) -> Decision {
@@ -215,10 +239,6 @@ fn decide(probe: &Probe, timing: Timing) -> Decision {
         && !probe.other_client
         && probe.end_ns > deadline_ns
         && probe.end_ns.max(timing.slowest_answer_ns) - deadline_ns <= CLOSE_JITTER_NS;
-    // A prober that is itself starved finds both its reply and its timer waiting, and takes either.
-    let read_late = !probe.other_client
-        && probe.end_ns.max(timing.slowest_answer_ns) <= deadline_ns
-        && probe.taken_ns.is_some_and(|ns| ns > deadline_ns);
     // Under TLS, what the prober read just before it closed may have been its reply.
     let may_be_answered = probe.kind == Some(Kind::Https)
         && probe
@@ -227,7 +247,7 @@ fn decide(probe: &Probe, timing: Timing) -> Decision {
 
     match (probe.ending, probe.status) {
         (Ending::Answered, _) if just_late => missed(Some(Doubt::CloseCall)),
-        (Ending::Answered, _) if read_late => as_seen(Outcome::Unknown),
+        (Ending::Answered, _) if may_be_the_timer(probe, timing) => as_seen(Outcome::Unknown),
         (Ending::GaveUp, _)
             if may_be_answered && probe.end_ns.saturating_add(SECOND / 2) < deadline_ns =>
         {

@@ -89,6 +89,56 @@ fn a_reply_that_the_prober_read_after_its_deadline_is_no_sure_pass() {
     };
     assert_eq!(judged(read_at(460)).outcome, Outcome::Ok);
     assert_eq!(judged(read_at(1040)).outcome, Outcome::Unknown);
+    let is_noted = |ms| {
+        has_note(
+            &Story::pod().probe(read_at(ms)).report(),
+            "prober_read_late",
+        )
+    };
+    assert_eq!([460, 1040].map(is_noted), [false, true]);
+    let tied = Probe {
+        kind: Some(Kind::Https),
+        status: None,
+        end_ns: 994 * MS,
+        ..read_at(995)
+    };
+    assert!(has_note(
+        &Story::pod().probe(tied).report(),
+        "prober_read_late"
+    ));
+}
+
+/// The outcomes of answers to one endpoint, each written and read at these milliseconds.
+fn outcomes_of(kind: Kind, answers: &[(u64, u64)]) -> Vec<Outcome> {
+    let story = answers.iter().fold(Story::pod(), |story, (written, read)| {
+        story.probe(Probe {
+            kind: Some(kind),
+            ending: Ending::Answered,
+            status: (kind == Kind::Http).then_some(200),
+            end_ns: written * MS,
+            taken_ns: Some(read * MS),
+            ..late(split(0, 0, 0, *written))
+        })
+    });
+    Vec::from_iter(story.report().probes.iter().map(|probe| probe.outcome))
+}
+
+#[test]
+fn a_slow_reply_shows_a_longer_timeout_only_if_the_prober_was_awake() {
+    let (starved, awake) = ((1300, 1600), (1300, 1301));
+    assert_eq!(
+        outcomes_of(Kind::Http, &[starved, starved, awake, starved]),
+        [Outcome::Unknown, Outcome::Unknown, Outcome::Ok, Outcome::Ok]
+    );
+}
+
+#[test]
+fn tls_bytes_that_tie_with_the_timer_are_no_sure_pass() {
+    let ties = [(994, 995), (994, 995), (1004, 1005), (2994, 2995)];
+    assert_eq!(outcomes_of(Kind::Https, &ties), [Outcome::Unknown; 4]);
+    assert_eq!(outcomes_of(Kind::Http, &ties), [Outcome::Ok; 4]);
+    let clear = [(5, 6), (950, 951), (1500, 1501), (994, 995)];
+    assert_eq!(outcomes_of(Kind::Https, &clear), [Outcome::Answered; 4]);
 }
 
 #[test]

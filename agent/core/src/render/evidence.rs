@@ -86,9 +86,11 @@ fn basis(report: &ProbeReport, evidence: &Evidence) -> String {
             format!(" With no limit: {}.", interval(it))
         });
     match evidence.rule {
-        Rule::NoResult if probe.ending == Ending::Answered => {
-            "The pod replied in time, but the prober read that after its deadline.".into()
-        }
+        Rule::NoResult if probe.ending == Ending::Answered => format!(
+            "The pod last wrote after {}, and the prober read that after {}, so it may have counted a timeout.",
+            duration(probe.end_ns),
+            duration(probe.taken_ns.unwrap_or(probe.end_ns)),
+        ),
         Rule::NoResult => "It had no result when watching ended.".into(),
         Rule::Refused => "The connection was refused.".into(),
         Rule::NetworkError => "The network answered the connect with an error.".into(),

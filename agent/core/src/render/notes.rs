@@ -251,7 +251,7 @@ fn on_tracing(report: &Report) -> Vec<Note> {
         gaps.read_late > 0,
         "prober_read_late",
         format!(
-            "The pod answered {} promptly but the prober read late, and may have counted a timeout. Is the node overloaded?",
+            "The prober may have counted a timeout for {}: it read the last bytes late, or just at its deadline. Is the node overloaded?",
             count(gaps.read_late, "probe"),
         ),
     );
@@ -267,7 +267,7 @@ fn on_tracing(report: &Report) -> Vec<Note> {
         tally.undecided > 0,
         "undecided",
         format!(
-            "{} had no result yet when watching ended.",
+            "{} had no known result when watching ended.",
             count(tally.undecided, "probe")
         ),
     );
