@@ -108,8 +108,8 @@ fn a_reply_that_the_prober_read_after_its_deadline_is_no_sure_pass() {
     ));
 }
 
-/// The outcomes of answers to one endpoint, each written and read at these milliseconds.
-fn outcomes_of(kind: Kind, answers: &[(u64, u64)]) -> Vec<Outcome> {
+/// Answers to one endpoint, each written and read at these milliseconds.
+fn answered(kind: Kind, answers: &[(u64, u64)]) -> Report {
     let story = answers.iter().fold(Story::pod(), |story, (written, read)| {
         story.probe(Probe {
             kind: Some(kind),
@@ -120,7 +120,27 @@ fn outcomes_of(kind: Kind, answers: &[(u64, u64)]) -> Vec<Outcome> {
             ..late(split(0, 0, 0, *written))
         })
     });
-    Vec::from_iter(story.report().probes.iter().map(|probe| probe.outcome))
+    story.report()
+}
+
+fn outcomes_of(kind: Kind, answers: &[(u64, u64)]) -> Vec<Outcome> {
+    Vec::from_iter(answered(kind, answers).probes.iter().map(|it| it.outcome))
+}
+
+#[test]
+fn the_first_sentence_counts_probes_with_no_known_result() {
+    let (unsure, quick) = ((1300, 1600), (5, 6));
+    for (answers, start) in [
+        ([unsure; 3], "No probe has a known result"),
+        (
+            [unsure, quick, unsure],
+            "Of 3 probes, 1 had an answer in time and 2 had no known result.",
+        ),
+        ([quick; 3], "All 3 probes seen were answered in time."),
+    ] {
+        let answer = render::answer(&answered(Kind::Http, &answers));
+        assert!(answer.starts_with(start), "{answer}");
+    }
 }
 
 #[test]

@@ -172,11 +172,13 @@ fn on_probes(tally: &Tally, containers: &[&Container], probes: &[&ProbeReport]) 
     };
     match (tally.probes - tally.undecided, tally.failed, tally.timeouts) {
         (0, ..) if tally.probes > 0 => {
-            format!(
-                "No probe finished while tracing, so there is no verdict on probes. {throttling}."
-            )
+            format!("No probe has a known result, so there is no verdict on probes. {throttling}.")
         }
         (0, ..) => format!("No probe was seen, so there is no verdict on probes. {throttling}."),
+        (seen, 0, _) if tally.undecided > 0 => format!(
+            "Of {} probes, {seen} had an answer in time and {} had no known result. {throttling}.",
+            tally.probes, tally.undecided
+        ),
         (1, 0, _) => format!("The one probe seen was answered in time. {throttling}."),
         (seen, 0, _) => format!("All {seen} probes seen were answered in time. {throttling}."),
         (seen, failed, 0) => {

@@ -88,6 +88,7 @@ fn list(report: &Report, containers: &[&Container]) -> String {
     let line = |container: &&Container| {
         let tally = container.tally();
         let mut facts = vec![match tally.probes - tally.undecided {
+            0 if tally.probes > 0 => "no probe with a known result".into(),
             0 => "no probe seen".into(),
             seen => format!("{} of {} failed", tally.failed, count(seen, "probe")),
         }];
