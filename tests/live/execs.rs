@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use libtest_mimic::Trial;
 use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process, wait, waitpid};
 use tempfile::TempDir;
-use throttletrace_tests::cgroup::{Cgroup, Sandbox};
+use throttletrace_tests::cgroup::{Cgroup, Limit, Sandbox};
 use throttletrace_tests::clock::MS;
 use throttletrace_tests::ensure_staged;
 use throttletrace_tests::node::{Driver, Node, PodSpec};
@@ -25,7 +25,6 @@ use throttletrace_tests::workload::prober::TIMEOUT;
 use throttletrace_tests::{Unsupported, ensure_eq};
 
 use crate::staging::playable;
-use crate::subject::LIMIT;
 use crate::{in_parallel, shared};
 
 pub fn tests() -> Vec<Trial> {
@@ -53,6 +52,9 @@ const REGULAR: &[u64] = &[0, 3000, 6000, 9000];
 const JITTER: Duration = Duration::from_millis(200);
 
 const CPU_MS: u64 = 200;
+/// Throttling is suspected if the command ran for at most a fifth of the timeout. A twentieth leaves
+/// room for a hypervisor, whose stolen time counts as running but spends no quota.
+const LIMIT: Limit = Limit::ms(5, 100);
 
 /// How a runtime gets a process into the container.
 #[derive(Clone, Copy, PartialEq)]
@@ -100,7 +102,7 @@ const CASES: &[Case] = &[
     },
     Case {
         name: "busy",
-        script: "spend 150; exit 0",
+        script: "spend 75; exit 0",
         exit_code: None,
         ..PASSING
     },
