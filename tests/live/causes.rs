@@ -10,6 +10,7 @@ use throttletrace_tests::ensure_eq;
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::{Cause, Certainty, Outcome, Probe, Report};
 use throttletrace_tests::workload::burner::{Burner, Load};
+use throttletrace_tests::workload::cpus;
 use throttletrace_tests::workload::prober::Client;
 use throttletrace_tests::workload::server::{Config, Model};
 
@@ -62,7 +63,12 @@ struct Run {
 
 static RUN: LazyLock<Result<Run>> = once!(|| {
     let sandbox = Sandbox::new()?;
-    let mut free = Subject::new(&sandbox, "free")?;
+    let cpu = cpus()?[0];
+    let pinned = Config {
+        cpu: Some(cpu),
+        ..Config::default()
+    };
+    let mut free = Subject::start(&sandbox, sandbox.child("free")?, pinned)?;
     let (mut subjects, mut paths) = (Vec::new(), Vec::new());
     for (name, model) in MODELS {
         let config = Config {
@@ -87,7 +93,11 @@ static RUN: LazyLock<Result<Run>> = once!(|| {
         }
         subject.cgroup.set_limit(LIMIT)?;
     }
+    // Some hosts run no hook when their init leaves a CPU, and the run that follows is then unknown
+    // time. The ticker keeps each run short.
+    let ticker = Burner::start(&sandbox.child("ticker")?, Load::Ticking { cpu })?;
     free.expect(Client::Kubelet, SLOW, Outcome::Timeout)?;
+    drop(ticker);
     free.expect(Client::Kubelet, "/status/500", Outcome::BadStatus)?;
     free.expect(Client::Kubelet, "/reset", Outcome::Reset)?;
     let results = in_parallel(&mut subjects, |(model, subject)| {

@@ -32,6 +32,8 @@ pub enum Load {
     Stopwatch { cpu: usize },
     /// Two threads that yield one CPU to each other, which is the fastest way to switch.
     Yielding { cpu: usize },
+    /// One thread that takes one CPU for an instant, 200 times a second.
+    Ticking { cpu: usize },
 }
 
 pub struct Burner(Process);
@@ -69,6 +71,10 @@ pub(super) fn run(load: Load) -> Result<()> {
         Load::InKernel { cpu } => return in_kernel(cpu),
         Load::Stopwatch { cpu } => return stopwatch(cpu),
         Load::Yielding { cpu } => return yielding(cpu),
+        Load::Ticking { cpu } => {
+            pin(Some(cpu))?;
+            (1, 0, Duration::from_millis(5))
+        }
     };
     for _ in 0..threads {
         spawn_thread(move || {
