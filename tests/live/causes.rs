@@ -64,11 +64,7 @@ struct Run {
 static RUN: LazyLock<Result<Run>> = once!(|| {
     let sandbox = Sandbox::new()?;
     let cpu = cpus()?[0];
-    let pinned = Config {
-        cpu: Some(cpu),
-        ..Config::default()
-    };
-    let mut free = Subject::start(&sandbox, sandbox.child("free")?, pinned)?;
+    let mut free = Subject::pinned(&sandbox, "free", cpu)?;
     let (mut subjects, mut paths) = (Vec::new(), Vec::new());
     for (name, model) in MODELS {
         let config = Config {

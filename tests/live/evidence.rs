@@ -161,11 +161,7 @@ fn prober_that_read_late() -> Result<()> {
 fn rival_for_the_cpu() -> Result<()> {
     let (sandbox, cpu) = (Sandbox::new()?, cpus()?[0]);
     let rival = sandbox.child("batch-job")?;
-    let config = Config {
-        cpu: Some(cpu),
-        ..Config::default()
-    };
-    let mut victim = Subject::start(&sandbox, sandbox.child("app")?, config)?;
+    let mut victim = Subject::pinned(&sandbox, "app", cpu)?;
     let tracer = Running::tracing(product::trace([victim.cgroup.path()])?.arg("--json"))?;
     // One part in twenty of the CPU, so it takes 1.6 s.
     rival.set_weight(1900)?;

@@ -17,7 +17,6 @@ use throttletrace_tests::product::{self, Running, Signal};
 use throttletrace_tests::report::{Cause, Certainty, Outcome, Report};
 use throttletrace_tests::workload::cpus;
 use throttletrace_tests::workload::prober::Client;
-use throttletrace_tests::workload::server::Config;
 use throttletrace_tests::{ensure_eq, ensure_staged};
 
 use crate::subject::{SLEEPING, Subject};
@@ -38,11 +37,7 @@ pub const FLOOD: &str = "/switches/60000";
 static RUN: LazyLock<Result<Report>> = once!(|| {
     let (sandbox, dir) = (Sandbox::new()?, TempDir::new()?);
     // On one CPU, every message is a switch.
-    let config = Config {
-        cpu: Some(cpus()?[0]),
-        ..Config::default()
-    };
-    let mut subject = Subject::start(&sandbox, sandbox.child("app")?, config)?;
+    let mut subject = Subject::pinned(&sandbox, "app", cpus()?[0])?;
     let capture = dir.path().join("capture.jsonl");
     let mut command = product::trace([subject.cgroup.path()])?;
     let tracer = Running::tracing(command.arg("--json").arg("--capture").arg(&capture))?;

@@ -24,6 +24,15 @@ impl Subject {
         Self::start(sandbox, sandbox.child(name)?, Config::default())
     }
 
+    /// With its server held to one CPU.
+    pub fn pinned(sandbox: &Cgroup, name: &str, cpu: usize) -> Result<Self> {
+        let config = Config {
+            cpu: Some(cpu),
+            ..Config::default()
+        };
+        Self::start(sandbox, sandbox.child(name)?, config)
+    }
+
     pub fn start(sandbox: &Cgroup, cgroup: Cgroup, config: Config) -> Result<Self> {
         Ok(Self {
             server: Server::start(&cgroup, config)?,

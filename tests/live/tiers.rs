@@ -11,7 +11,6 @@ use throttletrace_tests::report::{Cause, Certainty, Outcome};
 use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::cpus;
 use throttletrace_tests::workload::prober::Client;
-use throttletrace_tests::workload::server::Config;
 use throttletrace_tests::{ensure_eq, ensure_staged};
 
 use crate::subject::{BUSY, LIMIT, SLEEPING, Subject};
@@ -106,11 +105,7 @@ fn a_hung_pod_is_sampled_and_the_report_says_so() -> Result<()> {
 fn a_neighbours_flood_is_its_own() -> Result<()> {
     const FLOOD: &str = "/switches/400000";
     let sandbox = Sandbox::new()?;
-    let config = Config {
-        cpu: Some(cpus()?[0]),
-        ..Config::default()
-    };
-    let mut noisy = Subject::start(&sandbox, sandbox.child("noisy")?, config)?;
+    let mut noisy = Subject::pinned(&sandbox, "noisy", cpus()?[0])?;
     let mut quiet = Subject::new(&sandbox, "quiet")?;
     let targets = [noisy.cgroup.path(), quiet.cgroup.path()];
     let tracer = Running::tracing(product::trace(targets)?.arg("--json"))?;

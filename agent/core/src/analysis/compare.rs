@@ -99,7 +99,7 @@ fn by_name(report: &Report) -> BTreeMap<String, Traced<'_>> {
             millicores: limit.map(|(quota, period)| quota.saturating_mul(1000) / period.max(1)),
             periods: side.periods.saturating_add(cgroup.periods),
             throttled_periods: (side.throttled_periods).saturating_add(cgroup.throttled_periods),
-            probes: side.probes + tally.probes - tally.undecided,
+            probes: side.probes + tally.decided(),
             failed: side.failed + tally.failed,
             timeouts_caused: side.timeouts_caused + tally.timeouts_caused,
             near_misses: side.near_misses + tally.near_misses,

@@ -170,7 +170,7 @@ fn on_probes(tally: &Tally, containers: &[&Container], probes: &[&ProbeReport]) 
         }
         None => "No CPU throttling was seen".into(),
     };
-    match (tally.probes - tally.undecided, tally.failed, tally.timeouts) {
+    match (tally.decided(), tally.failed, tally.timeouts) {
         (0, ..) if tally.probes > 0 => {
             format!("No probe has a known result, so there is no verdict on probes. {throttling}.")
         }

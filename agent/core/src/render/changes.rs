@@ -334,7 +334,7 @@ fn why_none(report: &Report) -> String {
         .map(|cgroup| cgroup.probe_histogram.max_ns)
         .max();
     let slowest = duration(slowest.unwrap_or(0));
-    match (tally.probes - tally.undecided, tally.failed) {
+    match (tally.decided(), tally.failed) {
         _ if report
             .experiment
             .as_ref()

@@ -105,6 +105,11 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// The probes with a known result.
+    pub(crate) fn decided(&self) -> u64 {
+        self.probes - self.undecided
+    }
+
     pub fn count(&mut self, probe: &ProbeReport) {
         self.probes += 1;
         self.near_misses += u64::from(probe.near_miss);

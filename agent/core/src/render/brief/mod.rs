@@ -87,7 +87,7 @@ fn labelled(label: &str, lines: &str) -> String {
 fn list(report: &Report, containers: &[&Container]) -> String {
     let line = |container: &&Container| {
         let tally = container.tally();
-        let mut facts = vec![match tally.probes - tally.undecided {
+        let mut facts = vec![match tally.decided() {
             0 if tally.probes > 0 => "no probe with a known result".into(),
             0 => "no probe seen".into(),
             seen => format!("{} of {} failed", tally.failed, count(seen, "probe")),
