@@ -417,26 +417,38 @@ fn windows_longer_than_a_period() -> Result<()> {
 /// start and at the stop.
 fn started_and_stopped_in_mid_throttle() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let mut paths = Vec::new();
-    let mut burners = Vec::new();
+    let (mut cgroups, mut burners) = (Vec::new(), Vec::new());
     for limit in [Limit::ms(5, 100), Limit::ms(10, 700)] {
         let cgroup = sandbox.child(&format!("period-{}", limit.period_us))?;
         burners.push(Burner::start(&cgroup, Load::Stopwatch { cpu: cpus()?[0] })?);
         cgroup.set_limit(limit)?;
-        paths.push(cgroup.path());
+        cgroups.push(cgroup);
     }
-    let started_ns = monotonic_ns();
-    let finished = product::run(product::trace(&paths)?.args(["--json", "--duration", "3s"]))?;
-    let elapsed_ns = monotonic_ns() - started_ns;
-    let report = finished.live_report()?;
-    for path in &paths {
-        let cgroup = report.cgroup(path)?;
+    // An overrun makes a window last many periods, so only the counter can bound the total.
+    let counters = || Result::<Vec<_>>::from_iter(cgroups.iter().map(|it| it.throttled_ns(&[it])));
+    let before_start = counters()?;
+    let tracer = Running::tracing(product::trace(cgroups.iter().map(Cgroup::path))?.arg("--json"))?;
+    let after_start = counters()?;
+    sleep_ms(3000);
+    let before_stop = counters()?;
+    let report = tracer.report()?;
+    let after_stop = counters()?;
+
+    for (index, path) in cgroups.iter().map(Cgroup::path).enumerate() {
+        let cgroup = report.cgroup(&path)?;
         let kernel_ns = cgroup.kernel_throttled_ns.context("no kernel figure")?;
         print_error(cgroup.throttled_ns, kernel_ns);
         agree("throttled_ns", cgroup.throttled_ns, kernel_ns).with_context(|| path.clone())?;
-        // One CPU was throttled nearly all the time, but a window at either edge may be left out.
-        let plausible = 1500 * MS..elapsed_ns + 700 * MS;
-        ensure!(plausible.contains(&cgroup.throttled_ns), "{cgroup:#?}");
+        let least_ns = before_stop[index] - after_start[index];
+        let most_ns = after_stop[index] - before_start[index];
+        ensure!(
+            (least_ns..=most_ns).contains(&kernel_ns),
+            "the counter rose by {least_ns} to {most_ns} ns: {cgroup:#?}"
+        );
+        ensure_staged!(
+            least_ns >= 1500 * MS,
+            "the windows that closed in {path} came to only {least_ns} ns"
+        );
     }
     Ok(())
 }
