@@ -27,6 +27,7 @@ pub fn tests() -> Vec<Trial> {
             stalled_time_never_exceeds_throttled_time,
             windows_longer_than_a_period,
             started_and_stopped_in_mid_throttle,
+            started_and_stopped_while_windows_keep_closing,
             task_that_passes_through_without_running,
         ])
         .collect()
@@ -450,6 +451,36 @@ fn started_and_stopped_in_mid_throttle() -> Result<()> {
             "the windows that closed in {path} came to only {least_ns} ns"
         );
     }
+    Ok(())
+}
+
+/// So many that some close while the counters are read, as on a busy node.
+fn started_and_stopped_while_windows_keep_closing() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let (mut paths, mut burners) = (Vec::new(), Vec::new());
+    for number in 0..24 {
+        let cgroup = sandbox.child(&format!("busy-{number}"))?;
+        cgroup.set_limit(Limit::ms(1, 60 + number))?;
+        burners.push(Burner::start(&cgroup, Load::Stopwatch { cpu: cpus()?[0] })?);
+        paths.push(cgroup.path());
+        // They make a reading of all counters slow.
+        for idle in 0..20 {
+            sandbox.child(&format!("idle-{number}-{idle}"))?;
+        }
+    }
+    let mut command = product::trace(paths.iter().chain([&sandbox.path()]))?;
+    let report = product::run(command.args(["--json", "--duration", "1s"]))?.live_report()?;
+    let mut sum_ns = 0;
+    for path in &paths {
+        let cgroup = report.cgroup(path)?;
+        let kernel_ns = cgroup.kernel_throttled_ns.context("no kernel figure")?;
+        agree("throttled_ns", cgroup.throttled_ns, kernel_ns).with_context(|| path.clone())?;
+        sum_ns += kernel_ns;
+    }
+    ensure_staged!(
+        sum_ns > 5000 * MS,
+        "they were throttled for only {sum_ns} ns"
+    );
     Ok(())
 }
 

@@ -222,26 +222,27 @@ impl Node {
             .sample(&self.tree, units.map(|unit| unit.cgroup.id), now())
     }
 
+    /// The counters that changed.
     pub fn counters(&mut self) -> Vec<Counters> {
-        self.tree.read_counters(false).0
+        self.tree.read_counters()
     }
 
-    /// The counters that changed, and a time at which they stood so: no window closed between two
-    /// readings on either side of it. That makes the totals at both ends of a trace comparable.
-    pub fn steady_counters(&mut self) -> (Time, Vec<Counters>) {
-        let by_cgroup = |counters: Counters| (counters.cgroup, counters);
-        let (first, _) = self.tree.read_counters(true);
-        let mut changed: BTreeMap<_, _> = first.into_iter().map(by_cgroup).collect();
-        let mut at = now();
-        for _ in 0..5 {
-            at = now();
-            let (again, closed) = self.tree.read_counters(false);
-            changed.extend(again.into_iter().map(by_cgroup));
-            if !closed {
-                break;
-            }
+    pub fn counters_of(&mut self, cgroups: &[CgroupId]) -> Vec<Counters> {
+        let read = |id: &CgroupId| self.tree.counters_of(*id, false);
+        cgroups.iter().filter_map(read).collect()
+    }
+
+    /// The live cgroups, each in one set with all that share a limit with it.
+    pub fn throttled_together(&self) -> Vec<Vec<CgroupId>> {
+        let watched = &self.tree.watched;
+        let mut sets: BTreeMap<Option<CgroupId>, Vec<CgroupId>> = BTreeMap::new();
+        for own in watched.values().filter(|it| it.gone.is_none()) {
+            let levels = std::iter::successors(Some(own), |it| watched.get(&it.cgroup.parent?));
+            let outermost = levels.filter(|level| level.limit.is_some()).last();
+            let set = sets.entry(outermost.map(|level| level.cgroup.id));
+            set.or_default().push(own.cgroup.id);
         }
-        (at, changed.into_values().collect())
+        sets.into_values().collect()
     }
 
     fn path_of(&mut self, cgroup: CgroupId) -> Option<&Path> {

@@ -419,24 +419,19 @@ impl Tree {
         watched.counters
     }
 
-    /// The counters that changed, and whether a window has closed since the last reading.
-    /// Without `all`, ancestors that have never had a limit are passed over.
-    pub fn read_counters(&mut self, all: bool) -> (Vec<Counters>, bool) {
-        let (mut changed, mut closed) = (Vec::new(), false);
+    /// The counters that changed. Ancestors that have never had a limit are passed over.
+    pub fn read_counters(&mut self) -> Vec<Counters> {
+        let mut changed = Vec::new();
         for (hierarchy, watched) in self.live() {
-            if !all && watched.cgroup.role == Role::Ancestor && watched.was_never_limited() {
+            if watched.cgroup.role == Role::Ancestor && watched.was_never_limited() {
                 continue;
             }
-            let Some(counters) = watched.read_counters(hierarchy) else {
-                continue;
-            };
-            if watched.counters != Some(counters) {
-                let throttled = |counters: Counters| (counters.throttled_ns, counters.local_ns);
-                closed |= watched.counters.map(throttled) != Some(throttled(counters));
-                watched.counters = Some(counters);
+            if let Some(counters) = watched.read_counters(hierarchy)
+                && watched.counters.replace(counters) != Some(counters)
+            {
                 changed.push(counters);
             }
         }
-        (changed, closed)
+        changed
     }
 }

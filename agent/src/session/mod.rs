@@ -1,6 +1,7 @@
 //! One run of tracing: joins the kernel's records and the node's facts into the event stream.
 
 mod cost;
+mod edges;
 mod pace;
 mod rounds;
 mod tiers;
@@ -156,7 +157,7 @@ impl Session {
         hand_over_go_layouts(&mut node, &tracer, GO_PATIENCE)?;
         tracer.trace(&node.scopes())?;
 
-        let (at, counters) = node.steady_counters();
+        let at = kernel::now();
         if !plan.request_ports.is_empty() {
             tracer.sample_requests(1)?;
         }
@@ -198,6 +199,7 @@ impl Session {
         };
         session.save(&events);
         session.note_tier(at, false);
+        let counters = session.first_counters()?;
         session.name_pods()?;
         session.adjust(false)?;
         events.push(session.tick_event(at, counters));
@@ -278,7 +280,7 @@ impl Session {
         self.drain();
         self.tracer.recheck()?;
         self.node.refresh(true);
-        let (at, counters) = self.node.steady_counters();
+        let (counters, at) = (self.last_counters()?, kernel::now());
         let mut events = self.collect(at, counters, Some(at))?;
         let cost = Some(cost::so_far(self.start_cpu_ns, self.tracer.hook_ns()));
         let end = [Event::End { at, cost }];

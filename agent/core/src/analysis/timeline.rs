@@ -59,8 +59,13 @@ impl TimelineBuilder {
             return;
         };
         let key = (window.cgroup, window.cpu);
+        let mut earlier = self.open.remove(&key);
+        // One at an edge of the trace never comes again.
+        if let Some((unit, over)) = earlier.take_if(|(_, it)| it.span().end <= window.start) {
+            self.place(unit, &over);
+        }
         // An open window has its room already.
-        if self.open.remove(&key).is_none() && !self.admit(window.start) {
+        if earlier.is_none() && !self.admit(window.start) {
             return;
         }
         if window.open {
@@ -193,21 +198,28 @@ mod tests {
         assert!(Story::throttled_pod().report().timeline.is_none());
     }
 
+    fn open(cpu: u32, len_ms: u64) -> Event {
+        Event::Window(Window {
+            cgroup: APP,
+            cpu: Cpu(cpu),
+            start: START,
+            len_ns: len_ms * MS,
+            open: true,
+            ..Window::default()
+        })
+    }
+
     #[test]
     fn an_open_window_is_drawn_once_whether_or_not_it_closes() {
-        let open = |cpu, len_ms| {
-            Event::Window(Window {
-                cgroup: APP,
-                cpu: Cpu(cpu),
-                start: START,
-                len_ns: len_ms * MS,
-                open: true,
-                ..Window::default()
-            })
-        };
         let story = Story::pod().then(open(0, 10)).then(open(1, 10));
         let story = story.then(open(1, 30)).window(APP, 0, 0, 50);
         assert_eq!(windows(&timeline(story, 100)), [(0, 50), (0, 30)]);
+    }
+
+    #[test]
+    fn an_open_window_that_never_comes_again_is_drawn_beside_the_next() {
+        let story = Story::pod().then(open(0, 10)).window(APP, 0, 20, 50);
+        assert_eq!(windows(&timeline(story, 100)), [(0, 10), (20, 50)]);
     }
 
     #[test]

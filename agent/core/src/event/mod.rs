@@ -246,7 +246,8 @@ pub struct Window {
     pub cpu: Cpu,
     pub start: Time,
     pub len_ns: u64,
-    /// Still open, and so not yet in the kernel's counter. It comes again when it has closed.
+    /// In no total. Either it is still open, and comes again when it has closed, or it closed
+    /// outside the first and last readings of the kernel's counter.
     #[serde(default, skip_serializing_if = "is_default")]
     pub open: bool,
     /// The length is exact, the start an estimate.

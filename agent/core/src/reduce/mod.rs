@@ -201,6 +201,15 @@ impl Reducer {
         self.windows.open()
     }
 
+    pub fn open_windows_of(&self, cgroup: CgroupId) -> impl Iterator<Item = (CgroupId, Cpu)> {
+        self.windows.open_of(cgroup)
+    }
+
+    /// Whether the windows of these cgroups that close from now on count in totals, as at first.
+    pub fn count_windows(&mut self, cgroups: &[CgroupId], counts: bool) {
+        self.windows.count(cgroups, counts);
+    }
+
     /// The traced cgroups that the next `settle` may speak of.
     pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
         let listeners = self.listeners.iter().map(|socket| CgroupId(socket.cgroup));

@@ -35,6 +35,7 @@ enum Entry {
     /// Those of single pods, which the next reading of the others completes.
     PodLosses(Vec<(Option<CgroupId>, u64)>),
     Tier(Time, bool),
+    CountWindows(Vec<CgroupId>, bool),
     Skips(Time, Skipped),
     /// With the answers that have changed.
     Settle(Option<Time>, Answers),
@@ -71,6 +72,10 @@ impl Tape {
 
     pub fn tier(&mut self, at: Time, is_armed: bool) {
         self.write(&Entry::Tier(at, is_armed));
+    }
+
+    pub fn count_windows(&mut self, cgroups: &[CgroupId], counts: bool) {
+        self.write(&Entry::CountWindows(cgroups.to_vec(), counts));
     }
 
     pub fn losses(&mut self, at: Time, lost: u64, by_pods: &[(Option<CgroupId>, u64)]) {
@@ -115,6 +120,7 @@ pub fn replay(tape: impl BufRead) -> Result<Vec<Event>> {
             Entry::PodLosses(losses) => by_pods = losses,
             Entry::Skips(at, skipped) => reducer.note_skips(at, skipped),
             Entry::Tier(at, is_armed) => reducer.note_tier(at, is_armed),
+            Entry::CountWindows(cgroups, counts) => reducer.count_windows(&cgroups, counts),
             Entry::Settle(end, changed) => {
                 answers.extend(changed);
                 reduced = reducer.settle(&mut Asked::new(None, &mut answers), end);

@@ -1,6 +1,9 @@
 //! Keeps each queue's windows: drops repeated reports, and remembers the recent ones for paths.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+};
 
 use crate::{
     event::{Event, Window},
@@ -14,6 +17,10 @@ const CONVERSION_ERROR_NS: u64 = 5 * MS;
 const CROWDED_SPANS: usize = 1 << 20;
 
 type Key = (CgroupId, Cpu);
+
+fn queues_of(cgroup: CgroupId) -> RangeInclusive<Key> {
+    (cgroup, Cpu(0))..=(cgroup, Cpu(u32::MAX))
+}
 
 #[derive(Default)]
 struct Queue {
@@ -32,6 +39,8 @@ pub struct Windows {
     /// Queues of removed cgroups, kept while a probe's path may still cross their windows.
     removed: Vec<Key>,
     closed: Vec<Window>,
+    /// The cgroups that are before the first reading of their counters, or past the last.
+    uncounted: BTreeSet<CgroupId>,
     /// The recent windows of all queues, when some were last forgotten.
     spans: usize,
 }
@@ -44,6 +53,7 @@ impl Windows {
             throttled: BTreeSet::new(),
             removed: Vec::new(),
             closed: Vec::new(),
+            uncounted: BTreeSet::new(),
             spans: 0,
         }
     }
@@ -79,10 +89,24 @@ impl Windows {
                 cpu: key.1,
                 start: span.start,
                 len_ns: span.len_ns(),
-                open: false,
+                open: self.uncounted.contains(&key.0),
                 unplaced: record.kind == kind::WINDOW_UNPLACED || span != whole,
             });
         }
+    }
+
+    /// A window that does not count is passed on as open: it is a stall, but in no total.
+    pub fn count(&mut self, cgroups: &[CgroupId], counts: bool) {
+        for cgroup in cgroups {
+            match counts {
+                true => self.uncounted.remove(cgroup),
+                false => self.uncounted.insert(*cgroup),
+            };
+        }
+    }
+
+    pub fn open_of(&self, cgroup: CgroupId) -> impl Iterator<Item = Key> {
+        self.throttled.range(queues_of(cgroup)).copied()
     }
 
     pub fn open(&self) -> impl Iterator<Item = Key> {
@@ -96,16 +120,12 @@ impl Windows {
             .chain(self.open().map(|key| key.0))
     }
 
-    /// One that closed after the `end` of tracing was open when the counters were last read.
+    /// Those that do not count are cut off at the `end` of tracing.
     pub fn take_closed(&mut self, end: Option<Time>) -> Vec<Event> {
         let cut = |window: Window| match end {
-            Some(end) if window.span().end > end => {
-                let len_ns = end.since(window.start);
-                (len_ns > 0).then_some(Window {
-                    len_ns,
-                    open: true,
-                    ..window
-                })
+            Some(end) if window.open => {
+                let len_ns = end.since(window.start).min(window.len_ns);
+                (len_ns > 0).then_some(Window { len_ns, ..window })
             }
             _ => Some(window),
         };
@@ -170,9 +190,7 @@ impl Windows {
 
     /// Its open windows are dropped, as the kernel never counts them either.
     pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
-        let own = self
-            .queues
-            .range((cgroup, Cpu(0))..=(cgroup, Cpu(u32::MAX)));
+        let own = self.queues.range(queues_of(cgroup));
         self.removed.extend(own.map(|(key, _)| *key));
         self.throttled.retain(|key| key.0 != cgroup);
     }
@@ -285,14 +303,34 @@ mod tests {
     }
 
     #[test]
-    fn windows_count_as_the_kernel_counts_them_at_both_ends_of_the_trace() {
+    fn the_readings_and_not_the_clock_decide_which_windows_count() {
         let mut windows = Windows::new(Time(200));
+        windows.count(&[CgroupId(1), CgroupId(2)], false);
         windows.push(&record(kind::WINDOW_CLOSED, 100, 50, 50));
-        windows.push(&record(kind::WINDOW_CLOSED, 180, 50, 100));
-        windows.push(&record(kind::WINDOW_CLOSED, 280, 50, 150));
+        windows.push(&record(kind::WINDOW_CLOSED, 151, 50, 100));
+        windows.count(&[CgroupId(1)], true);
+        windows.push(&record(kind::WINDOW_CLOSED, 202, 50, 150));
+        windows.push(&record(kind::WINDOW_CLOSED, 253, 20, 170));
+        windows.count(&[CgroupId(1)], false);
+        windows.push(&record(kind::WINDOW_CLOSED, 274, 5, 175));
+        windows.push(&record(kind::WINDOW_CLOSED, 280, 50, 225));
         assert_eq!(
             taken(&mut windows, Some(Time(300))),
-            [(180, 50, false), (280, 20, true)]
+            [
+                (151, 50, true),
+                (202, 50, false),
+                (253, 20, false),
+                (274, 5, true),
+                (280, 20, true)
+            ]
         );
+    }
+
+    #[test]
+    fn a_window_in_the_last_reading_counts_whole_though_it_seems_to_end_later() {
+        let mut windows = Windows::new(Time(0));
+        windows.push(&record(kind::WINDOW_CLOSED, 251, 50, 50));
+        windows.count(&[CgroupId(1)], false);
+        assert_eq!(taken(&mut windows, Some(Time(300))), [(251, 50, false)]);
     }
 }
