@@ -5,7 +5,8 @@ pub struct Results {
     pub passed: usize,
     pub failed: usize,
     pub ignored: usize,
-    pub failed_names: Vec<String>,
+    /// Each failed test's name, with the start of its message.
+    pub failures: Vec<String>,
     /// Each ignored test's name and reason.
     pub reasons: Vec<(String, String)>,
 }
@@ -24,11 +25,21 @@ pub fn parse(output: &str) -> Results {
         }
         // The list is more dependable than `... FAILED`, which a test's own output can split.
         match line.strip_prefix("    ") {
-            Some(name) if in_failure_list => results.failed_names.push(name.to_owned()),
+            Some(name) if in_failure_list => results.failures.push(failure(output, name)),
             _ => in_failure_list = line == "failures:",
         }
     }
     results
+}
+
+/// A CI service may show only the end of the log, so the summary has to say why a test failed.
+fn failure(output: &str, name: &str) -> String {
+    const MOST_CHARS: usize = 400;
+    let heading = format!("---- {name} ");
+    let section = output.lines().skip_while(|it| !it.starts_with(&heading));
+    let lines = (section.skip(1)).take_while(|it| !it.starts_with("---- ") && *it != "failures:");
+    let message = Vec::from_iter(lines.flat_map(str::split_whitespace)).join(" ");
+    format!("{name}: {message:.MOST_CHARS$}")
 }
 
 fn count(summary: &str, label: &str) -> usize {
@@ -78,7 +89,7 @@ test result: FAILED. 12 passed; 1 failed; 0 ignored; 0 measured; 0 filtered out;
             passed: 13,
             failed: 1,
             ignored: 2,
-            failed_names: vec!["causes::sleep".into()],
+            failures: vec!["causes::sleep: an indented message".into()],
             reasons: vec![
                 ("probes::ipv6".into(), "there is no ::1".into()),
                 ("slow".into(), "takes an hour".into()),

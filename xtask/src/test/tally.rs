@@ -98,8 +98,8 @@ impl Tally {
         let results = libtest::parse(&transcript.stdout);
         self.passed += results.passed;
         for index in 0..results.failed {
-            let name = results.failed_names.get(index);
-            self.fail(title, name.map_or("a test; see above", String::as_str));
+            let failure = results.failures.get(index);
+            self.fail(title, failure.map_or("a test; see above", String::as_str));
         }
         for index in 0..results.ignored {
             match results.reasons.get(index) {
