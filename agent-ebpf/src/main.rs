@@ -7,31 +7,8 @@
 
 #[path = "../../agent/core/src/record/abi.rs"]
 mod abi;
-mod context;
-mod control;
-mod counter;
-mod files;
-mod gate;
-mod goroutines;
-mod hook;
-mod lookups;
-mod memory;
-mod output;
-mod pods;
-mod processes;
-mod requests;
-mod scheduler;
-mod scopes;
-mod sleeps;
-mod sockets;
-mod structs;
-mod syscalls;
-mod transfers;
-mod transitions;
-mod turns;
-mod upstreams;
-mod verify;
-mod windows;
+mod common;
+mod hooks;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

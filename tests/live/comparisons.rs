@@ -11,12 +11,17 @@ use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::{Outcome, Report};
 use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::prober::Client;
+use throttletrace_tests::workload::server::Config;
 
 use crate::subject::{BUSY, LIMIT, SLEEPING, Subject};
 use crate::{in_parallel, shared};
 
 pub fn tests() -> Vec<Trial> {
-    tests![passing_afterwards_confirms, failing_afterwards_refutes]
+    tests![
+        passing_afterwards_confirms,
+        failing_afterwards_refutes,
+        another_servers_limit_is_no_change
+    ]
 }
 
 const AFTER: usize = 2;
@@ -74,4 +79,19 @@ fn passing_afterwards_confirms() -> Result<()> {
 
 fn failing_afterwards_refutes() -> Result<()> {
     check(SLEEPING, AFTER, "refutes_throttling")
+}
+
+fn another_servers_limit_is_no_change() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let both = sandbox.child("both")?;
+    let start = |name| Subject::start(&sandbox, both.child(name)?, Config::default());
+    let (mut limited, mut free) = (start("limited")?, start("free")?);
+    limited.cgroup.set_limit(LIMIT)?;
+    let tracer = Running::tracing(product::trace([both.path()])?.arg("--json"))?;
+    limited.expect_throttled(Client::Kubelet, BUSY)?;
+    (0..AFTER).try_for_each(|_| free.expect_within(BUSY, 1000))?;
+    let report = tracer.report()?;
+    ensure_eq!(report.probes_of(BUSY).len(), 1 + AFTER);
+    ensure_eq!(report.cgroup(&both.path())?.comparisons.len(), 0);
+    Ok(())
 }

@@ -19,6 +19,7 @@ use crate::{shared, together};
 pub fn tests() -> Vec<Trial> {
     tests![
         near_miss,
+        probes_that_share_an_endpoint_each_keep_their_timeout,
         distinct_paths_are_capped,
         another_pod_adds_no_probes_of_any_kind
     ]
@@ -31,6 +32,7 @@ const MOST_PATHS: usize = 64;
 struct Run {
     report: Report,
     slow: String,
+    shared_endpoint: String,
     varied: String,
     imitated: String,
 }
@@ -47,14 +49,20 @@ static RUN: LazyLock<Result<Run>> = once!(|| {
     let subject = |name| Subject::start(&sandbox, container(name)?, Config::default());
     let (mut slow, mut varied, mut imitated) =
         (subject("slow")?, subject("varied")?, subject("imitated")?);
+    let mut both = subject("both")?;
     let mut imitator = Prober::start(&container("neighbour")?)?;
-    let paths = [&slow, &varied, &imitated].map(|subject| subject.cgroup.path());
+    let paths = [&slow, &both, &varied, &imitated].map(|subject| subject.cgroup.path());
     let mut command = product::trace(&paths)?;
     let tracer = Running::tracing(command.arg("--json").arg("--host-root").arg(node.root()))?;
     together([
         &mut || {
             slow.expect_within("/sleep/50", 500)?;
             slow.expect_within(NEARLY_LATE, 1000)
+        },
+        &mut || {
+            let mut outcomes = [Outcome::Timeout, Outcome::Ok].repeat(3).into_iter();
+            outcomes
+                .try_for_each(|it| both.expect(Client::Kubelet, "/sleep/1100/a;jsessionid=1", it))
         },
         &mut || {
             let mut numbers = (0..PATHS).chain([0]);
@@ -67,10 +75,11 @@ static RUN: LazyLock<Result<Run>> = once!(|| {
             imitated.expect_within("/real", 500)
         },
     ])?;
-    let [slow, varied, imitated] = paths;
+    let [slow, shared_endpoint, varied, imitated] = paths;
     Ok(Run {
         report: tracer.report()?,
         slow,
+        shared_endpoint,
         varied,
         imitated,
     })
@@ -86,7 +95,17 @@ fn near_miss() -> Result<()> {
         "{probes:#?}"
     );
     ensure_eq!(report.json["summary"]["near_misses"], 1);
-    ensure_eq!(report.summary.failed, 0);
+    ensure_eq!(report.summary.failed, 3, "those of the shared endpoint");
+    Ok(())
+}
+
+/// Readiness gives up after 1 s, and liveness waits for the reply that comes just after that.
+fn probes_that_share_an_endpoint_each_keep_their_timeout() -> Result<()> {
+    let run = shared(&RUN)?;
+    let probes = run.report.probes_in(&run.shared_endpoint);
+    let found = Vec::from_iter(probes.iter().map(|it| (it.outcome, it.path.as_deref())));
+    let round = [Outcome::Timeout, Outcome::Ok].map(|it| (it, Some("/sleep/1100/a")));
+    ensure_eq!(found, round.repeat(3), "{probes:#?}");
     Ok(())
 }
 

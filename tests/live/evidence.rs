@@ -11,12 +11,12 @@ use throttletrace_tests::cgroup::{Limit, Sandbox};
 use throttletrace_tests::clock::{MS, monotonic_ns, sleep_ms};
 use throttletrace_tests::ensure_eq;
 use throttletrace_tests::netns::PodNetwork;
-use throttletrace_tests::node::{Driver, Node, PodSpec};
+use throttletrace_tests::node::{Driver, Node};
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::{Cause, Outcome, Probe, Report};
 use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::cpus;
-use throttletrace_tests::workload::prober::{Client, Prober};
+use throttletrace_tests::workload::prober::Client;
 use throttletrace_tests::workload::server::{Config, Server};
 
 use crate::subject::{BUSY, LIMIT, SLEEPING, Subject};
@@ -52,8 +52,7 @@ static RUN: LazyLock<Result<Run>> = once!(|| {
     let (sandbox, file) = (Sandbox::new()?, NamedTempFile::new()?);
     let node = Node::new(&sandbox, Driver::Cgroupfs)?;
     let limited = |pod_limit, container_limit| -> Result<_> {
-        let pod = node.pod(PodSpec::new("shop", "api"))?;
-        let app = node.container(&pod, "app")?.cgroup;
+        let (pod, [app]) = node.deploy("api", ["app"])?;
         let subject = Subject::start(&sandbox, app, Config::default())?;
         pod.cgroup.set_limit(pod_limit)?;
         subject.cgroup.set_limit(container_limit)?;
@@ -68,8 +67,10 @@ static RUN: LazyLock<Result<Run>> = once!(|| {
     let (mut socket, mut prompt) = (subject("socket")?, subject("prompt")?);
     let database = Server::start(&sandbox.child("database")?, Config::default())?;
     let plain = [&timer, &locked, &mutex, &socket, &prompt].map(|subject| subject.cgroup.path());
-    let mut command = product::trace(plain.iter().chain([&pod, &other_pod]))?;
-    let tracer = Running::tracing(command.arg("--json").arg("--host-root").arg(node.root()))?;
+    let tracer = Running::tracing(
+        node.trace(plain.iter().chain([&pod, &other_pod]))?
+            .arg("--json"),
+    )?;
 
     let late =
         |subject: &mut Subject, path: &str| subject.expect(Client::Kubelet, path, Outcome::Timeout);
@@ -178,25 +179,17 @@ fn rival_for_the_cpu() -> Result<()> {
 fn port_that_opened_late() -> Result<()> {
     let (sandbox, network) = (Sandbox::new()?, PodNetwork::new()?);
     let node = Node::new(&sandbox, Driver::Cgroupfs)?;
-    let pod = node.pod(PodSpec::new("shop", "api"))?;
     // As on a real node, the pod has its address before the application starts.
-    let pause = node.container(&pod, "pause")?.cgroup;
+    let (pod, [pause]) = node.deploy("api", ["pause"])?;
     let _pause = network
         .pod
         .enter(|| Burner::start(&pause, Load::Busy { threads: 0 }))?;
-    let mut kubelet = network
-        .node
-        .enter(|| Prober::start(&sandbox.child("kubelet")?))?;
-    let mut command = product::trace([&pod.spec.name])?;
-    let tracer = Running::tracing(command.arg("--json").arg("--host-root").arg(node.root()))?;
+    let mut kubelet = network.prober(&node.system()?)?;
+    let tracer = Running::tracing(node.trace([&pod.spec.name])?.arg("--json"))?;
 
     let app = node.container(&pod, "app")?.cgroup;
-    let config = Config {
-        ip: PodNetwork::POD_ADDRESS.into(),
-        ..Config::default()
-    };
     let before_ns = monotonic_ns();
-    let mut server = network.pod.enter(|| Server::start_closed(&app, config))?;
+    let mut server = network.serve_closed(&app)?;
     kubelet.expect(
         Client::Kubelet,
         server.address,

@@ -13,11 +13,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use libtest_mimic::Trial;
 use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process, wait, waitpid};
 use tempfile::TempDir;
-use throttletrace_tests::cgroup::{Cgroup, Limit, Sandbox};
+use throttletrace_tests::cgroup::{Cgroup, Sandbox};
 use throttletrace_tests::clock::MS;
 use throttletrace_tests::ensure_staged;
-use throttletrace_tests::node::{Driver, Node, PodSpec};
-use throttletrace_tests::product::{self, Running};
+use throttletrace_tests::miss::{Shows, known_miss};
+use throttletrace_tests::node::{Driver, Node};
+use throttletrace_tests::product::Running;
 use throttletrace_tests::report::{Cause, Outcome, Probe, Report};
 use throttletrace_tests::workload::SPEND_CPU;
 use throttletrace_tests::workload::burner::{Burner, Load};
@@ -25,14 +26,14 @@ use throttletrace_tests::workload::prober::TIMEOUT;
 use throttletrace_tests::{Unsupported, ensure_eq};
 
 use crate::staging::playable;
+use crate::subject::LIMIT;
 use crate::{in_parallel, shared};
 
 pub fn tests() -> Vec<Trial> {
     tests![
         regular_runs_are_probes,
-        exit_code_fails_it,
         busy_child_is_throttled,
-        sleeping_child_is_blocked,
+        busy_child_that_passed_before_is_throttled,
         joined_by_itself,
         handed_over_as_by_runc,
         cloned_into_the_cgroup,
@@ -52,9 +53,6 @@ const REGULAR: &[u64] = &[0, 3000, 6000, 9000];
 const JITTER: Duration = Duration::from_millis(200);
 
 const CPU_MS: u64 = 200;
-/// Throttling is suspected if the command ran for at most a fifth of the timeout. A twentieth leaves
-/// room for a hypervisor, whose stolen time counts as running but spends no quota.
-const LIMIT: Limit = Limit::ms(5, 100);
 
 /// How a runtime gets a process into the container.
 #[derive(Clone, Copy, PartialEq)]
@@ -82,6 +80,8 @@ struct Case {
     starts_ms: &'static [u64],
     /// `None` if it is killed at the timeout.
     exit_code: Option<i32>,
+    /// The run before which the container gets a limit. The earlier ones pass.
+    limited_from: Option<usize>,
 }
 
 const PASSING: Case = Case {
@@ -90,27 +90,24 @@ const PASSING: Case = Case {
     script: "spend 200; exit 0",
     starts_ms: REGULAR,
     exit_code: Some(0),
+    limited_from: None,
+};
+
+const BUSY: Case = Case {
+    name: "busy",
+    script: "spend 150; exit 0",
+    exit_code: None,
+    limited_from: Some(0),
+    ..PASSING
 };
 
 const CASES: &[Case] = &[
     PASSING,
+    BUSY,
     Case {
-        name: "failing",
-        script: "exit 3",
-        exit_code: Some(3),
-        ..PASSING
-    },
-    Case {
-        name: "busy",
-        script: "spend 75; exit 0",
-        exit_code: None,
-        ..PASSING
-    },
-    Case {
-        name: "sleeping",
-        script: "sleep 2; exit 0",
-        exit_code: None,
-        ..PASSING
+        name: "slowed",
+        limited_from: Some(1),
+        ..BUSY
     },
     Case {
         name: "joined",
@@ -177,22 +174,19 @@ struct Played {
 static RUN: LazyLock<Result<Run>> = once!(|| {
     let (sandbox, dir) = (Sandbox::new()?, TempDir::new()?);
     let node = Node::new(&sandbox, Driver::Cgroupfs)?;
-    let pod = node.pod(PodSpec::new("shop", "api"))?;
+    let (pod, []) = node.deploy("api", [])?;
     let (mut cgroups, mut residents) = (Vec::new(), Vec::new());
     for case in CASES {
         let cgroup = node.container(&pod, case.name)?.cgroup;
         if case.name != "new" {
             residents.push(Burner::start(&cgroup, Load::Busy { threads: 0 })?);
         }
-        if case.name == "busy" {
-            cgroup.set_limit(LIMIT)?;
-        }
         cgroups.push(cgroup);
     }
     let capture = dir.path().join("capture.jsonl");
-    let mut command = product::trace([&pod.spec.name])?;
+    let mut command = node.trace([&pod.spec.name])?;
     command.arg("--json").arg("--capture").arg(&capture);
-    let tracer = Running::tracing(command.arg("--host-root").arg(node.root()))?;
+    let tracer = Running::tracing(&mut command)?;
     let play = |(case, cgroup)| play(case, cgroup);
     let played = playable(in_parallel(CASES.iter().zip(&cgroups), play))?;
     Ok(Run {
@@ -203,12 +197,17 @@ static RUN: LazyLock<Result<Run>> = once!(|| {
 });
 
 fn play(case: &Case, cgroup: &Cgroup) -> Result<Played> {
-    if case.entry == Entry::CloneInto && !cgroup.dir().join("cgroup.controllers").exists() {
+    if case.entry == Entry::CloneInto && !cgroup.is_v2() {
         bail!(Unsupported("CLONE_INTO_CGROUP needs cgroup v2".into()));
     }
     let script = format!("spend() {{ \"$0\" {SPEND_CPU} $1; }}; {}", case.script);
     let (began, mut entries, mut longest) = (Instant::now(), Vec::new(), Duration::ZERO);
-    for &start_ms in case.starts_ms {
+    for (run, &start_ms) in case.starts_ms.iter().enumerate() {
+        if case.limited_from == Some(run) {
+            cgroup.set_limit(LIMIT)?;
+        }
+        let passes = case.limited_from.is_some_and(|first| run < first);
+        let exit_code = if passes { Some(0) } else { case.exit_code };
         thread::sleep(Duration::from_millis(start_ms).saturating_sub(began.elapsed()));
         let mut command = Command::new(SHELL);
         command
@@ -219,7 +218,7 @@ fn play(case: &Case, cgroup: &Cgroup) -> Result<Played> {
         let (pid, entered) = exec_in(cgroup, case.entry, command)?;
         let running = Instant::now();
         entries.push(entered);
-        if case.exit_code.is_none() {
+        if exit_code.is_none() {
             // As containerd does: timed from the start of the command, and sparing its children.
             thread::sleep(TIMEOUT);
             kill_process(pid, Signal::KILL)?;
@@ -232,7 +231,7 @@ fn play(case: &Case, cgroup: &Cgroup) -> Result<Played> {
         };
         longest = longest.max(before.elapsed());
         let (name, code) = (case.name, ended.and_then(|(_, it)| it.exit_status()));
-        ensure_staged!(code == case.exit_code, "{name} exited with {code:?}");
+        ensure_staged!(code == exit_code, "{name} exited with {code:?}");
         ensure_staged!(killed_ms < 1250, "{name} was killed after {killed_ms} ms");
     }
     let in_step = |three: &[Instant]| (three[1] - three[0]).abs_diff(three[2] - three[1]) < JITTER;
@@ -392,24 +391,29 @@ fn check_failures(name: &str, exit_code: u32) -> Result<()> {
     Ok(())
 }
 
-fn check_timeouts(name: &str, cause: Cause) -> Result<()> {
-    for probe in probes(name, REGULAR.len())? {
-        let deadline_ns = probe.timed_out(cause)?.deadline_ns.unwrap_or(0);
-        ensure!((900 * MS..1400 * MS).contains(&deadline_ns), "{probe:#?}");
-    }
+fn check_timeout(probe: &Probe, cause: Cause) -> Result<()> {
+    let deadline_ns = probe.timed_out(cause)?.deadline_ns.unwrap_or(0);
+    ensure!((900 * MS..1400 * MS).contains(&deadline_ns), "{probe:#?}");
     Ok(())
 }
 
-fn exit_code_fails_it() -> Result<()> {
-    check_failures("failing", 3)
-}
-
 fn busy_child_is_throttled() -> Result<()> {
-    check_timeouts("busy", Cause::Throttling)
+    let what = "it cannot tell why an exec that has never passed was late";
+    known_miss(Shows::Always, what, |miss| {
+        for probe in probes("busy", REGULAR.len())? {
+            match miss.is(probe.cause == Some(Cause::Unknown)) {
+                true => check_timeout(probe, Cause::Unknown)?,
+                false => check_timeout(probe, Cause::Throttling)?,
+            }
+        }
+        Ok(())
+    })
 }
 
-fn sleeping_child_is_blocked() -> Result<()> {
-    check_timeouts("sleeping", Cause::Blocked)
+fn busy_child_that_passed_before_is_throttled() -> Result<()> {
+    let probes = probes("slowed", REGULAR.len())?;
+    probes[0].ended(Outcome::Ok, None)?;
+    (probes[1..].iter()).try_for_each(|probe| check_timeout(probe, Cause::Throttling))
 }
 
 fn joined_by_itself() -> Result<()> {
@@ -426,7 +430,8 @@ fn cloned_into_the_cgroup() -> Result<()> {
 }
 
 fn forked_as_by_crun() -> Result<()> {
-    check_timeouts("forked", Cause::Blocked)
+    (probes("forked", REGULAR.len())?.iter())
+        .try_for_each(|probe| check_timeout(probe, Cause::Blocked))
 }
 
 fn a_runtime_that_runs_no_command_is_no_pass() -> Result<()> {

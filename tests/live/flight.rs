@@ -41,8 +41,7 @@ impl Site {
 
     /// A pod with a server in its container `app`, and the pod's name.
     pub fn serve(&self, name: &str) -> Result<(Subject, String)> {
-        let pod = self.pod(name)?;
-        let container = self.node.container(&pod, "app")?.cgroup;
+        let (pod, [container]) = self.node.deploy(name, ["app"])?;
         Ok((self.serve_in(container, Config::default())?, pod.spec.name))
     }
 
@@ -56,8 +55,7 @@ impl Site {
             "--cgroup",
             &self.pods.path(),
         ]);
-        command.arg("--host-root").arg(self.node.root());
-        Ok(command)
+        Ok(self.node.host(command))
     }
 
     pub fn record(&self, dir: &Path, flags: &[&str]) -> Result<Recorder> {

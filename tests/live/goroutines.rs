@@ -1,9 +1,8 @@
 //! The states that a capture gives for the goroutine of a probe, in busy Go servers at 200m.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 use std::{env, fs};
 
@@ -17,6 +16,7 @@ use throttletrace_tests::ensure_eq;
 use throttletrace_tests::netns::Netns;
 use throttletrace_tests::report::Outcome;
 use throttletrace_tests::workload::prober::{Client, LONG_TIMEOUT, Prober};
+use throttletrace_tests::workload::process::Process;
 
 use crate::waits::Capture;
 use crate::{in_parallel, shared, together};
@@ -45,37 +45,29 @@ const HANDLERS: [(&str, &str); 5] = [
 const DATABASE: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 5432);
 const DATABASE_MS: u64 = 1500;
 
-/// It has a PID namespace of its own, as in a container, and ends when its input is closed.
+/// It has a PID namespace of its own, as in a container.
 struct GoServer {
-    child: Child,
+    _process: Process,
     address: SocketAddr,
 }
 
 impl GoServer {
     fn start(program: &Path, cgroup: &Cgroup, port: u16, health: &str) -> Result<Self> {
-        let child = Command::new("sh")
-            .args([
-                "-c",
-                r#"read go && exec unshare --pid --fork --kill-child "$0""#,
-            ])
-            .arg(program)
-            .envs([
-                ("HEALTH", health),
-                ("WORK", "cpu:600000"),
-                ("GOMAXPROCS", "2"),
-            ])
-            .envs([("PORT", port.to_string()), ("PEER", DATABASE.to_string())])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()?;
-        let address = (Ipv4Addr::LOCALHOST, port).into();
-        let mut server = Self { child, address };
-        cgroup.add(server.child.id())?;
-        writeln!(server.child.stdin.as_mut().context("no pipe")?)?;
-        let mut line = String::new();
-        BufReader::new(server.child.stdout.take().context("no pipe")?).read_line(&mut line)?;
-        ensure_eq!(line, "ready\n");
-        Ok(server)
+        let mut argv = Vec::from(["unshare", "--pid", "--fork", "--kill-child"].map(Into::into));
+        argv.push(program.into());
+        let env = [
+            ("HEALTH", health.into()),
+            ("WORK", "cpu:600000".into()),
+            ("GOMAXPROCS", "2".into()),
+            ("PORT", port.to_string()),
+            ("PEER", DATABASE.to_string()),
+        ];
+        let process = Process::start(cgroup, &argv, &env)?;
+        ensure_eq!(process.line()?, "ready");
+        Ok(Self {
+            _process: process,
+            address: (Ipv4Addr::LOCALHOST, port).into(),
+        })
     }
 
     /// Gives it more goroutines with work than it has threads, for longer than any test lasts.
@@ -83,12 +75,6 @@ impl GoServer {
         cgroup.set_limit(Limit::ms(20, 100))?;
         let ask = |_| TcpStream::connect(self.address)?.write_all(b"GET /work HTTP/1.0\r\n\r\n");
         Ok((0..3).try_for_each(ask)?)
-    }
-}
-
-impl Drop for GoServer {
-    fn drop(&mut self) {
-        let _ = self.child.wait();
     }
 }
 
@@ -133,7 +119,7 @@ static RUN: LazyLock<Result<Capture>> = once!(|| {
             sleep_ms(500);
             together([
                 &mut || {
-                    in_parallel(&servers, |(label, server, _)| probe(server, label))
+                    in_parallel(&mut servers, |(label, server, _)| probe(server, label))
                         .into_iter()
                         .collect()
                 },

@@ -14,7 +14,7 @@ use throttletrace_tests::cgroup::Sandbox;
 use throttletrace_tests::clock::{sleep_ms, wait_until};
 use throttletrace_tests::netns::Netns;
 use throttletrace_tests::product::{self, Running, Signal};
-use throttletrace_tests::report::{Cause, Certainty, Outcome, Report};
+use throttletrace_tests::report::{Cause, Certainty, Note, Outcome, Report};
 use throttletrace_tests::workload::cpus;
 use throttletrace_tests::workload::prober::Client;
 use throttletrace_tests::{ensure_eq, ensure_staged};
@@ -89,6 +89,16 @@ pub fn crowd(
     connections: usize,
     meanwhile: impl FnOnce() -> Result<()> + Send,
 ) -> Result<()> {
+    crowd_of(Client::Kubelet, network, connections, meanwhile)
+}
+
+/// The same for either kind of client. Nothing accepts them.
+pub fn crowd_of(
+    kind: Client,
+    network: &Netns,
+    connections: usize,
+    meanwhile: impl FnOnce() -> Result<()> + Send,
+) -> Result<()> {
     const BACKLOG: usize = 100;
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
@@ -101,7 +111,7 @@ pub fn crowd(
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             for _ in 0..BACKLOG {
                 let client = Socket::new(Domain::IPV4, Type::STREAM, None)?;
-                client.set_linger(Some(Duration::from_secs(1)))?;
+                client.set_linger((kind == Client::Kubelet).then_some(Duration::from_secs(1)))?;
                 client.connect(&listener.local_addr()?.into())?;
                 clients.push(client);
             }
@@ -135,6 +145,8 @@ fn a_full_table_is_a_loss_and_empties_again() -> Result<()> {
     let report = tracer.report()?;
     // Each connection takes two of 8,192 places.
     ensure!(report.lost_events >= 100, "{} lost", report.lost_events);
+    let says_so = |note: &Note| note.code == "lost_events" && note.text.contains("may be missing");
+    ensure!(report.notes.iter().any(says_so), "{:#?}", report.notes);
     let crowded = report.only_probe_of(CROWDED)?;
     ensure_eq!(crowded.certainty, Certainty::Suspected, "{crowded:#?}");
     ensure!(

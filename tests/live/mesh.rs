@@ -10,11 +10,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use throttletrace_tests::cgroup::Sandbox;
 use throttletrace_tests::netns::PodNetwork;
-use throttletrace_tests::node::{Driver, Node, PodSpec};
-use throttletrace_tests::product::{self, Running};
+use throttletrace_tests::node::{Driver, Node};
+use throttletrace_tests::product::Running;
 use throttletrace_tests::report::{Cause, Certainty, Outcome, Probe, Report};
-use throttletrace_tests::workload::prober::{Client, Prober};
-use throttletrace_tests::workload::server::{Config, Server};
+use throttletrace_tests::workload::prober::Client;
 use throttletrace_tests::{ensure_eq, nat};
 
 use crate::restarts::start_main;
@@ -41,18 +40,11 @@ struct Run {
 static RUN: LazyLock<Result<Run>> = once!(|| {
     let (sandbox, network) = (Sandbox::new()?, PodNetwork::new()?);
     let node = Node::new(&sandbox, Driver::Systemd)?;
-    let pod = node.pod(PodSpec::new("shop", "api"))?;
-    let app = node.container(&pod, "app")?.cgroup;
-    let sidecar = node.container(&pod, "linkerd-proxy")?.cgroup;
-    let config = Config {
-        ip: PodNetwork::POD_ADDRESS.into(),
-        ..Config::default()
-    };
+    let (pod, [app, sidecar]) = node.deploy("api", ["app", "linkerd-proxy"])?;
     let mut main = start_main(&app, "")?;
-    let server = network.pod.enter(|| Server::start(&app, config))?;
-    let proxy = network.pod.enter(|| Server::start(&sidecar, config))?;
+    let (server, proxy) = (network.serve(&app)?, network.serve(&sidecar)?);
     nat::redirect_all(&network.pod, proxy.address.port())?;
-    let mut kubelet = (network.node).enter(|| Prober::start(&sandbox.child("kubelet")?))?;
+    let mut kubelet = network.prober(&node.system()?)?;
 
     let port = server.address.port();
     let get = json!({ "port": port, "path": path(port, BUSY) });
@@ -63,9 +55,11 @@ static RUN: LazyLock<Result<Run>> = once!(|| {
     });
     let file = node.root().join("pod.json");
     fs::write(&file, spec.to_string())?;
-    let mut command = product::trace([&pod.spec.name])?;
-    command.arg("--json").arg("--pod-spec").arg(file);
-    let tracer = Running::tracing(command.arg("--host-root").arg(node.root()))?;
+    let tracer = Running::tracing(
+        node.trace([&pod.spec.name])?
+            .args(["--json", "--pod-spec"])
+            .arg(file),
+    )?;
 
     let mut probe = |port, inner, outcome| {
         let address = SocketAddr::from((PodNetwork::POD_ADDRESS, port));

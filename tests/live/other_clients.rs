@@ -9,11 +9,13 @@ use serde_json::json;
 use tempfile::TempDir;
 use throttletrace_tests::cgroup::Sandbox;
 use throttletrace_tests::ensure_eq;
+use throttletrace_tests::netns::Netns;
 use throttletrace_tests::node::random_hex;
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::{Cause, Outcome, Probe, Report};
 use throttletrace_tests::workload::prober::Client;
 
+use crate::lost_records::crowd_of;
 use crate::subject::{BUSY, LIMIT, SLEEPING, Subject};
 use crate::{shared, together};
 
@@ -25,6 +27,7 @@ pub fn tests() -> Vec<Trial> {
         systemd_unit_by_name,
         docker_container_by_id,
         docker_container_by_name,
+        a_neighbours_connections_hide_no_probe,
     ]
 }
 
@@ -145,4 +148,29 @@ fn docker_container_by_id() -> Result<()> {
 
 fn docker_container_by_name() -> Result<()> {
     check_container(probe(UNAVAILABLE)?, &shared(&RUN)?.by_name)
+}
+
+/// One server listens before tracing starts and the other after, and neither has been probed yet.
+fn a_neighbours_connections_hide_no_probe() -> Result<()> {
+    let (sandbox, network) = (Sandbox::new()?, Netns::new()?);
+    let traced = sandbox.child("traced")?;
+    let start = |name| Subject::start(&sandbox, traced.child(name)?, Default::default());
+    let mut early = start("early")?;
+    let mut command = product::trace([traced.path()])?;
+    let tracer = Running::tracing(command.args(["--json", "--probe-path", SLEEPING]))?;
+    crowd_of(Client::Ordinary, &network, 9000, || {
+        let mut late = start("late")?;
+        for _ in 0..3 {
+            late.expect(Client::Ordinary, SLEEPING, Outcome::Timeout)?;
+            early.expect(Client::Ordinary, SLEEPING, Outcome::Timeout)?;
+        }
+        Ok(())
+    })?;
+
+    let report = tracer.report()?;
+    ensure_eq!((report.summary.timeouts, report.lost_events), (6, 0));
+    for probe in report.probes_of(SLEEPING) {
+        probe.timed_out(Cause::Blocked)?.is_measured()?;
+    }
+    Ok(())
 }

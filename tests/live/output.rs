@@ -63,9 +63,8 @@ static RUN: LazyLock<Result<Run>> = once!(|| {
     let mut kubelet = Prober::start(&sandbox.child("kubelet")?)?;
     let capture = |name: &str| dir.path().join(name);
     let start = |name: &str, target: &str, arguments: &[&str]| {
-        let mut command = product::trace([target])?;
-        command.args(arguments).arg("--host-root").arg(node.root());
-        Running::tracing_as_job(command.arg("--capture").arg(capture(name)))
+        let mut command = node.trace([target])?;
+        Running::tracing_as_job(command.args(arguments).arg("--capture").arg(capture(name)))
     };
     let mut text = start("text", &pod.spec.name, &["--fail-on", "throttling"])?;
     let json = start("json", &pod.spec.name, &["--json"])?;

@@ -24,6 +24,7 @@ pub fn tests() -> Vec<Trial> {
         not_listening,
         backlog,
         nothing_else_is_counted,
+        another_clusters_pod_at_the_same_address_is_not_counted,
     ]
 }
 
@@ -160,5 +161,30 @@ fn nothing_else_is_counted() -> Result<()> {
         "{:#?}",
         report.probes
     );
+    Ok(())
+}
+
+/// The pod never answers, so only the wiring shows whose each probe is.
+fn another_clusters_pod_at_the_same_address_is_not_counted() -> Result<()> {
+    let (sandbox, ours, theirs) = (Sandbox::new()?, PodNetwork::new()?, PodNetwork::new()?);
+    let (app, kubelets) = (sandbox.child("app")?, sandbox.child("kubelet")?);
+    let config = Config {
+        ip: PodNetwork::POD_ADDRESS.into(),
+        ..Config::default()
+    };
+    let server = ours.pod.enter(|| Server::start_closed(&app, config))?;
+    let tracer = Running::tracing(product::trace([app.path()])?.arg("--json"))?;
+    for (network, probes) in [(&theirs, 3), (&ours, 2), (&theirs, 4)] {
+        let mut kubelet = network.node.enter(|| Prober::start(&kubelets))?;
+        for _ in 0..probes {
+            kubelet.expect(Client::Kubelet, server.address, "/", Outcome::Refused)?;
+        }
+    }
+
+    let report = tracer.report()?;
+    ensure_eq!(report.summary.probes, 2, "{:#?}", report.probes);
+    for probe in &report.probes {
+        probe.ended(Outcome::Refused, Some(Cause::NotListening))?;
+    }
     Ok(())
 }

@@ -13,6 +13,7 @@ use tempfile::TempDir;
 use throttletrace_tests::cgroup::{Cgroup, Sandbox};
 use throttletrace_tests::clock::{MS, sleep_ms};
 use throttletrace_tests::ensure_eq;
+use throttletrace_tests::miss::{Shows, known_miss};
 use throttletrace_tests::node::{Driver, Node, Pod, PodSpec, Qos, Runtime};
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::Outcome;
@@ -31,6 +32,7 @@ pub fn tests() -> Vec<Trial> {
         exit_137_by_itself_is_no_kill,
         crash,
         the_last_probe_keeps_its_cause_once_the_container_is_removed,
+        the_last_probe_of_a_loop_is_judged_by_the_late_reply_before_it,
         a_kill_is_explained_and_advised_on_as_under_cri_o,
     ]
 }
@@ -273,25 +275,43 @@ fn crash() -> Result<()> {
     only_end("crash", "exited", "measured", 139).map(drop)
 }
 
-/// The handler is killed before it replies, and its cgroup goes before the verdict is due.
-fn the_last_probe_keeps_its_cause_once_the_container_is_removed() -> Result<()> {
+/// After `earlier` probes that get a late reply, the handler is killed before it replies, and its
+/// cgroup goes before the verdict is due.
+fn last_probe(earlier: usize) -> Result<Value> {
+    const PATH: &str = "/cpu/600";
     let sandbox = Sandbox::new()?;
     let pod = sandbox.child("pod")?;
     let mut subject = Subject::start(&sandbox, pod.child("app")?, Config::default())?;
     let tracer = Running::tracing(product::trace([pod.path()])?.arg("--json"))?;
     subject.cgroup.set_limit(LIMIT)?;
+    (0..earlier).try_for_each(|_| subject.expect_throttled(Client::Kubelet, PATH))?;
     let address = subject.server.address;
-    (subject.prober).expect(Client::Kubelet, address, "/cpu/600", Outcome::Timeout)?;
+    (subject.prober).expect(Client::Kubelet, address, PATH, Outcome::Timeout)?;
     drop(subject.server);
     subject.cgroup.remove()?;
     sleep_ms(2000);
-    let report = tracer.report()?.json;
-    let probe = &report["probes"][0];
-    ensure_eq!(probe["cause"], "throttling", "{probe}");
+    let probe = tracer.report()?.json["probes"][earlier].take();
     ensure!(
         probe["time"]["throttled_ns"].as_u64() > Some(500 * MS),
         "{probe}"
     );
+    Ok(probe)
+}
+
+fn the_last_probe_keeps_its_cause_once_the_container_is_removed() -> Result<()> {
+    let what = "it cannot tell why an endpoint that has never replied was late";
+    known_miss(Shows::Always, what, |miss| {
+        let probe = last_probe(0)?;
+        if !miss.is(probe["cause"] == "unknown") {
+            ensure_eq!(probe["cause"], "throttling", "{probe}");
+        }
+        Ok(())
+    })
+}
+
+fn the_last_probe_of_a_loop_is_judged_by_the_late_reply_before_it() -> Result<()> {
+    let probe = last_probe(1)?;
+    ensure_eq!(probe["cause"], "throttling", "{probe}");
     Ok(())
 }
 

@@ -7,11 +7,11 @@ use libtest_mimic::Trial;
 use throttletrace_tests::cgroup::Sandbox;
 use throttletrace_tests::ensure_eq;
 use throttletrace_tests::netns::PodNetwork;
-use throttletrace_tests::node::{Driver, Node, PodSpec};
-use throttletrace_tests::product::{self, Running};
+use throttletrace_tests::node::{Driver, Node};
+use throttletrace_tests::product::Running;
 use throttletrace_tests::report::{Cause, Outcome, Probe, Report};
-use throttletrace_tests::workload::prober::{Client, Prober};
-use throttletrace_tests::workload::server::{Config, Server};
+use throttletrace_tests::workload::prober::Client;
+use throttletrace_tests::workload::server::Server;
 
 use crate::shared;
 use crate::subject::{BUSY, LIMIT, SLEEPING};
@@ -65,23 +65,10 @@ struct Run {
 static RUN: LazyLock<Result<Run>> = once!(|| {
     let (sandbox, network) = (Sandbox::new()?, PodNetwork::new()?);
     let node = Node::new(&sandbox, Driver::Systemd)?;
-    let pod = node.pod(PodSpec::new("shop", "api"))?;
-    let app = node.container(&pod, "app")?.cgroup;
-    let sidecar = node.container(&pod, "proxy")?.cgroup;
-    let config = Config {
-        ip: PodNetwork::POD_ADDRESS.into(),
-        ..Config::default()
-    };
-    let server = network.pod.enter(|| Server::start(&app, config))?;
-    let closed = network.pod.enter(|| Server::start_closed(&app, config))?;
-    let proxy = network.pod.enter(|| Server::start(&sidecar, config))?;
-    let mut kubelet = network
-        .node
-        .enter(|| Prober::start(&sandbox.child("kubelet")?))?;
-    let trace = |target: &str| {
-        let mut command = product::trace([target])?;
-        Running::tracing(command.arg("--json").arg("--host-root").arg(node.root()))
-    };
+    let (pod, [app, sidecar]) = node.deploy("api", ["app", "proxy"])?;
+    let (server, closed) = (network.serve(&app)?, network.serve_closed(&app)?);
+    let (proxy, mut kubelet) = (network.serve(&sidecar)?, network.prober(&node.system()?)?);
+    let trace = |target: &str| Running::tracing(node.trace([target])?.arg("--json"));
     let of_pod = trace(&pod.spec.name)?;
     let of_app = trace(&format!("shop/{}/app", pod.spec.name))?;
 

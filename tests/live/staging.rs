@@ -1,8 +1,9 @@
-//! Tells a scenario that was not staged, and a known miss, from a wrong answer.
+//! Tells a scenario that was not staged from a wrong answer.
 
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
+use throttletrace_tests::miss::{Shows, known_miss};
 use throttletrace_tests::{Unstaged, Unsupported};
 
 const MOST_TRIES: usize = 3;
@@ -41,16 +42,11 @@ pub fn playable<T>(parts: Vec<Result<T>>) -> Result<Vec<Result<T>>> {
     parts.into_iter().map(sort).collect()
 }
 
-/// For a check that the product is known to fail. It is listed as such, and fails once it passes.
-pub fn known_miss(what: &str, check: Result<()>) -> Result<()> {
-    Err(match check {
-        Ok(()) => anyhow!("this known miss now passes, so make it an ordinary test"),
-        Err(_) => Unsupported(format!("known miss: {what}")).into(),
-    })
-}
-
 pub fn tests() -> Vec<libtest_mimic::Trial> {
-    tests![only_an_unstaged_scenario_is_played_again]
+    tests![
+        only_an_unstaged_scenario_is_played_again,
+        a_known_miss_excuses_nothing_else
+    ]
 }
 
 fn only_an_unstaged_scenario_is_played_again() -> Result<()> {
@@ -69,5 +65,32 @@ fn only_an_unstaged_scenario_is_played_again() -> Result<()> {
     }
     let mut restaged = RESTAGED.lock().unwrap_or_else(PoisonError::into_inner);
     restaged.retain(|line| !line.starts_with("example"));
+    Ok(())
+}
+
+fn a_known_miss_excuses_nothing_else() -> Result<()> {
+    let ending = |shows, answers: &[&str]| {
+        let result = known_miss(shows, "it cannot tell", |miss| {
+            for &answer in answers {
+                ensure!(miss.is(answer == "unknown") || answer == "blocked");
+            }
+            Ok(())
+        });
+        match result {
+            Ok(()) => "passed".into(),
+            Err(error) if error.is::<Unsupported>() => error.to_string(),
+            Err(_) => "failed".into(),
+        }
+    };
+    for (shows, if_right) in [(Shows::Always, "failed"), (Shows::Sometimes, "passed")] {
+        for (answers, expected) in [
+            (&["blocked"][..], if_right),
+            (&["unknown", "blocked"], "known miss: it cannot tell"),
+            (&["throttling"], "failed"),
+            (&["unknown", "throttling"], "failed"),
+        ] {
+            throttletrace_tests::ensure_eq!(ending(shows, answers), expected, "{answers:?}");
+        }
+    }
     Ok(())
 }

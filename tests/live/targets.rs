@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::process::Command;
 use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
@@ -11,7 +10,7 @@ use throttletrace_tests::cgroup::{Cgroup, Limit, Sandbox};
 use throttletrace_tests::clock::{sleep_ms, wait_until};
 use throttletrace_tests::ensure_eq;
 use throttletrace_tests::node::{Container, Driver, Node, Pod, PodSpec, Qos, Runtime, random_hex};
-use throttletrace_tests::product::{self, Running};
+use throttletrace_tests::product::{self, Finished, Running};
 use throttletrace_tests::report::{Outcome, Report};
 use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::prober::{Client, Prober};
@@ -130,8 +129,7 @@ fn trace_node(driver: Driver) -> Result<Run> {
     let restarted = node.pod(PodSpec::new("shop", "restarted"))?;
     let mut instance = node.container(&restarted, "app")?;
     targets.push(format!("{}/app", qualified(&restarted)));
-    let mut command = product::trace(targets)?;
-    let tracer = Running::tracing(command.arg("--json").arg("--host-root").arg(node.root()))?;
+    let tracer = Running::tracing(node.trace(targets)?.arg("--json"))?;
 
     let rest = sandbox.child("rest")?;
     rest.set_limit(Limit::ms(10, 100))?;
@@ -240,39 +238,34 @@ fn from_a_debug_pod() -> Result<()> {
     let below_host = node.root().join(hierarchy.dir().strip_prefix("/")?);
     fs::create_dir_all(&below_host)?;
 
-    let trace = product::trace([&pod.spec.name])?;
+    let trace = node.trace([&pod.spec.name])?;
     let mut command = product::piped("unshare");
     command
         .args(["-m", "sh", "-c", SCRIPT, "sh"])
         .args([hierarchy.dir(), &below_host]);
     command.arg(trace.get_program()).args(trace.get_args());
-    let tracer = Running::tracing(command.arg("--json").arg("--host-root").arg(node.root()))?;
+    let tracer = Running::tracing(command.arg("--json"))?;
     let rest = sandbox.child("rest")?;
     let burner = Burner::start(&rest, Load::Busy { threads: 1 })?;
     throttle_briefly(&container.cgroup, &burner, &rest)?;
     check_traced(&tracer.report()?, &pod, &[&container])
 }
 
-fn trace_briefly(node: &Node, target: &str) -> Result<Command> {
-    let mut command = product::trace([target])?;
-    command
-        .args(["--duration", "1s", "--host-root"])
-        .arg(node.root());
-    Ok(command)
+fn trace_briefly(node: &Node, target: &str) -> Result<Finished> {
+    product::run(node.trace([target])?.args(["--duration", "1s"]))
 }
 
 fn no_match_lists_candidates() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let node = Node::new(&sandbox, Driver::Cgroupfs)?;
-    let pod = node.pod(PodSpec::new("shop", "checkout"))?;
-    node.container(&pod, "app")?;
+    let (pod, _) = node.deploy("checkout", ["app"])?;
     let typo = pod.spec.name.replace("checkout", "chekout");
-    let finished = product::run(&mut trace_briefly(&node, &typo)?)?;
+    let finished = trace_briefly(&node, &typo)?;
     finished.exits(1)?.says(&[&typo])?.says(&[&pod.spec.name])?;
     ensure_eq!(finished.stdout, "");
 
     let missing = format!("{}/missing", sandbox.path());
-    product::run(&mut trace_briefly(&node, &missing)?)?
+    trace_briefly(&node, &missing)?
         .exits(1)?
         .says(&[&missing])?;
     Ok(())
@@ -288,7 +281,7 @@ fn several_matches_list_candidates() -> Result<()> {
     })?;
     node.container(&first, "app")?;
     node.container(&second, "app")?;
-    let finished = product::run(&mut trace_briefly(&node, &first.spec.name)?)?;
+    let finished = trace_briefly(&node, &first.spec.name)?;
     finished
         .exits(1)?
         .says(&[&qualified(&first)])?

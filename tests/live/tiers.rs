@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use libtest_mimic::Trial;
 use throttletrace_tests::cgroup::Sandbox;
-use throttletrace_tests::clock::{sleep_ms, wait_until};
+use throttletrace_tests::clock::{MS, sleep_ms, wait_until};
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::{Cause, Certainty, Outcome};
 use throttletrace_tests::workload::burner::{Burner, Load};
@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Trial> {
     tests![
         a_first_failure_arms_and_is_measured,
         a_hung_pod_is_sampled_and_the_report_says_so,
+        slow_passes_and_flapping_are_never_sampled,
         a_neighbours_flood_is_its_own,
         a_hook_that_never_fires_is_replaced,
     ]
@@ -99,6 +100,50 @@ fn a_hung_pod_is_sampled_and_the_report_says_so() -> Result<()> {
         );
     }
     report.only_probe_of("/sleep/1400")?.is_measured().map(drop)
+}
+
+/// Each goes on for longer than a hung pod takes to be sampled, and then fails for real.
+fn slow_passes_and_flapping_are_never_sampled() -> Result<()> {
+    const LASTING: Duration = Duration::from_secs(50);
+    let sandbox = Sandbox::new()?;
+    let mut slow = Subject::new(&sandbox, "slow")?;
+    let mut flapping = Subject::new(&sandbox, "flapping")?;
+    // One tracer each, or either pod would keep the hooks armed for the other.
+    let trace = |it: &Subject| Running::tracing(product::trace([it.cgroup.path()])?.arg("--json"));
+    let (tracers, began) = ([trace(&slow)?, trace(&flapping)?], Instant::now());
+    slow.cgroup.set_limit(LIMIT)?;
+    together([
+        &mut || {
+            while began.elapsed() < LASTING {
+                slow.expect(Client::Kubelet, BUSY, Outcome::Ok)?;
+            }
+            slow.expect_throttled(Client::Kubelet, BUSY)
+        },
+        &mut || {
+            while began.elapsed() < LASTING {
+                flapping.cgroup.lift_limit()?;
+                flapping.expect(Client::Kubelet, BUSY, Outcome::Ok)?;
+                flapping.cgroup.set_limit(LIMIT)?;
+                flapping.expect(Client::Kubelet, BUSY, Outcome::Timeout)?;
+            }
+            Ok(())
+        },
+    ])?;
+
+    for tracer in tracers {
+        let report = tracer.report()?;
+        report.has_no_note(&["sampled"])?;
+        let probes = report.probes_of(BUSY);
+        let failure = probes.last().context("no probe was seen")?;
+        failure.timed_out(Cause::Throttling)?.is_measured()?;
+        for probe in probes.iter().filter(|it| it.time.total_ns > 1000 * MS) {
+            ensure!(
+                probe.time.unknown_ns < probe.time.total_ns / 3,
+                "{probe:#?}"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The tracer is stopped for a while, so that the neighbour overflows on any machine.

@@ -10,7 +10,7 @@ use rustix::process::{Pid, kill_process};
 use throttletrace_tests::cgroup::{Cgroup, Limit, Sandbox};
 use throttletrace_tests::clock::wait_until;
 use throttletrace_tests::ensure_eq;
-use throttletrace_tests::node::{Driver, Node, Pod, PodSpec};
+use throttletrace_tests::node::{Driver, Node, Pod};
 use throttletrace_tests::product::{self, Finished, Running, Signal};
 use throttletrace_tests::report::Cure;
 use throttletrace_tests::terminal::Terminal;
@@ -54,24 +54,21 @@ impl Site {
     fn new() -> Result<Self> {
         let sandbox = Sandbox::new()?;
         let node = Node::new(&sandbox, Driver::Systemd)?;
-        let pod = node.pod(PodSpec::new("shop", "api"))?;
-        let (app, sidecar) = (node.container(&pod, "app")?, node.container(&pod, "proxy")?);
+        let (pod, [app, sidecar]) = node.deploy("api", ["app", "proxy"])?;
         pod.cgroup.set_limit(Limit::ms(5, 100))?;
-        app.cgroup.set_limit(APP)?;
-        sidecar.cgroup.set_limit(SIDECAR)?;
+        app.set_limit(APP)?;
+        sidecar.set_limit(SIDECAR)?;
         Ok(Self {
-            app: app.cgroup,
-            sidecar: sidecar.cgroup,
             node,
             pod,
+            app,
+            sidecar,
             sandbox,
         })
     }
 
     fn command_for(&self, target: &str) -> Result<Command> {
-        let mut command = product::try_limit(target, PHASE_MS)?;
-        command.arg("--host-root").arg(self.node.root());
-        Ok(command)
+        self.node.try_limit(target, PHASE_MS)
     }
 
     fn command(&self) -> Result<Command> {

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io;
 use std::net::UdpSocket;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::LazyLock;
-use std::{io, process};
 
 use anyhow::{Context, Result, bail, ensure};
 use libtest_mimic::Trial;
 use rustix::fs::{Advice, CWD, FileType, Mode, fadvise, mknodat, statfs};
 use serde_json::Value;
 use tempfile::TempDir;
-use throttletrace_tests::cgroup::{Cgroup, Sandbox};
-use throttletrace_tests::clock::{MS, PATIENCE, sleep_ms, wait_until};
+use throttletrace_tests::cgroup::{Hierarchy, Sandbox};
+use throttletrace_tests::clock::{MS, PATIENCE, sleep_ms};
+use throttletrace_tests::freezer::Freezer;
 use throttletrace_tests::netns::Netns;
 use throttletrace_tests::product::{self, Running};
 use throttletrace_tests::report::{Outcome, Report};
@@ -185,167 +186,44 @@ fn lost_dns_query() -> Result<()> {
     Ok(())
 }
 
-/// A subject's cgroup in the hierarchy of another controller, below this process's own there.
-/// Declare it before the subject, whose processes must end first.
-struct Twin {
-    dir: PathBuf,
-    /// The folders that were made for it, parents first.
-    made: Vec<PathBuf>,
-}
-
-impl Twin {
-    /// `controller` is one of v1, or empty for the v2 tree.
-    fn new(cgroup: &Cgroup, controller: &str) -> Result<Self> {
-        let names = |list: &str| list.split(',').any(|name| name == controller);
-        let mounts = fs::read_to_string("/proc/self/mounts")?;
-        let mount = mounts
-            .lines()
-            .find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-                [_, point, "cgroup2", ..] if controller.is_empty() => Some(point),
-                [_, point, "cgroup", options, ..] if names(options) => Some(point),
-                _ => None,
-            });
-        let own = fs::read_to_string("/proc/self/cgroup")?;
-        let own = own.lines().find_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            names(controllers).then_some(path)
-        });
-        let (Some(mount), Some(own)) = (mount, own) else {
-            let what = if controller.is_empty() {
-                "cgroup v2"
-            } else {
-                controller
-            };
-            bail!(Unsupported(format!(
-                "no hierarchy of its own is mounted for {what}"
-            )));
-        };
-        let mut twin = Self {
-            dir: cgroup.dir().into(),
-            made: Vec::new(),
-        };
-        if !cgroup.dir().starts_with(mount) {
-            twin.dir = format!("{mount}{own}").into();
-            let (path, sandbox) = (cgroup.path(), format!("-{}-", process::id()));
-            for name in path.split('/').skip_while(|name| !name.contains(&sandbox)) {
-                twin.dir.push(name);
-                if !twin.dir.exists() {
-                    fs::create_dir(&twin.dir)?;
-                    twin.made.push(twin.dir.clone());
-                }
-            }
-        }
-        Ok(twin)
+/// Frozen while its handler sleeps, before the probe until after it, and for good.
+fn check_freezer(hierarchy: Hierarchy) -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let mut cgroup = sandbox.child("app")?;
+    let freezer = Freezer::new(&mut cgroup, hierarchy)?;
+    let mut subject = Subject::start(&sandbox, cgroup, Config::default())?;
+    let mut for_good = None;
+    let capture = Capture::of(&[subject.cgroup.path()], || {
+        together([&mut || late(&mut subject, "/sleep/700/midway"), &mut || {
+            sleep_ms(300);
+            let _frozen = freezer.freeze()?;
+            sleep_ms(1300);
+            Ok(())
+        }])?;
+        let frozen = freezer.freeze()?;
+        unanswered(&mut subject, "/thawed")?;
+        drop(frozen);
+        subject.server.wait_for_answer("/thawed")?;
+        for_good = Some(freezer.freeze()?);
+        unanswered(&mut subject, "/for-good")
+    })?;
+    for label in ["/midway", "/thawed"] {
+        capture.long_wait(label, "frozen")?;
     }
-
-    fn adopt(&self, subject: &Subject) -> Result<()> {
-        let processes = fs::read_to_string(subject.cgroup.dir().join("cgroup.procs"))?;
-        processes
-            .lines()
-            .try_for_each(|pid| self.write("cgroup.procs", pid))
+    // With no thaw to see, the product must find the freezer by the container's path.
+    let path = subject.cgroup.path();
+    if subject.cgroup.twin(hierarchy)?.path().ends_with(&path) {
+        capture.long_wait("/for-good", "frozen")?;
     }
-
-    fn write(&self, file: &str, value: &str) -> Result<()> {
-        fs::write(self.dir.join(file), value).with_context(|| format!("cannot write {file}"))
-    }
-
-    fn read(&self, file: &str) -> Result<String> {
-        Ok(fs::read_to_string(self.dir.join(file))?)
-    }
-}
-
-impl Drop for Twin {
-    fn drop(&mut self) {
-        for dir in self.made.iter().rev() {
-            if let Err(error) = wait_until("it is empty", || Ok(fs::remove_dir(dir).is_ok())) {
-                eprintln!("left {} behind: {error:#}", dir.display());
-            }
-        }
-    }
-}
-
-struct Freezer {
-    controller: &'static str,
-    file: &'static str,
-    /// What is written to freeze, and to thaw.
-    values: [&'static str; 2],
-    /// A file, and what it says once every thread has stopped.
-    frozen: [&'static str; 2],
-}
-
-/// Thaws when dropped, as v1 lets no frozen process be killed.
-struct Frozen<'a>(&'a Freezer, &'a Twin);
-
-impl Freezer {
-    fn freeze<'a>(&'a self, twin: &'a Twin) -> Result<Frozen<'a>> {
-        let (frozen, [file, text]) = (Frozen(self, twin), self.frozen);
-        twin.write(self.file, self.values[0])?;
-        wait_until("it is frozen", || Ok(twin.read(file)?.contains(text)))?;
-        Ok(frozen)
-    }
-
-    /// Frozen while its handler sleeps, before the probe until after it, and for good.
-    fn check(&self) -> Result<()> {
-        let sandbox = Sandbox::new()?;
-        let cgroup = sandbox.child("app")?;
-        let twin = Twin::new(&cgroup, self.controller)?;
-        let mut subject = Subject::start(&sandbox, cgroup, Config::default())?;
-        twin.adopt(&subject)?;
-        let mut for_good = None;
-        let capture = Capture::of(&[subject.cgroup.path()], || {
-            together([&mut || late(&mut subject, "/sleep/700/midway"), &mut || {
-                sleep_ms(300);
-                let _frozen = self.freeze(&twin)?;
-                sleep_ms(1300);
-                Ok(())
-            }])?;
-            let frozen = self.freeze(&twin)?;
-            unanswered(&mut subject, "/thawed")?;
-            drop(frozen);
-            subject.server.wait_for_answer("/thawed")?;
-            for_good = Some(self.freeze(&twin)?);
-            unanswered(&mut subject, "/for-good")
-        })?;
-        for label in ["/midway", "/thawed"] {
-            capture.long_wait(label, "frozen")?;
-        }
-        if twin
-            .dir
-            .ends_with(subject.cgroup.path().trim_start_matches('/'))
-        {
-            capture.long_wait("/for-good", "frozen")?;
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Frozen<'_> {
-    fn drop(&mut self) {
-        let Self(freezer, twin) = self;
-        if let Err(error) = twin.write(freezer.file, freezer.values[1]) {
-            eprintln!("left {} frozen: {error:#}", twin.dir.display());
-        }
-    }
+    Ok(())
 }
 
 fn v1_freezer() -> Result<()> {
-    let freezer = Freezer {
-        controller: "freezer",
-        file: "freezer.state",
-        values: ["FROZEN", "THAWED"],
-        frozen: ["freezer.state", "FROZEN"],
-    };
-    freezer.check()
+    check_freezer(Hierarchy::V1Freezer)
 }
 
 fn v2_freezer() -> Result<()> {
-    let freezer = Freezer {
-        controller: "",
-        file: "cgroup.freeze",
-        values: ["1", "0"],
-        frozen: ["cgroup.events", "frozen 1"],
-    };
-    freezer.check()
+    check_freezer(Hierarchy::V2)
 }
 
 fn memory_limit() -> Result<()> {
@@ -357,17 +235,9 @@ fn memory_limit() -> Result<()> {
             "/var/tmp is in memory, so its pages cannot be dropped".into()
         ));
     }
-    let cgroup = sandbox.child("app")?;
-    let is_v2 = fs::write(sandbox.dir().join("cgroup.subtree_control"), "+memory").is_ok();
-    let (controller, limit) = if is_v2 {
-        ("", "memory.max")
-    } else {
-        ("memory", "memory.limit_in_bytes")
-    };
-    let twin = Twin::new(&cgroup, controller)?;
+    let mut cgroup = sandbox.child("app")?;
+    cgroup.limit_memory(LIMIT.try_into()?)?;
     let mut subject = Subject::start(&sandbox, cgroup, Config::default())?;
-    twin.adopt(&subject)?;
-    twin.write(limit, &LIMIT.to_string())?;
     let file = dir.path().join("pages");
     write_uncached(&file, 4 * LIMIT)?;
     let path = format!("/wait/1500/touch{}", file.display());

@@ -194,6 +194,25 @@ fn damaged_lines() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn no_verdict_is_certain_on_a_value_that_is_not_known() -> Result<()> {
+    let certain_timeouts = |capture: &str| -> Result<usize> {
+        let found = report(capture)?;
+        ensure_eq!(found.probes.len(), report(SAMPLE)?.probes.len());
+        let probes = found.json["probes"].as_array().context("no probes")?;
+        let is_certain = |it: &&Value| it["outcome"] == "timeout" && it["certainty"] == "measured";
+        Ok(probes.iter().filter(is_certain).count())
+    };
+    ensure!(certain_timeouts(SAMPLE)? > 0);
+    for field in ["state", "anchor", "ending", "role"] {
+        let known = format!("\"{field}\":\"");
+        ensure!(SAMPLE.contains(&known), "no {field}");
+        let capture = SAMPLE.replace(&known, &format!("{known}later_"));
+        ensure_eq!(certain_timeouts(&capture)?, 0, "with another {field}");
+    }
+    Ok(())
+}
+
 /// A terminal mixes stderr into `--capture -`. Nothing is lost, so the report stays the same.
 #[test]
 fn other_text_between_records() -> Result<()> {

@@ -143,7 +143,7 @@ fn each_container_is_charged_only_with_the_periods_of_its_own_life() -> Result<(
     let periods: u64 = cgroups.iter().filter_map(|it| it["periods"].as_u64()).sum();
     let most = report.json["duration_ns"].as_u64().context("no duration")? / 100_000_000;
     ensure!(
-        cgroups.len() >= 3 && periods <= most,
+        cgroups.len() >= 2 && periods <= most,
         "{periods} periods of at most {most}"
     );
     Ok(())

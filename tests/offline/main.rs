@@ -7,7 +7,7 @@ mod cluster;
 mod crun;
 mod cut;
 mod encodings;
-mod format_1;
+mod formats;
 mod incidents;
 mod kubelet;
 mod kubernetes;
@@ -17,6 +17,7 @@ mod manual;
 mod mock_api;
 mod one_pod;
 mod one_screen;
+mod one_view;
 mod outputs;
 mod page_file;
 mod plugin;
@@ -32,7 +33,8 @@ mod usage;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use tempfile::TempDir;
 use throttletrace_tests::ensure_eq;
 use throttletrace_tests::product::{self, Finished};
@@ -44,6 +46,30 @@ fn capture_path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("captures")
         .join(name)
+}
+
+/// Those of the cluster tests and of the scorecard.
+fn for_each_saved_capture(check: fn(&Path) -> Result<()>) -> Result<()> {
+    let mut found = Vec::new();
+    for folder in ["captures", "scorecard/captures"] {
+        let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder));
+        for entry in entries.into_iter().flatten() {
+            found.push(entry?.path());
+        }
+    }
+    found.retain(|path| path.to_string_lossy().contains(".jsonl"));
+    ensure!(found.len() > 100, "only {} captures", found.len());
+    (found.iter()).try_for_each(|it| check(it).with_context(|| it.display().to_string()))
+}
+
+fn report_on(capture: &Path, arguments: &[&str]) -> Result<Finished> {
+    let finished = product::run(product::replay(capture)?.args(arguments))?;
+    finished.exits(0)?;
+    Ok(finished)
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }
 
 fn unpacked(name: &str) -> Result<String> {

@@ -1,42 +1,24 @@
 //! The short text report, on every saved capture and on the cases that could mislead.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use throttletrace_tests::ensure_eq;
-use throttletrace_tests::product::{self, Finished, mentions};
+use throttletrace_tests::product::{Finished, mentions};
 
-use crate::{SAMPLE, capture_path, replay, sample_with};
+use crate::{SAMPLE, capture_path, for_each_saved_capture, items, replay, report_on, sample_with};
 
 const EXAMPLE: &str = "cluster-example-plugin-6.12.jsonl.gz";
 
-fn saved_captures() -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    for folder in ["captures", "scorecard/captures"] {
-        for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder))? {
-            found.push(entry?.path());
-        }
-    }
-    found.retain(|path| path.to_string_lossy().contains(".jsonl"));
-    Ok(found)
-}
-
-fn on(capture: &Path, arguments: &[&str]) -> Result<Finished> {
-    let finished = product::run(product::replay(capture)?.args(arguments))?;
-    finished.exits(0)?;
-    Ok(finished)
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 fn is_sound(capture: &Path) -> Result<()> {
-    let (text, report) = (on(capture, &[])?, on(capture, &["--json"])?.report()?);
+    let (text, report) = (
+        report_on(capture, &[])?,
+        report_on(capture, &["--json"])?.report()?,
+    );
     let (json, lines) = (&report.json, Vec::from_iter(text.stdout.lines()));
     text.is_plain_text()?.prints(&[&report.summary.answer])?;
     // With several hurt containers, the answer counts the others.
@@ -47,10 +29,10 @@ fn is_sound(capture: &Path) -> Result<()> {
         text.prints(&["Stalls: ", "p50", "p99"])?;
     }
     for proposal in items(&json["experiments"]) {
-        let command = items(&proposal["try_commands"]).last();
-        ensure_eq!(
-            lines.last().map(|it| it.trim()),
-            command.and_then(Value::as_str)
+        let last = lines.last().map(|it| it.trim());
+        ensure!(
+            items(&proposal["try_commands"]).any(|it| it.as_str() == last),
+            "{text}"
         );
     }
     if mentions(&text.stdout, &["cannot tell"]) {
@@ -73,9 +55,7 @@ fn is_sound(capture: &Path) -> Result<()> {
 
 #[test]
 fn every_saved_capture_fits_and_keeps_its_doubts() -> Result<()> {
-    let captures = saved_captures()?;
-    ensure!(captures.len() > 100, "only {} captures", captures.len());
-    (captures.iter()).try_for_each(|it| is_sound(it).with_context(|| it.display().to_string()))
+    for_each_saved_capture(is_sound)
 }
 
 fn in_order(text: &Finished, phrases: &[&str]) -> Result<()> {
@@ -92,34 +72,34 @@ fn in_order(text: &Finished, phrases: &[&str]) -> Result<()> {
 fn the_fix_comes_before_the_stopgap_and_the_evidence() -> Result<()> {
     let example = capture_path(EXAMPLE);
     let expected = [
-        "default/restart-loop/app: CPU throttling caused 5 of 5",
+        "default/restart-loop/app: CPU throttling caused 4 of 5 probe timeouts and is suspected of 1 more",
         "all 5 coincided",
-        "Raise limits.cpu from 100m to 600m",
+        "Raise limits.cpu from 100m to 700m",
         "kubectl -n default patch pod restart-loop --subresource resize",
         "ordinary requests may pay for that. To time them, add --requests",
         "Stopgap",
-        "5 x liveness GET /healthz",
-        "2 x liveness kill",
+        "4 x liveness GET /healthz",
+        "1 x liveness kill",
         "--details",
     ];
-    in_order(&on(&example, &[])?, &expected)?;
+    in_order(&report_on(&example, &[])?, &expected)?;
     let long = ["SIGTERM", "1. Raise limits.cpu", "2. As a stopgap"];
-    in_order(&on(&example, &["--details"])?, &long)
+    in_order(&report_on(&example, &["--details"])?, &long)
 }
 
 #[test]
 fn a_question_is_answered_without_details() -> Result<()> {
     let example = capture_path(EXAMPLE);
-    ensure!(!on(&example, &[])?.stdout.contains("what if"));
+    ensure!(!report_on(&example, &[])?.stdout.contains("what if"));
     in_order(
-        &on(&example, &["--what-if", "cpu=777m"])?,
+        &report_on(&example, &["--what-if", "cpu=777m"])?,
         &["what if", "777m"],
     )
 }
 
 #[test]
 fn the_killed_pod_comes_first_and_a_healthy_one_takes_a_line() -> Result<()> {
-    let text = on(&capture_path("kubelet-6.12.jsonl.gz"), &[])?;
+    let text = report_on(&capture_path("kubelet-6.12.jsonl.gz"), &[])?;
     ensure!(
         text.stdout.starts_with("shop/busy-node1/api and 5 other"),
         "{text}"
@@ -133,12 +113,12 @@ fn the_killed_pod_comes_first_and_a_healthy_one_takes_a_line() -> Result<()> {
         healthy,
         ["Others   shop/healthy-node1/web: 0 of 18 probes failed, not throttled."]
     );
-    (text.prints(&["24 blocked (1 of them only suspected), 3 backlog."])).map(drop)
+    (text.prints(&["19 blocked, 3 backlog, 3 unknown."])).map(drop)
 }
 
 #[test]
 fn the_runtimes_start_is_no_thread_of_the_container() -> Result<()> {
-    let report = on(&capture_path(EXAMPLE), &["--json"])?.report()?;
+    let report = report_on(&capture_path(EXAMPLE), &["--json"])?.report()?;
     let mut cgroups = items(&report.json["cgroups"]).filter(|it| it["container"] == "app");
     let is_own = |it: &Value| it["process"] == "throttletrace";
     ensure!(
@@ -247,7 +227,7 @@ fn a_workload_that_the_api_server_disputes_gets_no_command() -> Result<()> {
         "spec": { "template": { "spec": pod } },
     });
     fs::write(&spec, workload.to_string())?;
-    let text = on(
+    let text = report_on(
         &capture_path(EXAMPLE),
         &["--pod-spec", &spec.path().to_string_lossy()],
     )?;

@@ -1,6 +1,7 @@
 //! A capture with lines missing or repeated, or with another after it, is never misread in silence.
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 use crate::{SAMPLE, note, reads_like_the_sample, report, same_findings, unpacked};
 
@@ -52,6 +53,23 @@ fn one_missing_line_is_noted_with_its_place() -> Result<()> {
 }
 
 #[test]
+fn numbers_count_wherever_a_tool_has_put_them() -> Result<()> {
+    // As `jq -cS` writes it, and as Python's `json.dumps` does.
+    let sorted = |line: &String| Ok(serde_json::from_str::<Value>(line)?.to_string());
+    let sorted = numbered().iter().map(sorted).collect::<Result<Vec<_>>>()?;
+    ensure!(sorted[1].contains(r#""seq":1,"#), "{}", sorted[1]);
+    let spaced = Vec::from_iter(numbered().iter().map(|it| it.replace("\":", "\": ")));
+    for mut lines in [sorted, spaced] {
+        reads_like_the_sample(lines.join("\n"))?;
+        lines.remove(20);
+        let found = report(lines.join("\n"))?;
+        let text = note(&found, "missing_records").context("no note")?;
+        ensure!(text.contains("line 21."), "{text}");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_damaged_line_is_not_also_called_missing() -> Result<()> {
     let mut lines = numbered();
     lines[20].truncate(30);
@@ -63,10 +81,15 @@ fn a_damaged_line_is_not_also_called_missing() -> Result<()> {
 #[test]
 fn with_no_numbers_a_gap_shows_in_the_ticks() -> Result<()> {
     let text = unpacked("cluster-example-plugin-6.12.jsonl.gz")?;
-    let lines = Vec::from_iter(text.lines());
+    let unnumbered = |line: &str| {
+        let mut record: serde_json::Map<_, _> = serde_json::from_str(line)?;
+        record.remove("seq");
+        serde_json::to_string(&record)
+    };
+    let lines: Vec<_> = text.lines().map(unnumbered).collect::<Result<_, _>>()?;
     let gapped = [&lines[..1000], &lines[1300..]].concat().join("\n");
     ensure!(note(&report(gapped)?, "silences").is_some());
-    for whole in [text, unpacked("incident-1.jsonl.gz")?] {
+    for whole in [text, lines.join("\n"), unpacked("incident-1.jsonl.gz")?] {
         let found = report(whole)?;
         for code in ["silences", "missing_records", "repeated_records"] {
             ensure!(note(&found, code).is_none(), "{code}");

@@ -1,12 +1,14 @@
 //! Where the report goes: a terminal, a pipe, a pipe that has closed.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 use throttletrace_tests::product::{self, Running, mentions};
 
 use crate::{SAMPLE, capture_path, replay};
@@ -70,6 +72,28 @@ fn names_from_workloads_stay_text() -> Result<()> {
     finished.exits(0)?.is_plain_text()?;
     let acts = |c: char| (c.is_control() && c != '\n') || c == '\u{202e}';
     ensure!(!finished.stdout.contains(acts), "{:?}", finished.stdout);
+    Ok(())
+}
+
+#[test]
+fn json_has_them_as_escapes_and_reads_the_same() -> Result<()> {
+    let name = "a\u{1b}\u{7f}\u{9b}\u{2028}\u{202e}é";
+    let capture = (SAMPLE.replace("\"shop\"", &json!(name).to_string()))
+        .replace("\"app\"", &json!(name).to_string());
+    let file = NamedTempFile::new()?;
+    fs::write(&file, capture)?;
+    let path = file.path().to_string_lossy();
+    for (arguments, field) in [
+        (&["report", &path][..], "/cgroups/0/namespace"),
+        (&["compare", &path, &path], "/containers/0/container"),
+    ] {
+        let finished = product::run(product::command()?.args(arguments).arg("--json"))?;
+        let text = &finished.exits(0)?.stdout;
+        ensure!(!text.contains(|c| name.contains(c) && !"aé".contains(c)));
+        let json: Value = serde_json::from_str(text)?;
+        let found = json.pointer(field).and_then(Value::as_str);
+        ensure!(found.is_some_and(|it| it.starts_with(name)), "{found:?}");
+    }
     Ok(())
 }
 

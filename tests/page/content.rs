@@ -1,6 +1,7 @@
 //! What the page says and draws.
 
-use std::fs;
+use std::net::TcpListener;
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -17,7 +18,9 @@ crate::tests![
     the_average_runs_on_through_a_restart,
     a_card_has_one_figure_for_each_state,
     a_phone_breaks_no_word_and_does_not_scroll_sideways,
+    a_phone_has_two_times_on_its_axis_at_any_zoom,
     each_outcome_has_a_shape_of_its_own,
+    a_broken_policy_an_error_and_a_request_are_each_noticed,
     a_capture_that_is_empty_cut_or_lossy_still_opens,
     an_hour_opens_whole,
 ];
@@ -47,7 +50,7 @@ fn a_burst_is_drawn_where_it_was_in_light_and_dark(browser: &mut Browser) -> Res
     browser.open(&page.url())?;
     let mut papers = Vec::new();
     for scheme in ["light", "dark"] {
-        if !browser.driver.prefer(scheme)? {
+        if !browser.prefer(scheme)? {
             continue;
         }
         papers.push(browser.eval("getComputedStyle(document.body).backgroundColor")?);
@@ -133,7 +136,7 @@ fn the_average_runs_on_through_a_restart(browser: &mut Browser) -> Result<()> {
 /// An exec of 1.3 s, whose timer starts after 200 ms. It is throttled both before and after that.
 fn a_card_has_one_figure_for_each_state(browser: &mut Browser) -> Result<()> {
     browser.open(&Page::of(Story::burst().capture_with_an_exec())?.url())?;
-    browser.driver.press("n", None)?;
+    browser.press('n', None)?;
     browser.shows(".headline", "exec check")?;
     browser.shows(".path", "starting\t200 ms")?;
     browser.shows(".path", "throttled\t990 ms")?;
@@ -146,7 +149,7 @@ fn a_card_has_one_figure_for_each_state(browser: &mut Browser) -> Result<()> {
 }
 
 fn a_phone_breaks_no_word_and_does_not_scroll_sideways(browser: &mut Browser) -> Result<()> {
-    browser.driver.resize(360, 740)?;
+    browser.resize(360, 740)?;
     for (capture, name) in [(FOUR_PODS, "kubelet-narrow"), (EXAMPLE, "example-narrow")] {
         let page = Page::of_saved(capture)?;
         browser.open(&page.url())?;
@@ -176,10 +179,58 @@ fn a_phone_breaks_no_word_and_does_not_scroll_sideways(browser: &mut Browser) ->
     Ok(())
 }
 
+fn a_phone_has_two_times_on_its_axis_at_any_zoom(browser: &mut Browser) -> Result<()> {
+    browser.resize(360, 740)?;
+    browser.open(&Page::of_saved(EXAMPLE)?.url())?;
+    browser.eval("document.querySelector('.chart').scrollIntoView()")?;
+    for _ in 0..14 {
+        let labels = "new Set(timelines[0].chart.ticks.map(it => it.label)).size";
+        ensure!(
+            browser.number(labels)? >= 2.0,
+            "{}",
+            browser.text(".range")?
+        );
+        browser.press('+', None)?;
+    }
+    browser.shows(".range", "(10 ms)")
+}
+
+/// Every test ends with this check, so it has to be able to fail.
+fn a_broken_policy_an_error_and_a_request_are_each_noticed(browser: &mut Browser) -> Result<()> {
+    let page = Page::of(Story::burst().capture())?;
+    let plain = fs::read_to_string(page.file())?;
+    let server = TcpListener::bind("127.0.0.1:0")?;
+    let image = format!("http://{}/other.png", server.local_addr()?);
+    thread::spawn(move || server.incoming().for_each(drop));
+    let styled = plain.replace("<main>", r#"<main style="color: red">"#);
+    let asking = format!(r#"<!DOCTYPE html><meta charset="utf-8"><img src="{image}">"#);
+    for (faulty, expected) in [
+        (styled, "style-src"),
+        (
+            plain.replace(r#""containers":"#, r#""other":"#),
+            "TypeError",
+        ),
+        (asking, &image),
+    ] {
+        fs::write(page.file(), faulty)?;
+        browser.open(&page.url())?;
+        let noticed = format!("{:?}", browser.is_quiet());
+        ensure!(noticed.contains(expected), "no {expected} in {noticed}");
+    }
+    fs::write(page.file(), plain)?;
+    browser.open(&page.url())
+}
+
 fn each_outcome_has_a_shape_of_its_own(browser: &mut Browser) -> Result<()> {
-    let page = Page::of_saved("captures/format-1.jsonl")?;
+    let page = Page::of_saved("format-1.jsonl")?;
     browser.open(&page.url())?;
-    for label in ["passed", "refused, reset or error", "timed out"] {
+    for label in [
+        "passed",
+        "refused, reset or error",
+        "timed out",
+        "its path after that",
+        "the selected probe",
+    ] {
         browser.shows(".legend", label)?;
     }
     // Opacity alone, with no colour.
@@ -201,7 +252,7 @@ fn a_capture_that_is_empty_cut_or_lossy_still_opens(browser: &mut Browser) -> Re
     }
     let after = lines[800..].concat();
     let after = after.replace(r#""type":"tick""#, r#""type":"tick","lost":9"#);
-    browser.open(&Page::of(lines[..800].concat() + &after)?.url())?;
+    browser.open(&Page::of(lines[..800].concat() + after.as_str())?.url())?;
     browser.shows(".legend", "incomplete")?;
     browser.shows("#notes", "Lost 9")?;
     Ok(())

@@ -1,9 +1,10 @@
 //! The keyboard and the pointer.
 
 use anyhow::{Result, bail, ensure};
+use thirtyfour::Key;
 
 use crate::Page;
-use crate::browser::{Browser, Modifier, Point};
+use crate::browser::{Browser, Point};
 use crate::story::Story;
 
 crate::tests![
@@ -17,7 +18,7 @@ const WHOLE: &str = "10:00:00.000 to 10:02:00.000";
 
 fn tab_to(browser: &mut Browser, is_focused: &str) -> Result<()> {
     for _ in 0..30 {
-        browser.driver.press("Tab", None)?;
+        browser.press(Key::Tab, None)?;
         if browser.eval(&format!("document.activeElement.{is_focused}"))? == true {
             let outline = browser.eval("getComputedStyle(document.activeElement).outlineStyle")?;
             ensure!(outline == "solid", "the focus does not show");
@@ -43,53 +44,63 @@ fn drag(browser: &mut Browser, from_second: f64, to_second: f64) -> Result<()> {
         point_at(browser, from_second)?,
         point_at(browser, to_second)?,
     );
-    browser.driver.drag(from, to)
+    browser.drag(from, to)
 }
 
 fn the_keyboard_alone_is_enough(browser: &mut Browser) -> Result<()> {
     let page = Page::of(Story::burst().capture())?;
     browser.open(&page.url())?;
     tab_to(browser, "matches('.chart')")?;
-    let (ctrl, shift) = (Some(Modifier::Ctrl), Some(Modifier::Shift));
+    let (ctrl, shift) = (|| Some(Key::Control), || Some(Key::Shift));
     let steps = [
-        ("p", None, ".headline", "10:01:01.000: timeout"),
+        ('p', None, ".headline", "10:01:01.000: timeout"),
         (
-            "ArrowLeft",
+            Key::Left.value(),
             None,
             ".headline",
             "10:00:56.000: ok (200) after 2 ms",
         ),
-        ("ArrowLeft", None, ".headline", "10:00:51.000"),
-        ("n", None, ".headline", "10:01:01.000"),
-        ("Enter", None, ".range", "10:01:00.625 to 10:01:02.875"),
-        ("ArrowRight", None, ".range", "10:01:05.625 to 10:01:07.875"),
-        ("0", None, ".range", WHOLE),
-        ("ArrowLeft", ctrl, ".headline", "10:01:06.000"),
-        ("+", None, ".range", "10:00:33.000 to 10:01:33.000"),
+        (Key::Left.value(), None, ".headline", "10:00:51.000"),
+        ('n', None, ".headline", "10:01:01.000"),
         (
-            "ArrowRight",
-            shift,
+            Key::Enter.value(),
+            None,
+            ".range",
+            "10:01:00.625 to 10:01:02.875",
+        ),
+        (
+            Key::Right.value(),
+            None,
+            ".range",
+            "10:01:05.625 to 10:01:07.875",
+        ),
+        ('0', None, ".range", WHOLE),
+        (Key::Left.value(), ctrl(), ".headline", "10:01:06.000"),
+        ('+', None, ".range", "10:00:33.000 to 10:01:33.000"),
+        (
+            Key::Right.value(),
+            shift(),
             ".range",
             "10:00:48.000 to 10:01:48.000",
         ),
         (
-            "ArrowRight",
-            shift,
+            Key::Right.value(),
+            shift(),
             ".range",
             "10:01:00.000 to 10:02:00.000",
         ),
-        ("-", None, ".range", WHOLE),
+        ('-', None, ".range", WHOLE),
     ];
     for (key, modifier, selector, expected) in steps {
-        browser.driver.press(key, modifier)?;
+        browser.press(key, modifier)?;
         browser.shows(selector, expected)?;
     }
-    browser.driver.press("Enter", None)?;
+    browser.press(Key::Enter, None)?;
     tab_to(browser, "textContent == 'Previous failure'")?;
-    browser.driver.press("Enter", None)?;
+    browser.press(Key::Enter, None)?;
     browser.shows("[aria-live]", "10:01:01.000: timeout")?;
     tab_to(browser, "textContent == 'Each stretch'")?;
-    browser.driver.press("Enter", None)?;
+    browser.press(Key::Enter, None)?;
     browser.shows(".detail details", "10 ms\t90 ms\tthrottled\t77")?;
     browser.screenshot("burst-zoomed")?;
     Ok(())
@@ -107,7 +118,7 @@ fn a_click_selects_and_a_drag_or_the_wheel_zooms(browser: &mut Browser) -> Resul
     browser.shows(".range", "10:00:30.000 to 10:01:30.000")?;
 
     let middle = point_at(browser, 60.0)?;
-    browser.driver.ctrl_scroll(middle, -100)?;
+    browser.ctrl_scroll(middle, -100)?;
     browser.shows(".range", "(30 s)")
 }
 
@@ -128,15 +139,15 @@ fn next_failure_always_moves_a_zoomed_view_and_keys_work_after_it(
         let range = browser.text(".range")?;
         ensure!(range.starts_with(view), "{failure}: {range}");
     }
-    browser.driver.press("ArrowLeft", None)?;
+    browser.press(Key::Left, None)?;
     browser.shows(".headline", "10:00:56")?;
-    browser.driver.press("0", None)?;
+    browser.press('0', None)?;
     browser.shows(".range", WHOLE)
 }
 
 fn a_selected_probes_card_comes_into_sight(browser: &mut Browser) -> Result<()> {
     let page = Page::of(Story::burst().capture())?;
-    browser.driver.resize(1200, 680)?;
+    browser.resize(1200, 680)?;
     browser.open(&page.url())?;
     browser.eval("document.querySelector('.chart').scrollIntoView({ block: 'end' })")?;
     ensure!(!browser.has_in_sight(".headline")?);

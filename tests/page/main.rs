@@ -2,6 +2,7 @@
 
 mod browser;
 mod content;
+mod driver;
 mod input;
 mod names;
 mod sharing;
@@ -30,15 +31,15 @@ macro_rules! tests {
     };
 }
 
-const EXAMPLE: &str = "captures/cluster-example-plugin-6.12.jsonl.gz";
-const FOUR_PODS: &str = "captures/kubelet-6.12.jsonl.gz";
+const EXAMPLE: &str = "cluster-example-plugin-6.12.jsonl.gz";
+const FOUR_PODS: &str = "kubelet-6.12.jsonl.gz";
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
-    arguments.test_threads = Some(browser::NAMES.len());
+    arguments.test_threads = Some(driver::NAMES.len());
     let tests = [content::TESTS, input::TESTS, names::TESTS, sharing::TESTS].concat();
     // Starting a browser takes longer than most tests, so they share one until a test fails.
-    let browsers = browser::NAMES.map(|name| (name, Arc::new(Mutex::new(None))));
+    let browsers = driver::NAMES.map(|name| (name, Arc::new(Mutex::new(None))));
     let mut trials = Vec::new();
     for (title, test) in tests {
         for (name, shared) in browsers.clone() {
@@ -75,7 +76,11 @@ impl Page {
     }
 
     fn of_saved(name: &str) -> Result<Self> {
-        Self::of(fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join(name))?)
+        Self::of(fs::read(
+            Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("../captures")
+                .join(name),
+        )?)
     }
 
     fn file(&self) -> PathBuf {

@@ -3,7 +3,8 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
+use thirtyfour::Key;
 use throttletrace_tests::ensure_eq;
 
 use crate::browser::Browser;
@@ -11,11 +12,14 @@ use crate::{EXAMPLE, FOUR_PODS, Page};
 
 crate::tests![
     the_hurt_pod_is_first_and_any_pod_can_be_shown_alone,
+    a_pod_alone_has_its_verdict_its_fix_and_its_keys,
+    the_address_always_opens_what_is_shown,
     a_link_opens_on_its_probe,
     the_fix_comes_first_and_it_and_the_patch_are_copied,
     printing_unfolds_what_is_folded,
 ];
 
+const FIRST_SHOWN: &str = ".container:not([hidden])";
 const PODS_SHOWN: &str = "[...new Set([...document.querySelectorAll('section[data-pod]')]
     .filter(it => it.offsetHeight).map(it => it.dataset.pod))]";
 
@@ -32,6 +36,78 @@ fn copied(browser: &mut Browser, selector: &str) -> Result<String> {
     Ok(serde_json::from_value(text)?)
 }
 
+fn narrow(browser: &mut Browser, pod: &str) -> Result<()> {
+    browser.click(&format!(r#"li[data-pod="{pod}"] .choice"#), "only")
+}
+
+/// Once it has caught up with the view.
+fn address(browser: &mut Browser) -> Result<String> {
+    let later = "new Promise(done => setTimeout(() => done(location.href), 2 * ADDRESS_PAUSE_MS))";
+    Ok(serde_json::from_value(browser.eval(later)?)?)
+}
+
+/// The pods, and the first one's selected probe and stretch of time.
+fn shown(browser: &mut Browser) -> Result<Value> {
+    let [headline, range] =
+        [".headline", ".range"].map(|it| browser.text(&format!("{FIRST_SHOWN} {it}")));
+    Ok(json!([browser.eval(PODS_SHOWN)?, headline?, range?]))
+}
+
+fn a_pod_alone_has_its_verdict_its_fix_and_its_keys(browser: &mut Browser) -> Result<()> {
+    let page = Page::of_saved(FOUR_PODS)?;
+    browser.open(&page.url())?;
+    browser.shows("#overview li", "liveness kill")?;
+    narrow(browser, "shop/sleepy-node1")?;
+    let headline = format!("{FIRST_SHOWN} .headline");
+    browser.shows(&headline, "in shop/sleepy-node1/")?;
+    browser.shows(&format!("{FIRST_SHOWN} .verdict"), "blocked")?;
+    browser.shows(
+        &format!("{FIRST_SHOWN} .advice li"),
+        "what the health check waits for",
+    )?;
+    browser.screenshot("decoy")?;
+    for key in ['n', Key::Left.value(), Key::Right.value()] {
+        let before = browser.text(&headline)?;
+        browser.press(key, None)?;
+        ensure!(browser.text(&headline)? != before, "{key:?} did nothing");
+        ensure_eq!(browser.eval(PODS_SHOWN)?, json!(["shop/sleepy-node1"]));
+    }
+    Ok(())
+}
+
+fn the_address_always_opens_what_is_shown(browser: &mut Browser) -> Result<()> {
+    let page = Page::of_saved(FOUR_PODS)?;
+    browser.open(&page.url())?;
+    let steps: [fn(&mut Browser) -> Result<()>; 6] = [
+        |it| narrow(it, "shop/sleepy-node1"),
+        |it| it.click(&format!("{FIRST_SHOWN} .findings a"), ":"),
+        |it| it.press('n', None),
+        |it| it.press('-', None),
+        |it| it.click("li:not([hidden]) a", "sleepy"),
+        |it| it.click(".narrowed a", "all pods"),
+    ];
+    let mut seen = vec![(address(browser)?, shown(browser)?)];
+    for step in steps {
+        step(browser)?;
+        let now = (address(browser)?, shown(browser)?);
+        ensure!(seen.last().is_some_and(|it| it.1 != now.1), "{now:?}");
+        seen.push(now);
+    }
+    ensure_eq!(seen[5].1[0], json!(["shop/sleepy-node1"]));
+    // Keys change the address in place, and only links add to the history.
+    for (_, expected) in [&seen[5], &seen[4], &seen[1]] {
+        browser.eval(
+            "new Promise(done => (addEventListener('hashchange', () => done()), history.back()))",
+        )?;
+        ensure_eq!(&shown(browser)?, expected);
+    }
+    for (address, expected) in &seen {
+        browser.open(address)?;
+        ensure_eq!(&shown(browser)?, expected, "{address}");
+    }
+    Ok(())
+}
+
 fn the_hurt_pod_is_first_and_any_pod_can_be_shown_alone(browser: &mut Browser) -> Result<()> {
     let page = Page::of_saved(FOUR_PODS)?;
     browser.open(&page.url())?;
@@ -41,10 +117,7 @@ fn the_hurt_pod_is_first_and_any_pod_can_be_shown_alone(browser: &mut Browser) -
     browser.shows("h1", &all[0])?;
     browser.shows("#overview li:last-child", "shop/healthy-node1")?;
 
-    browser.eval(
-        "(it => (it.value = 'shop/busy-node1', it.dispatchEvent(new Event('change'))))
-            (document.querySelector('select'))",
-    )?;
+    narrow(browser, "shop/busy-node1")?;
     ensure_eq!(browser.eval(PODS_SHOWN)?, json!(["shop/busy-node1"]));
     let address: String = serde_json::from_value(browser.eval("location.href")?)?;
     browser.open(&address)?;
@@ -73,7 +146,7 @@ fn a_link_opens_on_its_probe(browser: &mut Browser) -> Result<()> {
 
     for selector in [".findings a", ".moments a", ".moments a"] {
         let time = browser.text(selector)?;
-        browser.driver.press("n", None)?;
+        browser.press('n', None)?;
         browser.click(selector, &time)?;
         browser.shows(".headline", &time)?;
         ensure!(browser.has_in_sight(".headline")?);

@@ -1,5 +1,6 @@
 //! Cgroups of the cpu controller, on v1 or v2, and the kernel's own account of their throttling.
 
+use std::fmt::Display;
 use std::fs;
 use std::io::ErrorKind;
 use std::ops::Deref;
@@ -25,6 +26,11 @@ impl Limit {
             period_us: period_ms * 1000,
         }
     }
+
+    /// With kubelet's period.
+    pub const fn millicores(millicores: u64) -> Self {
+        Self::ms(millicores / 10, 100)
+    }
 }
 
 /// A reading of `cpu.stat`, which covers a cgroup's own limit only.
@@ -41,61 +47,118 @@ enum Version {
     V2,
 }
 
+/// A tree of cgroups that may be mounted beside that of the cpu controller.
+#[derive(Clone, Copy, Debug)]
+pub enum Hierarchy {
+    V1Freezer,
+    V1Memory,
+    V2,
+}
+
 #[derive(Clone, Debug)]
 pub struct Cgroup {
     version: Version,
     mount: PathBuf,
     dir: PathBuf,
+    /// Its like in other hierarchies, which its processes join too.
+    twins: Vec<Self>,
 }
 
 impl Cgroup {
     /// The top of the hierarchy that holds the cpu controller.
     pub fn root() -> Result<Self> {
-        for line in fs::read_to_string("/proc/self/mounts")?.lines() {
-            let fields: Vec<_> = line.split(' ').collect();
-            let [_, mount, kind, options, ..] = fields[..] else {
-                continue;
+        if let Some(root) = Self::mounted(Some("cpu"))? {
+            return Ok(root);
+        }
+        let has_cpu = |root: &Self| {
+            (root.read("cgroup.controllers"))
+                .is_ok_and(|names| names.split_whitespace().any(|name| name == "cpu"))
+        };
+        (Self::mounted(None)?.filter(has_cpu))
+            .ok_or_else(|| Unsupported("the cpu controller is not mounted".into()).into())
+    }
+
+    /// The top of a controller's v1 hierarchy, or with none that of v2.
+    fn mounted(controller: Option<&str>) -> Result<Option<Self>> {
+        let mounts = fs::read_to_string("/proc/self/mounts")?;
+        Ok(mounts.lines().find_map(|line| {
+            let (version, mount) = match (&Vec::from_iter(line.split(' '))[..], controller) {
+                (&[_, mount, "cgroup2", ..], None) => (Version::V2, mount),
+                (&[_, mount, "cgroup", options, ..], Some(name)) if lists(options, name) => {
+                    (Version::V1, mount)
+                }
+                _ => return None,
             };
-            let (version, controllers) = match kind {
-                "cgroup" => (Version::V1, options.to_owned()),
-                "cgroup2" => (
-                    Version::V2,
-                    read(&Path::new(mount).join("cgroup.controllers"))?,
-                ),
-                _ => continue,
-            };
-            if controllers
-                .split([',', ' ', '\n'])
-                .any(|name| name == "cpu")
+            Some(Self {
+                version,
+                mount: mount.into(),
+                dir: mount.into(),
+                twins: Vec::new(),
+            })
+        }))
+    }
+
+    /// From the top of that controller's hierarchy, or of v2, down to this process's own cgroup.
+    fn own(mut self, controller: Option<&str>) -> Result<Self> {
+        for line in fs::read_to_string("/proc/self/cgroup")?.lines() {
+            if let [_, controllers, path] = Vec::from_iter(line.splitn(3, ':'))[..]
+                && lists(controllers, controller.unwrap_or_default())
             {
-                return Ok(Self {
-                    version,
-                    mount: mount.into(),
-                    dir: mount.into(),
-                });
+                self.dir
+                    .extend(path.split('/').filter(|name| !name.is_empty()));
             }
         }
-        bail!(Unsupported("the cpu controller is not mounted".into()))
+        Ok(self)
     }
 
     /// Where this process may add cgroups. On v2 that is the root, as a cgroup that holds
     /// processes cannot pass the controller on.
     fn home() -> Result<Self> {
-        let mut home = Self::root()?;
-        for line in fs::read_to_string("/proc/self/cgroup")?.lines() {
-            if let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..]
-                && controllers.split(',').any(|name| name == "cpu")
-            {
-                home.dir
-                    .extend(path.split('/').filter(|name| !name.is_empty()));
-            }
+        Self::root()?.own(Some("cpu"))
+    }
+
+    /// The same place in `hierarchy`, below this process's own cgroup there. It may not exist yet.
+    fn like_in(&self, hierarchy: Hierarchy) -> Result<Self> {
+        let controller = match hierarchy {
+            Hierarchy::V1Freezer => Some("freezer"),
+            Hierarchy::V1Memory => Some("memory"),
+            Hierarchy::V2 => None,
+        };
+        let Some(root) = Self::mounted(controller)? else {
+            let name = controller.unwrap_or("cgroup v2");
+            bail!(Unsupported(format!(
+                "no hierarchy of its own is mounted for {name}"
+            )));
+        };
+        if root.mount == self.mount {
+            return Ok(self.clone());
         }
-        Ok(home)
+        let mut like = root.own(controller)?;
+        like.dir.push(self.dir.strip_prefix(Self::home()?.dir)?);
+        Ok(like)
+    }
+
+    /// Returns its like in `hierarchy`, which may be itself. Processes that are added from now on
+    /// join both, and the [`Sandbox`] removes both.
+    pub fn twin(&mut self, hierarchy: Hierarchy) -> Result<Self> {
+        let twin = self.like_in(hierarchy)?;
+        if twin.dir != self.dir {
+            fs::create_dir_all(&twin.dir).map_err(|error| {
+                Unsupported(format!("cannot make {}: {error}", twin.dir.display()))
+            })?;
+            self.twins.push(twin.clone());
+        }
+        Ok(twin)
+    }
+
+    pub fn is_v2(&self) -> bool {
+        self.version == Version::V2
     }
 
     /// Makes a descendant, and any missing level above it.
     pub fn child(&self, path: &str) -> Result<Self> {
         let mut cgroup = self.clone();
+        cgroup.twins.clear();
         for name in path.split('/').filter(|name| !name.is_empty()) {
             if self.version == Version::V2 {
                 cgroup.write("cgroup.subtree_control", "+cpu")?;
@@ -134,7 +197,31 @@ impl Cgroup {
     }
 
     pub fn add(&self, pid: u32) -> Result<()> {
-        self.write("cgroup.procs", pid)
+        (self.procs_files().iter()).try_for_each(|file| write(file, pid))
+    }
+
+    /// Where a process's id is written to add it. This cgroup's comes last, as its limit may
+    /// stall a process that adds itself.
+    pub(crate) fn procs_files(&self) -> Vec<PathBuf> {
+        let all = self.twins.iter().chain([self]);
+        Vec::from_iter(all.map(|cgroup| cgroup.dir.join("cgroup.procs")))
+    }
+
+    /// Call it before any process is added.
+    pub fn limit_memory(&mut self, bytes: u64) -> Result<()> {
+        if self.version == Version::V1 {
+            return (self.twin(Hierarchy::V1Memory)?).write("memory.limit_in_bytes", bytes);
+        }
+        let above = self.dir.ancestors().skip(1);
+        let above = Vec::from_iter(above.take_while(|dir| *dir != self.mount));
+        for dir in above.iter().rev() {
+            write(&dir.join("cgroup.subtree_control"), "+memory").map_err(|error| {
+                Unsupported(format!(
+                    "the memory controller is not passed down: {error:#}"
+                ))
+            })?;
+        }
+        self.write("memory.max", bytes)
     }
 
     pub fn set_limit(&self, limit: Limit) -> Result<()> {
@@ -153,7 +240,7 @@ impl Cgroup {
             Version::V1 => "cpu.cfs_quota_us",
             Version::V2 => "cpu.max",
         };
-        let text = read(&self.dir.join(file))?;
+        let text = self.read(file)?;
         Ok(text
             .split_whitespace()
             .next()
@@ -165,6 +252,14 @@ impl Cgroup {
         match self.version {
             Version::V1 => self.write("cpu.shares", weight * 1024 / 100),
             Version::V2 => self.write("cpu.weight", weight),
+        }
+    }
+
+    /// Gives it the weight of a pod that requests that much.
+    pub fn set_request(&self, millicores: u64) -> Result<()> {
+        match self.version {
+            Version::V1 => self.write("cpu.shares", millicores * 1024 / 1000),
+            Version::V2 => self.write("cpu.weight", millicores / 10),
         }
     }
 
@@ -188,7 +283,7 @@ impl Cgroup {
     }
 
     pub fn stat(&self) -> Result<Stat> {
-        let text = read(&self.dir.join("cpu.stat"))?;
+        let text = self.read("cpu.stat")?;
         Ok(Stat {
             periods: counter(&text, "nr_periods")?,
             throttled_periods: counter(&text, "nr_throttled")?,
@@ -199,9 +294,9 @@ impl Cgroup {
     /// Time throttled by this cgroup's limit or an ancestor's, summed over CPUs. `limited` names
     /// those levels, for kernels without `cpu.stat.local`.
     pub fn throttled_ns(&self, limited: &[&Self]) -> Result<u64> {
-        let local = self.dir.join("cpu.stat.local");
+        const LOCAL: &str = "cpu.stat.local";
         match limited {
-            _ if local.exists() => self.parse_throttled_ns(&read(&local)?),
+            _ if self.dir.join(LOCAL).exists() => self.parse_throttled_ns(&self.read(LOCAL)?),
             [level] => Ok(level.stat()?.throttled_ns),
             _ => bail!(Unsupported(
                 "without cpu.stat.local, no counter covers two limits".into()
@@ -228,10 +323,13 @@ impl Cgroup {
         }
     }
 
-    fn write(&self, file: &str, value: impl ToString) -> Result<()> {
-        let (path, value) = (self.dir.join(file), value.to_string());
-        fs::write(&path, &value)
-            .with_context(|| format!("cannot write {value} to {}", path.display()))
+    pub(crate) fn read(&self, file: &str) -> Result<String> {
+        let path = self.dir.join(file);
+        fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub(crate) fn write(&self, file: &str, value: impl Display) -> Result<()> {
+        write(&self.dir.join(file), value)
     }
 }
 
@@ -261,14 +359,24 @@ impl Deref for Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        if let Err(error) = self.0.remove() {
-            eprintln!("left {} behind: {error:#}", self.dir.display());
+        let others = [Hierarchy::V1Freezer, Hierarchy::V1Memory, Hierarchy::V2];
+        let twins = others.into_iter().filter_map(|it| self.like_in(it).ok());
+        let twins = twins.filter(|twin| twin.dir != self.dir && twin.dir.exists());
+        for cgroup in twins.chain([self.0.clone()]) {
+            if let Err(error) = cgroup.remove() {
+                eprintln!("left {} behind: {error:#}", cgroup.dir.display());
+            }
         }
     }
 }
 
-fn read(path: &Path) -> Result<String> {
-    fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+fn lists(list: &str, name: &str) -> bool {
+    list.split(',').any(|listed| listed == name)
+}
+
+fn write(path: &Path, value: impl Display) -> Result<()> {
+    fs::write(path, value.to_string())
+        .with_context(|| format!("cannot write {value} to {}", path.display()))
 }
 
 fn counter(text: &str, key: &str) -> Result<u64> {

@@ -4,9 +4,11 @@
 pub mod cgroup;
 pub mod clock;
 pub mod crun;
+pub mod freezer;
 pub mod kubelet;
 pub mod markdown;
 pub mod metrics;
+pub mod miss;
 pub mod nat;
 pub mod netns;
 pub mod node;

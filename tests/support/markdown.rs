@@ -1,7 +1,8 @@
 //! Measured results, for a terminal and for the pages of docs/.
 
 use std::fs;
-use std::path::Path;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -23,20 +24,32 @@ pub fn table<const N: usize>(head: [&str; N], rows: &[[String; N]]) -> String {
     }))
 }
 
+/// What is between the two `mark` comments in a page of docs/.
+pub fn read_docs(name: &str, mark: &str) -> Result<String> {
+    let (page, place) = marked(name, mark)?;
+    Ok(page[place].into())
+}
+
 /// Replaces what is between the two `mark` comments in a page of docs/.
 pub fn write_docs(name: &str, mark: &str, results: &str) -> Result<()> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../docs/{name}"));
-    let page = fs::read_to_string(&path).with_context(|| format!("cannot read docs/{name}"))?;
-    let (start, end) = (
-        format!("<!-- {mark}: start -->\n"),
-        format!("<!-- {mark}: end -->"),
-    );
-    let ((before, _), (_, after)) = (page.split_once(&start).zip(page.split_once(&end)))
+    let (mut page, place) = marked(name, mark)?;
+    page.replace_range(place, results);
+    Ok(fs::write(path(name), page)?)
+}
+
+fn path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../docs/{name}"))
+}
+
+fn marked(name: &str, mark: &str) -> Result<(String, Range<usize>)> {
+    let page =
+        fs::read_to_string(path(name)).with_context(|| format!("cannot read docs/{name}"))?;
+    let opening = format!("<!-- {mark}: start -->\n");
+    let start = page.find(&opening).map(|at| at + opening.len());
+    let end = page.find(&format!("<!-- {mark}: end -->"));
+    let (start, end) = (start.zip(end).filter(|(start, end)| start <= end))
         .with_context(|| format!("docs/{name} has no place marked {mark}"))?;
-    Ok(fs::write(
-        path,
-        [before, &start, results, &end, after].concat(),
-    )?)
+    Ok((page, start..end))
 }
 
 /// What figures were measured on.

@@ -11,6 +11,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::Unsupported;
+use crate::cgroup::Cgroup;
+use crate::workload::prober::Prober;
+use crate::workload::server::{Config, Server};
 
 /// A network namespace, kept alive by a shell that ends when its input closes.
 pub struct Netns {
@@ -46,8 +49,23 @@ impl Netns {
         })
     }
 
+    /// Runs a tool such as `ip` or `tc` in the namespace.
+    pub fn run(&self, program: &str, arguments: &str) -> Result<()> {
+        let output = self.enter(|| {
+            let output = Command::new(program).args(arguments.split(' ')).output();
+            Ok(output.map_err(|error| Unsupported(format!("cannot run {program}: {error}")))?)
+        })?;
+        let message = String::from_utf8_lossy(&output.stderr);
+        ensure!(
+            output.status.success(),
+            "{program} {arguments}: {}",
+            message.trim()
+        );
+        Ok(())
+    }
+
     fn ip(&self, arguments: &str) -> Result<()> {
-        self.enter(|| ip(arguments))
+        self.run("ip", arguments)
     }
 }
 
@@ -62,6 +80,7 @@ impl Drop for Netns {
 pub struct PodNetwork {
     pub node: Netns,
     pub pod: Netns,
+    pod_address: Ipv4Addr,
 }
 
 impl PodNetwork {
@@ -69,32 +88,48 @@ impl PodNetwork {
     pub const POD_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
 
     pub fn new() -> Result<Self> {
+        Self::between(Self::NODE_ADDRESS, Self::POD_ADDRESS)
+    }
+
+    /// With two addresses of one /24.
+    pub fn between(node_address: Ipv4Addr, pod_address: Ipv4Addr) -> Result<Self> {
         let (node, pod) = (Netns::new()?, Netns::new()?);
         // BusyBox cannot name the peer, so let the kernel name both ends.
         node.ip("link add type veth")
             .map_err(|error| Unsupported(format!("no veth devices: {error:#}")))?;
         node.ip(&format!("link set veth1 netns {}", pod.holder.id()))?;
-        for (netns, device, address) in [
-            (&node, "veth0", Self::NODE_ADDRESS),
-            (&pod, "veth1", Self::POD_ADDRESS),
-        ] {
+        for (netns, device, address) in
+            [(&node, "veth0", node_address), (&pod, "veth1", pod_address)]
+        {
             netns.ip(&format!("addr add {address}/24 dev {device}"))?;
             netns.ip(&format!("link set {device} up"))?;
         }
-        Ok(Self { node, pod })
+        Ok(Self {
+            node,
+            pod,
+            pod_address,
+        })
     }
-}
 
-fn ip(arguments: &str) -> Result<()> {
-    let output = Command::new("ip")
-        .args(arguments.split(' '))
-        .output()
-        .map_err(|error| Unsupported(format!("cannot run ip: {error}")))?;
-    let message = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "ip {arguments}: {}",
-        message.trim()
-    );
-    Ok(())
+    /// Starts a server on the pod's address.
+    pub fn serve(&self, container: &Cgroup) -> Result<Server> {
+        self.pod.enter(|| Server::start(container, self.config()))
+    }
+
+    /// The same, with its port not yet open.
+    pub fn serve_closed(&self, container: &Cgroup) -> Result<Server> {
+        (self.pod).enter(|| Server::start_closed(container, self.config()))
+    }
+
+    /// Starts a prober on the node's side.
+    pub fn prober(&self, cgroup: &Cgroup) -> Result<Prober> {
+        self.node.enter(|| Prober::start(cgroup))
+    }
+
+    fn config(&self) -> Config {
+        Config {
+            ip: self.pod_address.into(),
+            ..Config::default()
+        }
+    }
 }

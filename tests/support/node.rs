@@ -1,14 +1,17 @@
-//! What kubelet and a runtime leave on a node: cgroups, and the log names that identify them.
+//! Stages pods as kubelet and a runtime leave them on a node: cgroups, and the log names that
+//! identify them.
 
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use tempfile::TempDir;
 
 use crate::cgroup::Cgroup;
+use crate::product;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Driver {
@@ -87,6 +90,39 @@ impl Node {
     /// The directory for `--host-root`.
     pub fn root(&self) -> &Path {
         self.root.path()
+    }
+
+    /// Outside every pod, for kubelet, clients and tracers.
+    pub fn system(&self) -> Result<Cgroup> {
+        self.cgroup.child("system.slice")
+    }
+
+    /// Adds an ordinary pod of the namespace `shop`, and returns it with its containers' cgroups.
+    pub fn deploy<const N: usize>(
+        &self,
+        name: &str,
+        containers: [&str; N],
+    ) -> Result<(Pod, [Cgroup; N])> {
+        let pod = self.pod(PodSpec::new("shop", name))?;
+        let add = |name| Ok(self.container(&pod, name)?.cgroup);
+        let cgroups = Result::<Vec<_>>::from_iter(containers.map(add))?.try_into();
+        Ok((pod, cgroups.map_err(|_| anyhow!("a container is missing"))?))
+    }
+
+    /// A command that traces `targets` on this node.
+    pub fn trace(&self, targets: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Command> {
+        Ok(self.host(product::trace(targets)?))
+    }
+
+    /// A command that tries higher limits on `target`, once it has consent.
+    pub fn try_limit(&self, target: &str, phase_ms: u64) -> Result<Command> {
+        Ok(self.host(product::try_limit(target, phase_ms)?))
+    }
+
+    /// Has a command of the product look for names on this node.
+    pub fn host(&self, mut command: Command) -> Command {
+        command.arg("--host-root").arg(self.root());
+        command
     }
 
     /// Adds a pod with its sandbox, whose cgroup is named like a container's but has no log.

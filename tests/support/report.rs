@@ -184,6 +184,8 @@ pub struct Probe {
     pub read_ns: Option<u64>,
     pub reply_ns: Option<u64>,
     pub time: Time,
+    /// How much of `time.queued_ns` a hypervisor took.
+    pub stolen_ns: Option<u64>,
     pub evidence: Option<String>,
     pub near_miss: bool,
     pub other_client: bool,
@@ -417,6 +419,10 @@ impl Probe {
                 + time.blocked_ns
                 + time.unknown_ns,
             time.total_ns
+        );
+        ensure!(
+            self.stolen_ns <= Some(time.queued_ns),
+            "stolen time is not within the queued time"
         );
         ensure!(
             self.overlap_ns <= self.duration_ns,

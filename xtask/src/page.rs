@@ -13,25 +13,17 @@ use crate::test::Tally;
 use crate::workspace::{self, PRODUCT, Workspace};
 use crate::{cache, conda, files};
 
-const PACKAGES: [&str; 3] = [
+const PACKAGES: [&str; 4] = [
+    "chromium-driver",
     "chromium-headless-shell",
     "firefox-esr",
     "fonts-dejavu-core",
 ];
+/// Debian 12 has no driver for Firefox.
+const GECKODRIVER: &str = "0.37.1";
+const TESTS: &str = "throttletrace-page-tests";
 const TYPESCRIPT: &str = "5.9.3";
 const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
-
-/// Each by the name that the tests know it by.
-const BROWSERS: [(&str, &str); 2] = [
-    ("CHROMIUM", "chromium/chromium-headless-shell"),
-    ("FIREFOX", "firefox-esr/firefox-esr"),
-];
-
-const LAUNCHER: &str = r#"root=$(dirname "$0")
-export LD_LIBRARY_PATH="$root/usr/lib/x86_64-linux-gnu:$root/usr/lib/x86_64-linux-gnu/pulseaudio"
-export FONTCONFIG_FILE="$root/fonts.conf"
-exec "$root/usr/lib/PROGRAM" "$@"
-"#;
 
 const FONTS: &str = r#"<fontconfig>
   <dir prefix="relative">usr/share/fonts</dir>
@@ -46,29 +38,31 @@ fn why_no_browser() -> Option<String> {
     if (env::consts::OS, env::consts::ARCH) != ("linux", "x86_64") {
         return Some("the browsers are unpacked for x86-64 Linux".into());
     }
-    apt::why_unavailable().map(|why| format!("the browsers come from Debian as guests do: {why}"))
+    let no_apt = apt::why_unavailable();
+    let no_apt = no_apt.map(|why| format!("the browsers come from Debian as guests do: {why}"));
+    no_apt.or_else(|| why_no_conda("Firefox's driver"))
 }
 
-fn why_no_checker() -> Option<&'static str> {
+fn why_no_checker() -> Option<String> {
+    why_no_conda("TypeScript")
+}
+
+fn why_no_conda(tool: &str) -> Option<String> {
     let missing = command::find("micromamba").is_none();
-    missing.then_some("TypeScript comes from conda-forge; install micromamba and put it on PATH")
+    missing.then(|| format!("{tool} comes from conda-forge; install micromamba and put it on PATH"))
 }
 
-/// A folder with a shell script that starts each.
-fn browsers() -> Result<PathBuf> {
-    let name = cache::name_for(
-        "browser",
-        (apt::RELEASE, PACKAGES, BROWSERS, LAUNCHER, FONTS),
-    );
-    cache::entry(&name, |dir| {
+/// The root under which both browsers and Chromium's driver are unpacked, and Firefox's driver.
+fn browsers() -> Result<(PathBuf, PathBuf)> {
+    let name = cache::name_for("browser", (apt::RELEASE, PACKAGES, FONTS));
+    let root = cache::entry(&name, |dir| {
         apt::unpack(apt::RELEASE, &PACKAGES, dir)?;
         // They find their files by /proc/self/exe, so they cannot go through Debian's loader.
         apt::remove_c_library(dir)?;
-        files::write(&dir.join("fonts.conf"), FONTS)?;
-        BROWSERS.iter().try_for_each(|(name, program)| {
-            files::write(&dir.join(name), LAUNCHER.replace("PROGRAM", program))
-        })
-    })
+        files::write(&dir.join("fonts.conf"), FONTS)
+    })?;
+    let prefix = conda::package("geckodriver", GECKODRIVER)?;
+    Ok((root, prefix.join("bin/geckodriver")))
 }
 
 fn checker() -> Result<Command> {
@@ -91,23 +85,30 @@ pub fn set_up() {
 pub fn test(workspace: &Workspace, product: &Path, tally: &mut Tally) {
     let title = "types of the page's script";
     match why_no_checker() {
-        Some(reason) => tally.lack(title, reason),
+        Some(reason) => tally.lack(title, &reason),
         None => drop(tally.step(title, || {
             let assets = workspace.root.join("agent/core/src/render/html/assets");
             checker()?.arg("--project").arg(assets).run()
         })),
     }
+    tally.step("clippy on the page's tests", || {
+        let mut clippy = workspace.cargo("clippy");
+        clippy.args(["--package", TESTS, "--all-targets", "--", "-Dwarnings"]);
+        clippy.run()
+    });
     let title = "the page in Chromium and Firefox";
     match why_no_browser() {
         Some(reason) => tally.lack(title, &reason),
         None => tally.suite(title, || {
-            let root = browsers()?;
+            let (root, geckodriver) = browsers()?;
             workspace
                 .cargo("test")
-                .args(["--package", "throttletrace-tests", "--test", "page"])
+                .args(["--package", TESTS])
                 .args(["--", "--include-ignored", "--show-output"])
                 .env("THROTTLETRACE_BIN", product)
-                .envs(BROWSERS.map(|(name, _)| (format!("THROTTLETRACE_{name}"), root.join(name))))
+                .env("THROTTLETRACE_BROWSERS", root)
+                .env("THROTTLETRACE_GECKODRIVER", geckodriver)
+                .env("NO_PROXY", "127.0.0.1")
                 .watch(TIME_LIMIT)
         }),
     }

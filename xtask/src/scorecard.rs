@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::command::CommandExt;
 use crate::guest::apt;
-use crate::workspace::{self, Workspace};
+use crate::workspace::{self, PRODUCT, Workspace};
 use crate::{cache, dist, root};
 
 pub const PACKAGE: &str = "throttletrace-scorecard";
@@ -27,17 +27,24 @@ pub fn command(workspace: &Workspace, product: &Path) -> Result<Command> {
 }
 
 pub fn run(workspace: &Workspace, args: &[String]) -> Result<ExitCode> {
+    let has = |flag: &str| args.iter().any(|arg| arg.split('=').next() == Some(flag));
     let product = match env::var_os("THROTTLETRACE_BIN") {
         Some(path) => path.into(),
+        // Tapes hold the first bytes of requests, so this build is kept out of target/dist.
+        None if has("--save") && !has("--replay") => {
+            let mut build = workspace.cargo("build");
+            build.args(["--package", PRODUCT, "--features", "save-records"]);
+            dist::static_executable(&mut build, PRODUCT)?
+        }
         None => dist::build(workspace)?,
     };
     let mut scorecard = command(workspace, &product)?;
     if let Some(reason) = root::why_unavailable() {
         bail!(reason);
     }
-    let needs_tomcat = !args.iter().any(|arg| {
-        ["--ci", "--list", "--help"].contains(&arg.as_str()) || arg.starts_with("--replay")
-    });
+    let needs_tomcat = !["--ci", "--list", "--help", "--replay"]
+        .into_iter()
+        .any(has);
     // Without it, the scorecard skips Tomcat's scenarios and says why.
     if needs_tomcat && apt::why_unavailable().is_none() {
         cache::entry("scorecard-tomcat10", |dir| {

@@ -1,20 +1,33 @@
-//! Keeps text from a workload or a user as text, in a terminal and in a command.
+//! Keeps text from a workload or a user as text, in a terminal, in JSON and in a command.
+
+/// Whether a terminal may act on it, or reorder the text around it.
+fn is_active(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
 
 /// Names and paths come from workloads, and must not be able to drive a terminal.
 pub fn printable(text: &str) -> String {
-    let is_active = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{61c}' | '\u{200e}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    text.chars()
-        .map(|c| {
-            if is_active(c) {
-                c.escape_default().to_string()
-            } else {
-                c.to_string()
-            }
-        })
-        .collect()
+    let mut out = String::with_capacity(text.len());
+    for c in text.chars() {
+        match is_active(c) {
+            true => out.extend(c.escape_default()),
+            false => out.push(c),
+        }
+    }
+    out
+}
+
+/// The same for a JSON document, whose meaning stays. Its writer has escaped all below a space.
+pub fn printable_json(json: &str) -> String {
+    let mut out = String::with_capacity(json.len());
+    for c in json.chars() {
+        match c > ' ' && is_active(c) {
+            true => out += &format!("\\u{:04x}", u32::from(c)),
+            false => out.push(c),
+        }
+    }
+    out
 }
 
 /// Quoted where a shell would otherwise read more into it.

@@ -11,6 +11,7 @@ pub mod capture;
 pub mod escape;
 pub mod event;
 pub mod go;
+mod prober;
 pub mod record;
 pub mod reduce;
 pub mod removed;
@@ -19,4 +20,5 @@ pub mod report;
 pub mod spans;
 #[cfg(test)]
 mod testing;
+pub mod thresholds;
 pub mod units;

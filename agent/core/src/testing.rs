@@ -35,6 +35,18 @@ pub fn split(throttled: u64, queued: u64, running: u64, blocked: u64) -> Split {
     }
 }
 
+/// All that `work` waits for is outside the pod.
+pub fn parts(work: Work, time: Split) -> Vec<Part> {
+    let outside = |part: Part| match part.state {
+        State::Blocked | State::Queued => Part {
+            seen: Seen::Outside,
+            ..part
+        },
+        _ => part,
+    };
+    time.parts(work).into_iter().map(outside).collect()
+}
+
 /// An HTTP probe that was given up after a second, and whose late reply took `time`.
 pub fn late(time: Split) -> Probe {
     Probe {
@@ -52,10 +64,18 @@ pub fn late(time: Split) -> Probe {
         critical_path: CriticalPath {
             anchor: Anchor::Reply,
             time,
+            parts: parts(Work::Own, time),
             ..CriticalPath::default()
         },
         ..Probe::default()
     }
+}
+
+/// The same, with all of its path put down to `work`.
+pub fn late_in(work: Work, time: Split) -> Probe {
+    let mut probe = late(time);
+    probe.critical_path.parts = parts(work, time);
+    probe
 }
 
 /// The pod shop/api with the container app, from the start of tracing on.
@@ -219,4 +239,37 @@ impl Story {
 pub fn wall(at: Time) -> String {
     let since_epoch = std::time::Duration::from_nanos(1_800_000_000 * SECOND + at.0);
     humantime::format_rfc3339_micros(std::time::UNIX_EPOCH + since_epoch).to_string()
+}
+
+pub fn probe_spec(role: ProbeRole) -> ProbeSpec {
+    ProbeSpec {
+        role,
+        kind: Kind::Http,
+        port: Some(8080),
+        path: Some("/healthz".into()),
+        digest: None,
+        timeout_s: 1,
+        period_s: 10,
+        initial_delay_s: 0,
+        failure_threshold: 3,
+        success_threshold: 1,
+    }
+}
+
+pub fn with_spec(roles: &[ProbeRole]) -> Story {
+    with_probes(roles.iter().copied().map(probe_spec).collect())
+}
+
+pub fn with_probes(probes: Vec<ProbeSpec>) -> Story {
+    Story::pod().then(Event::Spec(Box::new(Spec {
+        containers: vec![ContainerSpec {
+            name: "app".into(),
+            cpu_request_millicores: Some(50),
+            cpu_limit_millicores: Some(100),
+            probes,
+            ..ContainerSpec::default()
+        }],
+        name: Some("api".into()),
+        ..Spec::default()
+    })))
 }

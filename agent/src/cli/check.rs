@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Exit, args::Node, output};
+use super::{args::Node, exit::Exit, output};
 use crate::{
     kernel::{Hooked, Tracer, preflight},
     node::{self, hierarchy::Hierarchy},

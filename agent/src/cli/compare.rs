@@ -1,13 +1,12 @@
 //! `throttletrace compare BEFORE AFTER`
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
-use clap::Args;
 
 use super::{
-    Exit,
-    args::{FailOn, Specs},
+    args::{Compare, Specs},
+    exit::Exit,
     output, report,
 };
 use throttletrace_core::{
@@ -15,23 +14,7 @@ use throttletrace_core::{
     render,
 };
 
-#[derive(Args)]
-pub struct Flags {
-    /// A capture from before the change, or - for standard input
-    before: PathBuf,
-    /// A capture from after it
-    after: PathBuf,
-
-    /// Print the comparison as one JSON document
-    #[arg(long)]
-    json: bool,
-
-    /// Exit with status 3 if a probe in AFTER failed in this way
-    #[arg(long, value_name = "WHAT")]
-    fail_on: Option<FailOn>,
-}
-
-pub fn run(flags: &Flags) -> Result<Exit> {
+pub fn run(flags: &Compare) -> Result<Exit> {
     ensure!(
         flags.before != Path::new("-") || flags.after != flags.before,
         "BEFORE and AFTER cannot both come from standard input\nSave one of them to a file."

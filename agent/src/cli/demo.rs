@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 
-use super::{Exit, args::Tracing, block_on, console, stop::Stop, trace::Ready};
+use super::{
+    args::Tracing, console, exit::Exit, runtime::block_on, stop::Stop, trace::Ready, watch,
+};
 use crate::{
     demo::{self, Incident},
     kernel::preflight,
@@ -12,15 +14,13 @@ use throttletrace_core::render::wrap;
 
 pub fn run(flags: &Tracing) -> Result<Exit> {
     preflight::privileges()?;
-    let hierarchy = Hierarchy::find(&flags.node.host_root())?;
+    let hierarchy = Hierarchy::find(&flags.watch.node.host_root())?;
     block_on(async {
         // Before the cgroup is made, so that Ctrl-C never leaves it behind.
         let stop = Stop::listen()?;
         let incident = Incident::stage(&hierarchy)?;
         console::say(&wrap("", demo::STORY));
         let ready = Ready::new(&[incident.target()], flags)?;
-        ready
-            .trace(stop, None, async || incident.probe().await)
-            .await
+        ready.trace(None, watch::end(stop, incident.probe())).await
     })
 }

@@ -4,7 +4,7 @@ use std::{fs::File, io, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::{Exit, args::Replay, console, output};
+use super::{args::Replay, console, exit::Exit, output};
 use crate::captures::{Listing, Saved};
 use throttletrace_core::{
     capture,
@@ -41,7 +41,7 @@ pub fn list(replay: &Replay) -> Result<Exit> {
 /// `all` is how many there were before the filters, and `next` is what to do with one.
 pub fn show(listing: &Listing, all: usize, as_json: bool, next: &str) -> Result<Exit> {
     let text = match (listing.incidents.len(), all) {
-        _ if as_json => serde_json::to_string_pretty(listing)? + "\n",
+        _ if as_json => render::json::pretty(listing)?,
         (0, 0) => {
             "No saved incident was found. For a capture of your own, give `report` its file.\n"
                 .into()

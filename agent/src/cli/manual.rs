@@ -7,7 +7,7 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::{Exit, args::Arguments, output};
+use super::{args::Arguments, exit::Exit, output};
 
 pub fn completions(shell: Shell) -> Result<Exit> {
     let mut script = Vec::new();

@@ -4,19 +4,17 @@ mod args;
 mod attach;
 mod compare;
 mod console;
+mod exit;
 mod files;
 mod incidents;
 mod manual;
-mod node_args;
 mod output;
 mod plugin;
-mod plugin_args;
 mod plugin_incidents;
 mod report;
+mod runtime;
 mod sink;
 mod stop;
-mod try_args;
-mod what_if;
 
 #[cfg(target_os = "linux")]
 mod check;
@@ -25,32 +23,25 @@ mod demo;
 #[cfg(target_os = "linux")]
 mod record;
 #[cfg(target_os = "linux")]
-mod scope;
-#[cfg(target_os = "linux")]
-mod sources;
-#[cfg(target_os = "linux")]
 mod top;
 #[cfg(target_os = "linux")]
 mod trace;
 #[cfg(target_os = "linux")]
 mod try_limit;
+#[cfg(target_os = "linux")]
+mod watch;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use self::{
-    args::{Arguments, Command},
-    plugin_args::{PluginArguments, PluginCommand},
+    args::{
+        Arguments, Command,
+        plugin::{PluginArguments, PluginCommand},
+    },
+    exit::Exit,
 };
-
-/// clap itself exits with 2 for a usage error.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Exit {
-    Done = 0,
-    Error = 1,
-    Matched = 3,
-}
 
 pub fn run() -> ExitCode {
     attach::wait_for_kubectl();
@@ -63,16 +54,6 @@ pub fn run() -> ExitCode {
         Exit::Error
     });
     ExitCode::from(exit as u8)
-}
-
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let result = runtime.block_on(work);
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    result
 }
 
 fn dispatch_plugin(arguments: &PluginArguments) -> Result<Exit> {

@@ -9,14 +9,15 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{
-    Exit,
     args::{FailOn, Output, Results, Specs},
     console,
+    exit::Exit,
     files::OutFile,
 };
-use throttletrace_core::escape::printable;
+use crate::captures::Writer;
 use throttletrace_core::{
     analysis::{Analysis, advice},
+    escape::printable,
     render,
     report::Report,
 };
@@ -65,6 +66,14 @@ impl Specs {
 }
 
 impl Results {
+    /// Fails early for a file that would be refused.
+    pub fn check(&self) -> Result<()> {
+        self.output.check(self.capture.as_deref())?;
+        self.capture
+            .as_ref()
+            .map_or(Ok(()), |path| Writer::check(path, self.output.force))
+    }
+
     /// As [`Output::spare`], with the capture among what is written.
     pub fn spare<'a>(&self, inputs: impl IntoIterator<Item = Input<'a>>) -> Result<()> {
         let (flag, force) = ("--capture", self.output.force);

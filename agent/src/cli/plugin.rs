@@ -7,11 +7,15 @@ use clap::ValueEnum;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    Exit, args::Results, block_on, console, plugin_args::Reach, sink::Sink, stop::Stop,
-    try_args::Trying,
+    args::{Results, Trying, plugin::Reach},
+    console,
+    exit::Exit,
+    runtime::block_on,
+    sink::Sink,
+    stop::Stop,
 };
 use crate::cluster::{
-    Feed,
+    Feed, Interest,
     api::Api,
     plugin::{DebugPod, Kubectl, Log, Settings, Subject, Work, log_in},
     resizable::Resizable,
@@ -22,7 +26,7 @@ use throttletrace_core::{
     render::{self, wrap},
 };
 
-/// PodEvent is saved even while the log is silent.
+/// The API server's word is saved even while the log is silent.
 const FEED_CHECK: Duration = Duration::from_millis(500);
 const TOO_SOON: &str = "stopped before tracing began, so there is no report";
 /// For the debug pod of `try` to get ready, and to put the limit back.
@@ -123,7 +127,7 @@ async fn trace(
 ) -> Result<Exit> {
     let (mut log, first) = start(subject, pod, stop).await?;
 
-    let mut feed = Feed::start(move || Ok(api))?;
+    let mut feed = Feed::start(Interest::TracedPods, move || Ok(api))?;
     let mut sink = Sink::new(results, false)?;
     console::say(wrap("", announcement).trim_end());
 
@@ -132,8 +136,7 @@ async fn trace(
     let end = loop {
         let is_end = |event: &mut Event| matches!(event, Event::End { .. });
         let end = events.extract_if(.., is_end).last();
-        feed.observe(&events);
-        events.extend(feed.take());
+        events.extend(feed.exchange(&events));
         sink.take(std::mem::take(&mut events));
         if end.is_some() || sink.reader_left {
             break Ok(end);
@@ -162,7 +165,7 @@ async fn trace(
         }
     };
     sink.take(feed.last().await);
-    sink.finish(end.map(Vec::from_iter), &log.flaws)
+    sink.finish(end.map(Vec::from_iter), log.flaws())
 }
 
 /// Returns once tracing is live, with the first events. The pod asks for as much CPU as the node

@@ -5,7 +5,9 @@ use std::{fs, path::Path};
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, stream};
 
-use super::{Exit, block_on, console, files::OutFile, incidents, plugin_args::Incidents};
+use super::{
+    args::plugin::Incidents, console, exit::Exit, files::OutFile, incidents, runtime::block_on,
+};
 use crate::{
     captures::{Listing, Saved},
     cluster::plugin::{Kubectl, Recorder, log_in},

@@ -1,19 +1,20 @@
 //! `throttletrace record --dir DIR`
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Exit, block_on, console, node_args::Record, scope::time_is_up, stop::Stop};
-use crate::kernel;
+use super::{args::Record, console, exit::Exit, runtime::block_on, stop::Stop, watch};
 use crate::{
+    cluster::{Interest, complaint},
+    kernel,
     monitor::Update,
     recorder::{Bounds, Outcome, Recorder, Saver, Store, server},
 };
 use throttletrace_core::{
     escape::printable,
-    event::{Event, Says, Tick},
+    event::Tick,
     render::{Exporter, count},
 };
 
@@ -25,9 +26,14 @@ pub fn run(flags: &Record) -> Result<Exit> {
 }
 
 async fn record(flags: &Record) -> Result<Exit> {
-    let mut stop = Stop::listen()?;
+    let scope = &flags.scope;
+    let mut end = pin!(watch::end(
+        Stop::listen()?,
+        watch::time_is_up(scope.duration)
+    ));
     let mut snapshots = signal(SignalKind::user_defined1()).context("cannot listen for signals")?;
-    let plan = flags.scope.plan()?;
+    let (mut plan, sources) = watch::prepare(&scope.watch, &scope.targets, Interest::Node, None)?;
+    plan.gap = PACE;
     let bounds = Bounds {
         bytes: flags.max_size,
         age: flags.max_age,
@@ -49,28 +55,24 @@ async fn record(flags: &Record) -> Result<Exit> {
         "Incidents go to {}; SIGUSR1 saves one now.",
         flags.dir.display()
     );
-    let (mut monitor, mut updates) = flags.scope.start(plan, PACE, &more)?;
-    let mut time_is_up = std::pin::pin!(time_is_up(flags.scope.duration));
+    let (mut monitor, mut updates) = watch::monitor(plan, sources, &more)?;
     let mut has_complained = false;
     let traced = loop {
         count_in(&exporter, &updates, monitor.now());
         has_complained = has_complained || complain(&updates);
         recorder.take(&std::mem::take(&mut updates), &mut monitor)?;
-        if monitor.rounds.is_target_gone() {
-            console::say("The target's cgroup has been removed, so recording ends here.");
-            break Ok(());
-        }
         tokio::select! {
             biased;
-            () = stop.requested() => break Ok(()),
-            () = &mut time_is_up => break Ok(()),
             _ = snapshots.recv() => recorder.snapshot(monitor.now().at),
-            next = monitor.next() => match next {
-                Ok(next) => updates = next,
-                Err(error) => break Err(error),
+            next = monitor.next(&mut end) => match next {
+                Ok(Some(next)) => updates = next,
+                ended => break ended,
             },
         }
     };
+    if monitor.rounds.session.is_target_gone() {
+        console::say("The target's cgroup has been removed, so recording ends here.");
+    }
     let unsaved = recorder.finish(&mut monitor);
     traced?;
     let unsaved = unsaved? as u64;
@@ -98,13 +100,7 @@ fn count_in(exporter: &Exporter, updates: &[Update], tick: &Tick) {
 /// Returns whether it had cause to.
 fn complain(updates: &[Update]) -> bool {
     let mut events = updates.iter().flat_map(|update| &update.share.events);
-    let why = events.find_map(|event| match event {
-        Event::PodEvent(said) => match &said.says {
-            Says::Unavailable { why } => Some(why),
-            _ => None,
-        },
-        _ => None,
-    });
+    let why = events.find_map(complaint);
     why.inspect(|why| console::say(&format!("Recording goes on without the API server: {why}.")))
         .is_some()
 }

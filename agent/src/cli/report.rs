@@ -10,9 +10,10 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{
-    Exit,
     args::{Replay, Specs},
-    console, output,
+    console,
+    exit::Exit,
+    output,
 };
 use crate::cluster::spec;
 use throttletrace_core::{

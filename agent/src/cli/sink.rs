@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use anyhow::Result;
 
-use super::{Exit, args::Results, console, output};
+use super::{args::Results, console, exit::Exit, output};
 use crate::captures::Writer;
 use throttletrace_core::{
     analysis::Analysis,
@@ -13,16 +13,6 @@ use throttletrace_core::{
     render::{self, WIDTH},
     report::Experiment,
 };
-
-impl Results {
-    /// Fails early for a file that would be refused.
-    pub fn check(&self) -> Result<()> {
-        self.output.check(self.capture.as_deref())?;
-        self.capture
-            .as_ref()
-            .map_or(Ok(()), |path| Writer::check(path, self.output.force))
-    }
-}
 
 pub struct Sink<'a> {
     flags: &'a Results,

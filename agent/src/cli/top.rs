@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, ErrorKind, IsTerminal, Write},
+    pin::pin,
     time::{Duration, Instant},
 };
 
@@ -11,8 +12,8 @@ use ratatui::{
     crossterm::event::{self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers},
 };
 
-use super::{Exit, block_on, console, node_args::Top, scope::time_is_up, stop::Stop};
-use crate::{monitor::Update, session::TICK};
+use super::{args::Top, console, exit::Exit, runtime::block_on, stop::Stop, watch};
+use crate::{cluster::Interest, monitor::Update};
 use throttletrace_core::{
     analysis::pods::ranking::{Ranking, Row},
     event::Tick,
@@ -33,11 +34,13 @@ pub fn run(flags: &Top) -> Result<Exit> {
 }
 
 async fn top(flags: &Top) -> Result<()> {
-    let mut stop = Stop::listen()?;
-    let (mut monitor, mut updates) =
-        flags
-            .scope
-            .start(flags.scope.plan()?, TICK, "Ctrl-C stops.")?;
+    let scope = &flags.scope;
+    let mut end = pin!(watch::end(
+        Stop::listen()?,
+        watch::time_is_up(scope.duration)
+    ));
+    let (plan, sources) = watch::prepare(&scope.watch, &scope.targets, Interest::Node, None)?;
+    let (mut monitor, mut updates) = watch::monitor(plan, sources, "Ctrl-C stops.")?;
     let is_interactive = !flags.json && io::stdout().is_terminal() && io::stdin().is_terminal();
     let terminal = is_interactive.then(ratatui::try_init).transpose();
     let terminal =
@@ -45,7 +48,6 @@ async fn top(flags: &Top) -> Result<()> {
     let mut display = terminal.map(|terminal| Display(terminal, Screen::default()));
 
     let (mut ranking, start) = (Ranking::default(), monitor.now().at);
-    let mut time_is_up = std::pin::pin!(time_is_up(flags.scope.duration));
     let mut due = Instant::now()
         + if is_interactive {
             Duration::ZERO
@@ -72,23 +74,13 @@ async fn top(flags: &Top) -> Result<()> {
         if is_last || !goes_on {
             break;
         }
-        is_last = monitor.rounds.is_target_gone()
-            || tokio::select! {
-                biased;
-                () = stop.requested() => true,
-                () = &mut time_is_up => true,
-                next = monitor.next() => {
-                    updates = next?;
-                    false
-                }
-            };
-        if is_last {
-            updates = monitor.flush();
-        }
+        let next = monitor.next(&mut end).await?;
+        is_last = next.is_none();
+        updates = next.unwrap_or_else(|| monitor.flush());
     }
     drop(display);
-    if monitor.rounds.is_target_gone() {
-        console::say("The target's cgroup has been removed, so tracing ends here.");
+    if monitor.rounds.session.is_target_gone() {
+        console::say(watch::TARGET_GONE);
     }
     Ok(())
 }

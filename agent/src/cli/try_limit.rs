@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Exit, args::Try, block_on, console, stop::Stop, trace::Ready};
+use super::{args::Try, console, exit::Exit, runtime::block_on, stop::Stop, trace::Ready};
 use crate::experiment::{Experiment, Setup, Wish, guard};
 use throttletrace_core::{event::Left, render};
 
@@ -17,8 +17,8 @@ pub fn run(flags: &Try) -> Result<Exit> {
         up_to: trying.up_to,
         phase_ns: trying.phase_ns(),
         goal: trying.goal,
-        resizes: tracing.for_plugin.is_some() || tracing.kubeconfig.is_some(),
-        kubeconfig: tracing.kubeconfig.as_deref(),
+        resizes: tracing.for_plugin.is_some() || tracing.watch.kubeconfig.is_some(),
+        kubeconfig: tracing.watch.kubeconfig.as_deref(),
     };
     let setup = Setup::new(&mut ready.plan, &wish)?;
     match &tracing.for_plugin {
@@ -36,10 +36,8 @@ pub fn run(flags: &Try) -> Result<Exit> {
     }
     let experiment = Experiment::start(setup, flags.guard.as_deref())?;
     block_on(async {
-        let for_ever = std::future::pending;
-        ready
-            .trace(Stop::listen()?, Some(experiment), for_ever)
-            .await
+        let mut stop = Stop::listen()?;
+        ready.trace(Some(experiment), stop.requested()).await
     })
 }
 

@@ -2,19 +2,20 @@
 
 pub mod api;
 mod feed;
-#[cfg(target_os = "linux")]
-mod node_poller;
 pub mod plugin;
 mod pod_events;
-mod pod_poller;
+mod poller;
 pub mod resizable;
+#[cfg(target_os = "linux")]
+mod sources;
 pub mod spec;
 #[cfg(target_os = "linux")]
 mod static_pods;
+mod witness;
 
-pub use self::feed::Feed;
+pub use self::feed::{Feed, Interest};
 #[cfg(target_os = "linux")]
-pub use self::{node_poller::NodePoller, static_pods::StaticPods};
+pub use self::{feed::complaint, sources::Sources};
 use throttletrace_core::event::{Cgroup, Event};
 
 /// Traced pods that are looked up. Any more are traced without a spec.

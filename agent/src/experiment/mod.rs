@@ -6,8 +6,6 @@
 mod dial;
 pub mod guard;
 mod holder;
-mod quotas;
-mod resize;
 mod room;
 mod setup;
 mod subject;

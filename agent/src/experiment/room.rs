@@ -4,8 +4,8 @@ use std::{fs, thread::sleep, time::Duration};
 
 use anyhow::{Context, Result};
 
-const SAMPLE: Duration = Duration::from_millis(250);
-const SAMPLES: usize = 4;
+const SAMPLE: Duration = Duration::from_secs(1);
+const SAMPLES: usize = 10;
 
 /// Clock ticks of all CPUs: those that a container could have had, and all of them; then the CPUs.
 fn parse(stat: &str) -> Option<(u64, u64, u64)> {
@@ -27,8 +27,8 @@ fn read() -> Result<(u64, u64, u64)> {
     (stat.as_deref().and_then(parse)).context("cannot read the node's idle time in /proc/stat")
 }
 
-/// The most that a container could have that now has `millicores`. The best of a few samples
-/// counts, so that a passing burst, such as this program's own start, does not.
+/// The most that a container could have that now has `millicores`. A busy node is watched for
+/// longer and its best second counts, so that a passing burst, such as a debug pod's start, does not.
 pub fn room_for(millicores: u64) -> Result<u64> {
     let (mut before, mut free) = (read()?, 0);
     for _ in 0..SAMPLES {
@@ -37,6 +37,9 @@ pub fn room_for(millicores: u64) -> Result<u64> {
         let spare = spare.saturating_sub(before.0) * cpus * 1000;
         free = free.max(spare.checked_div(all.saturating_sub(before.1)).unwrap_or(0));
         before = after;
+        if 2 * free >= cpus * 1000 {
+            break;
+        }
     }
     Ok((millicores + free).min(before.2 * 1000))
 }

@@ -8,9 +8,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    dial::{Dial, Journal},
-    quotas,
-    resize::Resize,
+    dial::{Dial, Journal, quotas, resize::Resize},
     room::room_for,
     subject::{Limited, Subject},
 };

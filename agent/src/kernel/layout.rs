@@ -38,7 +38,11 @@ fn rule_out(types: &Types) -> Result<(), UnmetRequirement> {
 #[cfg(target_arch = "x86_64")]
 mod arch {
     pub const ARGUMENTS: [&str; 4] = ["pt_regs.di", "pt_regs.si", "pt_regs.dx", "pt_regs.r8"];
+    pub const FIRST_AS_GIVEN: &str = "pt_regs.di";
     pub const CALL: &str = "pt_regs.orig_ax";
+    pub const INSTRUCTION: &str = "pt_regs.ip";
+    /// `syscall`, which takes two bytes.
+    pub const CALL_OPCODE: [u32; 2] = [0xffff_0000, 0x050f_0000];
     pub const GOROUTINE: &str = "pt_regs.r14";
     pub const SENDFILE: libc::c_long = libc::SYS_sendfile;
     pub const OLD_CALLS: [libc::c_long; 3] =
@@ -53,7 +57,11 @@ mod arch {
         "pt_regs.regs[2]",
         "pt_regs.regs[4]",
     ];
+    pub const FIRST_AS_GIVEN: &str = "pt_regs.orig_x0";
     pub const CALL: &str = "pt_regs.syscallno";
+    pub const INSTRUCTION: &str = "pt_regs.pc";
+    /// `svc #0`.
+    pub const CALL_OPCODE: [u32; 2] = [u32::MAX, 0xd400_0001];
     pub const GOROUTINE: &str = "pt_regs.regs[28]";
     /// The libc crate does not name it for every C library.
     pub const SENDFILE: libc::c_long = 71;
@@ -136,6 +144,7 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         ))?,
         memory_args_start: at("mm_struct.arg_start")?,
         memory_args_end: at("mm_struct.arg_end")?,
+        memory_vdso: at("mm_struct.context.vdso")?,
         program_file: at("linux_binprm.filename")?,
 
         group_cgroup: at("task_group.css.cgroup")?,
@@ -157,6 +166,8 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         rq_cpu: at("rq.cpu")?,
         rq_clock: at("rq.clock")?,
         rq_queue: at("rq.cfs")?,
+        rq_switches: at("rq.nr_switches")?,
+        rq_stolen: ["rq.prev_steal_time", "rq.prev_steal_time_rq"].map(maybe),
 
         sock_family: at("sock.__sk_common.skc_family")?,
         sock_protocol: at("sock.sk_protocol")?,
@@ -181,6 +192,9 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         packet_protocol: at("sk_buff.protocol")?,
         packet_data: at("sk_buff.data")?,
         net_inode: at("net.ns.inum")?,
+        net_common: at("net.ns")?,
+        net_ids: at("net.netns_ids.idr_rt.xa_head")?,
+        tree_slots: at("xa_node.slots")?,
 
         msg_kind: any_of(&["msghdr.msg_iter.iter_type", "msghdr.msg_iter.type"])?,
         msg_skip: at("msghdr.msg_iter.iov_offset")?,
@@ -193,9 +207,12 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         file_private: at("file.private_data")?,
         file_inode: at("file.f_inode")?,
         inode_mode: at("inode.i_mode")?,
+        inode_private: at("inode.i_private")?,
         socket_sock: at("socket.sk")?,
         regs_args: [at(first)?, at(second)?, at(third)?, at(fifth)?],
+        regs_first_as_given: at(arch::FIRST_AS_GIVEN)?,
         regs_number: at(arch::CALL)?,
+        regs_instruction: at(arch::INSTRUCTION)?,
         regs_goroutine: at(arch::GOROUTINE)?,
 
         queues_per_cpu: (types.pointer_depth("task_group.cfs_rq") == 1).into(),
@@ -216,6 +233,7 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         .map(|call| call as u32),
         poll_calls: [poll, libc::SYS_ppoll, select, libc::SYS_pselect6].map(|call| call as u32),
         accept_calls: [libc::SYS_accept, libc::SYS_accept4].map(|call| call as u32),
+        getsockopt_call: libc::SYS_getsockopt as u32,
         futex_call: libc::SYS_futex as u32,
         lock_calls: [
             libc::SYS_flock,
@@ -225,6 +243,8 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         ]
         .map(|call| call as u32),
         sleep_calls: [libc::SYS_nanosleep, libc::SYS_clock_nanosleep].map(|call| call as u32),
+        clock_calls: [libc::SYS_clock_gettime, libc::SYS_gettimeofday].map(|call| call as u32),
+        call_opcode: arch::CALL_OPCODE,
         child_calls: [libc::SYS_wait4, libc::SYS_waitid].map(|call| call as u32),
         sync_calls: [
             libc::SYS_fsync,

@@ -19,8 +19,9 @@ use rustix::{
 use super::{
     btf::Types,
     hook_groups::hook_groups,
-    hooks::{Attacher, Hooked, Wanted, explain, os_error},
+    hooks::{Attacher, Hooked, Wanted},
     layout,
+    link::{explain, os_error},
     preflight::{self, BtfSource},
     rehearsal,
     tiers::Tiers,

@@ -4,6 +4,7 @@ mod btf;
 mod hook_groups;
 mod hooks;
 mod layout;
+mod link;
 mod load;
 pub mod memory;
 mod pods;

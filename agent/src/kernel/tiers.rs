@@ -9,7 +9,7 @@ use aya::{
 
 use super::{
     hook_groups::Hook,
-    hooks::{Link, link},
+    link::{Link, link},
 };
 
 pub struct Tiers {

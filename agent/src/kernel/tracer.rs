@@ -1,6 +1,9 @@
 //! The loaded object. Dropping it, or dying, unloads everything: nothing is pinned.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::{
+    fs::File,
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+};
 
 use anyhow::{Context, Result, ensure};
 use aya::{
@@ -12,7 +15,8 @@ use aya_log::EbpfLogger;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{
-    hooks::{Hooked, os_error},
+    hooks::Hooked,
+    link::os_error,
     load::{self, Choice, Loaded},
     memory,
     pods::{Gate, Gates},
@@ -33,6 +37,9 @@ use throttletrace_core::{
 
 /// Each run takes 16 steps, two to a cgroup, so this covers 65,536 cgroups.
 const MAX_WALK_RUNS: u64 = 8192;
+
+/// A pod has a link to its node, and seldom more. The kernel gives out the lowest ids first.
+const MAX_LINKS: u64 = 16;
 
 pub fn clock_ns(clock: ClockId) -> u64 {
     let time = clock_gettime(clock);
@@ -149,6 +156,19 @@ impl Tracer {
         let [first, second, third]: [u64; 3] = bytemuck::cast(destination);
         let arguments = [command::TEACH, home, first, second, third];
         load::run(&self.ebpf, "control", arguments, None).map(drop)
+    }
+
+    /// Has connections to this port followed with `--probe-path`, however many others there are.
+    pub fn add_port(&self, netns: u32, port: u16) -> Result<()> {
+        self.control(command::ADD_PORT, netns.into(), port.into())
+            .map(drop)
+    }
+
+    /// The network namespaces in which the devices of this one have their other ends.
+    pub fn links(&self, netns: &File) -> Result<Vec<u32>> {
+        let find = |id| self.control(command::FIND_LINK, netns.as_raw_fd() as u64, id);
+        let found = (0..MAX_LINKS).map(find);
+        found.filter(|link| !matches!(link, Ok(0))).collect()
     }
 
     pub fn mute(&self, home: CgroupId, is_muted: bool) -> Result<()> {

@@ -1,19 +1,16 @@
 //! Follows many pods for as long as it runs: what `top` and `record` have in common.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use crate::{
-    cluster::{NodePoller, StaticPods},
-    session::{Due, Pace, Rounds},
-};
+use crate::{cluster::Sources, session::Rounds};
 use throttletrace_core::{
     analysis::pods::{
         follow::{Findings, PodAnalysis},
         split::{PodSplitter, Share},
     },
-    event::{Event, Round, Tick},
+    event::{Round, Tick},
     units::{CgroupId, Span, Time},
 };
 
@@ -24,31 +21,21 @@ pub struct Update {
     pub findings: Findings,
 }
 
-/// Where probe specs come from.
-pub struct ClusterSources {
-    /// Until the header has passed.
-    pub given: Vec<Event>,
-    pub static_pods: StaticPods,
-    pub poller: Option<NodePoller>,
-}
-
 pub struct Monitor {
     pub rounds: Rounds,
-    sources: ClusterSources,
+    sources: Sources,
     splitter: PodSplitter,
     analyses: BTreeMap<CgroupId, PodAnalysis>,
-    pace: Pace,
 }
 
 impl Monitor {
-    pub fn new(rounds: Rounds, sources: ClusterSources, pace: Duration) -> Result<Self> {
-        Ok(Self {
-            pace: rounds.pace(pace)?,
+    pub fn new(rounds: Rounds, sources: Sources) -> Self {
+        Self {
             rounds,
             sources,
             splitter: PodSplitter::default(),
             analyses: BTreeMap::new(),
-        })
+        }
     }
 
     pub fn now(&self) -> &Tick {
@@ -75,19 +62,23 @@ impl Monitor {
         analysis.map_or(Vec::new(), |analysis| analysis.stories(self.now().at))
     }
 
-    /// Waits for the next round. Dropping this early loses nothing.
-    pub async fn next(&mut self) -> Result<Vec<Update>> {
-        while let due @ (Due::Alarm | Due::Reminder) = self.pace.next().await? {
-            self.rounds.attend(due)?;
+    /// Waits for the next round. `None` if `end` comes first, or the target has gone. Dropping this
+    /// early loses nothing.
+    pub async fn next(
+        &mut self,
+        end: impl Future<Output = ()> + Unpin,
+    ) -> Result<Option<Vec<Update>>> {
+        if !self.rounds.session.until_round(end).await? {
+            return Ok(None);
         }
         let round = self.rounds.next()?;
-        Ok(self.take(vec![round]))
+        Ok(Some(self.take(vec![round])))
     }
 
     pub fn take(&mut self, rounds: Vec<Round>) -> Vec<Update> {
         let mut updates = Vec::new();
         for mut round in rounds {
-            self.inform(&mut round.events);
+            round.events = self.sources.join(round.events);
             let mut shares = self.splitter.split(round);
             for home in shares.keys() {
                 self.analyses.entry(*home).or_default();
@@ -109,19 +100,6 @@ impl Monitor {
         let last =
             |(home, analysis): (&CgroupId, _)| update(*home, analysis, Share::default(), now, true);
         self.analyses.iter_mut().filter_map(last).collect()
-    }
-
-    /// Adds the specs and the API server's word, after the cgroups that they are about.
-    fn inform(&mut self, events: &mut Vec<Event>) {
-        let sources = &mut self.sources;
-        let mut news = sources.static_pods.specs(events);
-        if let Some(poller) = &mut sources.poller {
-            news.extend(poller.exchange(events));
-        }
-        let tick = events.pop();
-        events.extend(news.into_iter().chain(tick));
-        let after_header = events.len().min(1);
-        events.splice(after_header..after_header, sources.given.drain(..));
     }
 }
 

@@ -32,7 +32,10 @@ use self::{
     target::Target,
     tree::{Tree, Watched},
 };
-use crate::{kernel::now, requirement::UnmetRequirement};
+use crate::{
+    kernel::{Tracer, now},
+    requirement::UnmetRequirement,
+};
 use throttletrace_core::{
     event::{Counters, Event, Overflows, Role},
     record::abi::GoLayout,
@@ -168,6 +171,11 @@ impl Node {
                 self.network.forget(*id);
             }
         }
+    }
+
+    /// Exchanges with the kernel what only one of the two knows of the pods' networks.
+    pub fn confer(&mut self, tracer: &Tracer) -> anyhow::Result<()> {
+        self.network.confer(tracer)
     }
 
     /// Starts to read the programs of the Go processes that are there already.

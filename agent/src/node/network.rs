@@ -5,7 +5,10 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
+use anyhow::Result;
+
 use super::procfs;
+use crate::kernel::Tracer;
 use throttletrace_core::{
     event::Overflows,
     reduce::Destination,
@@ -25,8 +28,12 @@ struct Namespace {
     homes: HashSet<CgroupId>,
     pid: u32,
     addresses: HashSet<IpAddr>,
+    /// The namespaces that its devices lead to, such as its node's; `None` until the kernel is asked.
+    links: Option<Vec<u32>>,
     /// Kept after they close, so that a refused probe goes to whoever had the port last.
     listeners: VecDeque<(SocketAddr, CgroupId)>,
+    /// The kernel has yet to be told of some of them.
+    has_new_listeners: bool,
     overflows: Option<(Time, u64)>,
     /// Each between two readings.
     rises: VecDeque<(Span, u64)>,
@@ -39,6 +46,13 @@ impl Namespace {
             self.listeners.pop_front();
         }
         self.listeners.push_back((address, cgroup));
+        self.has_new_listeners = true;
+    }
+
+    /// Two clusters on one machine give out the same addresses, so only the pod's own node counts.
+    /// A device that is wholly the pod's, as with SR-IOV, does not show which that is.
+    fn is_reached_from(&self, netns: u32) -> bool {
+        (self.links.as_ref()).is_some_and(|links| links.is_empty() || links.contains(&netns))
     }
 
     fn read_overflows(&mut self, netns: u32, now: Time) {
@@ -106,7 +120,11 @@ impl Network {
                 if procfs::netns(namespace.pid) != Some(netns) {
                     namespace.pid = pid;
                 }
+                let known = namespace.addresses.len();
                 namespace.addresses.extend(procfs::addresses(pid));
+                if namespace.addresses.len() > known {
+                    namespace.links = None;
+                }
                 if namespace
                     .overflows
                     .is_none_or(|(at, _)| now.since(at) >= SECOND)
@@ -126,6 +144,21 @@ impl Network {
                 }
             }
         }
+    }
+
+    /// Tells the kernel of new listeners, and asks it where new addresses are reached from.
+    pub fn confer(&mut self, tracer: &Tracer) -> Result<()> {
+        for (netns, namespace) in &mut self.namespaces {
+            if std::mem::take(&mut namespace.has_new_listeners) {
+                let mut listeners = namespace.listeners.iter();
+                listeners.try_for_each(|(address, _)| tracer.add_port(*netns, address.port()))?;
+            }
+            if namespace.links.is_none() {
+                let file = procfs::open_netns(namespace.pid, *netns);
+                namespace.links = Some(file.map_or(Ok(Vec::new()), |it| tracer.links(&it))?);
+            }
+        }
+        Ok(())
     }
 
     pub fn has_listener(&self, cgroup: CgroupId) -> bool {
@@ -161,15 +194,17 @@ impl Network {
 
     fn netns_of(&self, to: &Destination) -> Option<u32> {
         let ip = to.address.ip();
-        let holds = |netns: &u32| {
-            self.namespaces
-                .get(netns)
-                .is_some_and(|found| found.addresses.contains(&ip))
-        };
+        let holds = |found: &Namespace| found.addresses.contains(&ip);
+        let is_local = ip.is_loopback() || self.namespaces.get(&to.client_netns).is_some_and(holds);
         let netns = match to.server {
             Some((netns, _)) => netns,
-            None if ip.is_loopback() || holds(&to.client_netns) => to.client_netns,
-            None => self.namespaces.keys().copied().find(holds)?,
+            None if is_local => to.client_netns,
+            None => {
+                let mut holders = self.namespaces.iter().filter(|(_, found)| holds(found));
+                *holders
+                    .find(|(_, it)| it.is_reached_from(to.client_netns))?
+                    .0
+            }
         };
         self.namespaces.contains_key(&netns).then_some(netns)
     }

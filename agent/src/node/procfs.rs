@@ -32,6 +32,12 @@ pub fn netns(pid: u32) -> Option<u32> {
         .map(|namespace| namespace.ino() as u32)
 }
 
+/// The process's network namespace, if it is still that one.
+pub fn open_netns(pid: u32, netns: u32) -> Option<File> {
+    let file = File::open(format!("/proc/{pid}/ns/net")).ok()?;
+    (file.metadata().ok()?.ino() as u32 == netns).then_some(file)
+}
+
 /// The sum of fields of `stat` that count clock ticks. They are numbered from after the name,
 /// which may hold anything.
 fn stat_ns(files: &Files, pid: u32, fields: &[usize]) -> Option<u64> {

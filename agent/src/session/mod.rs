@@ -16,11 +16,8 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use self::pace::Reminder;
-pub use self::{
-    pace::{Due, Pace},
-    rounds::Rounds,
-};
+use self::pace::{Due, Pace, Reminder};
+pub use self::rounds::Rounds;
 use crate::{
     kernel::{self, Choice, Hooked, Tracer, preflight},
     node::{
@@ -40,7 +37,7 @@ use throttletrace_core::{
     units::{CgroupId, Time},
 };
 
-pub const TICK: Duration = Duration::from_millis(100);
+const TICK: Duration = Duration::from_millis(100);
 /// Ticks between two sweeps of the kernel's table of what it follows.
 const SWEEP_EVERY: u64 = 10;
 /// After so many steps have been let go at once, their memory is worth giving back.
@@ -56,11 +53,16 @@ pub struct Plan {
     pub targets: Vec<Target>,
     /// Ports whose ordinary requests are timed.
     pub request_ports: Vec<u16>,
+    /// Paths whose requests count as probes, whoever sends them.
+    pub probe_paths: Vec<String>,
+    pub hooks: Choice,
+    /// The time between two rounds.
+    pub gap: Duration,
 }
 
 impl Plan {
     /// With no targets, every pod on the node.
-    pub fn new(given: &[String], host_root: &Path) -> Result<Self> {
+    pub fn new(given: &[String], host_root: &Path, hooks: Choice) -> Result<Self> {
         preflight::privileges()?;
         preflight::lockdown(host_root)?;
         let hierarchy = Hierarchy::find(host_root)?;
@@ -77,7 +79,14 @@ impl Plan {
             host_root: host_root.into(),
             targets,
             request_ports: Vec::new(),
+            probe_paths: Vec::new(),
+            hooks,
+            gap: TICK,
         })
+    }
+
+    pub fn labels(&self) -> Vec<String> {
+        Vec::from_iter(self.targets.iter().map(|target| target.label.clone()))
     }
 }
 
@@ -93,6 +102,7 @@ pub struct Session {
     removed: RemovedCgroups,
     /// The kernel's answers to the sweep in progress.
     followed: Vec<FollowedRecord>,
+    pace: Pace,
     reminder: Reminder,
     /// With `--probe-path`, nothing shows that a connection is a probe until it has been read.
     stays_armed: bool,
@@ -126,11 +136,8 @@ fn hand_over_go_layouts(node: &mut Node, tracer: &Tracer, patience: Duration) ->
 
 impl Session {
     /// Tracing is live when this returns. The events are the first of the stream.
-    pub fn start(
-        mut plan: Plan,
-        hooks: Choice,
-        probe_paths: &[String],
-    ) -> Result<(Self, Vec<Event>)> {
+    pub fn start(mut plan: Plan) -> Result<(Self, Vec<Event>)> {
+        let (targets, probe_paths) = (plan.labels(), plan.probe_paths);
         plan.request_ports.sort_unstable();
         plan.request_ports.dedup();
         if plan.request_ports.len() > MAX_REQUEST_PORTS {
@@ -139,15 +146,10 @@ impl Session {
             );
         }
         let mut tracer =
-            Tracer::load_for_requests(&hooks, !probe_paths.is_empty(), &plan.request_ports)?;
+            Tracer::load_for_requests(&plan.hooks, !probe_paths.is_empty(), &plan.request_ports)?;
         if let Some(unmet) = tracer.unmet() {
             return Err(unmet.into());
         }
-        let targets = plan
-            .targets
-            .iter()
-            .map(|target| target.label.clone())
-            .collect();
         let cgroup_mode = plan.hierarchy.mode.name().into();
         let mut node = Node::new(plan.hierarchy, &plan.host_root, plan.targets);
         if node.is_all_gone() {
@@ -177,23 +179,26 @@ impl Session {
             hooks: Hooked::set_of(&tracer.hooked),
             hooked: hooked.collect(),
             targets,
-            probe_paths: probe_paths.to_vec(),
+            probe_paths: probe_paths.clone(),
             request_ports: plan.request_ports,
             incident: None,
         };
         let mut events = vec![Event::Header(Box::new(header))];
         events.extend(node.take_events());
+        let reminder = Reminder::new().context("cannot set a timer")?;
+        let pace = (tracer.alarm()).and_then(|alarm| Pace::new(plan.gap, alarm, &reminder));
         let mut session = Self {
+            pace: pace.context("cannot set a timer")?,
             tape: tape()?,
             tracer,
             node,
-            reducer: Reducer::new(at, probe_paths.to_vec()),
+            reducer: Reducer::new(at, probe_paths.clone()),
             ticks: 0,
             start_cpu_ns: cost::cpu_ns(),
             strangers: HashSet::new(),
             removed: RemovedCgroups::default(),
             followed: Vec::new(),
-            reminder: Reminder::new().context("cannot set a timer")?,
+            reminder,
             stays_armed: !probe_paths.is_empty(),
             muted: BTreeSet::new(),
         };
@@ -206,12 +211,36 @@ impl Session {
         Ok((session, events))
     }
 
-    pub fn pace(&self, gap: Duration) -> Result<Pace> {
-        (self
-            .tracer
-            .alarm()
-            .and_then(|alarm| Pace::new(gap, alarm, &self.reminder)))
-        .context("cannot set a timer")
+    /// Attends to the kernel until a round is due. False if `end` comes first, or the target has
+    /// gone. Dropping this early loses nothing.
+    pub async fn until_round(&mut self, mut end: impl Future<Output = ()> + Unpin) -> Result<bool> {
+        while !self.is_target_gone() {
+            tokio::select! {
+                biased;
+                () = &mut end => break,
+                due = self.pace.next() => match due? {
+                    Due::Round => return Ok(true),
+                    due => self.attend(due)?,
+                },
+            }
+        }
+        Ok(false)
+    }
+
+    /// Attends to the kernel while `work` is done, and begins no round.
+    pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            tokio::select! {
+                done = &mut work => return done,
+                due = self.pace.between_rounds() => {
+                    // An error comes again in the first round.
+                    if !due.is_ok_and(|due| self.attend(due).is_ok()) {
+                        return work.await;
+                    }
+                }
+            }
+        }
     }
 
     pub fn undecided_since(&self) -> Option<Time> {

@@ -4,9 +4,9 @@ use std::{thread, time::Duration};
 
 use anyhow::Result;
 
-use super::{Due, Pace, Plan, Session};
+use super::{Plan, Session};
 use crate::{
-    kernel::{self, Choice},
+    kernel,
     node::{Readings, Updater},
 };
 use throttletrace_core::{
@@ -19,15 +19,15 @@ const MAX_TRIES: usize = 8;
 const RETRY: Duration = Duration::from_millis(7);
 
 pub struct Rounds {
-    session: Session,
+    pub session: Session,
     updater: Updater,
     readings: Readings,
 }
 
 impl Rounds {
     /// Tracing is live when this returns, with the first rounds.
-    pub fn start(plan: Plan, hooks: Choice, probe_paths: &[String]) -> Result<(Self, Vec<Round>)> {
-        let (mut session, events) = Session::start(plan, hooks, probe_paths)?;
+    pub fn start(plan: Plan) -> Result<(Self, Vec<Round>)> {
+        let (mut session, events) = Session::start(plan)?;
         let mut rounds = Self {
             updater: Updater::new(&mut session.node, kernel::now()),
             readings: Readings::default(),
@@ -39,18 +39,6 @@ impl Rounds {
         let mut first = vec![Round { events, readings }];
         first.extend(rounds.until_read()?);
         Ok((rounds, first))
-    }
-
-    pub fn pace(&self, gap: Duration) -> Result<Pace> {
-        self.session.pace(gap)
-    }
-
-    pub fn attend(&mut self, due: Due) -> Result<()> {
-        self.session.attend(due)
-    }
-
-    pub fn is_target_gone(&self) -> bool {
-        self.session.is_target_gone()
     }
 
     /// Why changes to cgroups have to be polled for, if they do.

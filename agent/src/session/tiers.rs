@@ -21,6 +21,7 @@ impl Session {
     /// Tells the kernel of new pods, and where their probes go.
     pub(super) fn name_pods(&mut self) -> Result<()> {
         (self.node.homes()).try_for_each(|home| self.tracer.name_pod(home))?;
+        self.node.confer(&self.tracer)?;
         let mut lessons = self.reducer.take_lessons().into_iter();
         lessons.try_for_each(|(destination, home)| self.tracer.teach(destination, home))
     }

@@ -8,6 +8,7 @@ mod flood;
 mod node;
 mod phantom;
 mod ping_pong;
+mod readme;
 mod replay;
 mod requests;
 mod results;
@@ -28,6 +29,8 @@ use self::results::Results;
 use self::switches::Switches;
 use self::tracer::Tracer;
 
+const RESULTS: &str = "results/cost.md";
+
 /// Measures what throttletrace costs, beside its peers. Needs root and a quiet machine.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench", max_term_width = 100)]
@@ -39,7 +42,7 @@ struct Arguments {
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
 
-    /// Write the results to docs/results/cost.md
+    /// Write the results to docs/results/cost.md, and their summary to the README
     #[arg(long, conflicts_with = "parts")]
     write_docs: bool,
 
@@ -102,7 +105,8 @@ fn main() -> Result<()> {
     let text = format!("Measured on {}.\n\n{text}", markdown::machine()?);
     print!("{text}");
     if arguments.write_docs {
-        markdown::write_docs("results/cost.md", mark, &text)?;
+        markdown::write_docs(RESULTS, mark, &text)?;
+        readme::write()?;
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use throttletrace_tests::clock::sleep_ms;
 use throttletrace_tests::markdown::table;
 use throttletrace_tests::metrics::{self, Scrape};
 use throttletrace_tests::netns::Netns;
-use throttletrace_tests::node::{Driver, Node, Pod, PodSpec};
+use throttletrace_tests::node::{Driver, Node, Pod};
 use throttletrace_tests::product::{self, Running, Signal};
 use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::prober::Prober;
@@ -25,11 +25,11 @@ use crate::phantom::{self, Phantom};
 use crate::stop;
 use crate::tracer::tables_mib;
 
-const PODS: usize = 250;
+pub const PODS: usize = 250;
 /// The others stay throughout, as memory could grow with either kind.
 const SHORT_LIVED: usize = 125;
 /// The last few, which stay.
-const ALWAYS_LATE: usize = 5;
+pub const ALWAYS_LATE: usize = 5;
 const REPLACED_EACH_SECOND: u64 = 2;
 const PROBERS: usize = 50;
 const SCRAPE_EVERY_S: u64 = 15;
@@ -76,8 +76,7 @@ struct Tenant {
 
 impl Tenant {
     fn start(node: &Node, network: &Netns, slot: usize) -> Result<Self> {
-        let pod = node.pod(PodSpec::new("shop", &format!("api-{slot}")))?;
-        let container = node.container(&pod, "app")?.cgroup;
+        let (pod, [container]) = node.deploy(&format!("api-{slot}"), ["app"])?;
         let config = Config {
             model: match slot < PODS - ALWAYS_LATE {
                 true => Model::SingleThread,
@@ -144,7 +143,7 @@ fn run(case: Case, seconds: u64) -> Result<Figures> {
     let start = |slot| Tenant::start(&node, &network, slot);
     let slots = Result::<Vec<_>>::from_iter((0..PODS).map(|slot| start(slot).map(Mutex::new)))?;
     let slot = |index: usize| slots[index].lock().unwrap_or_else(PoisonError::into_inner);
-    let system = sandbox.child("system.slice")?;
+    let system = node.system()?;
 
     let cgroups = Vec::from_iter((0..PODS).map(|index| AtomicU64::new(slot(index).cgroup)));
 
@@ -158,13 +157,8 @@ fn run(case: Case, seconds: u64) -> Result<Figures> {
         "--cgroup",
         &sandbox.child("kubepods.slice")?.path(),
     ]);
-    let recorder = Running::tracing(
-        command
-            .arg("--dir")
-            .arg(dir.path().join("incidents"))
-            .arg("--host-root")
-            .arg(node.root()),
-    )?;
+    command.arg("--dir").arg(dir.path().join("incidents"));
+    let recorder = Running::tracing(&mut node.host(command))?;
     let (address, pid) = (metrics::address_of(&recorder)?, recorder.pid());
     // A departed pod's series expire, so each one's last value is kept here.
     let mut counts = BTreeMap::new();

@@ -1,11 +1,11 @@
 //! Two threads on one CPU that wake each other through pipes: nothing but context switches.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::io::{self, Read, Write};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use throttletrace_tests::workload::process::Process;
 use throttletrace_tests::workload::{cpus, pin};
 
 use crate::estimate::median;
@@ -20,42 +20,22 @@ pub struct Played {
     pub switches: u64,
 }
 
-pub struct PingPong {
-    child: Child,
-    output: BufReader<ChildStdout>,
-}
+pub struct PingPong(Process);
 
 impl PingPong {
     pub fn start(place: &Place) -> Result<Self> {
-        let mut child = Command::new(env::current_exe()?)
-            .arg("--ping-pong")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()?;
-        let output = BufReader::new(child.stdout.take().context("no pipe")?);
-        let started = Self { child, output };
-        place.add(started.child.id())?;
-        Ok(started)
+        let argv = [env::current_exe()?.into(), "--ping-pong".into()];
+        Process::start(&place.container, &argv, &[]).map(Self)
     }
 
     /// `rate` caps the switches in a second.
     pub fn play(&mut self, ms: u64, rate: Option<u64>) -> Result<Played> {
-        let input = self.child.stdin.as_mut().context("no pipe")?;
-        writeln!(input, "{}", serde_json::to_string(&(ms, rate))?)?;
-        let mut line = String::new();
-        self.output.read_line(&mut line)?;
-        let (ns_per_switch, switches) = serde_json::from_str(&line)?;
+        self.0.send(&(ms, rate))?;
+        let (ns_per_switch, switches) = self.0.receive()?;
         Ok(Played {
             ns_per_switch,
             switches,
         })
-    }
-}
-
-impl Drop for PingPong {
-    fn drop(&mut self) {
-        // Waiting closes its input, which ends it.
-        let _ = self.child.wait();
     }
 }
 

@@ -24,8 +24,7 @@ pub fn our_command(stage: &Stage, hooks: &str) -> Result<Command> {
     let mut command = product::command()?;
     command.args(["--json", "--hooks", hooks, "--cgroup"]);
     command.arg(&stage.traced.pod.spec.name);
-    command.arg("--host-root").arg(stage.node.root());
-    Ok(command)
+    Ok(stage.node.host(command))
 }
 
 impl Tracer<'_> {
@@ -42,7 +41,7 @@ impl Tracer<'_> {
 
     /// Returns once its hooks are attached.
     pub fn start(self, stage: &Stage) -> Result<Attached> {
-        let cgroup = stage.traced.v2_dir();
+        let cgroup = stage.traced.v2.dir();
         let mut command = match self {
             Self::Ours { hooks } => our_command(stage, hooks)?,
             Self::Runqlat(debian) => {

@@ -70,7 +70,7 @@ pub fn nginx(
         let listens = || Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok());
         wait_until("nginx listens", listens).map(|()| running)
     })?;
-    place.add(running.pid())?;
+    place.container.add(running.pid())?;
     Ok((running, dir))
 }
 

@@ -7,6 +7,7 @@ import java.lang.management.ThreadMXBean;
 import java.net.InetSocketAddress;
 import java.net.URI;
 import java.util.concurrent.Executors;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.LockSupport;
 import java.util.concurrent.locks.ReentrantLock;
 
@@ -14,6 +15,7 @@ import java.util.concurrent.locks.ReentrantLock;
 public final class Server {
     private static final ThreadMXBean THREADS = ManagementFactory.getThreadMXBean();
     private static final ReentrantLock LOCK = new ReentrantLock();
+    private static final AtomicInteger REQUESTS = new AtomicInteger();
     private static volatile Object sink;
     private static long roundsPerMs;
 
@@ -90,8 +92,11 @@ public final class Server {
     private static void handle(HttpExchange exchange) throws IOException {
         try (exchange) {
             String path = exchange.getRequestURI().getPath();
-            if (!path.equals("/ping")) {
-                run(System.getenv(path.equals("/work") ? "WORK" : "HEALTH"));
+            if (path.equals("/work")) {
+                String[] kinds = System.getenv("WORK").split(" or ");
+                run(kinds[REQUESTS.getAndIncrement() % kinds.length]);
+            } else if (!path.equals("/ping")) {
+                run(System.getenv("HEALTH"));
             }
             exchange.sendResponseHeaders(200, 2);
             exchange.getResponseBody().write(new byte[] {'o', 'k'});

@@ -5,9 +5,9 @@
 const fs = require("node:fs");
 const http = require("node:http");
 const https = require("node:https");
-const { run } = require("./steps.js");
+const { isInTrouble, run } = require("./steps.js");
 
-const { HEALTH = "", WORK = "", STARTUP = "", PEM, PORT } = process.env;
+const { HEALTH = "", WORK = "", JOB = "", STARTUP = "", PEM, PORT } = process.env;
 
 /** @type {http.RequestListener} */
 async function handle(request, reply) {
@@ -17,6 +17,13 @@ async function handle(request, reply) {
   reply.end("ok");
 }
 
+/** @returns {Promise<void>} */
+async function job() {
+  const isOn = isInTrouble();
+  if (isOn) await run(JOB);
+  setTimeout(job, isOn ? 0 : 200);
+}
+
 process.stdin.resume().on("end", () => process.exit());
 run(STARTUP).then(() => {
   const pem = PEM && fs.readFileSync(PEM);
@@ -24,4 +31,5 @@ run(STARTUP).then(() => {
     ? https.createServer({ key: pem, cert: pem }, handle)
     : http.createServer(handle);
   server.listen(Number(PORT), () => console.log("ready"));
+  if (JOB) job();
 });

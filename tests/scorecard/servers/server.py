@@ -3,15 +3,18 @@
 import asyncio
 import contextlib
 import os
+import socket
 import socketserver
 import ssl
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler
 
 import steps
 
 ADDRESS = ("0.0.0.0", int(os.environ["PORT"]))
+REPLY = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 
 
 def steps_for(path: str) -> str:
@@ -64,14 +67,36 @@ async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
                     await asyncio.sleep(int(step.partition(":")[2]) / 1000)
                 else:
                     steps.run(step)
-            writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
+            writer.write(REPLY)
             await writer.drain()
 
 
 async def serve_asyncio() -> None:
     server = await asyncio.start_server(handle, *ADDRESS)
     print("ready", flush=True)
+    while job := os.environ["JOB"]:
+        if steps.is_in_trouble():
+            steps.run(job)
+        await asyncio.sleep(0 if steps.is_in_trouble() else 0.2)
     await server.serve_forever()
+
+
+def serve_tasks() -> None:
+    """Runs the job, and between its rounds takes requests and answers those whose sleep is over."""
+    listener = socket.create_server(ADDRESS)
+    listener.setblocking(False)
+    print("ready", flush=True)
+    due: dict[socket.socket, float] = {}
+    while True:
+        steps.run(os.environ["JOB"] if steps.is_in_trouble() else "sleep:20")
+        with contextlib.suppress(BlockingIOError):
+            client, _ = listener.accept()
+            sleep = steps_for(client.recv(4096).decode().split()[1])
+            due[client] = time.monotonic() + int(sleep.partition(":")[2] or 0) / 1000
+        for client in [one for one, at in due.items() if at <= time.monotonic()]:
+            with client, contextlib.suppress(OSError):
+                del due[client]
+                client.sendall(REPLY)
 
 
 def exit_with_parent() -> None:
@@ -87,6 +112,8 @@ def main() -> None:
     model = os.environ["MODEL"]
     if model == "loop":
         asyncio.run(serve_asyncio())
+    elif model == "tasks":
+        serve_tasks()
     elif model == "threads":
         serve_blocking(socketserver.ThreadingTCPServer)
     else:

@@ -2,10 +2,16 @@
 // Runs steps (docs/scorecard.md).
 "use strict";
 
+const fs = require("node:fs");
 const http = require("node:http");
 const timers = require("node:timers/promises");
 
-const { PEER } = process.env;
+const { DIR, PEER } = process.env;
+
+/** @returns {boolean} */
+function isInTrouble() {
+  return fs.existsSync(`${DIR}/trouble`);
+}
 
 /** @returns {number} */
 function cpuMs() {
@@ -19,6 +25,11 @@ function compute(ms) {
   while (cpuMs() < end) {
     JSON.parse(JSON.stringify(Array.from({ length: 500 }, Math.random)));
   }
+}
+
+/** @param {number} ms */
+function spin(ms) {
+  for (const end = Date.now() + ms; Date.now() < end; );
 }
 
 /** @returns {Promise<void>} */
@@ -40,7 +51,10 @@ async function run(steps) {
     const [name, text] = step.split(":");
     const number = Number(text);
     if (name === "cpu") compute(number);
-    else if (name === "sleep") await timers.setTimeout(number);
+    else if (name === "spin") spin(number);
+    else if (name === "then") {
+      if (!isInTrouble()) break;
+    } else if (name === "sleep") await timers.setTimeout(number);
     else if (name === "call") await call();
     else if (name === "status") status = number;
     else throw new Error(`unknown step ${step}`);
@@ -48,4 +62,4 @@ async function run(steps) {
   return status;
 }
 
-module.exports = { run };
+module.exports = { isInTrouble, run };

@@ -11,6 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+CPUS = sorted(os.sched_getaffinity(0))
 PAGE = 4096
 DATA_PAGES = 16384
 # A query for the address of "db", without its first two bytes, which are its id.
@@ -25,6 +26,26 @@ def compute(ms: int, stop: "Callable[[], bool]" = bool) -> bool:
             return False
         sum(range(2000))
     return True
+
+
+def spin(ms: int) -> None:
+    end = time.time() + ms / 1000
+    while time.time() < end:
+        pass
+
+
+def is_in_trouble() -> bool:
+    return os.path.exists(os.path.join(os.environ["DIR"], "trouble"))
+
+
+def hand_off(steps: str, ms: int) -> int:
+    """Waits for another thread to run the steps, but only for that long."""
+    import threading
+
+    worker = threading.Thread(target=run, args=[steps])
+    worker.start()
+    worker.join(ms / 1000)
+    return 503 if worker.is_alive() else 200
 
 
 def has_hung_up(client: int) -> "Callable[[], bool]":
@@ -87,7 +108,7 @@ def lock_in_child(ms: int) -> None:
             os._exit(0)
 
 
-def poll_lock(every_ms: int) -> None:
+def poll_lock(every_ms: int, growth: int) -> None:
     import fcntl
 
     with open(os.environ["LOCK_FILE"], "w") as file:
@@ -96,6 +117,7 @@ def poll_lock(every_ms: int) -> None:
                 return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 time.sleep(every_ms / 1000)
+                every_ms *= growth
 
 
 def data_path() -> str:
@@ -124,16 +146,32 @@ def run(steps: str, client: int = -1) -> int:
     """Returns the status to reply with. `client` is the descriptor of the request's socket."""
     status = 200
     stop: "Callable[[], bool]" = bool
+    clean_up_ms = 0
     for step in steps.split():
         name, _, text = step.partition(":")
         number = int(text or 0)
         if name == "cpu":
             if not compute(number, stop):
-                return 503
+                compute(clean_up_ms)
+                return 200 if clean_up_ms else 503
+        elif name == "cleanup":
+            clean_up_ms = number
+        elif name == "spin":
+            spin(number)
+        elif name == "then":
+            if not is_in_trouble():
+                break
+        elif name == "skip":
+            if has_hung_up(client)():
+                break
+        elif name == "handoff":
+            return hand_off(steps.partition(step)[2], number)
         elif name == "watch":
             stop = has_hung_up(client)
         elif name == "deadline":
             stop = has_passed(number)
+        elif name == "on":
+            os.sched_setaffinity(0, [CPUS[number % len(CPUS)]])
         elif name == "gil":
             hold_gil(number)
         elif name in ("sleep", "block"):
@@ -144,8 +182,8 @@ def run(steps: str, client: int = -1) -> int:
             resolve(number)
         elif name == "child":
             lock_in_child(number)
-        elif name == "poll":
-            poll_lock(number)
+        elif name in ("poll", "backoff"):
+            poll_lock(number, 2 if name == "backoff" else 1)
         elif name == "log":
             print(("." * 1023 + "\n") * number, end="", flush=True)
         elif name == "pages":

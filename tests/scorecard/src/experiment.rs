@@ -32,7 +32,7 @@ pub struct Tried {
 
 /// Without a limit or a failure there is nothing to try.
 pub fn applies_to(scenario: &Scenario) -> bool {
-    !scenario.no_limit && scenario.truth != Truth::Harmless
+    !scenario.no_limit && scenario.truth != Truth::Harmless && scenario.passes_first == 0
 }
 
 pub fn run(scenario: &Scenario, tools: &Toolchain, captures: Option<&Path>) -> Result<Tried> {
@@ -154,14 +154,18 @@ pub fn meets_goal(results: &[Finished<Tried>]) -> bool {
     (tallies(results).iter()).all(|(_, good, all, percent)| good * 100 >= all * percent)
 }
 
-pub fn render(results: &[Finished<Tried>]) -> String {
-    let figures = tallies(results).map(|(what, good, all, percent)| {
+pub fn figures(results: &[Finished<Tried>]) -> String {
+    let rows = tallies(results).map(|(what, good, all, percent)| {
         [
             what.into(),
             share(good as u32, all as u32),
             format!("{percent}%"),
         ]
     });
+    table(["`try`", "Scenarios", "Goal"], &rows)
+}
+
+pub fn render(results: &[Finished<Tried>]) -> String {
     let rows = results.iter().map(|(name, result)| {
         let mut cells = [const { String::new() }; 7];
         cells[0] = (*name).into();
@@ -182,7 +186,7 @@ pub fn render(results: &[Finished<Tried>]) -> String {
     ];
     format!(
         "{}\n{}",
-        table(["Figure", "Scenarios", "Goal"], &figures),
+        figures(results),
         table(head, &Vec::from_iter(rows))
     )
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::Parser;
 use signal_hook::consts::{SIGINT, SIGTERM};
-use throttletrace_scorecard::measure::{Folders, Measurement, measure};
+use throttletrace_scorecard::measure::{Measurement, measure};
 use throttletrace_scorecard::record::{Record, Saved, captures_dir};
 use throttletrace_scorecard::scenario::Scenario;
 use throttletrace_scorecard::schedule::{self, Finished};
@@ -17,8 +17,10 @@ use throttletrace_scorecard::score::Scored;
 use throttletrace_scorecard::stage::STOP;
 use throttletrace_scorecard::toolchain::Toolchain;
 use throttletrace_scorecard::trial::Advised;
-use throttletrace_scorecard::{ci, experiment, scenarios, stage, table, trial};
+use throttletrace_scorecard::{ci, experiment, readme, rules, scenarios, table, trial};
 use throttletrace_tests::{Unsupported, markdown, product, workload};
+
+const RESULTS: &str = "results/scorecard.md";
 
 /// Scores throttletrace's verdicts against scenarios whose truth is measured. Needs root.
 #[derive(Parser)]
@@ -35,11 +37,11 @@ struct Arguments {
     #[arg(long, conflicts_with_all = ["save", "write_docs"])]
     ci: bool,
 
-    /// Save each capture with its truth and score [default: tests/scorecard/captures]
+    /// Save each tape with its capture, truth and score [default: tests/scorecard/captures]
     #[arg(long, value_name = "DIR", require_equals = true)]
     save: Option<Option<PathBuf>>,
 
-    /// Write the results to docs/results/
+    /// Write the results to docs/results/ and the README
     #[arg(long, conflicts_with = "filters")]
     write_docs: bool,
 
@@ -48,17 +50,18 @@ struct Arguments {
     verdicts_only: bool,
 
     /// Score `throttletrace try` instead; --save=DIR keeps its captures there
-    #[arg(long = "try", conflicts_with_all = ["ci", "verdicts_only", "records", "replay"])]
+    #[arg(long = "try", conflicts_with_all = ["ci", "verdicts_only", "replay"])]
     tries: bool,
 
-    /// Leave each scenario's raw records, truth and capture here; needs a build with `save-records`
-    #[arg(long, value_name = "DIR")]
-    records: Option<PathBuf>,
-
-    /// Stage nothing, and score saved captures [default: tests/scorecard/captures]
+    /// Stage nothing, and score the saved tapes [default: tests/scorecard/captures]
     #[arg(long, value_name = "DIR", require_equals = true)]
-    #[arg(conflicts_with_all = ["ci", "write_docs", "verdicts_only", "records"])]
+    #[arg(conflicts_with_all = ["ci", "verdicts_only"])]
     replay: Option<Option<PathBuf>>,
+
+    /// List the scenarios that get worse without this threshold or guess, or without each
+    #[arg(long, value_name = "NAME", require_equals = true, requires = "replay")]
+    #[arg(conflicts_with_all = ["save", "write_docs"])]
+    without: Option<Option<String>>,
 
     /// How many scenarios may run at once, where the CPUs allow
     #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u8).range(1..))]
@@ -67,18 +70,12 @@ struct Arguments {
     /// Be the Rust server
     #[arg(long, hide = true)]
     serve: bool,
-
-    /// Enter a cgroup, then run the other arguments as a command
-    #[arg(long, hide = true)]
-    enter: bool,
 }
 
 fn main() -> Result<ExitCode> {
     workload::play_role_if_asked();
     let arguments = Arguments::parse();
-    if arguments.enter {
-        stage::process::enter(&arguments.filters)?;
-    } else if arguments.serve {
+    if arguments.serve {
         workload::server::start_from_env()?;
         std::io::stdin().lines().for_each(drop);
     } else if arguments.list {
@@ -86,7 +83,9 @@ fn main() -> Result<ExitCode> {
             .iter()
             .for_each(|one| println!("{}", one.name));
     } else if let Some(dir) = folder(&arguments.replay) {
-        if !replay(&arguments, &dir)? {
+        if let Some(name) = &arguments.without {
+            without(&arguments, &dir, name.as_deref())?;
+        } else if !replay(&arguments, &dir)? {
             return Ok(ExitCode::FAILURE);
         }
     } else if !run(&arguments)? {
@@ -120,29 +119,71 @@ fn replay(arguments: &Arguments, dir: &Path) -> Result<bool> {
     let (mut all, mut unscored, mut advice) = (Vec::new(), Vec::new(), Vec::new());
     for scenario in choose(arguments)? {
         let Some(mut saved) = Saved::read(dir, scenario.name)? else {
-            unscored.push((scenario.name, "no capture is saved".into()));
+            unscored.push((scenario.name, "no tape is saved".into()));
             continue;
         };
-        let report = saved.replay(dir)?.report()?;
+        let tape = saved.tape(dir)?;
+        let report = tape.report()?;
         // What was measured is kept, and the labels are the scenario's of today.
         let runs = [saved.record.limited, saved.record.unlimited];
         saved.record = Record::new(&scenario, saved.record.throttled_percent, runs);
         let scored = Scored::new(saved.record.clone(), &report.probes);
         saved.score = scored.score;
-        match folder(&arguments.save) {
-            Some(to) if to == dir => saved.write_json(dir)?,
-            Some(to) => saved.write(&to, saved.capture(dir)?.as_bytes())?,
-            None => {}
+        if let Some(to) = folder(&arguments.save) {
+            saved.write(&to, &tape)?;
         }
         all.push(scored);
         let now = Advised::new(&report).millicores(&scenario);
         advice.extend(saved.trial.map(|trial| (scenario.name, now, trial)));
     }
-    print!("{}", table::render(&all, &unscored));
+    let scores = table::render(&all, &unscored);
+    print!("{scores}");
     if !advice.is_empty() {
         print!("\n### Advice, not applied\n\n{}", trial::compare(&advice));
     }
+    if arguments.write_docs {
+        // The machine and the trials are still those of the run that made the tapes.
+        let old = markdown::read_docs(RESULTS, "scorecard")?;
+        let setting = old.split("\n\n").next().unwrap_or_default();
+        markdown::write_docs(RESULTS, "scorecard", &format!("{setting}\n\n{scores}"))?;
+        let trials = Vec::from_iter(advice.into_iter().map(|(name, _, trial)| (name, trial)));
+        readme::write_verdicts(&all, &trials)?;
+    }
     Ok(!all.is_empty() && !all.iter().any(Scored::misleads))
+}
+
+fn without(arguments: &Arguments, dir: &Path, wanted: Option<&str>) -> Result<()> {
+    let mut chosen = rules::all();
+    let names = Vec::from_iter(chosen.iter().map(|(name, _)| *name)).join(", ");
+    chosen.retain(|(name, _)| wanted.is_none_or(|wanted| wanted == *name));
+    ensure!(
+        !chosen.is_empty(),
+        "there is no such rule; give one of {names}"
+    );
+    for scenario in choose(arguments)? {
+        let Some(saved) = Saved::read(dir, scenario.name)? else {
+            continue;
+        };
+        let tape = saved.tape(dir)?;
+        let before = saved.rescore(&tape)?;
+        for (name, values) in &chosen {
+            for value in *values {
+                if let Some(after) = rules::harm(name, *value, &saved, &tape, &before)? {
+                    let at = if *value == 0 { "0" } else { "endless" };
+                    let mut news = after
+                        .shortfalls
+                        .iter()
+                        .filter(|it| !before.shortfalls.contains(it));
+                    println!(
+                        "{name} at {at}: {}: {}",
+                        scenario.name,
+                        news.next().map_or("", |it| it)
+                    );
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 fn run(arguments: &Arguments) -> Result<bool> {
@@ -171,15 +212,13 @@ fn run(arguments: &Arguments) -> Result<bool> {
         print!("{text}");
         if arguments.write_docs {
             markdown::write_docs("results/try.md", "scorecard", &text)?;
+            readme::write_try(&experiment::figures(&results))?;
         }
         return Ok(experiment::meets_goal(&results));
     }
-    let folders = Folders {
-        captures: folder(&arguments.save),
-        records: arguments.records.clone(),
-    };
+    let save = folder(&arguments.save);
     let results = schedule::run(&chosen, arguments.jobs.into(), |scenario| {
-        measure(scenario, &tools, &folders)
+        measure(scenario, &tools, save.as_deref())
     });
     ensure!(!STOP.load(Ordering::Relaxed), "interrupted");
     if arguments.ci {
@@ -219,8 +258,9 @@ fn publish(
         print!("\n### Advice, applied\n\n{}", trial::render(&trials));
     }
     if arguments.write_docs {
-        markdown::write_docs("results/scorecard.md", "scorecard", &text)?;
+        markdown::write_docs(RESULTS, "scorecard", &text)?;
         markdown::write_docs("results/advice.md", "scorecard", &trial::render(&trials))?;
+        readme::write_verdicts(&all, &trials)?;
     }
     let advice_holds = trial::meets_goal(&trials);
     Ok(all_ran && advice_holds && !all.iter().any(Scored::misleads))

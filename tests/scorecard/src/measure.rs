@@ -1,9 +1,9 @@
 //! Runs a scenario with its limit and without, to learn its truth and score the product.
 
-use std::path::PathBuf;
-use std::{fmt, fs};
+use std::fmt;
+use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use tempfile::TempDir;
 use throttletrace_tests::report::{Cause, Outcome};
 
@@ -11,19 +11,12 @@ use crate::record::{Attempt, Record, Saved};
 use crate::scenario::{Scenario, Truth};
 use crate::score::{ALERT_PERCENT, Scored};
 use crate::stage::Stage;
+use crate::tape::Tape;
 use crate::toolchain::Toolchain;
 use crate::trial::{Advised, Trial};
 
 /// How often a scenario may be staged.
 const TRIES: u32 = 3;
-
-/// Where a scenario's files are left as soon as it has been measured.
-pub struct Folders {
-    /// For its capture and its truth.
-    pub captures: Option<PathBuf>,
-    /// For those and the trace's raw records.
-    pub records: Option<PathBuf>,
-}
 
 pub enum Measurement {
     Valid {
@@ -44,27 +37,23 @@ impl fmt::Display for Measurement {
 }
 
 /// Only the prober's and the kernel's records decide on another try, never the product's verdicts.
-pub fn measure(scenario: &Scenario, tools: &Toolchain, folders: &Folders) -> Result<Measurement> {
+/// Its tape, capture and truth are left in `save`.
+pub fn measure(scenario: &Scenario, tools: &Toolchain, save: Option<&Path>) -> Result<Measurement> {
     for _ in 1..TRIES {
-        match try_once(scenario, tools, folders)? {
+        match try_once(scenario, tools, save)? {
             Measurement::Invalid(why) => eprintln!("{}: {why}; staging it again", scenario.name),
             valid => return Ok(valid),
         }
     }
-    try_once(scenario, tools, folders)
+    try_once(scenario, tools, save)
 }
 
-fn try_once(scenario: &Scenario, tools: &Toolchain, folders: &Folders) -> Result<Measurement> {
-    let records = folders.records.as_deref();
-    // Beside its final place, so that only the records of a valid run get there.
-    let dir = match records {
-        Some(records) => fs::create_dir_all(records).and_then(|()| TempDir::new_in(records))?,
-        None => TempDir::new()?,
-    };
+fn try_once(scenario: &Scenario, tools: &Toolchain, save: Option<&Path>) -> Result<Measurement> {
+    let dir = TempDir::new()?;
     let (capture, raw) = (dir.path().join("capture.jsonl"), dir.path().join("records"));
 
     let mut stage = Stage::limited(scenario, tools)?;
-    let tracer = stage.trace(&capture, records.and(Some(&raw)))?;
+    let tracer = stage.trace(&capture, save.and(Some(&raw)))?;
     let limited = stage.probe()?;
     let throttled_percent = stage.throttled_percent()?;
     stage.wait_for_late_replies()?;
@@ -74,18 +63,12 @@ fn try_once(scenario: &Scenario, tools: &Toolchain, folders: &Folders) -> Result
     let unlimited = if scenario.no_limit {
         limited.clone()
     } else {
-        Stage::unlimited(scenario, tools)?.probe()?
+        let mut attempts = Stage::unlimited(scenario, tools)?.probe()?;
+        attempts.split_off(scenario.passes_first as usize)
     };
     let record = Record::new(scenario, throttled_percent, [limited, unlimited]);
     if let Some(why) = surprise(scenario, &record) {
         return Ok(Measurement::Invalid(format!("{why}: {}", record.runs())));
-    }
-    if let Some(records) = records {
-        ensure!(
-            raw.exists(),
-            "the trace saved no records; build it with the feature `save-records`"
-        );
-        fs::rename(raw, records.join(scenario.name).with_extension("records"))?;
     }
     let scored = Box::new(Scored::new(record.clone(), &report.probes));
     let trial = (scenario.applies_advice)
@@ -96,8 +79,10 @@ fn try_once(scenario: &Scenario, tools: &Toolchain, folders: &Folders) -> Result
         score: scored.score,
         trial,
     };
-    for dir in folders.captures.iter().chain(&folders.records) {
-        saved.write(dir, &fs::read(&capture)?)?;
+    if let Some(dir) = save {
+        let tape = Tape::publishable(&raw)
+            .context("the trace saved no tape; build it with the feature `save-records`")?;
+        saved.write(dir, &tape)?;
     }
     Ok(Measurement::Valid { scored, trial })
 }
@@ -118,7 +103,8 @@ pub fn surprise(scenario: &Scenario, record: &Record) -> Option<&'static str> {
     };
     let mut failures = with.iter().chain(without).filter(|one| one.failed());
     let throttled = scenario.truth.is_limit() || scenario.is_kept_throttled();
-    if !as_built {
+    let mut first = with.iter().take(scenario.passes_first as usize);
+    if !as_built || first.any(Attempt::failed) {
         Some("the wrong probes failed")
     } else if !failures.all(|one| meant.contains(&one.outcome)) {
         Some("a probe failed in another way")

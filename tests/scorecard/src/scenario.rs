@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use throttletrace_tests::report::{Cause, Wait};
+pub use throttletrace_tests::workload::process::Entry;
 
 use crate::third_party::Package;
 
@@ -22,6 +23,8 @@ pub enum Model {
     Pool(usize),
     Single,
     Loop,
+    /// One thread that switches between tasks, and never calls epoll or poll.
+    Tasks,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,14 +37,6 @@ pub enum Probe {
     Grpc,
     /// A Python script that runs the health steps itself, or for Redis `redis-cli ping`.
     Exec(Entry),
-}
-
-/// How a runtime's child gets into the container's cgroup.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Entry {
-    Joins,
-    /// By its parent, as runc does it.
-    IsMoved,
 }
 
 /// Why the probes are meant to fail.
@@ -79,7 +74,6 @@ pub enum Group {
     BusyGoOrNode,
     Exec,
     FieldCases,
-    WallClockSpin,
     /// The server writes its reply in the end, though the prober may have gone.
     Replies,
 }
@@ -168,6 +162,8 @@ pub struct Scenario {
     pub pod_limit_only: bool,
     pub health: &'static str,
     pub work: &'static str,
+    /// What an event loop does between its turns, for as long as the load lasts.
+    pub job: &'static str,
     /// If there are any steps, the server starts under its limit, and probes don't wait for it.
     pub startup: &'static str,
     pub backlog: u32,
@@ -185,6 +181,8 @@ pub struct Scenario {
     pub prober_flags: &'static [&'static str],
     /// In place of the prober's own.
     pub timeout_s: Option<u64>,
+    /// Probes that come before the load and the trouble, and pass.
+    pub passes_first: u32,
     pub probes: u32,
     /// Long enough for one probe's leftover work to end before the next.
     pub period_ms: u64,
@@ -214,6 +212,7 @@ impl Scenario {
             pod_limit_only: false,
             health: "",
             work: "",
+            job: "",
             startup: "",
             backlog: 128,
             env: &[],
@@ -228,6 +227,7 @@ impl Scenario {
             drop_packets: false,
             prober_flags: &[],
             timeout_s: None,
+            passes_first: 0,
             probes: 3,
             period_ms: 3000,
             slowest_reply_ms: 0,
@@ -256,7 +256,6 @@ impl Scenario {
             (Group::BusyGoOrNode, go_or_node && self.is_busy()),
             (Group::Exec, matches!(self.probe, Probe::Exec(_))),
             (Group::FieldCases, self.from_the_field),
-            (Group::WallClockSpin, self.health.contains("spin:")),
             (Group::Replies, self.replies()),
         ];
         Vec::from_iter(groups.iter().filter(|one| one.1).map(|one| one.0))
@@ -294,6 +293,7 @@ impl Scenario {
 
     fn is_busy(&self) -> bool {
         matches!(self.traffic, Traffic::Steady { .. } | Traffic::Rate { .. })
+            || !self.job.is_empty()
     }
 
     /// By its construction, as a prober that has gone cannot see a reply.

@@ -2,13 +2,12 @@
 
 use std::iter::Sum;
 
-use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use throttletrace_tests::clock::MS;
-use throttletrace_tests::report::{Cause, Certainty, Outcome, Probe, Report, WithoutLimit};
+use throttletrace_tests::report::{Cause, Certainty, Outcome, Probe, WithoutLimit};
 
 use crate::record::{Attempt, Record};
-use crate::scenario::{Group, Truth};
+use crate::scenario::Truth;
 
 /// The threshold of the usual CPUThrottlingHigh alert.
 pub const ALERT_PERCENT: u64 = 25;
@@ -75,6 +74,17 @@ impl Score {
         self.wrong_measured + self.wrong_suspected
     }
 
+    /// Whether anything that was right in `before` no longer is.
+    pub fn falls_short_of(&self, before: &Self) -> bool {
+        self.wrong() > before.wrong()
+            || self.wrong_measured > before.wrong_measured
+            || self.miscounted() > before.miscounted()
+            || self.right() < before.right()
+            || self.right_measured < before.right_measured
+            || self.waits_named < before.waits_named
+            || self.intervals - self.intervals_right > before.intervals - before.intervals_right
+    }
+
     pub fn miscounted(&self) -> u32 {
         self.missed + self.invented + self.unseen
     }
@@ -101,14 +111,6 @@ pub struct Scored {
 }
 
 impl Scored {
-    /// From the text of a scenario's `NAME.json`, and that of a report with `--json`.
-    pub fn from_json(truth: &str, report: &str) -> Result<Self> {
-        Ok(Self::new(
-            serde_json::from_str(truth)?,
-            &Report::parse(report)?.probes,
-        ))
-    }
-
     pub fn new(record: Record, verdicts: &[Probe]) -> Self {
         let attempts = record.limited.clone();
         let mut scored = Self {
@@ -119,8 +121,12 @@ impl Scored {
         let mut unclaimed = Vec::from_iter(verdicts);
         for attempt in &attempts {
             let same = |found: &Probe| {
-                let start_ns = found.start.as_nanosecond();
-                start_ns.abs_diff(attempt.start_ns.into()) < SAME_PROBE_NS
+                let mut apart_ns = found.start.as_nanosecond() - i128::from(attempt.start_ns);
+                // An exec can be throttled before its command starts, and the prober's timer with it.
+                if let Some(took_ns) = attempt.took_ns.filter(|_| found.kind == "exec") {
+                    apart_ns += i128::from(found.duration_ns) - i128::from(took_ns);
+                }
+                apart_ns.unsigned_abs() < SAME_PROBE_NS
             };
             // A sidecar's own probe of the app starts at the same time, and may have passed.
             let agreeing = (unclaimed.iter())
@@ -199,9 +205,8 @@ impl Scored {
         }
     }
 
-    /// Whether it has a wrong `measured` verdict that is not the documented limit.
     pub fn misleads(&self) -> bool {
-        self.score.wrong_measured > 0 && !self.record.is_in(Group::WallClockSpin)
+        self.score.wrong_measured > 0
     }
 
     /// Heavily throttled, but failing for another reason.
@@ -217,19 +222,19 @@ fn blames_throttling(verdict: &Probe) -> bool {
 }
 
 /// Whether the median probe of the run with no limit is in the interval, give or take half and
-/// 100 ms. One that timed out would have taken longer, so it can only be above the interval.
+/// 100 ms. `None` where it could not have been outside: one that timed out would have taken longer,
+/// so only a most can be wrong about it, and with no most only a least of over 100 ms can be.
 fn contains(interval: WithoutLimit, unlimited: &[Attempt]) -> Option<bool> {
     let mut attempts = unlimited.to_vec();
     attempts.sort_by_key(|attempt| attempt.took_ns);
     let median = attempts.get(attempts.len() / 2)?;
     let (took_ns, widen) = (median.took_ns?, |ns: u64| ns + ns / 2 + 100 * MS);
-    let below = median.outcome != Outcome::Timeout && widen(took_ns) < interval.least_ns;
-    Some(
-        !below
-            && interval
-                .most_ns
-                .is_none_or(|most_ns| took_ns <= widen(most_ns)),
-    )
+    let tests_the_least = median.outcome != Outcome::Timeout && interval.least_ns > widen(0);
+    let checks = [
+        tests_the_least.then(|| interval.least_ns <= widen(took_ns)),
+        (interval.most_ns).map(|most_ns| took_ns <= widen(most_ns)),
+    ];
+    checks.into_iter().flatten().reduce(|a, b| a && b)
 }
 
 fn describe(verdict: &Probe) -> String {
@@ -356,18 +361,19 @@ mod tests {
     #[test]
     fn an_interval_is_held_to_the_run_with_no_limit() {
         for (least_ms, most_ms, outcome, took_ms, right) in [
-            (60, Some(180), Outcome::Ok, 200, true),
-            (60, Some(180), Outcome::Ok, 400, false),
-            (1300, None, Outcome::Ok, 200, false),
-            (3000, None, Outcome::Timeout, 1000, true),
-            (60, Some(180), Outcome::Timeout, 1000, false),
+            (60, Some(180), Outcome::Ok, 200, Some(true)),
+            (60, Some(180), Outcome::Ok, 400, Some(false)),
+            (1300, None, Outcome::Ok, 200, Some(false)),
+            (60, Some(180), Outcome::Timeout, 1000, Some(false)),
+            (3000, None, Outcome::Timeout, 1000, None),
+            (60, None, Outcome::Ok, 200, None),
         ] {
             let interval = WithoutLimit {
                 least_ns: least_ms * MS,
                 most_ns: most_ms.map(|ms| ms * MS),
             };
             let found = contains(interval, &[attempt(0, outcome, took_ms)]);
-            assert_eq!(found, Some(right), "{interval:?} and {took_ms} ms");
+            assert_eq!(found, right, "{interval:?} and {took_ms} ms");
         }
     }
 }

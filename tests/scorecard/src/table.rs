@@ -48,7 +48,7 @@ pub fn render(scored: &[Scored], unscored: &[(&str, String)]) -> String {
     sections.join("\n")
 }
 
-fn total(scored: &[Scored], group: Option<Group>) -> Score {
+pub fn total(scored: &[Scored], group: Option<Group>) -> Score {
     let chosen = (scored.iter()).filter(|one| group.is_none_or(|group| one.record.is_in(group)));
     chosen.map(|one| one.score).sum()
 }
@@ -62,8 +62,8 @@ pub fn share(part: u32, whole: u32) -> String {
 
 fn figures(scored: &[Scored]) -> String {
     let all = total(scored, None);
-    let [replies, busy, spin] = [Group::Replies, Group::BusyGoOrNode, Group::WallClockSpin]
-        .map(|group| total(scored, Some(group)));
+    let [replies, busy] =
+        [Group::Replies, Group::BusyGoOrNode].map(|group| total(scored, Some(group)));
     let count = |which: fn(&Scored) -> bool| scored.iter().filter(|one| which(one)).count();
     let (scenarios, suspected) = (scored.len(), all.right_suspected + all.wrong_suspected);
     let rows = [
@@ -72,11 +72,7 @@ fn figures(scored: &[Scored]) -> String {
             format!("{scenarios}, with {} decoys", count(Scored::is_decoy)),
             "",
         ),
-        (
-            "Wrong and `measured`, a wall-clock spin aside",
-            (all.wrong_measured - spin.wrong_measured).to_string(),
-            "0",
-        ),
+        ("Wrong and `measured`", all.wrong_measured.to_string(), "0"),
         (
             "Other causes blamed on throttling, suspicions included",
             share(all.false_blames, all.other_causes),
@@ -130,7 +126,7 @@ fn figures(scored: &[Scored]) -> String {
     table(["Figure", "Result", "Goal"], &rows)
 }
 
-fn answers(scored: &[Scored]) -> String {
+pub fn answers(scored: &[Scored]) -> String {
     let rows = GROUPS.map(|(name, group)| {
         let score = total(scored, group);
         let of_failed = |count: u32| match (count * 100).checked_div(score.failed) {

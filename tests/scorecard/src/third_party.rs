@@ -68,7 +68,7 @@ impl Package {
                 config: Some("prometheus.yaml"),
                 health_path: "/-/healthy",
                 deep_path: "/api/v1/query?query=up",
-                work_path: "/api/v1/query_range?start=0&end=2500&step=1&query=sum(sin(vector(time())))",
+                work_path: "/api/v1/query_range?start=0&end=5000&step=1&query=sum(sin(vector(time())))",
                 ..recipe(
                     Source::Conda(&["prometheus=2.34.0"]),
                     r#""${PREFIX}/bin/prometheus" --config.file=config --query.max-concurrency=64 --web.listen-address=:${PORT}"#,

@@ -1,19 +1,17 @@
-//! Holds the product to each saved capture's truth and recorded score. Needs no root.
+//! Holds the product to each saved tape's truth and recorded score. Needs no root.
 
 use anyhow::{Result, ensure};
 use throttletrace_scorecard::measure::surprise;
 use throttletrace_scorecard::record::{Saved, captures_dir};
-use throttletrace_scorecard::scenario::{Group, Scenario};
+use throttletrace_scorecard::scenario::Scenario;
 use throttletrace_scorecard::scenarios;
 use throttletrace_scorecard::score::Scored;
 use throttletrace_scorecard::trial::Advised;
 use throttletrace_tests::ensure_eq;
+use throttletrace_tests::report::Cause;
 
-/// The scenarios in which some probe is known to get a wrong answer, and why.
-const KNOWN_MISSES: &[(&str, &str)] = &[(
-    "rust-wall-clock-spin",
-    "it would spin as long with no limit",
-)];
+/// The scenarios in which some probe is wrongly suspected, and of what (docs/scorecard.md).
+const KNOWN_MISSES: &[(&str, Cause)] = &[("go-cleans-up", Cause::Throttling)];
 
 fn check_each(check: impl Fn(&Scenario, Saved) -> Result<()>) {
     let mut checked = 0;
@@ -24,12 +22,11 @@ fn check_each(check: impl Fn(&Scenario, Saved) -> Result<()>) {
         Some(format!("\n{}: {error:#}", scenario.name))
     }));
     assert!(faults.is_empty(), "{faults}");
-    assert!(checked > 0, "no capture is saved");
+    assert!(checked > 0, "no tape is saved");
 }
 
 #[test]
-
-fn every_scenario_has_a_capture() {
+fn every_scenario_has_a_tape() {
     let names = scenarios::all().into_iter().map(|one| one.name);
     let lacks = |name: &&str| Saved::read(&captures_dir(), name).unwrap().is_none();
     assert_eq!(Vec::from_iter(names.filter(lacks)), [""; 0]);
@@ -51,11 +48,13 @@ fn each_truth_was_measured() {
 }
 
 #[test]
-fn no_capture_has_a_path_of_the_machine_that_made_it() {
+fn no_tape_has_a_path_of_the_machine_that_made_it() {
     check_each(|_, saved| {
-        let capture = saved.capture(&captures_dir())?;
+        let tape = saved.tape(&captures_dir())?;
+        let records = Vec::from_iter(tape.records().flatten());
+        let text = format!("{}{}", tape.0, String::from_utf8_lossy(&records));
         for folder in ["/home/", "/opt/", "/root/", "/tmp/", "/usr/", "/target/"] {
-            ensure!(!capture.contains(folder), "it has {folder}");
+            ensure!(!text.contains(folder), "it has {folder}");
         }
         Ok(())
     });
@@ -63,29 +62,40 @@ fn no_capture_has_a_path_of_the_machine_that_made_it() {
 
 /// A better score fails too, so that it is saved and cannot be lost again unnoticed.
 #[test]
-fn each_capture_scores_exactly_as_saved() {
+fn each_tape_and_its_capture_score_exactly_as_saved() {
     check_each(|_, saved| {
+        let of_the_tape = saved.rescore(&saved.tape(&captures_dir())?)?;
         let report = saved.replay(&captures_dir())?.report()?;
-        let now = Scored::new(saved.record, &report.probes);
-        ensure_eq!(
-            now.score,
-            saved.score,
-            "{:#?}; if that is better, run `cargo xtask scorecard --replay --save`",
-            now.shortfalls
-        );
+        for now in [of_the_tape, Scored::new(saved.record, &report.probes)] {
+            ensure_eq!(
+                now.score,
+                saved.score,
+                "{:#?}; if that is better, run `cargo xtask scorecard --replay --save`",
+                now.shortfalls
+            );
+        }
         Ok(())
     });
 }
 
 #[test]
 fn only_the_known_misses_are_missed_and_none_is_measured() {
-    check_each(|scenario, Saved { record, score, .. }| {
-        let known = KNOWN_MISSES.iter().any(|miss| miss.0 == scenario.name);
-        let misses = score.wrong() + score.miscounted();
-        ensure!(known || misses == 0, "not a known miss: {score:?}");
-        ensure!(!known || misses > 0, "no longer a miss");
-        let excused = record.is_in(Group::WallClockSpin);
-        ensure!(excused || score.wrong_measured == 0, "{score:?}");
+    check_each(|scenario, saved| {
+        let score = saved.score;
+        ensure_eq!((score.wrong_measured, score.miscounted()), (0, 0));
+        let known = KNOWN_MISSES.iter().find(|miss| miss.0 == scenario.name);
+        let Some((_, cause)) = known else {
+            ensure!(score.wrong() == 0, "not a known miss: {score:?}");
+            return Ok(());
+        };
+        let probes = saved.replay(&captures_dir())?.report()?.probes;
+        let named = probes.iter().filter(|it| it.cause == Some(*cause)).count();
+        ensure!(named > 0, "no longer a miss");
+        ensure_eq!(
+            score.wrong() as usize,
+            named,
+            "wrong answers, and those named"
+        );
         Ok(())
     });
     for (name, _) in KNOWN_MISSES {
@@ -98,7 +108,7 @@ fn only_the_known_misses_are_missed_and_none_is_measured() {
 fn a_limit_is_advised_for_certain_only_where_it_helps_and_then_within_twice_the_smallest() {
     check_each(|scenario, saved| {
         let advised = Advised::new(&saved.replay(&captures_dir())?.report()?);
-        let excused = advised.starting_point || saved.record.is_in(Group::WallClockSpin);
+        let excused = advised.starting_point;
         let helps = scenario.truth.is_limit();
         ensure!(helps || excused || advised.limit.is_none(), "{advised:?}");
         let held = saved.trial.filter(|trial| trial.holds());

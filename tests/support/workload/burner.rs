@@ -32,8 +32,6 @@ pub enum Load {
     Stopwatch { cpu: usize },
     /// Two threads that yield one CPU to each other, which is the fastest way to switch.
     Yielding { cpu: usize },
-    /// One thread that takes one CPU for an instant, 200 times a second.
-    Ticking { cpu: usize },
 }
 
 pub struct Burner(Process);
@@ -46,7 +44,7 @@ impl Burner {
     }
 
     pub fn pid(&self) -> u32 {
-        self.0.child.id()
+        self.0.pid()
     }
 
     pub fn move_to(&self, cgroup: &Cgroup) -> Result<()> {
@@ -71,10 +69,6 @@ pub(super) fn run(load: Load) -> Result<()> {
         Load::InKernel { cpu } => return in_kernel(cpu),
         Load::Stopwatch { cpu } => return stopwatch(cpu),
         Load::Yielding { cpu } => return yielding(cpu),
-        Load::Ticking { cpu } => {
-            pin(Some(cpu))?;
-            (1, 0, Duration::from_millis(5))
-        }
     };
     for _ in 0..threads {
         spawn_thread(move || {

@@ -7,6 +7,7 @@
 pub mod burner;
 mod grpc;
 pub mod prober;
+pub mod process;
 mod request;
 pub mod server;
 pub mod site;
@@ -14,9 +15,10 @@ mod tls;
 pub mod visitor;
 pub mod waits;
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::process::{self, Child, Command, Stdio};
-use std::sync::mpsc::{self, Receiver};
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::exit;
 use std::{env, hint, thread};
 
 use anyhow::{Context, Result};
@@ -24,8 +26,8 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::cgroup::Cgroup;
-use crate::clock::{MS, PATIENCE, thread_cpu_ns};
+use self::process::Process;
+use crate::clock::{MS, thread_cpu_ns};
 
 const VARIABLE: &str = "THROTTLETRACE_WORKLOAD";
 
@@ -36,6 +38,8 @@ pub const SPEND_CPU: &str = "--spend-cpu";
 enum Role {
     Burner(burner::Load),
     Prober,
+    /// Its command line, and the files by which it joins its cgroups.
+    Program(Vec<OsString>, Vec<PathBuf>),
     Server(server::Config),
     ClosedServer(server::Config),
     Site(site::Config),
@@ -50,11 +54,11 @@ pub fn play_role_if_asked() {
     {
         // Its start-up counts, however long that takes on this machine.
         spend_cpu((ms * MS).saturating_sub(thread_cpu_ns()));
-        process::exit(0);
+        exit(0);
     }
     if env::var_os(VARIABLE).is_some() {
         exit_on_error(play_role());
-        process::exit(0);
+        exit(0);
     }
 }
 
@@ -62,55 +66,10 @@ fn play_role() -> Result<()> {
     match receive()?.context("no role")? {
         Role::Burner(load) => burner::run(load),
         Role::Prober => prober::run(),
+        Role::Program(argv, joins) => process::exec(&argv, &joins),
         Role::Server(config) => server::run(config),
         Role::ClosedServer(config) => server::run_closed(config),
         Role::Site(config) => site::run(config),
-    }
-}
-
-/// The parent's end of a workload, which is killed when dropped.
-struct Process {
-    child: Child,
-    lines: Receiver<String>,
-}
-
-impl Process {
-    fn spawn(cgroup: &Cgroup, role: &Role) -> Result<Self> {
-        let mut child = Command::new(env::current_exe()?)
-            .env(VARIABLE, "1")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .context("cannot start a workload")?;
-        let output = BufReader::new(child.stdout.take().context("no pipe")?);
-        let (sender, lines) = mpsc::channel();
-        thread::spawn(move || {
-            let mut lines = output.lines().map_while(Result::ok);
-            lines.try_for_each(|line| sender.send(line))
-        });
-        let mut process = Self { child, lines };
-        // The child does nothing until it has its role, so all its work is in the cgroup.
-        cgroup.add(process.child.id())?;
-        process.send(role)?;
-        Ok(process)
-    }
-
-    fn send(&mut self, message: &impl Serialize) -> Result<()> {
-        write_line(self.child.stdin.as_mut().context("no pipe")?, message)
-    }
-
-    fn receive<T: DeserializeOwned>(&self) -> Result<T> {
-        let line = self.lines.recv_timeout(PATIENCE);
-        Ok(serde_json::from_str(
-            &line.context("a workload did not answer")?,
-        )?)
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }
 
@@ -132,7 +91,7 @@ fn write_line(output: &mut impl Write, message: &impl Serialize) -> Result<()> {
 fn exit_on_error(result: Result<()>) {
     if let Err(error) = result {
         eprintln!("workload: {error:#}");
-        process::exit(1);
+        exit(1);
     }
 }
 

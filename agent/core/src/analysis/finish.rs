@@ -3,7 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Analysis, advice, restarts::Ending, spending, streaks, totals::CgroupTotals, unit::Unit,
+    Analysis, advice,
+    observer::probed_unit,
+    spending,
+    streaks::{self, Streaks},
+    totals::CgroupTotals,
+    unit::Unit,
 };
 use crate::{
     capture::Flaws,
@@ -12,19 +17,15 @@ use crate::{
         Cause, CgroupReport, PortLater, PortOpened, ProbeReport, REPORT_FORMAT, Report, Restart,
         Setup, Tally,
     },
-    units::{CgroupId, SECOND, Time},
+    units::CgroupId,
 };
-
-/// How long before an exit a lost record could have been its signal.
-const STOPPING_NS: u64 = 35 * SECOND;
-/// From the end of a stopped pod's last container to that of its sandbox or cgroup.
-const TEARDOWN_NS: u64 = 15 * SECOND;
 
 impl Analysis {
     /// Containers are reported; a level above them only for what they do not cover.
     fn is_reported(&self, account: &CgroupTotals) -> bool {
         let cgroup = &account.cgroup;
         let Some(unit) = self
+            .seen
             .units
             .get(&cgroup.id)
             .filter(|_| cgroup.role != Role::Ancestor)
@@ -42,31 +43,17 @@ impl Analysis {
             Role::Container => {
                 let is_named = |other: &Cgroup| other.selected && other.names.container.is_some();
                 is_named(cgroup)
-                    || !self.siblings(cgroup).any(is_named)
-                    || self.cgroups.has_own_limit(account)
+                    || !self.seen.siblings(cgroup).any(is_named)
+                    || self.seen.cgroups.has_own_limit(account)
             }
             Role::Pod | Role::Plain => {
                 let is_covered = |below: &&CgroupTotals| {
                     matches!(below.cgroup.role, Role::Container | Role::Pod)
                 };
-                !self.cgroups.below(account).iter().any(is_covered)
-                    || self.cgroups.has_limit_inside(account)
+                !self.seen.cgroups.below(account).iter().any(is_covered)
+                    || self.seen.cgroups.has_limit_inside(account)
             }
         }
-    }
-
-    fn pod_of(&self, container: &Cgroup) -> Option<&CgroupTotals> {
-        self.cgroups
-            .get(container.parent?)
-            .filter(|parent| parent.cgroup.role == Role::Pod)
-    }
-
-    /// Everything in the container's pod, itself included.
-    pub(super) fn siblings(&self, container: &Cgroup) -> impl Iterator<Item = &Cgroup> {
-        self.pod_of(container)
-            .into_iter()
-            .flat_map(|pod| self.cgroups.below(pod))
-            .map(|account| &account.cgroup)
     }
 
     fn cgroup_report(
@@ -76,33 +63,29 @@ impl Analysis {
         probes: &[&ProbeReport],
     ) -> CgroupReport {
         let cgroup = &account.cgroup;
-        let end = unit
-            .exit
-            .map(|exit| exit.at)
-            .or(unit.life.1)
-            .unwrap_or(self.last_tick);
+        let end = unit.end().unwrap_or(self.seen.last_tick);
         let life = cgroup
             .started
             .unwrap_or(unit.life.0)
-            .max(self.header.at)
+            .max(self.seen.header.at)
             .to(end);
-        let all_listed = probes.len() as u64 == unit.tally.probes;
+        let all_listed = probes.len() as u64 + unit.tally.during_restarts == unit.tally.probes;
         let is_tried = self
             .experiment
             .as_ref()
             .is_some_and(|log| log.plan.covers(cgroup));
-        let throttling = self.cgroups.report(account, self.last_tick);
+        let throttling = self.seen.cgroups.report(account, self.seen.last_tick);
         CgroupReport {
             quota_spent_after_ns: spending::spent_after_ns(&throttling, unit.stalled.total_ns()),
             spenders: unit.spending.report(),
             setup: Setup {
                 started: cgroup.started,
                 life,
-                cpus: self.header.cpus,
+                cpus: self.seen.header.cpus,
                 is_tried,
-                spec: (self.specs.of_container(&cgroup.names)).map(|(_, spec)| spec.clone()),
-                owner: (self.specs.of_pod(&cgroup.names)).and_then(|spec| spec.owner.clone()),
-                whole_spec: self.specs.of_pod(&cgroup.names).cloned(),
+                spec: (self.seen.specs.of_container(&cgroup.names)).map(|(_, spec)| spec.clone()),
+                owner: (self.seen.specs.of_pod(&cgroup.names)).and_then(|spec| spec.owner.clone()),
+                whole_spec: self.seen.specs.of_pod(&cgroup.names).cloned(),
             },
             stalled_ns: unit.stalled.total_ns(),
             probe_histogram: unit.latencies.report(),
@@ -115,9 +98,9 @@ impl Analysis {
             } else {
                 unit.phases.comparisons()
             },
-            started: cgroup.started.map(|started| self.clock.wall(started)),
+            started: cgroup.started.map(|started| self.seen.clock.wall(started)),
             unready_ns: streaks::unready_ns(probes, life, cgroup.new).filter(|_| all_listed),
-            probe_specs: self.specs.report(&cgroup.names, probes),
+            probe_specs: self.seen.specs.report(&cgroup.names, probes),
             ..throttling
         }
     }
@@ -125,12 +108,16 @@ impl Analysis {
     /// Adds what only later events could tell.
     fn complete(&self, probe: &mut ProbeReport) {
         if probe.kind_inferred {
-            probe.kind = self.endpoints.kind(probe.address).unwrap_or(probe.kind);
+            probe.kind = self
+                .seen
+                .endpoints
+                .kind(probe.address)
+                .unwrap_or(probe.kind);
         }
         if let (Some(Cause::NotListening), Some(evidence), Some(unit)) = (
             probe.cause,
             &mut probe.evidence,
-            self.units.get(&probe.unit),
+            self.seen.units.get(&probe.unit),
         ) {
             let port = probe
                 .hops
@@ -140,9 +127,10 @@ impl Analysis {
             let later = |opened: &&PortOpened| Some(opened.port) == port && opened.at > probe.at;
             // If it is known only as the pod's, any container may be the one to open it.
             let below = self
+                .seen
                 .cgroups
                 .get(probe.unit)
-                .map(|account| self.cgroups.below(account))
+                .map(|account| self.seen.cgroups.below(account))
                 .unwrap_or_default();
             let others = below
                 .into_iter()
@@ -150,10 +138,14 @@ impl Analysis {
                 .chain(probe.hops.iter().map(|hop| hop.unit));
             let opened = [unit]
                 .into_iter()
-                .chain(others.filter_map(|id| self.units.get(&id)))
+                .chain(others.filter_map(|id| self.seen.units.get(&id)))
                 .flat_map(|unit| &unit.ports)
                 .find(later);
-            let traced_ns = unit.life.1.unwrap_or(self.last_tick).since(unit.life.0);
+            let traced_ns = unit
+                .life
+                .1
+                .unwrap_or(self.seen.last_tick)
+                .since(unit.life.0);
             evidence.port = Some(PortLater {
                 opened: opened.cloned(),
                 stalled_ns: unit.stalled.total_ns(),
@@ -164,80 +156,10 @@ impl Analysis {
         }
     }
 
-    /// The first container of the same name to start after this one.
-    fn successor(&self, container: &Cgroup) -> Option<(Time, CgroupId)> {
-        let namesakes = self.siblings(container).filter(|other| {
-            other.role == Role::Container
-                && other.names.container.is_some()
-                && other.names.container == container.names.container
-        });
-        namesakes
-            .filter(|other| other.started > container.started)
-            .filter_map(|other| Some((other.started?, other.id)))
-            .min()
-    }
-
-    /// Not so for a container that was killed, and whose pod was deleted during its back-off.
-    fn ended_with_its_pod(&self, container: &Cgroup) -> bool {
-        let end_of = |cgroup: &Cgroup| {
-            let unit = self.units.get(&cgroup.id)?;
-            unit.exit.map(|exit| exit.at).or(unit.life.1)
-        };
-        let sandboxes = self.siblings(container).filter(|other| {
-            other.role == Role::Infrastructure && other.names.container_id.is_some()
-        });
-        let pod = self.pod_of(container).map(|pod| &pod.cgroup);
-        let pods_end = sandboxes.chain(pod).filter_map(end_of).min();
-        let Some((own_end, pods_end)) = end_of(container).zip(pods_end) else {
-            return false;
-        };
-        // The sandbox waits for the slowest container, but all are told to stop at about one time.
-        let near = own_end.minus(STOPPING_NS)..own_end.plus(TEARDOWN_NS);
-        let mut signals = (self.siblings(container))
-            .filter(|other| other.names.container != container.names.container)
-            .filter_map(|other| self.units.get(&other.id))
-            .flat_map(|unit| &unit.signals);
-        pods_end < near.end || signals.any(|signal| near.contains(&signal.at))
-    }
-
-    pub(super) fn restart(&self, cgroup: &Cgroup) -> Option<Restart> {
-        let unit = self
-            .units
-            .get(&cgroup.id)
-            .filter(|_| cgroup.role == Role::Container)?;
-        let next = self.successor(cgroup);
-        let names = &cgroup.names;
-        let pod_events = self.pod_events.iter().filter(|(_, said)| {
-            (names.namespace.as_ref(), names.pod.as_ref())
-                == (Some(&said.namespace), Some(&said.pod))
-                && (said.container.is_none() || said.container == names.container)
-        });
-        // What was said of an earlier container of its name is not about it.
-        let pod_events = pod_events.filter(|(at, _)| {
-            cgroup
-                .started
-                .is_none_or(|started| at.plus(SECOND) >= started)
-        });
-        let ending = Ending {
-            cgroup,
-            unit,
-            next: next.and_then(|(start, id)| Some((start, self.units.get(&id)?))),
-            pod_stopped: next.is_none() && self.ended_with_its_pod(cgroup),
-            pod_events: pod_events.map(|(at, said)| (*at, &said.says)).collect(),
-            lossy: unit.exit.is_some_and(|exit| {
-                self.lossy
-                    .overlap_ns(exit.at.minus(STOPPING_NS).to(exit.at))
-                    > 0
-            }),
-            clock: &self.clock,
-        };
-        ending.explain()
-    }
-
     fn restarts(&self, reported: &[&CgroupTotals]) -> Vec<Restart> {
         let mut restarts: BTreeMap<CgroupId, Restart> = reported
             .iter()
-            .filter_map(|account| Some((account.cgroup.id, self.restart(&account.cgroup)?)))
+            .filter_map(|account| Some((account.cgroup.id, self.seen.restart(&account.cgroup)?)))
             .collect();
         for account in reported {
             let is_a_probes = |id| {
@@ -247,6 +169,7 @@ impl Analysis {
             };
             let looping = is_a_probes(account.cgroup.id)
                 && self
+                    .seen
                     .successor(&account.cgroup)
                     .is_some_and(|(_, next)| is_a_probes(next));
             restarts
@@ -265,16 +188,13 @@ impl Analysis {
         probes.append(&mut self.others);
         probes.sort_by_key(|probe| probe.at);
         // A timeout is decided late, so the numbers given as they came may be out of turn.
-        let mut by_container: BTreeMap<CgroupId, Vec<&mut ProbeReport>> = BTreeMap::new();
+        let mut by_container: BTreeMap<CgroupId, Streaks> = BTreeMap::new();
         for probe in probes.iter_mut().filter(|_| all_listed) {
-            by_container
-                .entry(probe.hops.last().map_or(probe.unit, |hop| hop.unit))
+            probe.failures_in_a_row = by_container
+                .entry(probed_unit(probe))
                 .or_default()
-                .push(probe);
+                .add(probe);
         }
-        by_container
-            .values_mut()
-            .for_each(|probes| streaks::number(probes));
         probes.retain(|probe| is_reported(probe.unit));
         probes.iter_mut().for_each(|probe| self.complete(probe));
         probes
@@ -282,6 +202,7 @@ impl Analysis {
 
     pub fn finish(mut self, flaws: &Flaws) -> Report {
         let ids: Vec<CgroupId> = self
+            .seen
             .cgroups
             .all()
             .filter(|account| self.is_reported(account))
@@ -289,14 +210,19 @@ impl Analysis {
             .collect();
         let is_reported = |unit| ids.binary_search(&unit).is_ok();
         let timeline = (self.timeline.take()).map(|timeline| timeline.finish(&self, &ids));
-        let probes = self.take_probes(is_reported);
-        let rest = self.execs.take_rest();
+        let listed = self.take_probes(is_reported);
+        let listed_count = listed.len() as u64;
+        let (during_restarts, probes): (Vec<_>, Vec<_>) =
+            listed.into_iter().partition(|it| it.during_restart);
+        let rest = self.seen.execs.take_rest();
         self.list_other_execs(rest);
         self.other_execs.retain(|run| is_reported(run.unit));
         self.other_execs.sort_by(|a, b| a.start.cmp(&b.start));
 
-        let reported: Vec<&CgroupTotals> =
-            ids.iter().filter_map(|id| self.cgroups.get(*id)).collect();
+        let reported: Vec<&CgroupTotals> = ids
+            .iter()
+            .filter_map(|id| self.seen.cgroups.get(*id))
+            .collect();
         let mut by_unit: BTreeMap<CgroupId, Vec<&ProbeReport>> = BTreeMap::new();
         probes
             .iter()
@@ -305,7 +231,7 @@ impl Analysis {
             let id = account.cgroup.id;
             Some(self.cgroup_report(
                 account,
-                self.units.get(&id)?,
+                self.seen.units.get(&id)?,
                 by_unit.get(&id).map_or(&[], Vec::as_slice),
             ))
         };
@@ -314,6 +240,7 @@ impl Analysis {
         let restarts = self.restarts(&reported);
         let requests = cgroups.iter().flat_map(|cgroup| {
             let ports = self
+                .seen
                 .units
                 .get(&cgroup.id)
                 .into_iter()
@@ -325,8 +252,8 @@ impl Analysis {
         cgroups
             .iter()
             .for_each(|cgroup| tally.merge(&cgroup.summary));
-        let is_stopping = |id: &&CgroupId| self.units.get(id).is_some_and(Unit::is_stopping);
-        self.gaps.stopping = cgroups
+        let is_stopping = |id: &&CgroupId| self.seen.units.get(id).is_some_and(Unit::is_stopping);
+        self.seen.gaps.stopping = cgroups
             .iter()
             .filter(|cgroup| is_stopping(&&cgroup.id))
             .map(CgroupReport::label)
@@ -334,7 +261,7 @@ impl Analysis {
             .collect();
         let outlived =
             |it: &&ProbeReport| streaks::outlived_its_threshold(it, it.failures_in_a_row as usize);
-        self.gaps.unenforced = (cgroups.iter())
+        self.seen.gaps.unenforced = (cgroups.iter())
             .filter(|it| {
                 by_unit
                     .get(&it.id)
@@ -343,9 +270,14 @@ impl Analysis {
             .map(CgroupReport::label)
             .take(8)
             .collect();
-        self.gaps.go_unreadable = (cgroups.iter())
+        self.seen.gaps.go_unreadable = (cgroups.iter())
             .filter(|cgroup| cgroup.summary.timeouts > 0)
-            .filter_map(|it| Some((it.label(), self.cgroups.get(it.id)?.cgroup.go_unreadable?)))
+            .filter_map(|it| {
+                Some((
+                    it.label(),
+                    self.seen.cgroups.get(it.id)?.cgroup.go_unreadable?,
+                ))
+            })
             .take(8)
             .collect();
 
@@ -360,12 +292,12 @@ impl Analysis {
             probe_paths,
             request_ports,
             ..
-        } = self.header;
+        } = self.seen.header;
         let mut report = Report {
             format: REPORT_FORMAT,
             paths: self.paths,
             timeline,
-            probes_omitted: tally.probes.saturating_sub(probes.len() as u64),
+            probes_omitted: tally.probes.saturating_sub(listed_count),
             summary: tally,
             targets,
             probe_paths,
@@ -373,7 +305,7 @@ impl Analysis {
             requests,
             experiment,
             start: wall,
-            duration_ns: self.last_tick.since(at),
+            duration_ns: self.seen.last_tick.since(at),
             cut: !self.ended,
             kernel,
             cgroup_mode,
@@ -382,16 +314,17 @@ impl Analysis {
             lost_events: self.lost,
             skipped_hooks: self.skipped,
             cost: self.cost,
-            gaps: self.gaps,
+            gaps: self.seen.gaps,
             flaws: flaws.clone(),
             restarts,
             cgroups,
             probes,
+            during_restarts,
             other_execs: self.other_execs,
             ..Report::default()
         };
         advice::add_to(&mut report);
-        self.specs.hold_against(&mut report);
+        self.seen.specs.hold_against(&mut report);
         report
     }
 }

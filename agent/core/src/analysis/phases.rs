@@ -1,6 +1,6 @@
 //! Compares an endpoint's probes under different limits: the experiment that settles a suspicion.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::SocketAddr};
 
 use crate::{
     event::Limit,
@@ -30,14 +30,18 @@ pub fn was_throttled(probe: &ProbeReport) -> bool {
     is_much(probe.overlap_ns.max(probe.time.split.throttled_ns), probe)
 }
 
+/// Two servers in one traced cgroup may share a path, each under a limit of its own.
+type Endpoint = (String, Option<SocketAddr>);
+
 /// By endpoint and millicores, which are `u64::MAX` for no limit.
 #[derive(Default)]
-pub struct Phases(BTreeMap<(String, u64), Phase>);
+pub struct Phases(BTreeMap<(Endpoint, u64), Phase>);
 
 impl Phases {
     pub fn count(&mut self, probe: &ProbeReport, limit: Option<Limit>) {
         let millicores = limit.map(|limit| limit.millicores().round() as u64);
-        let key = (probe.endpoint(), millicores.unwrap_or(u64::MAX));
+        let endpoint = (probe.endpoint(), probe.address);
+        let key = (endpoint, millicores.unwrap_or(u64::MAX));
         let timed_out = probe.outcome == Outcome::Timeout;
         let counts = timed_out || matches!(probe.outcome, Outcome::Ok | Outcome::Answered);
         if counts && (self.0.len() < MAX_PHASES || self.0.contains_key(&key)) {
@@ -57,7 +61,7 @@ impl Phases {
         let by_endpoint = phases.chunk_by(|a, b| a.0.0 == b.0.0);
         by_endpoint
             .filter_map(|phases| {
-                let (((probe, _), higher), rest) = phases.split_last()?;
+                let ((((probe, _), _), higher), rest) = phases.split_last()?;
                 let (_, lower) = rest.iter().find(|(_, phase)| phase.timeouts > 0)?;
                 Some(compare(probe, **lower, **higher))
             })

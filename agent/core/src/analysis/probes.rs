@@ -1,12 +1,19 @@
 //! Turns one probe event into its line of the report.
 
-use super::{advice, clock::Clock, outcome::Decision, totals::CgroupTree, verdict};
+use super::{
+    advice,
+    clock::Clock,
+    outcome::Decision,
+    totals::CgroupTree,
+    verdict::{self, Pasts},
+};
 use crate::{
-    event::{Cgroup, Kind, Probe, Role},
+    event::{Cgroup, Kind, Probe, Role, Seen, Split},
     report::{
         Certainty, Doubt, Evidence, HopReport, Outcome, ProbeReport, Recorded, Rival, TimeReport,
         Whose, label,
     },
+    thresholds::MOST_PERCENT,
     units::{CgroupId, Span},
 };
 
@@ -30,7 +37,8 @@ impl<'a> Describer<'a> {
             .filter(|holder| match &probe.hop {
                 // Once the sidecar has read it, whatever runs in the pod counts as a holder.
                 Some(hop) if hop.unseen => {
-                    holder.cgroup == hop.sidecar && hop.start_ns > decision.duration_ns / 2
+                    holder.cgroup == hop.sidecar
+                        && hop.start_ns > MOST_PERCENT.of(decision.duration_ns)
                 }
                 hop => hop.is_some(),
             });
@@ -46,8 +54,12 @@ impl<'a> Describer<'a> {
         subject: &Cgroup,
         overlap_ns: u64,
         pod_stalled_ns: u64,
+        pasts: &mut Pasts,
     ) -> ProbeReport {
-        let verdict = verdict::judge(probe, decision, pod_stalled_ns.max(overlap_ns));
+        let known = pasts.of(probe);
+        let past = *known;
+        let verdict = verdict::judge(probe, decision, past, pod_stalled_ns.max(overlap_ns));
+        known.learn(probe, verdict.as_ref());
         let holder = probe
             .critical_path
             .holders
@@ -91,6 +103,8 @@ impl<'a> Describer<'a> {
                 total_ns: probe.critical_path.time.total_ns(),
                 split: probe.critical_path.time,
             },
+            stolen_ns: Split::of(&probe.critical_path.parts, |it| it.seen == Seen::Stolen)
+                .queued_ns,
             cause: verdict.as_ref().map(|verdict| verdict.cause),
             certainty: if doubts.is_empty() {
                 Certainty::Measured
@@ -104,6 +118,7 @@ impl<'a> Describer<'a> {
             queued_behind_requests: verdict.as_ref().is_some_and(|it| it.queued_behind_requests),
             throttling_contributed: verdict.as_ref().is_some_and(|it| it.throttling_contributed),
             near_miss: decision.near_miss,
+            during_restart: false,
             other_client: probe.other_client,
             redirects: probe.redirects,
             exit_code: probe.exec.and_then(|exec| exec.exit_code),
@@ -112,6 +127,8 @@ impl<'a> Describer<'a> {
             hops: self.hops(probe),
             recorded: Recorded {
                 limit: self.cgroups.limit_to_raise(holder, watched),
+                queued_ns: verdict.as_ref().map_or(0, |it| it.queued_ns),
+                is_swamped: verdict.as_ref().is_some_and(|it| it.is_swamped),
                 ..advice::recorded(probe, decision, &subject.path)
             },
         };
@@ -127,6 +144,7 @@ impl<'a> Describer<'a> {
                 rule: verdict.rule,
                 probe: seen,
                 parts: verdict.parts,
+                needed_ns: past.needed_ns,
                 port: None,
                 limit: limit.map(|(level, limit)| (whose(level, holder), limit)),
                 rivals: probe

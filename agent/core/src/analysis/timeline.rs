@@ -139,19 +139,19 @@ impl TimelineBuilder {
     }
 
     pub fn finish(mut self, analysis: &Analysis, reported: &[CgroupId]) -> Timeline {
-        let traced = analysis.header.at.to(analysis.last_tick);
+        let traced = analysis.seen.header.at.to(analysis.seen.last_tick);
         for (unit, window) in std::mem::take(&mut self.open).into_values() {
             self.place(unit, &window);
         }
         let mut tracks = BTreeMap::new();
         for &id in reported {
-            let Some(unit) = analysis.units.get(&id) else {
+            let Some(unit) = analysis.seen.units.get(&id) else {
                 continue;
             };
             let mut track = self.tracks.remove(&id).unwrap_or_default();
             let end = unit.exit.map(|exit| exit.at).or(unit.life.1);
             track.life = (unit.life.0.max(traced.start), end.unwrap_or(traced.end));
-            track.limits = self.tightest_limits(&analysis.cgroups, id);
+            track.limits = self.tightest_limits(&analysis.seen.cgroups, id);
             let known_until = self.full_from.unwrap_or(traced.end).min(track.life.1);
             let last = track.usage.last().filter(|(at, _)| *at < known_until);
             let idle = last.map(|(_, ns)| (known_until, *ns));
@@ -161,7 +161,7 @@ impl TimelineBuilder {
         Timeline {
             traced: (traced.start, traced.end),
             full_from: self.full_from,
-            lossy: analysis.lossy.covered(traced).collect(),
+            lossy: analysis.seen.lossy.covered(traced).collect(),
             tracks,
         }
     }

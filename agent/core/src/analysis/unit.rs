@@ -1,22 +1,23 @@
 //! What is gathered for each container, or whatever else is reported as one.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, VecDeque},
-};
+use std::collections::{BTreeMap, VecDeque};
 
 use super::{
-    histogram::Histogram, phases::Phases, requests::RequestTotals, spending::Totals, streaks,
+    histogram::Histogram, phases::Phases, requests::RequestTotals, spending::Totals,
+    streaks::Streaks,
 };
 use crate::{
     event::{Exit, Limit, ProbeRole, Requests, Signal},
     report::{Outcome, PortOpened, ProbeReport, Tally},
     spans::SpanSet,
-    units::{SECOND, Span, Time},
+    units::{CgroupId, SECOND, Span, Time},
 };
 
-/// Probes kept to explain a kill. It covers a startup threshold of 30 beside two other probes.
-const MAX_RECENT: usize = 96;
+pub const SIGKILL: u32 = 9;
+pub const SIGTERM: u32 = 15;
+/// INT, QUIT, KILL and TERM always mean stop. Another may be a reload, unless the end follows.
+pub const SURE_STOPS: [u32; 4] = [2, 3, SIGKILL, SIGTERM];
+/// A container that outlives a stop signal by this was not its target.
 const STOPPING_NS: u64 = 600 * SECOND;
 const MAX_SIGNALS: usize = 32;
 const MAX_PORTS: usize = 64;
@@ -37,8 +38,9 @@ pub struct Unit {
     pub requests: BTreeMap<u16, RequestTotals>,
     /// It held up a probe of a selected container.
     pub implicated: bool,
-    /// In order of start.
-    pub recent: VecDeque<ProbeReport>,
+    pub streaks: Streaks,
+    /// The cgroup that sent its last HTTP probe, and when.
+    pub kubelet: Option<(CgroupId, Time)>,
     pub signals: VecDeque<Signal>,
     pub exit: Option<Exit>,
     /// Its startup probe has passed, or another has run, which waits for that.
@@ -58,6 +60,9 @@ impl Unit {
     /// `limit` is the one that it ran under, unless that changed meanwhile.
     pub fn count(&mut self, probe: &ProbeReport, limit: Option<Option<Limit>>) {
         self.tally.count(probe);
+        if probe.during_restart {
+            return;
+        }
         self.exec_cpu_ns = self.exec_cpu_ns.saturating_add(probe.cpu_ns.unwrap_or(0));
         if probe.outcome != Outcome::Unknown {
             self.latencies.record(probe.duration_ns);
@@ -80,38 +85,27 @@ impl Unit {
         if passed {
             self.first_pass = Some(self.first_pass.map_or(result, |first| first.min(result)));
         }
-        // Once it is being stopped, later results must not push out the ones that led to that.
-        if self.recent.len() == MAX_RECENT {
-            if self
-                .signals
-                .back()
-                .is_some_and(|signal| (signal.at..signal.at.plus(STOPPING_NS)).contains(&probe.at))
-            {
-                return 0;
-            }
-            self.forget_one();
-        }
-        let index = self.recent.partition_point(|other| other.at <= probe.at);
-        self.recent.insert(
-            index,
-            ProbeReport {
-                evidence: None,
-                hops: Vec::new(),
-                ..probe.clone()
-            },
-        );
-        streaks::streak(self.recent.iter(), probe).0.len() as u32
+        self.streaks.add(probe)
     }
 
-    /// The oldest of the commonest series, as readiness probes go on through a long preStop hook.
-    fn forget_one(&mut self) {
-        let mut series = BTreeMap::new();
-        for (index, probe) in self.recent.iter().enumerate() {
-            let key = streaks::Series::of(probe).key();
-            series.entry(key).or_insert((0, Reverse(index))).0 += 1;
-        }
-        if let Some((_, Reverse(oldest))) = series.into_values().max() {
-            self.recent.remove(oldest);
+    /// When it exited, or else was found gone.
+    pub fn end(&self) -> Option<Time> {
+        self.exit.map(|exit| exit.at).or(self.life.1)
+    }
+
+    /// Whether it had been told to stop by then, or had ended.
+    pub fn is_ending(&self, at: Time) -> bool {
+        let mut stops = (self.signals.iter()).filter(|it| SURE_STOPS.contains(&it.number));
+        self.end().is_some_and(|end| end <= at)
+            || stops.any(|stop| (stop.at..stop.at.plus(STOPPING_NS)).contains(&at))
+    }
+
+    /// Whether a probe failed only because it was on its way out. A timeout has its own cause.
+    pub fn failed_by_ending(&self, probe: &ProbeReport) -> bool {
+        match probe.outcome {
+            Outcome::Refused | Outcome::Reset => self.is_ending(probe.at.plus(probe.duration_ns)),
+            Outcome::BadStatus | Outcome::Failed => self.is_ending(probe.at),
+            _ => false,
         }
     }
 
@@ -124,10 +118,7 @@ impl Unit {
 
     /// It has had SIGTERM and is still there.
     pub fn is_stopping(&self) -> bool {
-        const SIGTERM: u32 = 15;
-        self.exit.is_none()
-            && self.life.1.is_none()
-            && self.signals.iter().any(|signal| signal.number == SIGTERM)
+        self.end().is_none() && self.signals.iter().any(|signal| signal.number == SIGTERM)
     }
 
     pub fn open_port(&mut self, opened: PortOpened) {

@@ -6,8 +6,11 @@ use std::{
     io::{self, Write},
 };
 
-use super::read::Flaws;
+use serde::Deserialize;
+
+use super::Flaws;
 use crate::{
+    escape::printable_json,
     event::Event,
     units::{SECOND, Time},
 };
@@ -24,7 +27,8 @@ pub struct Numbering(u64);
 
 impl Numbering {
     pub fn append(&mut self, event: &Event, lines: &mut Vec<u8>) -> io::Result<()> {
-        serde_json::to_writer(&mut *lines, event)?;
+        // A capture may go to a terminal.
+        lines.extend(printable_json(&serde_json::to_string(event)?).bytes());
         if !matches!(event, Event::Header(_)) {
             self.0 += 1;
             lines.pop();
@@ -34,7 +38,16 @@ impl Numbering {
     }
 }
 
-/// The number that [`Numbering`] gave a line.
+/// A record's number, wherever a tool such as `jq -S` has put it.
+fn number_in(text: &str) -> Option<u64> {
+    #[derive(Deserialize)]
+    struct Numbered {
+        seq: Option<u64>,
+    }
+    number_of(text).or_else(|| serde_json::from_str::<Numbered>(text).ok()?.seq)
+}
+
+/// The number at the end of a line, where [`Numbering`] put it. The line's start may be missing.
 pub fn number_of(text: &str) -> Option<u64> {
     let fields = text.strip_suffix('}')?;
     let before = fields.trim_end_matches(|c: char| c.is_ascii_digit());
@@ -65,7 +78,7 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    pub(super) fn after(header: &Event) -> Self {
+    pub fn after(header: &Event) -> Self {
         Self {
             is_incident: matches!(header, Event::Header(header) if header.incident.is_some()),
             ..Self::default()
@@ -74,7 +87,7 @@ impl Sequence {
 
     /// False for a repeat, which is to be left out. `text` is the record, and `line` its place.
     pub fn admit(&mut self, event: &Event, text: &str, line: u64, flaws: &mut Flaws) -> bool {
-        let number = number_of(text);
+        let number = number_in(text);
         if self.was_seen(text) && (number.is_some() || !may_recur(event)) {
             flaws.repeated.add(line);
             return false;
@@ -100,7 +113,7 @@ impl Sequence {
         true
     }
 
-    pub(super) fn was_seen(&mut self, text: &str) -> bool {
+    pub fn was_seen(&mut self, text: &str) -> bool {
         let (hash, [latest, earlier]) = (self.hasher.hash_one(text), &mut self.seen);
         if latest.len() == REMEMBERED {
             std::mem::swap(latest, earlier);

@@ -52,7 +52,6 @@ pub enum SpecSource {
     Api,
     Manifest,
     /// There was no spec.
-    #[serde(other)]
     Inferred,
 }
 

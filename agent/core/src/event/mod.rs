@@ -1,6 +1,7 @@
 //! The event stream: everything that the analysis knows, and so everything that a capture holds.
 //!
 //! These types are the capture format (docs/captures.md). Add fields with defaults; rename none.
+//! No enum of values has `#[serde(other)]`: `capture/record.rs` must learn of what is not known.
 
 mod cluster;
 mod experiment;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{cluster::*, experiment::*, parts::*, probe::*, requests::*};
 use crate::units::{CgroupId, Cpu, Span, Tid, Time};
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -105,7 +106,6 @@ pub enum Trigger {
     ProbeFailures,
     Restart,
     /// From a later release.
-    #[serde(other)]
     Other,
 }
 
@@ -152,7 +152,6 @@ pub enum GoUnreadable {
     /// That is no whole 64-bit ELF file.
     Format,
     /// It does not describe Go's runtime.
-    #[serde(other)]
     Runtime,
 }
 
@@ -168,7 +167,6 @@ pub enum Role {
     /// A pod's pause container, or a runtime's monitor process.
     Infrastructure,
     #[default]
-    #[serde(other)]
     Plain,
 }
 

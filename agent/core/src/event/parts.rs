@@ -1,10 +1,10 @@
-//! A path's time, summed by whose work it was and by whether it would pass with no limit too.
+//! A path's time, summed by whose work it was and by what was seen of it.
 
 use std::{cmp::Reverse, collections::BTreeMap, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Anchor, Probe, Segment, Split, State, Wait, is_default};
+use super::{Probe, Split, State, Wait, is_default};
 
 /// Parts that keep their peer. The shorter ones are summed without it.
 const MAX_PEERS: usize = 8;
@@ -20,8 +20,27 @@ pub enum Work {
     /// That of others, while the request waited for its turn.
     Ahead,
     /// Anybody's. A wait of the request's may be hidden under it.
-    #[serde(other)]
     Shared,
+}
+
+/// What else was seen of a stretch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Seen {
+    #[default]
+    Nothing,
+    /// It waited for something outside the pod, or was queued behind that.
+    Outside,
+    /// It was on a virtual CPU that the hypervisor did not run.
+    Stolen,
+    /// A sleep that followed another.
+    Polling,
+    /// Work ahead of the request, other than its longest job.
+    Pile,
+    /// Another thread of the same process was throttled meanwhile.
+    BesideStall,
+    /// The thread was caught reading the time of day in the same job.
+    WallClock,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,9 +53,8 @@ pub struct Part {
     pub peer: Option<SocketAddr>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub behind_lock: bool,
-    /// No throttling in the pod can have brought it about.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub sure: bool,
+    pub seen: Seen,
     /// With the rest of a wait that is known to go on after the path ends.
     pub len_ns: u64,
 }
@@ -49,7 +67,7 @@ impl Part {
             wait: None,
             peer: None,
             behind_lock: false,
-            sure: false,
+            seen: Seen::Nothing,
             len_ns,
         }
     }
@@ -83,75 +101,25 @@ impl Split {
         parts.for_each(|part| split.add(part.state, part.len_ns));
         split
     }
+
+    pub fn parts(self, work: Work) -> Vec<Part> {
+        let states = [
+            (State::Throttled, self.throttled_ns),
+            (State::Queued, self.queued_ns),
+            (State::Running, self.running_ns),
+            (State::Blocked, self.blocked_ns),
+            (State::Unknown, self.unknown_ns),
+        ];
+        Part::sum(states.map(|(state, len_ns)| Part::new(work, state, len_ns)))
+    }
 }
 
 impl Probe {
-    /// A quick probe has none saved, nor has any in an older capture. Theirs come from the totals.
+    /// A quick probe keeps only its totals, and all of those are its own.
     pub fn parts(&self) -> Vec<Part> {
-        let path = &self.critical_path;
-        if !path.parts.is_empty() {
-            return path.parts.clone();
+        match self.critical_path.parts.is_empty() {
+            true => self.critical_path.time.parts(Work::Own),
+            false => self.critical_path.parts.clone(),
         }
-        // Those captures put lost records down to whatever came next.
-        if self.lossy {
-            return Part::sum([Part::new(Work::Own, State::Unknown, path.time.total_ns())]);
-        }
-        let early = self.exec.map_or(Work::Ahead, |_| Work::Start);
-        let own = path.time.minus(path.before_read).minus(path.shared);
-        let mut parts = Vec::new();
-        for (work, time) in [
-            (early, path.before_read),
-            (Work::Shared, path.shared),
-            (Work::Own, own),
-        ] {
-            let is_its_own = matches!(work, Work::Own | Work::Start);
-            // Threads that a refill releases together queue behind each other.
-            let for_others = is_its_own && time.queued_ns > time.throttled_ns;
-            let awake = [
-                (State::Throttled, time.throttled_ns, false),
-                (State::Queued, time.queued_ns, for_others),
-                (State::Running, time.running_ns, is_its_own),
-                (State::Unknown, time.unknown_ns, false),
-            ];
-            parts.extend(awake.map(|(state, len_ns, sure)| Part {
-                sure,
-                ..Part::new(work, state, len_ns)
-            }));
-        }
-        parts.extend(self.waits_of_segments(early));
-        Part::sum(parts)
-    }
-
-    fn waits_of_segments(&self, early: Work) -> Vec<Part> {
-        let path = &self.critical_path;
-        let waits = Vec::from_iter((path.segments.iter()).filter(|it| it.state == State::Blocked));
-        let is_early = |it: &Segment| it.at_ns < path.before_read.total_ns();
-        // Each of these may be one of many that throttling made necessary.
-        let may_repeat = |it: &Segment| is_early(it) || it.wait == Some(Wait::Timer);
-        let repeating = waits.iter().filter(|it| may_repeat(it));
-        let longest = repeating.max_by_key(|it| it.len_ns);
-        let ended = matches!(path.anchor, Anchor::Reply | Anchor::Resumed);
-        let mut parts = Vec::from_iter(waits.iter().map(|it| Part {
-            wait: it.wait,
-            peer: it.peer,
-            behind_lock: it.behind_lock,
-            sure: (!may_repeat(it) || Some(it) == longest)
-                && (ended || it.wait == Some(Wait::Timer) || it.peer.is_some()),
-            ..Part::new(
-                if is_early(it) { early } else { Work::Own },
-                State::Blocked,
-                it.len_ns,
-            )
-        }));
-        let listed_ns = Split::of(&parts, |_| true).blocked_ns;
-        parts.push(Part {
-            sure: ended && waits.is_empty(),
-            ..Part::new(
-                Work::Own,
-                State::Blocked,
-                path.time.blocked_ns.saturating_sub(listed_ns),
-            )
-        });
-        parts
     }
 }

@@ -15,11 +15,14 @@ pub struct Probe {
     /// Not kubelet's: it was chosen by its path.
     #[serde(default, skip_serializing_if = "is_default")]
     pub other_client: bool,
+    /// The cgroup that connected.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<CgroupId>,
     pub address: Option<SocketAddr>,
     /// `None` if the prober sent nothing.
     pub kind: Option<Kind>,
     pub method: Option<String>,
-    /// Without the query. For an exec, the program.
+    /// A [`bare_path`]. For an exec, the program.
     pub path: Option<String>,
     pub status: Option<u16>,
     /// A gRPC health check's answer.
@@ -33,9 +36,12 @@ pub struct Probe {
     pub read_ns: Option<u64>,
     /// Later than `end_ns` if the prober had given up.
     pub reply_ns: Option<u64>,
-    /// When the prober last read.
+    /// When the prober last read what may have been the reply.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub taken_ns: Option<u64>,
+    /// When the prober closed, or said that it would.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_ns: Option<u64>,
     pub ending: Ending,
     pub end_ns: u64,
     /// For a connection that stalled: how much ListenOverflows rose in the pod meanwhile.
@@ -76,6 +82,14 @@ impl Probe {
         let status = self.hop.as_ref().map_or(self.status, |hop| hop.status);
         self.serving == Some(false) || status.is_some_and(|it| !(200..400).contains(&it))
     }
+}
+
+/// A request's target without its query, its fragment and each segment's `;` parameters, any of
+/// which may hold a secret.
+pub fn bare_path(target: &str) -> String {
+    let path = target.split(['?', '#']).next().unwrap_or_default();
+    let segments = path.split('/').filter_map(|it| it.split(';').next());
+    Vec::from_iter(segments).join("/")
 }
 
 /// The second connection of a probe that a sidecar passed on.
@@ -135,7 +149,6 @@ pub enum Ending {
     Dropped,
     /// There was no result when watching ended.
     #[default]
-    #[serde(other)]
     Open,
 }
 
@@ -154,12 +167,6 @@ pub struct Overflows {
 pub struct CriticalPath {
     pub anchor: Anchor,
     pub time: Split,
-    /// The share of `time` that passed before the server read the request.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub before_read: Split,
-    /// The share of `time` on threads that may have been running other work.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub shared: Split,
     /// What the verdict rests on. Read them with [`Probe::parts`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Part>,
@@ -169,6 +176,9 @@ pub struct CriticalPath {
     /// How often a request that was read later was answered first, in a turn of its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub overtaken: u32,
+    /// How many other requests were taken up or answered in the work ahead of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub served_ahead: u32,
     /// A wait on another connection that may be the request's, as it spans the handling.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upstream: Option<Upstream>,
@@ -181,12 +191,24 @@ pub struct CriticalPath {
     /// How long each cgroup's threads were on it, the most first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holders: Vec<Holder>,
-    /// The server noticed that the prober had gone, so the handler may have been cut short.
+    /// The reply followed the prober's close as that of a handler that gives up does.
     #[serde(default, skip_serializing_if = "is_default")]
     pub interrupted: bool,
+    /// The server could know, before it replied, that the prober had gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hang_up: Option<HangUp>,
     /// The longest stretches, in order. Quick probes have none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub segments: Vec<Segment>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HangUp {
+    /// The handler kept polling as it worked, and not for an upstream.
+    pub watched: bool,
+    /// How long the handler ran from then on.
+    pub ran_ns: u64,
 }
 
 /// As Go's scheduler saw it, which knows nothing of throttling.
@@ -244,7 +266,6 @@ pub enum Anchor {
     Nobody,
     /// It never reached the pod's threads.
     #[default]
-    #[serde(other)]
     None,
 }
 
@@ -255,7 +276,6 @@ pub enum State {
     Queued,
     Running,
     Blocked,
-    #[serde(other)]
     Unknown,
 }
 
@@ -276,7 +296,6 @@ pub enum Wait {
     Memory,
     /// A cgroup freezer.
     Frozen,
-    #[serde(other)]
     Other,
 }
 
@@ -348,5 +367,10 @@ impl Split {
 
     pub fn total_ns(&self) -> u64 {
         self.unthrottled_ns().saturating_add(self.throttled_ns)
+    }
+
+    /// What a share is taken of, so that time that nobody saw counts for neither side.
+    pub fn seen_ns(&self) -> u64 {
+        self.total_ns().saturating_sub(self.unknown_ns)
     }
 }

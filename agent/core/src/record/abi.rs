@@ -164,6 +164,10 @@ pub mod turn {
     pub const OTHER_REPLY: u32 = 4;
     /// A read from an outgoing connection.
     pub const UPSTREAM_READ: u32 = 5;
+    /// No turn of a loop: a timer's interrupt found it reading a clock of real time.
+    pub const WALL_CLOCK: u32 = 6;
+    /// No turn either: it read a probe's connection again, or asked for its state.
+    pub const LOOK: u32 = 7;
 }
 
 /// [`SchedRecord::other_tid`] of a switch-out: the kind of call that the thread sleeps in.
@@ -187,9 +191,11 @@ pub mod call {
     pub const DISK: u32 = 10;
     /// A page fault, or a stall for memory.
     pub const MEMORY: u32 = 11;
-    /// Memory reclaim. This alone is also given for a thread that stays runnable.
+    /// Memory reclaim. This is also given for a thread that stays runnable.
     pub const RECLAIM: u32 = 12;
     pub const FROZEN: u32 = 13;
+    /// Given only for a thread that stays runnable: it was reading a clock of real time.
+    pub const WALL_CLOCK: u32 = 14;
 }
 
 /// [`SocketRecord::flags`].
@@ -243,6 +249,10 @@ pub mod command {
     pub const COUNT_POD_LOSSES: u64 = 11;
     /// (0 or 1): the hooks of the armed tier are about to go, or have just come.
     pub const ARMED: u64 = 12;
+    /// (network namespace, port): a traced server listens there.
+    pub const ADD_PORT: u64 = 13;
+    /// (a network namespace's descriptor, id): return the one that it knows by that id instead, or 0.
+    pub const FIND_LINK: u64 = 14;
 }
 
 /// What the `walk` program does at each queue.
@@ -310,6 +320,7 @@ shared! {
         pub handlers_sigurg: u32,
         pub memory_args_start: u32,
         pub memory_args_end: u32,
+        pub memory_vdso: u32,
         pub program_file: u32,
 
         pub group_cgroup: u32,
@@ -333,6 +344,9 @@ shared! {
         pub rq_cpu: u32,
         pub rq_clock: u32,
         pub rq_queue: u32,
+        pub rq_switches: u32,
+        /// Absent without CONFIG_PARAVIRT, and the second without CONFIG_PARAVIRT_TIME_ACCOUNTING.
+        pub rq_stolen: [u32; 2],
 
         pub sock_family: u32,
         pub sock_protocol: u32,
@@ -353,6 +367,9 @@ shared! {
         pub tcp_read_next: u32,
         pub tcp_write_next: u32,
         pub net_inode: u32,
+        pub net_common: u32,
+        pub net_ids: u32,
+        pub tree_slots: u32,
         pub packet_len: u32,
         pub packet_paged_len: u32,
         pub packet_protocol: u32,
@@ -369,10 +386,14 @@ shared! {
         pub file_private: u32,
         pub file_inode: u32,
         pub inode_mode: u32,
+        pub inode_private: u32,
         pub socket_sock: u32,
         /// A call's first three arguments, and its fifth.
         pub regs_args: [u32; 4],
+        /// The first argument, even once the call's result has taken its register.
+        pub regs_first_as_given: u32,
         pub regs_number: u32,
+        pub regs_instruction: u32,
         /// Where Go code keeps its current goroutine.
         pub regs_goroutine: u32,
 
@@ -394,10 +415,15 @@ shared! {
         /// poll, ppoll, select and pselect6.
         pub poll_calls: [u32; 4],
         pub accept_calls: [u32; 2],
+        pub getsockopt_call: u32,
         pub futex_call: u32,
         pub lock_calls: [u32; 4],
         /// nanosleep and clock_nanosleep.
         pub sleep_calls: [u32; 2],
+        /// clock_gettime and gettimeofday.
+        pub clock_calls: [u32; 2],
+        /// A mask for the four bytes that end with a system call instruction, and their value.
+        pub call_opcode: [u32; 2],
         pub child_calls: [u32; 2],
         pub sync_calls: [u32; 4],
         pub connect_call: u32,
@@ -459,7 +485,10 @@ shared! {
         pub left: u16,
         /// One of [`call`].
         pub call: u16,
-        pub waited: u32,
+        /// How many [`WAIT_UNIT_NS`] `next` waited, as in [`SchedRecord::detail`].
+        pub waited: u16,
+        /// How many the hypervisor took while `prev` was on the CPU; 0 if its arrival was not seen.
+        pub stolen: u16,
     }
 
     pub struct Endpoint {

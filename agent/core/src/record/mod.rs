@@ -10,7 +10,7 @@ use bytes::Bytes;
 use self::abi::{
     Endpoint, FILE_BYTES, FollowedRecord, GoProcessRecord, GoroutineRecord, ProcessRecord,
     QuestionRecord, SchedRecord, Side, SleepRecord, SocketRecord, StepRecord, SwitchRecord,
-    SyncRecord, WindowRecord, kind,
+    SyncRecord, WAIT_UNIT_NS, WindowRecord, kind,
 };
 use crate::units::Time;
 
@@ -47,6 +47,11 @@ impl Endpoint {
 }
 
 impl SwitchRecord {
+    /// What the hypervisor took from the CPU while the thread that leaves was on it.
+    pub fn stolen_ns(self) -> u64 {
+        u64::from(self.stolen) * WAIT_UNIT_NS
+    }
+
     /// What each traced thread did.
     pub fn steps(self) -> impl Iterator<Item = SchedRecord> {
         let step = |kind, own: Side, other: Side, detail, other_tid| SchedRecord {
@@ -62,7 +67,7 @@ impl SwitchRecord {
         };
         let (left, call) = (self.left.into(), self.call.into());
         let out = step(kind::SWITCH_OUT, self.prev, self.next, left, call);
-        let arrival = step(kind::SWITCH_IN, self.next, self.prev, self.waited, 0);
+        let arrival = step(kind::SWITCH_IN, self.next, self.prev, self.waited.into(), 0);
         [out, arrival].into_iter().filter(|step| step.tid != 0)
     }
 }

@@ -13,20 +13,41 @@ pub const LATE_NS: u64 = 50 * MS;
 const LATEST_NS: u64 = 250 * MS;
 /// The hooks stay for the next probe after a failure, which at kubelet's default period is 10 s.
 const LINGER_NS: u64 = 15 * SECOND;
-/// A container is sampled once it has failed this often, for this long, in no new way.
+/// A check is sampled once it has failed this often in a row, for this long, in no new way.
 const REPEATS: u32 = 10;
 const REPEATING_NS: u64 = 30 * SECOND;
 /// Its probes are then followed for the first part of each round. All pods share the rounds.
 const SAMPLE_NS: u64 = 12 * SECOND;
 const ROUND_NS: u64 = 300 * SECOND;
 /// Beyond this, all that was learnt is forgotten.
-const MAX_CONTAINERS: usize = 8192;
+const MAX_REMEMBERED: usize = 8192;
+
+/// What tells one of a container's probes from its others, while it is still in flight.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Check {
+    pub cgroup: CgroupId,
+    /// The port and the path; `None` for any exec.
+    pub request: Option<(u16, Option<String>)>,
+}
+
+impl Check {
+    fn of(probe: &Probe) -> Self {
+        Self {
+            // A sidecar is the one that a probe in flight is known by.
+            cgroup: probe.hop.as_ref().map_or(probe.cgroup, |hop| hop.sidecar),
+            request: probe.address.map(|to| (to.port(), probe.path.clone())),
+        }
+    }
+
+    fn kind(&self) -> (CgroupId, bool) {
+        (self.cgroup, self.request.is_none())
+    }
+}
 
 /// A probe that has yet to be decided.
 pub struct InFlight {
     pub start: Time,
-    pub cgroup: CgroupId,
-    pub is_exec: bool,
+    pub check: Check,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -36,10 +57,9 @@ pub struct Need {
     pub next: Option<Time>,
 }
 
+/// The slow failures of one check since it last passed.
 #[derive(Default)]
-struct Container {
-    /// Of its connections, and of its execs.
-    usual_ns: [u64; 2],
+struct Failures {
     /// The ways in which it has failed: whether the prober gave up, and what took most of the time.
     ways: BTreeSet<(bool, State)>,
     /// The failures since the last new way, and when the first and the latest of them began.
@@ -48,14 +68,14 @@ struct Container {
     latest: Time,
 }
 
-impl Container {
-    fn is_sampled(&self, at: Time) -> bool {
+impl Failures {
+    fn are_sampled(&self, at: Time) -> bool {
         self.repeats >= REPEATS
             && self.latest.since(self.first) >= REPEATING_NS
             && at.since(self.latest) < ROUND_NS
     }
 
-    fn fail(&mut self, probe: &Probe) {
+    fn add(&mut self, probe: &Probe) {
         let time = probe.critical_path.time;
         // Unknown time is left out, as a probe that is not followed in full has more of it.
         let parts = [
@@ -78,7 +98,9 @@ impl Container {
 
 #[derive(Default)]
 pub struct Arming {
-    containers: HashMap<CgroupId, Container>,
+    /// What each container's quick connections, and its quick execs, take.
+    usual_ns: HashMap<(CgroupId, bool), u64>,
+    failing: HashMap<Check, Failures>,
     lingers_until: Time,
     /// For an experiment, which needs every verdict.
     pub never_samples: bool,
@@ -86,30 +108,35 @@ pub struct Arming {
 
 impl Arming {
     pub fn learn(&mut self, probe: &Probe, now: Time) {
-        if self.containers.len() >= MAX_CONTAINERS {
-            self.containers.clear();
+        if self.usual_ns.len().max(self.failing.len()) >= MAX_REMEMBERED {
+            self.usual_ns.clear();
+            self.failing.clear();
         }
-        // A sidecar is the one that a probe in flight is known by.
-        let cgroup = probe.hop.as_ref().map_or(probe.cgroup, |hop| hop.sidecar);
-        let container = self.containers.entry(cgroup).or_default();
-        if probe.end_ns < EARLIEST_TIMEOUT_NS {
-            let usual_ns = &mut container.usual_ns[usize::from(probe.exec.is_some())];
+        let check = Check::of(probe);
+        let is_quick = probe.end_ns < EARLIEST_TIMEOUT_NS;
+        if is_quick {
+            let usual_ns = self.usual_ns.entry(check.kind()).or_default();
             *usual_ns = probe.end_ns.max(*usual_ns / 4 * 3);
+        }
+        if is_quick || has_passed(probe) {
+            // The next failure is news, however many came before.
+            self.failing.remove(&check);
         } else if probe.ending != Ending::Open || probe.exec.is_none() {
-            container.fail(probe);
-            if self.never_samples || !container.is_sampled(probe.start) {
+            let failures = self.failing.entry(check).or_default();
+            failures.add(probe);
+            if self.never_samples || !failures.are_sampled(probe.start) {
                 self.lingers_until = now.plus(LINGER_NS);
             }
         }
     }
 
     pub fn need(&self, now: Time, in_flight: impl Iterator<Item = InFlight>) -> Need {
-        let late_at = |probe: InFlight| {
-            let container = self.containers.get(&probe.cgroup);
-            let is_sampled = !self.never_samples && container.is_some_and(|it| it.is_sampled(now));
-            let usual_ns = container.map_or(0, |it| it.usual_ns[usize::from(probe.is_exec)]);
-            (!is_sampled || probe.start.0 % ROUND_NS < SAMPLE_NS)
-                .then(|| probe.start.plus((2 * usual_ns).clamp(LATE_NS, LATEST_NS)))
+        let late_at = |InFlight { start, check }| {
+            let failures = self.failing.get(&check);
+            let is_sampled = !self.never_samples && failures.is_some_and(|it| it.are_sampled(now));
+            let usual_ns = self.usual_ns.get(&check.kind()).unwrap_or(&0);
+            (!is_sampled || start.0 % ROUND_NS < SAMPLE_NS)
+                .then(|| start.plus((2 * usual_ns).clamp(LATE_NS, LATEST_NS)))
         };
         let first = in_flight.filter_map(late_at).min();
         Need {
@@ -119,25 +146,29 @@ impl Arming {
     }
 
     pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
-        self.containers.remove(&cgroup);
+        self.usual_ns.retain(|(other, _), _| *other != cgroup);
+        self.failing.retain(|check, _| check.cgroup != cgroup);
     }
+}
+
+/// As far as can be told with no spec. A mistake here only costs some time armed.
+fn has_passed(probe: &Probe) -> bool {
+    let exit_code = probe.exec.and_then(|exec| exec.exit_code);
+    matches!(probe.ending, Ending::Answered | Ending::Connected)
+        && !probe.has_bad_reply()
+        && exit_code.is_none_or(|code| code == 0)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{APP, START, late, split};
+    use crate::testing::{START, late, split};
 
     fn need(arming: &Arming, start: Time, after_ms: u64) -> Need {
-        let (cgroup, is_exec) = (APP, false);
+        let check = Check::of(&late(split(0, 0, 0, 0)));
         arming.need(
             start.plus(after_ms * MS),
-            [InFlight {
-                start,
-                cgroup,
-                is_exec,
-            }]
-            .into_iter(),
+            [InFlight { start, check }].into_iter(),
         )
     }
 
@@ -156,6 +187,54 @@ mod tests {
             );
             assert_eq!(need(&arming, START, 0).next, Some(START.plus(late_ms * MS)));
         }
+    }
+
+    /// Whether each probe of a minute would be armed, if all are like `probe(second)`.
+    fn is_always_armed(probe: impl Fn(u64) -> Probe) -> bool {
+        let mut arming = Arming::default();
+        (0..60).all(|second| {
+            let start = START.plus((20 + second) * SECOND);
+            let is_armed = need(&arming, start, 500).is_armed;
+            arming.learn(
+                &Probe {
+                    start,
+                    ..probe(second)
+                },
+                start,
+            );
+            is_armed
+        })
+    }
+
+    #[test]
+    fn only_unbroken_failures_of_the_same_check_lead_to_sampling() {
+        let hung = || late(split(0, 0, 0, 1300));
+        let passed = |end_ms| Probe {
+            ending: Ending::Answered,
+            status: Some(200),
+            end_ns: end_ms * MS,
+            ..hung()
+        };
+        let elsewhere = |probe| Probe {
+            path: Some("/ready".into()),
+            ..probe
+        };
+        assert!(is_always_armed(|_| passed(1400)));
+        assert!(is_always_armed(|second| if second % 5 == 0 {
+            passed(5)
+        } else {
+            hung()
+        }));
+        assert!(is_always_armed(|_| elsewhere(hung())));
+        assert!(!is_always_armed(|_| Probe {
+            status: Some(503),
+            ..passed(1400)
+        }));
+        assert!(!is_always_armed(|second| if second % 5 == 0 {
+            elsewhere(passed(5))
+        } else {
+            hung()
+        }));
     }
 
     #[test]

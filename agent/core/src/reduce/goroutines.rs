@@ -21,7 +21,7 @@ pub enum Goroutine {
     Syscall(Option<Tid>),
     /// In `time.Sleep`. The state outlasts `until` if no thread is running to end it.
     Sleep {
-        until: Option<Time>,
+        until: Time,
     },
     /// It waits for a socket or a pipe, and likewise for a thread to notice that one is ready.
     Network,
@@ -38,7 +38,7 @@ pub fn add_up(history: &[(Span, Goroutine)], time: &mut GoroutineTime) {
             Goroutine::Runnable => time.runnable_ns += len_ns,
             Goroutine::Syscall(_) => time.syscall_ns += len_ns,
             Goroutine::Sleep { until } => {
-                let overdue_ns = until.map_or(0, |due| span.end.since(due.max(span.start)));
+                let overdue_ns = span.end.since(span.start.max(*until));
                 time.sleep_ns += len_ns - overdue_ns;
                 time.overdue_ns += overdue_ns;
             }
@@ -142,9 +142,9 @@ impl Reader {
             goroutine::RUNNING => Goroutine::Running(thread),
             goroutine::RUNNABLE => Goroutine::Runnable,
             goroutine::SYSCALL => Goroutine::Syscall(thread),
-            goroutine::SLEEP => Goroutine::Sleep {
-                // Go sets the timer a moment after the state, and it may still hold an earlier end.
-                until: Some(Time(change.until)).filter(|until| *until > change.at),
+            // Go sets the timer after the state, and its thread can be throttled in between.
+            goroutine::SLEEP if Time(change.until) > change.at => Goroutine::Sleep {
+                until: Time(change.until),
             },
             goroutine::NETWORK => Goroutine::Network,
             goroutine::WAITING => Goroutine::Waiting,

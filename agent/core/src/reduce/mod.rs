@@ -18,7 +18,7 @@ use std::{collections::BTreeSet, net::SocketAddr};
 use bytes::Bytes;
 
 use self::{
-    arming::{Arming, InFlight},
+    arming::{Arming, Check, InFlight},
     exits::Exits,
     goroutines::Goroutines,
     losses::Losses,
@@ -192,6 +192,7 @@ impl Reducer {
             if kept && step.kind == kind::SWITCH_OUT {
                 let peer = peer.or(self.upstreams.resolver_awaited(&step));
                 self.threads.note_awaited(&step, until, peer);
+                self.threads.note_stolen(&step, switch.stolen);
             }
             kept
         })
@@ -325,8 +326,10 @@ impl Reducer {
         let execs = entered.chain(running.map(|(_, start, cgroup)| (start, cgroup)));
         let execs = execs.map(|(start, cgroup)| InFlight {
             start,
-            cgroup,
-            is_exec: true,
+            check: Check {
+                cgroup,
+                request: None,
+            },
         });
         self.arming
             .need(now, self.probes.in_flight(now, node).chain(execs))

@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use super::{Destination, NodeFacts, Reducer, Skipped};
 use crate::{
-    event::{Event, Overflows},
+    event::{Event, FORMAT, Overflows},
     record::Record,
     units::{CgroupId, Span, Time},
 };
@@ -125,10 +125,13 @@ pub fn replay(tape: impl BufRead) -> Result<Vec<Event>> {
                 answers.extend(changed);
                 reduced = reducer.settle(&mut Asked::new(None, &mut answers), end);
             }
-            Entry::Events(events) => {
-                for event in &events {
+            Entry::Events(mut events) => {
+                for event in &mut events {
                     match event {
-                        Event::Header(it) => reducer = Reducer::new(it.at, it.probe_paths.clone()),
+                        Event::Header(it) => {
+                            it.format = FORMAT;
+                            reducer = Reducer::new(it.at, it.probe_paths.clone());
+                        }
                         Event::Gone { cgroup, .. } => reducer.forget_cgroup(*cgroup),
                         _ => {}
                     }

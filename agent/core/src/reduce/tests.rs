@@ -301,7 +301,7 @@ fn the_kernel_dates_an_unseen_wake_up_but_only_a_plain_sleep_is_known_without_it
 }
 
 #[test]
-fn an_event_loop_is_trusted_if_it_had_nothing_else_to_do_or_answered_in_one_turn() {
+fn an_event_loop_is_trusted_only_if_it_had_nothing_else_in_hand() {
     let shared = |trace: Trace, goes_round| {
         let trace = trace
             .step(2, HANDLER, kind::LOOP_TURN, turn::EPOLL, 0)
@@ -310,19 +310,16 @@ fn an_event_loop_is_trusted_if_it_had_nothing_else_to_do_or_answered_in_one_turn
             true => trace.step(9, HANDLER, kind::LOOP_TURN, turn::EPOLL, 0),
             false => trace,
         };
-        trace
-            .gives_up()
-            .replies(1300, HANDLER)
-            .probe()
-            .critical_path
-            .shared
+        let parts = trace.gives_up().replies(1300, HANDLER).probe().parts();
+        Split::of(&parts, |part| part.work == crate::event::Work::Shared)
     };
     let idle = Trace::request()
         .woken(1, HANDLER, woken::BY_LOCAL_PACKET, 0)
         .on(1, HANDLER);
     assert_eq!(shared(idle, true), Split::default());
-    assert_eq!(shared(Trace::request(), false), Split::default());
-    assert_eq!(shared(Trace::request(), true), split(0, 0, 1295, 0));
+    for goes_round in [false, true] {
+        assert_eq!(shared(Trace::request(), goes_round), split(0, 0, 1295, 0));
+    }
 }
 
 #[test]

@@ -11,11 +11,10 @@ use crate::{
         DNS_PORT, SchedRecord, SocketRecord, WAIT_UNIT_NS, call, flag, kind, left, turn, woken,
     },
     spans::SpanSet,
-    units::{CgroupId, Cpu, MS, Span, Tid, Time},
+    thresholds::{HOUSEKEEPING_NS, RETRY_NS},
+    units::{CgroupId, Cpu, Span, Tid, Time},
 };
 
-/// A timed wait on a lock that is shorter than this is a retry, not a sleep.
-const RETRY_NS: u64 = 8 * MS;
 /// 122 MiB. Steps beyond it count as lost for every pod.
 const MAX_STEPS: usize = 4_000_000;
 /// Beyond this, the pods that hold most are muted, until the others hold no more than the reserve.
@@ -36,6 +35,8 @@ struct Step {
     cpu: u16,
     /// The record's detail, or the CPU that a migration leaves.
     detail: u16,
+    /// For a switch-out, how many [`WAIT_UNIT_NS`] of that turn on the CPU were stolen.
+    stolen: u16,
     kind: u8,
     call: u8,
 }
@@ -73,6 +74,8 @@ const AWAITED_STEPS: usize = size_of::<Awaited>().div_ceil(size_of::<Step>());
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activity {
     Running,
+    /// On a virtual CPU that the hypervisor did not run.
+    Stolen,
     /// `rival` had the CPU at one end of the wait; 0 for none.
     Runnable {
         cgroup: CgroupId,
@@ -90,7 +93,7 @@ pub enum Activity {
 
 impl Activity {
     pub fn is_awake(self) -> bool {
-        matches!(self, Self::Running | Self::Runnable { .. } | Self::Unknown)
+        !matches!(self, Self::Asleep(_) | Self::Unborn { .. } | Self::Dead)
     }
 }
 
@@ -137,6 +140,7 @@ impl Threads {
             other,
             cpu: record.cpu as u16,
             detail: record.detail as u16,
+            stolen: 0,
             kind: record.kind as u8,
             call: record.other_tid as u8,
         };
@@ -156,6 +160,14 @@ impl Threads {
         {
             thread.awaited.push_back(Awaited { at, until, peer });
             self.steps += AWAITED_STEPS;
+        }
+    }
+
+    /// The same.
+    pub fn note_stolen(&mut self, switch_out: &SchedRecord, units: u16) {
+        let thread = self.threads.get_mut(&Tid(switch_out.tid));
+        if let Some(step) = thread.and_then(|it| it.steps.back_mut()) {
+            step.stolen = units;
         }
     }
 
@@ -187,6 +199,7 @@ impl Threads {
                 other: record.probe,
                 cpu: 0,
                 detail,
+                stolen: 0,
                 kind: kind::LOOP_TURN as u8,
                 call: 0,
             };
@@ -328,11 +341,27 @@ impl Threads {
         let own = own.map(|step| step.other);
         let turns = self
             .steps(tid, span)
-            .filter(move |step| step.is(kind::LOOP_TURN) && Some(step.other) != own);
+            .filter(move |step| step.is(kind::LOOP_TURN) && Some(step.other) != own)
+            .filter(|step| !step.is_turn(turn::WALL_CLOCK) && !step.is_turn(turn::LOOK));
         turns.map(|step| Turn {
             at: step.at,
             how: step.detail.into(),
         })
+    }
+
+    /// When an interrupt caught it in the act of reading the time of day.
+    pub fn clock_readings(&self, tid: Tid, span: Span) -> impl Iterator<Item = Time> {
+        let is_one = |it: &&Step| {
+            it.is_turn(turn::WALL_CLOCK)
+                || (it.is(kind::SWITCH_OUT) && u32::from(it.call) == call::WALL_CLOCK)
+        };
+        self.steps(tid, span).filter(is_one).map(|step| step.at)
+    }
+
+    /// When it looked at a probe's connection, in a way that shows whether the prober has gone.
+    pub fn looks(&self, tid: Tid, span: Span) -> impl Iterator<Item = Time> {
+        let looks = self.steps(tid, span).filter(|it| it.is_turn(turn::LOOK));
+        looks.map(|step| step.at)
     }
 
     /// How often it accepted, and how often it accepted, read or answered.
@@ -423,7 +452,12 @@ impl Threads {
                     (step.runnable(), Activity::Running)
                 }
                 (kind::SWITCH_IN, _) => (Activity::Unknown, Activity::Running),
-                (kind::SWITCH_OUT, Activity::Running) => (doing, self.left(tid, step)),
+                (kind::SWITCH_OUT, Activity::Running) => {
+                    let stolen = step.at.minus(step.stolen_ns()).max(from);
+                    history.push((from.to(stolen), doing));
+                    from = stolen;
+                    (Activity::Stolen, self.left(tid, step))
+                }
                 (kind::SWITCH_OUT, _) => (Activity::Unknown, self.left(tid, step)),
                 (kind::WAKING, Activity::Asleep(sleep)) => {
                     (Activity::Asleep(step.ending(sleep)), step.runnable())
@@ -444,7 +478,14 @@ impl Threads {
             history.push((from.to(step.at), was));
             (from, doing) = (step.at, next);
         }
-        history.push((from.to(span.end), doing));
+        let stolen = match doing {
+            Activity::Running => span.end.minus(self.stolen_so_far(tid, from.to(span.end))),
+            _ => span.end,
+        };
+        history.extend([
+            (from.to(stolen), doing),
+            (stolen.to(span.end), Activity::Stolen),
+        ]);
         history.retain(|(stretch, _)| stretch.len_ns() > 0);
         join_retries(&mut history);
         for (stretch, doing) in &mut history {
@@ -455,6 +496,16 @@ impl Threads {
             }
         }
         without_reclaim(history, &self.reclaims(tid, span))
+    }
+
+    /// Of a turn on the CPU that goes on after `running`: its share of what was stolen in all.
+    fn stolen_so_far(&self, tid: Tid, running: Span) -> u64 {
+        let mut later = self.steps(tid, running.end.plus(1).to(Time(u64::MAX)));
+        let end = later.find(|step| step.is(kind::SWITCH_OUT) || step.is(kind::SWITCH_IN));
+        end.map_or(0, |end| {
+            let share = end.stolen_ns() as f64 / end.at.since(running.start) as f64;
+            (running.len_ns() as f64 * share.min(1.0)) as u64
+        })
     }
 
     /// What a thread does after this switch-out.
@@ -527,12 +578,14 @@ fn join_retries(history: &mut [(Span, Activity)]) {
                 holder = sleep.waker
             }
             Activity::Asleep(sleep)
-                if sleep.on_lock && sleep.wait == Some(Wait::Timer) && span.len_ns() < RETRY_NS =>
+                if sleep.on_lock
+                    && sleep.wait == Some(Wait::Timer)
+                    && span.len_ns() < RETRY_NS.get() =>
             {
                 sleep.waker = holder;
             }
-            Activity::Running if span.len_ns() < MS => {}
-            Activity::Runnable { .. } => {}
+            Activity::Running if span.len_ns() < HOUSEKEEPING_NS.get() => {}
+            Activity::Runnable { .. } | Activity::Stolen => {}
             _ => holder = None,
         }
     }
@@ -564,6 +617,10 @@ impl Step {
 
     fn is_turn(&self, how: u32) -> bool {
         self.is(kind::LOOP_TURN) && u32::from(self.detail) == how
+    }
+
+    fn stolen_ns(&self) -> u64 {
+        u64::from(self.stolen) * WAIT_UNIT_NS
     }
 
     fn waker(&self) -> Option<Tid> {

@@ -3,19 +3,18 @@
 use serde::Serialize;
 use serde_json::{Result, Value, json};
 
-use super::{
+use super::view::{
     answer::answer,
-    changes, compare,
-    evidence::evidence,
-    experiment,
+    changes, compare, endings, experiment,
     notes::{Note, notes},
-    restart,
+    verdict::evidence,
 };
 use crate::{
     analysis::{
         compare::BeforeAndAfter,
         pods::ranking::{Row, WINDOW_NS},
     },
+    escape::printable_json,
     event::Tick,
     report::*,
 };
@@ -45,8 +44,8 @@ fn of_probe(probe: &ProbeReport) -> Value {
 
 fn of_restart(end: &Restart) -> Value {
     let moments = end.timeline.iter();
-    let moments = moments.map(|it| json!({ "time": it.time, "text": restart::step(&it.step) }));
-    json!({ "evidence": restart::evidence(end), "timeline": Value::from_iter(moments) })
+    let moments = moments.map(|it| json!({ "time": it.time, "text": endings::step(&it.step) }));
+    json!({ "evidence": endings::evidence(end), "timeline": Value::from_iter(moments) })
 }
 
 fn of_proposal(proposal: &Proposal) -> Value {
@@ -81,7 +80,14 @@ struct Document<'a> {
     probes: Vec<Worded<'a, ProbeReport>>,
 }
 
+/// Any document, as it is printed.
+pub fn pretty(document: &impl Serialize) -> Result<String> {
+    Ok(printable_json(&serde_json::to_string_pretty(document)?) + "\n")
+}
+
 pub fn report(report: &Report) -> Result<String> {
+    let mut probes = Vec::from_iter(report.probes.iter().chain(&report.during_restarts));
+    probes.sort_by_key(|probe| probe.at);
     let document = Document {
         summary: Worded {
             facts: &report.summary,
@@ -102,9 +108,9 @@ pub fn report(report: &Report) -> Result<String> {
         ),
         restarts: worded(&report.restarts, of_restart),
         cgroups: worded(&report.cgroups, of_cgroup),
-        probes: worded(&report.probes, of_probe),
+        probes: worded(probes, of_probe),
     };
-    Ok(serde_json::to_string_pretty(&document)? + "\n")
+    pretty(&document)
 }
 
 pub fn comparison(comparison: &BeforeAndAfter) -> Result<String> {
@@ -115,16 +121,17 @@ pub fn comparison(comparison: &BeforeAndAfter) -> Result<String> {
         "containers": worded(&comparison.containers, |it| json!({ "text": compare::of_pair(it) })),
         "notes": compare::remarks(comparison),
     });
-    Ok(serde_json::to_string_pretty(&document)? + "\n")
+    pretty(&document)
 }
 
 /// One line of `top`.
 pub fn top(rows: &[Row<'_>], elapsed_ns: u64, tick: &Tick) -> Result<String> {
     let probes = |row: &Row<'_>| json!({ "recent_probes": worded(row.recent_probes.iter().copied(), of_probe) });
-    serde_json::to_string(&json!({
+    let line = json!({
         "time": tick.wall,
         "window_ns": elapsed_ns.min(WINDOW_NS),
         "lost_events": tick.lost,
         "containers": worded(rows, probes),
-    }))
+    });
+    Ok(printable_json(&line.to_string()))
 }

@@ -1,44 +1,34 @@
-//! Every sentence of a report, and each form that it takes. Styles are always written; the output
-//! stream strips them as needed.
+//! Each form that a report takes. `view` decides what it says, and `terminal`, `html` and `json`
+//! lay that out.
 
-mod advice;
-mod answer;
-mod brief;
-mod changes;
-mod command;
-mod compare;
-mod evidence;
-pub mod experiment;
 mod html;
-mod incidents;
 pub mod json;
-mod live;
 mod metrics;
-mod notes;
 mod patch;
-mod requests;
-mod restart;
-mod screen;
-mod spec_notes;
-mod strip;
-mod table;
-mod text;
-pub mod top;
+mod terminal;
+mod view;
 mod words;
 
 pub use self::{
-    answer::answer,
-    brief::brief,
-    changes::{resize_command, sentences},
-    compare::comparison,
-    evidence::evidence,
     html::html,
-    incidents::incident,
-    live::{failure, status},
     metrics::Exporter,
-    notes::{notes, some_of},
     patch::patch,
-    screen::{Key, Screen},
-    text::text,
-    words::{WIDTH, count, duration, percent, wrap},
+    terminal::{
+        brief::brief,
+        compare::comparison,
+        details::text,
+        experiment,
+        incidents::incident,
+        lines::{WIDTH, wrap},
+        live::{failure, status},
+        screen::{Key, Screen},
+        top,
+    },
+    view::{
+        answer::answer,
+        changes::{resize_command, sentences},
+        notes::notes,
+        verdict::evidence,
+    },
+    words::{count, duration, percent, some_of},
 };

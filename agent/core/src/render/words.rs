@@ -1,23 +1,6 @@
 //! Numbers and names as a person reads them.
 
-use anstyle::{AnsiColor, Style};
-use textwrap::{
-    Options, WordSeparator, WordSplitter,
-    core::{Word, display_width},
-};
-
-use crate::escape::printable;
 use crate::units::{MS, SECOND};
-
-pub const WIDTH: usize = 100;
-
-pub const STRONG: Style = Style::new().bold();
-pub const BAD: Style = AnsiColor::Red.on_default();
-pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
-
-pub fn paint(style: Style, text: &str) -> String {
-    format!("{style}{text}{style:#}")
-}
 
 pub fn duration(ns: u64) -> String {
     let (ms, seconds) = (ns as f64 / MS as f64, ns as f64 / SECOND as f64);
@@ -54,61 +37,22 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Cuts `text` to `width` columns.
-pub fn clip(text: &str, width: usize) -> String {
-    let mut clipped = printable(text);
-    if display_width(&clipped) > width {
-        while display_width(&clipped) >= width.max(1) {
-            clipped.pop();
-        }
-        clipped.push('…');
+/// The first few names, and how many more there are.
+pub fn some_of(names: impl ExactSizeIterator<Item = String>) -> String {
+    const SHOWN: usize = 8;
+    let more = names.len().saturating_sub(SHOWN);
+    let mut shown = Vec::from_iter(names.take(SHOWN));
+    shown.extend((more > 0).then(|| format!("{more} more")));
+    match shown.split_last() {
+        None => "none".into(),
+        Some((only, [])) => only.clone(),
+        Some((last, others)) => format!("{} and {last}", others.join(", ")),
     }
-    clipped
 }
 
-/// The same, but keeps the end, which tells replicas and containers apart.
-pub fn clip_start(text: &str, width: usize) -> String {
-    let text = printable(text);
-    if display_width(&text) <= width {
-        return text;
-    }
-    let mut ends = text.char_indices().map(|(at, _)| &text[at..]);
-    format!(
-        "…{}",
-        ends.find(|end| display_width(end) < width)
-            .unwrap_or_default()
-    )
-}
-
-/// `text` as whole lines that fit the page, the first after `lead` and the rest in line with it.
-pub fn wrap(lead: &str, text: &str) -> String {
-    let indent = " ".repeat(display_width(lead));
-    let options = Options::new(WIDTH)
-        .initial_indent(lead)
-        .subsequent_indent(&indent);
-    let options = options
-        .word_splitter(WordSplitter::NoHyphenation)
-        .word_separator(WordSeparator::Custom(words));
-    textwrap::fill(&printable(text), options) + "\n"
-}
-
-/// A name too long for a line breaks after a slash, so that its parts can still be searched for.
-/// A number stays with the word after it.
-fn words(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
-    let is_number =
-        |word: &str| word.ends_with(|c: char| c.is_ascii_digit()) && word.parse::<f64>().is_ok();
-    let spaces = line.match_indices(' ').map(|(at, _)| at);
-    let ends = spaces
-        .filter(move |at| !(line[..*at].rsplit([' ', '(']).next()).is_some_and(is_number))
-        .map(|at| at + 1);
-    let mut start = 0;
-    let words = (ends.chain([line.len()]))
-        .filter_map(move |end| line.get(std::mem::replace(&mut start, end)..end));
-    let parts = words.flat_map(|word| {
-        let is_long = display_width(word) > WIDTH - 10;
-        word.split_inclusive(move |c| is_long && c == '/')
-    });
-    Box::new(parts.map(Word::from))
+pub fn capitalized(text: &str) -> String {
+    let (initial, rest) = text.split_at_checked(1).unwrap_or(("", text));
+    initial.to_uppercase() + rest
 }
 
 /// The time of day in an RFC 3339 time, to the millisecond.
@@ -140,11 +84,5 @@ mod tests {
                 "0 ms", "12 µs", "0.4 ms", "20 ms", "88 ms", "1.00 s", "1 s", "1.30 s", "61.2 s"
             ]
         );
-    }
-
-    #[test]
-    fn workload_text_stays_text() {
-        assert_eq!(printable("a\x1b[2J\n\u{202e}é"), r"a\u{1b}[2J\n\u{202e}é");
-        assert_eq!(clip("日本語のパス", 7), "日本語…");
     }
 }

@@ -180,6 +180,39 @@ impl CgroupReport {
         life_ns.min(report.duration_ns)
     }
 
+    pub fn limit(&self) -> Option<Limit> {
+        Some(Limit {
+            quota_us: self.quota_us?,
+            period_us: self.period_us?,
+            burst_us: self.burst_us.unwrap_or(0),
+        })
+    }
+
+    /// Whether the windows that were traced are all that it had.
+    fn has_all_windows(&self) -> bool {
+        (self.agrees_with_kernel).unwrap_or(self.kernel_throttled_ns.unwrap_or(0) == 0)
+    }
+
+    pub fn was_throttled(&self) -> bool {
+        self.stalled_ns > 0 || self.own_periods().0 > 0 || !self.has_all_windows()
+    }
+
+    /// In how many periods it was throttled, and how many there were.
+    ///
+    /// A limit above it is also hit by its neighbours while it sleeps. Of those periods, no more
+    /// count than its own windows can have touched.
+    pub fn own_periods(&self) -> (u64, u64) {
+        let is_within = |it: &&LimitReport| matches!(it.level, Level::Own | Level::Below);
+        let within = self.limits.iter().filter(is_within);
+        let surely = within.map(|it| it.throttled_periods).max().unwrap_or(0);
+        let period_ns = self.period_us.unwrap_or(0).saturating_mul(1000);
+        let most = match self.stalled_ns.checked_div(period_ns) {
+            Some(whole) if self.has_all_windows() => self.windows.saturating_add(whole).max(surely),
+            _ => u64::MAX,
+        };
+        (self.throttled_periods.min(most), self.periods)
+    }
+
     /// What it used while it was traced.
     pub fn average_cores(&self) -> f64 {
         self.cpu_usage_ns.unwrap_or(0) as f64 / self.setup.life.len_ns().max(1) as f64
@@ -257,4 +290,28 @@ pub struct Setup {
     pub owner: Option<Owner>,
     /// Of its pod, or of the workload that makes that.
     pub whole_spec: Option<crate::event::Spec>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::MS;
+
+    #[test]
+    fn a_neighbours_throttling_is_not_its_own() {
+        let beside_a_busy_one = |windows, agrees| CgroupReport {
+            period_us: Some(100_000),
+            periods: 100,
+            throttled_periods: 75,
+            windows,
+            stalled_ns: windows * 20 * MS,
+            agrees_with_kernel: Some(agrees),
+            ..CgroupReport::default()
+        };
+        let found = [(0, true), (3, true), (200, true), (0, false)].map(|(windows, agrees)| {
+            let cgroup = beside_a_busy_one(windows, agrees);
+            (cgroup.was_throttled(), cgroup.own_periods().0)
+        });
+        assert_eq!(found, [(false, 0), (true, 3), (true, 75), (true, 75)]);
+    }
 }

@@ -67,37 +67,57 @@ impl<'a> Container<'a> {
         tally
     }
 
-    /// How many were throttled, and how many there were.
-    pub fn periods(&self) -> (u64, u64) {
-        (
-            self.sum(|it| it.throttled_periods),
-            self.sum(|it| it.periods),
-        )
+    pub fn was_throttled(&self) -> bool {
+        self.instances.iter().any(|it| it.was_throttled())
     }
 
-    /// Of all its instances together, without the encoded form.
-    pub fn histogram(&self, of: impl Fn(&CgroupReport) -> &HistogramReport) -> HistogramReport {
-        let parts = || self.instances.iter().map(|it| of(it));
-        let decode = |part: &HistogramReport| -> Option<Histogram<u64>> {
-            let bytes = BASE64_STANDARD.decode(&part.hdr_base64).ok()?;
-            Deserializer::new().deserialize(&mut &bytes[..]).ok()
-        };
-        let Ok(mut all) = Histogram::<u64>::new(3) else {
-            return HistogramReport::default();
-        };
-        let added = parts().filter(|part| decode(part).is_some_and(|it| all.add(it).is_ok()));
-        let max_ns = added.map(|part| part.max_ns).max().unwrap_or(0);
-        HistogramReport {
-            count: all.len(),
-            p50_ns: all.value_at_quantile(0.5).min(max_ns),
-            p99_ns: all.value_at_quantile(0.99).min(max_ns),
-            max_ns,
-            hdr_base64: String::new(),
-        }
+    /// In how many it was throttled, and how many there were.
+    pub fn periods(&self) -> (u64, u64) {
+        (self.sum(|it| it.own_periods().0), self.sum(|it| it.periods))
+    }
+
+    /// Of all its instances together.
+    pub fn spread(&self, of: impl Fn(&CgroupReport) -> &HistogramReport) -> Option<Spread> {
+        Spread::of(self.instances.iter().map(|it| of(it)))
     }
 
     pub fn sum(&self, of: impl Fn(&CgroupReport) -> u64) -> u64 {
         let each = self.instances.iter().map(|instance| of(instance));
         each.fold(0, u64::saturating_add)
+    }
+}
+
+/// Histograms of lengths of time, added up.
+pub struct Spread {
+    all: Histogram<u64>,
+    /// Exact, where the histogram rounds up.
+    max_ns: u64,
+}
+
+impl Spread {
+    /// `None` if they are all empty.
+    pub fn of<'a>(parts: impl IntoIterator<Item = &'a HistogramReport>) -> Option<Self> {
+        let (mut all, mut max_ns) = (Histogram::<u64>::new(3).ok()?, 0);
+        for part in parts.into_iter().filter(|part| part.count > 0) {
+            let bytes = BASE64_STANDARD.decode(&part.hdr_base64).ok()?;
+            let values: Histogram<u64> = Deserializer::new().deserialize(&mut &bytes[..]).ok()?;
+            all.add(values).ok()?;
+            max_ns = part.max_ns.max(max_ns);
+        }
+        (!all.is_empty()).then_some(Self { all, max_ns })
+    }
+
+    pub fn count(&self) -> u64 {
+        self.all.len()
+    }
+
+    pub fn at(&self, quantile: f64) -> u64 {
+        self.all.value_at_quantile(quantile).min(self.max_ns)
+    }
+
+    /// Each length, with how often it came.
+    pub fn values(&self) -> impl Iterator<Item = (u64, u64)> {
+        let each = self.all.iter_recorded();
+        each.map(|it| (it.value_iterated_to().min(self.max_ns), it.count_at_value()))
     }
 }

@@ -10,6 +10,8 @@ pub struct Evidence {
     pub probe: Probe,
     /// Of the path that the prober's timer covered, with the known rest of a wait.
     pub parts: Vec<Part>,
+    /// What its endpoint needed when it last passed, or surely would have with no limit.
+    pub needed_ns: Option<u64>,
     /// The limit that was hit most.
     pub limit: Option<(Whose, Limit)>,
     /// Who had the CPU while it was queued, and for how long.
@@ -41,10 +43,11 @@ pub enum Rule {
     RedirectLoop,
     InTimeUnthrottled,
     LargestPart,
-    /// These three are only suspicions.
+    /// These four are only suspicions.
     UpstreamTooSlow,
     Overtaken,
-    Starved,
+    GoodReply,
+    PassedBefore,
     CannotTell,
 }
 

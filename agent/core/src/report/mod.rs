@@ -79,6 +79,10 @@ pub struct Report {
     pub probes_omitted: u64,
     #[serde(skip)]
     pub probes: Vec<ProbeReport>,
+    /// Probes that failed because their container was ending. They are part of that end, so they
+    /// are kept from `probes` and from all that rests on those. The JSON lists both together.
+    #[serde(skip)]
+    pub during_restarts: Vec<ProbeReport>,
     /// Commands run in a container from outside that did not repeat as a probe does.
     pub other_execs: Vec<OtherExec>,
 }
@@ -89,6 +93,8 @@ pub struct Tally {
     pub failed: u64,
     /// With the outcome `unknown`; they are not among the failed.
     pub undecided: u64,
+    /// Failed because their container was ending; they are not among the failed either.
+    pub during_restarts: u64,
     /// Passed, but took over half of the timeout.
     pub near_misses: u64,
     pub timeouts: u64,
@@ -105,16 +111,18 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// The probes with a known result.
+    /// The probes of a running container that have a known result.
     pub(crate) fn decided(&self) -> u64 {
-        self.probes - self.undecided
+        self.probes - self.undecided - self.during_restarts
     }
 
     pub fn count(&mut self, probe: &ProbeReport) {
         self.probes += 1;
         self.near_misses += u64::from(probe.near_miss);
         self.undecided += u64::from(probe.outcome == Outcome::Unknown);
-        let Some(cause) = probe.cause.filter(|_| probe.outcome.is_failure()) else {
+        self.during_restarts += u64::from(probe.during_restart);
+        let has_failed = probe.outcome.is_failure() && !probe.during_restart;
+        let Some(cause) = probe.cause.filter(|_| has_failed) else {
             return;
         };
         self.failed += 1;
@@ -143,6 +151,7 @@ impl Tally {
         self.failed += other.failed;
         self.near_misses += other.near_misses;
         self.undecided += other.undecided;
+        self.during_restarts += other.during_restarts;
         self.timeouts += other.timeouts;
         self.timeouts_coincided += other.timeouts_coincided;
         self.timeouts_caused += other.timeouts_caused;
@@ -161,6 +170,8 @@ pub struct Gaps {
     pub ignored: Ignored,
     pub unplaced_windows: u64,
     pub read_late: u64,
+    /// Connections that had kubelet's socket option, and were another program's.
+    pub other_programs: u64,
     pub specs: SpecGaps,
     pub api_unavailable: Option<String>,
     /// Containers that were told to stop and had not ended.

@@ -42,6 +42,8 @@ pub struct ProbeReport {
     pub read_ns: Option<u64>,
     pub reply_ns: Option<u64>,
     pub time: TimeReport,
+    /// Of the time queued, what the hypervisor took.
+    pub stolen_ns: u64,
     pub cause: Option<Cause>,
     pub certainty: Certainty,
     pub doubts: Vec<Doubt>,
@@ -56,6 +58,8 @@ pub struct ProbeReport {
     /// For `backlog`, `not_listening` and `app_error`: the server was throttled for most of the time before.
     pub throttling_contributed: bool,
     pub near_miss: bool,
+    /// It failed because its container was being stopped, or had yet to be started again.
+    pub during_restart: bool,
     /// Chosen by `--probe-path`, and not kubelet's.
     pub other_client: bool,
     pub redirects: u32,
@@ -234,14 +238,17 @@ impl Certainty {
 #[serde(rename_all = "snake_case")]
 pub enum Doubt {
     SharedThread,
-    LostRecords,
+    EarlierWork,
+    OpenWait,
+    WallClock,
+    StolenTime,
+    CpuQueue,
+    CutShort,
     IncompletePath,
     CloseCall,
-    EarlierWork,
+    LostRecords,
     AssumedDeadline,
     SharedCounter,
-    CutShort,
-    OpenWait,
     NotSampled,
 }
 
@@ -254,6 +261,10 @@ pub struct Recorded {
     pub good_reply_ns: Option<u64>,
     /// Its reply, however late, would have failed it.
     pub bad_reply: bool,
+    /// What it would be queued for with no limit too, on the node's own CPUs.
+    pub queued_ns: u64,
+    /// It was mostly throttled, and other work kept it from starting on its own.
+    pub is_swamped: bool,
     /// It was queued mostly behind its own container's threads.
     pub behind_own_threads: bool,
     /// (unthrottled time awake before it, length) of each sleep.

@@ -1,11 +1,11 @@
 //! Splits the debug pod's log, in which kubelet has mixed both streams, into events and remarks.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use futures_util::{FutureExt, StreamExt, stream::LocalBoxStream};
 
 use throttletrace_core::{
-    capture::{Flaws, MAX_LINE_BYTES, Sequence},
-    event::{Event, FORMAT},
+    capture::{BadHeader, Flaws, Line, MAX_LINE_BYTES, Parsed, Parser},
+    event::Event,
 };
 
 const MAX_BATCH: usize = 1024;
@@ -15,11 +15,9 @@ const MAX_REMARK_CHARS: usize = 500;
 pub struct Log {
     lines: LocalBoxStream<'static, Vec<u8>>,
     number: u64,
-    started: bool,
-    sequence: Sequence,
+    parser: Parser,
     /// The last lines of the pod's standard error.
     remarks: Vec<String>,
-    pub flaws: Flaws,
 }
 
 impl Log {
@@ -27,10 +25,8 @@ impl Log {
         Self {
             lines,
             number: 0,
-            started: false,
-            sequence: Sequence::default(),
+            parser: Parser::default(),
             remarks: Vec::new(),
-            flaws: Flaws::default(),
         }
     }
 
@@ -52,49 +48,36 @@ impl Log {
 
     fn take(&mut self, line: &[u8]) -> Result<Option<Event>> {
         self.number += 1;
-        if line.len() > MAX_LINE_BYTES {
-            self.flaws.too_long.add(self.number);
-            return Ok(None);
-        }
-        let line = line.trim_ascii_end();
-        match serde_json::from_slice(line) {
-            Ok(Event::Header(header)) if !self.started => {
-                ensure!(
-                    header.format <= FORMAT,
-                    "the image writes capture format {}, which is newer than this plugin reads\n\
-                     Upgrade the plugin, or give --image the plugin's own version.",
-                    header.format
-                );
-                self.started = true;
-                return Ok(Some(Event::Header(header)));
-            }
-            Ok(Event::Header(_)) => {}
-            Ok(Event::Unknown) if !self.started => {}
-            Ok(event) => {
-                ensure!(
-                    self.started,
-                    "the start of the debug pod's log is missing, as kubelet has rotated it\nRun it again."
-                );
-                let text = String::from_utf8_lossy(line);
-                let is_new = self
-                    .sequence
-                    .admit(&event, &text, self.number, &mut self.flaws);
-                return Ok((is_new && event != Event::Unknown).then_some(event));
-            }
-            Err(_) if line.starts_with(b"{") || line.ends_with(b"}") => {
-                self.flaws.damaged.add(self.number);
-            }
-            Err(_) if line.is_empty() => {}
-            Err(_) => {
+        let kind = match line.len() > MAX_LINE_BYTES {
+            true => Line::TooLong,
+            false => Line::Whole,
+        };
+        match self.parser.parse(self.number, kind, line) {
+            // Written to a capture again, it would lose all that it holds.
+            Parsed::Event(Event::Unknown) => {}
+            Parsed::Event(event) => return Ok(Some(event)),
+            Parsed::BadHeader(BadHeader::Newer(format)) => bail!(
+                "the image writes capture format {format}, which is newer than this plugin reads\n\
+                 Upgrade the plugin, or give --image the plugin's own version."
+            ),
+            Parsed::BadHeader(_) | Parsed::Skipped => ensure!(
+                self.flaws().before_header.count == 0,
+                "the start of the debug pod's log is missing, as kubelet has rotated it\nRun it again."
+            ),
+            Parsed::Text => {
                 if self.remarks.len() == MAX_REMARKS {
                     self.remarks.remove(0);
                 }
-                let remark = String::from_utf8_lossy(line);
+                let remark = String::from_utf8_lossy(line.trim_ascii_end());
                 self.remarks
                     .push(remark.chars().take(MAX_REMARK_CHARS).collect());
             }
         }
         Ok(None)
+    }
+
+    pub fn flaws(&self) -> &Flaws {
+        &self.parser.flaws
     }
 
     pub fn remarks(&self) -> String {

@@ -4,6 +4,8 @@ mod owner;
 mod pod;
 #[cfg(test)]
 mod tests;
+mod tree;
+mod words;
 
 use std::{
     collections::BTreeSet,
@@ -18,12 +20,15 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
 
 pub use self::pod::{millicores, reduce};
+use self::tree::Tree;
 use super::{items, text};
 use throttletrace_core::event::{Event, Spec, SpecSource};
 
 const MAX_FILE_MIB: u64 = 8;
-/// Keys and values, those that aliases repeat too. Real files of the largest size have under half.
-const MAX_NODES: usize = 2_000_000;
+/// Of YAML, whose parser may hold each key and value too. Real files of the largest size have fewer.
+const MAX_NODES: usize = 1_000_000;
+/// Keys and values under anchors, which the parser keeps to the end.
+const MAX_ANCHORED: usize = 100_000;
 /// A CustomResourceDefinition's schema nests twice as deep as what it describes.
 const MAX_DEPTH: usize = 128;
 /// The YAML parser recurses, by tens of KiB a level in a debug build.
@@ -81,7 +86,7 @@ fn parse(input: impl Read, source: SpecSource) -> Result<Vec<Spec>> {
         let parsed = parser.spawn_scoped(scope, || documents(&input))?.join();
         parsed.map_err(|_| anyhow!("the YAML parser failed on it\n{GET_ONE}"))?
     })?;
-    let mut pending: Vec<&Value> = documents.iter().rev().collect();
+    let mut pending: Vec<&Value> = documents.iter().rev().map(|tree| &tree.0).collect();
     while let Some(object) = pending.pop() {
         if let Some(spec) = reduce(object, source)? {
             specs.push(spec);
@@ -101,10 +106,20 @@ fn parse(input: impl Read, source: SpecSource) -> Result<Vec<Spec>> {
     Ok(specs)
 }
 
-fn documents(input: &str) -> Result<Vec<Value>> {
+fn too_much(what: &str) -> anyhow::Error {
+    anyhow!("{what}\nGive it only the traced workload, as `kubectl get pod POD -o yaml` prints it.")
+}
+
+fn documents(input: &str) -> Result<Vec<Tree>> {
+    let too_large = || {
+        too_much(&format!(
+            "its values would take over {} MiB of memory",
+            tree::MAX_MIB
+        ))
+    };
     // jq prints several values with nothing between them, which is not YAML.
     let json = serde_json::Deserializer::from_str(input).into_iter();
-    if let Ok(values) = json.collect() {
+    if let Ok(values) = tree::bounded(|| json.collect()).ok_or_else(too_large)? {
         return Ok(values);
     }
     let options = serde_saphyr::options! {
@@ -116,30 +131,30 @@ fn documents(input: &str) -> Result<Vec<Value>> {
         with_snippet: false,
         // kubectl leaves a commit such as 12e4567 unquoted.
         non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
-        // Memory follows the nodes, so their limit stands for all the other counts.
         budget: serde_saphyr::budget! {
             max_nodes: MAX_NODES,
             max_depth: MAX_DEPTH,
             max_events: 4 * MAX_NODES,
-            max_recorded_anchor_events: 2 * MAX_NODES,
+            max_recorded_anchor_events: 2 * MAX_ANCHORED,
             max_documents: MAX_NODES,
             max_aliases: MAX_NODES,
-            max_anchors: MAX_NODES,
+            max_anchors: MAX_ANCHORED,
             max_merge_keys: MAX_NODES,
             enforce_alias_anchor_ratio: false,
         },
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: 2 * MAX_NODES },
     };
-    serde_saphyr::from_multiple_with_options(input, options).map_err(|error| {
+    let yaml = tree::bounded(|| serde_saphyr::from_multiple_with_options(input, options));
+    yaml.ok_or_else(too_large)?.map_err(|error| {
         // The limit may be met inside an alias, whose error wraps it.
         let why = error.to_string();
         if why.contains("budget breached: Depth") {
             return anyhow!("it nests deeper than {MAX_DEPTH} levels\n{GET_ONE}");
         }
         if why.contains("budget breached") {
-            return anyhow!(
-                "with its aliases written out, it has over {MAX_NODES} keys and values or 64 MiB of text\n{GET_ONE}"
-            );
+            return too_much(&format!(
+                "with its aliases written out, it has over {MAX_NODES} keys and values, {MAX_ANCHORED} under anchors, or 64 MiB of text"
+            ));
         }
         let hints = [
             (

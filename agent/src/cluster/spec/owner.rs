@@ -4,7 +4,7 @@ use std::time::UNIX_EPOCH;
 
 use serde_json::{Value, json};
 
-use super::pod::{kind, word};
+use super::words::{kind, word};
 use crate::cluster::{items, text};
 use throttletrace_core::event::Owner;
 

@@ -3,15 +3,17 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
-use super::owner::{owner, was_injected};
+use super::{
+    owner::{owner, was_injected},
+    words::{kind, word},
+};
 use crate::cluster::{items, text};
 use throttletrace_core::event::{
     ContainerSpec, Kind, ProbeRole, ProbeSpec, Spec, SpecSource, command_digest,
 };
 
-// These keep a spec within one line of a capture.
+/// Keeps a spec within one line of a capture.
 const MAX_CONTAINERS: usize = 128;
-const MAX_TEXT_CHARS: usize = 256;
 
 /// Going by shape and not by kind also covers custom workloads, and list items with no kind.
 const POD_SPEC_AT: [&str; 4] = [
@@ -66,24 +68,6 @@ pub fn reduce(object: &Value, source: SpecSource) -> Result<Option<Spec>> {
         kind: word(&metadata["name"]).and(kind(object)),
         name,
     }))
-}
-
-/// The items of a list from the API server have none.
-pub(super) fn kind(object: &Value) -> Option<String> {
-    match object["spec"]["containers"].is_array() {
-        true => Some("Pod".into()),
-        false => word(&object["kind"]),
-    }
-}
-
-/// A scalar as it was written, since YAML makes a number of an unquoted `8080`.
-pub(super) fn word(value: &Value) -> Option<String> {
-    let word = match value {
-        Value::String(word) => word.clone(),
-        Value::Number(_) | Value::Bool(_) => value.to_string(),
-        _ => return None,
-    };
-    (!word.is_empty()).then(|| word.chars().take(MAX_TEXT_CHARS).collect())
 }
 
 fn shown(value: &Value) -> String {

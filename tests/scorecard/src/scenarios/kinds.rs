@@ -65,14 +65,17 @@ fn sidecars() -> Vec<Scenario> {
     ]
 }
 
-fn execs() -> Vec<Scenario> {
-    // Only its regular period tells an exec probe from `kubectl exec`, so it runs more often.
-    let exec = |scenario| Scenario {
+/// Only its regular period tells an exec probe from `kubectl exec`, so it runs more often.
+pub fn exec(scenario: Scenario) -> Scenario {
+    Scenario {
         probe: Exec(Entry::Joins),
         probes: 5,
         period_ms: 2000,
         ..scenario
-    };
+    }
+}
+
+fn execs() -> Vec<Scenario> {
     let by_runc = |scenario| Scenario {
         probe: Exec(Entry::IsMoved),
         ..exec(scenario)

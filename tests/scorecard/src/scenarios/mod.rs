@@ -5,12 +5,13 @@ mod connections;
 mod field;
 mod handlers;
 mod kinds;
+mod lookalikes;
 mod third_party;
 mod waits;
 
 use throttletrace_tests::report::Cause;
 
-use crate::scenario::{Background, Dependency, Scenario, Server, Truth};
+use crate::scenario::{Background, Dependency, Scenario, Server, Traffic, Truth};
 
 /// Those on our own servers whose advice is applied.
 const ADVICE_TRIALS: [&str; 20] = [
@@ -39,7 +40,7 @@ const ADVICE_TRIALS: [&str; 20] = [
 /// In each of these, what must rise is the scenario's `millicores`, or else its request.
 pub fn has_a_trial(scenario: &Scenario) -> bool {
     ADVICE_TRIALS.contains(&scenario.name)
-        || (scenario.package().is_some() && scenario.truth.is_limit())
+        || (scenario.package().is_some() && scenario.truth.is_limit() && scenario.passes_first == 0)
 }
 
 pub fn all() -> Vec<Scenario> {
@@ -50,6 +51,7 @@ pub fn all() -> Vec<Scenario> {
         kinds::all(),
         busy::all(),
         field::all(),
+        lookalikes::all(),
         third_party::all(),
     ]
     .concat()
@@ -82,5 +84,23 @@ fn decoy(name: &'static str, server: Server, health: &'static str, cause: Cause)
     Scenario {
         background: Background::App,
         ..failing(name, server, health, cause)
+    }
+}
+
+/// The trace begins while the pod is still well, as one from a recorder does.
+fn passed_before(scenario: Scenario) -> Scenario {
+    Scenario {
+        passes_first: 2,
+        period_ms: scenario.period_ms.max(2500),
+        ..scenario
+    }
+}
+
+/// That many other requests come just before each probe.
+fn behind(requests: usize, work: &'static str, scenario: Scenario) -> Scenario {
+    Scenario {
+        traffic: Traffic::Burst(requests),
+        work,
+        ..scenario
     }
 }

@@ -3,14 +3,14 @@
 use throttletrace_tests::report::Cause::{Blocked, Overloaded};
 use throttletrace_tests::report::Wait;
 
-use super::{SLOW_DATABASE, decoy, failing, throttled};
+use super::{SLOW_DATABASE, decoy, failing, passed_before, throttled};
 use crate::scenario::Server::ThirdParty;
 use crate::scenario::{Entry, Probe, Scenario, Traffic};
 use crate::third_party::Package::{self, *};
 
 /// The two Go servers, nginx and Redis take about this long over an ordinary request too.
 const WORK: &str = "cpu:10";
-const SCRIPT: &str = r#"EVAL "local n = 0 for i = 1, 500000 do n = n + i % 7 end return n" 0"#;
+const SCRIPT: &str = r#"EVAL "local n = 0 for i = 1, 900000 do n = n + i % 7 end return n" 0"#;
 const TWO_WORKERS: &[(&str, &str)] = &[("WEB_CONCURRENCY", "2")];
 
 pub fn all() -> Vec<Scenario> {
@@ -72,7 +72,10 @@ fn loaded() -> Vec<Scenario> {
         rate("nginx-fixed-rate", Nginx),
         closed("nginx-closed-loop", Nginx, 12),
         rate("redis-fixed-rate", Redis),
-        closed("redis-closed-loop", Redis, 20),
+        closed("redis-closed-loop", Redis, 12),
+        passed_before(closed("caddy-passed-before", Caddy, 64)),
+        passed_before(closed("nginx-passed-before", Nginx, 12)),
+        passed_before(closed("redis-passed-before", Redis, 12)),
     ]
 }
 

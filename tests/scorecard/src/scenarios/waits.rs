@@ -3,21 +3,13 @@
 use throttletrace_tests::report::Cause::{Blocked, Overloaded};
 use throttletrace_tests::report::Wait;
 
-use super::{SLOW_DATABASE, decoy, failing, throttled};
+use super::{SLOW_DATABASE, behind, decoy, failing, throttled};
 use crate::scenario::Model::{Loop, Pool, Single, Threads};
 use crate::scenario::Server::{Go, Java, Node, Python, Rust};
 use crate::scenario::{Dependency, Scenario, Traffic};
 
 pub fn all() -> Vec<Scenario> {
     [locks(), workers(), dependencies()].concat()
-}
-
-fn behind(requests: usize, work: &'static str, scenario: Scenario) -> Scenario {
-    Scenario {
-        traffic: Traffic::Burst(requests),
-        work,
-        ..scenario
-    }
 }
 
 fn locks() -> Vec<Scenario> {
@@ -43,6 +35,15 @@ fn locks() -> Vec<Scenario> {
             "gil:220",
             throttled("python-gil-holder", Python(Threads), ""),
         ),
+        // On a CPU of its own the waiter is seldom throttled, so it goes on asking for the lock.
+        Scenario {
+            startup: "on:0",
+            ..behind(
+                1,
+                "on:1 gil:220",
+                throttled("python-gil-holder-apart", Python(Threads), ""),
+            )
+        },
         Scenario {
             work: "cpu:30",
             traffic: Traffic::Steady {

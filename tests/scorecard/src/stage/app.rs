@@ -6,9 +6,9 @@ use std::fs;
 use anyhow::{Context, Result};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use throttletrace_tests::clock::wait_until;
+use throttletrace_tests::workload::process::Process;
 
 use super::clients::Request;
-use super::process::Process;
 use super::{APP_PORT, Stage, contended_cpu};
 use crate::scenario::{Model, Probe, Server, Traffic};
 use crate::third_party::{self, Package};
@@ -30,6 +30,7 @@ impl Stage<'_> {
             Server::Rust(Model::Threads) | Server::Python(Model::Threads) => ("threads", 0),
             Server::Rust(Model::Single) | Server::Python(Model::Single) => ("single", 0),
             Server::Rust(Model::Pool(workers)) | Server::Java { workers } => ("pool", workers),
+            Server::Python(Model::Tasks) => ("tasks", 0),
             _ => ("loop", 0),
         };
         let settings = [
@@ -38,6 +39,7 @@ impl Stage<'_> {
             ("BACKLOG", &scenario.backlog.to_string()),
             ("HEALTH", scenario.health),
             ("WORK", scenario.work),
+            ("JOB", scenario.job),
             ("STARTUP", scenario.startup),
         ];
         let mut env = self.env(APP_PORT, &[&settings, scenario.env].concat());
@@ -58,7 +60,7 @@ impl Stage<'_> {
                 only.set(contended_cpu()?);
                 sched_setaffinity(None, &only)?;
             }
-            Process::start(&self.pods.app_dirs(), argv, &env)
+            Process::start(&self.pods.app, argv, &env)
         })?);
         Ok(())
     }

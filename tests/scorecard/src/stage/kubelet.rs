@@ -7,9 +7,9 @@ use anyhow::Result;
 use throttletrace_tests::cgroup::Cgroup;
 use throttletrace_tests::report::Outcome;
 use throttletrace_tests::workload::prober::Prober;
+use throttletrace_tests::workload::process::Process;
 
 use super::network::Network;
-use super::process::Process;
 use crate::record::Attempt;
 use crate::scenario::{Entry, Probe, Scenario};
 use crate::toolchain::{Argv, Toolchain};
@@ -57,7 +57,7 @@ impl Kubelet {
         argv.extend(scenario.prober_flags.iter().map(Into::into));
         let timeout = |seconds| format!("-timeout={seconds}s").into();
         argv.extend(scenario.timeout_s.map(timeout));
-        let process = Process::start(&[cgroup.dir()], &argv, &[])?;
+        let process = Process::start(cgroup, &argv, &[])?;
         process.line()?;
         Ok(Self::Go(process))
     }
@@ -76,7 +76,7 @@ impl Kubelet {
                 env,
             } => {
                 // In a throttled container the exec can come half a second after the fork.
-                let start = || Process::start_by(*entry, &[container.dir()], argv, env);
+                let start = || Process::start_by(*entry, container, argv, env);
                 let command = network.pod().enter(start)?;
                 timed(|| {
                     Ok(match command.finish_within(*timeout)? {

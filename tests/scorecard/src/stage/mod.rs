@@ -3,12 +3,10 @@
 mod app;
 mod budget;
 mod clients;
-mod controllers;
 mod dns;
 mod kubelet;
 mod network;
 mod pods;
-pub mod process;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -19,19 +17,19 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
-use throttletrace_tests::cgroup::Cgroup;
+use throttletrace_tests::cgroup::{Cgroup, Limit};
 use throttletrace_tests::clock::sleep_ms;
-use throttletrace_tests::product::{self, Finished, Running, Signal};
+use throttletrace_tests::product::{Finished, Running, Signal};
 use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::cpus;
 use throttletrace_tests::workload::prober::TIMEOUT;
+use throttletrace_tests::workload::process::Process;
 
 use self::budget::Share;
 use self::clients::{Clients, Request};
 use self::kubelet::Kubelet;
 use self::network::Network;
 use self::pods::Pods;
-use self::process::Process;
 use crate::install::cache;
 use crate::record::Attempt;
 use crate::scenario::{Background, Probe, Scenario, Traffic, Trouble};
@@ -137,8 +135,7 @@ impl<'a> Stage<'a> {
 
     /// Returns once the product is tracing the pod.
     pub fn trace(&self, capture: &Path, records: Option<&Path>) -> Result<Running> {
-        let mut command = product::trace([&self.pods.pod.spec.name])?;
-        command.arg("--host-root").arg(self.pods.node.root());
+        let mut command = self.pods.node.trace([&self.pods.pod.spec.name])?;
         command.envs(records.map(|file| ("THROTTLETRACE_SAVE_RECORDS", file)));
         let tracer = Running::tracing(command.args(["--json", "--capture"]).arg(capture))?;
         self.pods.system.add(tracer.pid())?;
@@ -156,8 +153,7 @@ impl<'a> Stage<'a> {
             pod if self.scenario.pod_limit_only => pod.clone(),
             pod => format!("shop/{pod}/{container}"),
         };
-        let mut command = product::try_limit(&target, phase_ms)?;
-        command.arg("--host-root").arg(self.pods.node.root());
+        let mut command = self.pods.node.try_limit(&target, phase_ms)?;
         command.args(["--yes", "--json", "--capture"]).arg(capture);
         let system = self.pods.system.clone();
         let mut start =
@@ -185,11 +181,20 @@ impl<'a> Stage<'a> {
         &mut self,
         mut enough: impl FnMut(&Attempt) -> bool,
     ) -> Result<Vec<Attempt>> {
+        let (well_from, mut attempts) = (Instant::now(), Vec::new());
+        let passes = self.scenario.passes_first;
+        if self.limited && passes > 0 {
+            self.pods.limit(self.scenario)?;
+        }
+        for index in 0..passes {
+            sleep_until(well_from + self.period() * (index + 1));
+            attempts.push(self.probe_once()?);
+        }
         self.start_load()?;
         if self.scenario.established {
             sleep_ms(LEAD_MS);
         }
-        if self.limited {
+        if self.limited && passes == 0 {
             self.pods.limit(self.scenario)?;
         }
         if self.scenario.startup.is_empty() {
@@ -198,10 +203,14 @@ impl<'a> Stage<'a> {
             self.start_app()?;
             sleep_ms(INITIAL_DELAY_MS);
         }
-        let (first, mut attempts, mut waiting) = (Instant::now(), Vec::new(), Vec::new());
+        let first = match passes {
+            0 => Instant::now(),
+            _ => well_from + self.period() * (passes + 1),
+        };
+        let mut waiting = Vec::new();
         for index in 0..self.scenario.probes {
             self.last_probe = first + self.period() * index;
-            thread::sleep(self.last_probe.saturating_duration_since(Instant::now()));
+            sleep_until(self.last_probe);
             let burst = match self.scenario.traffic {
                 Traffic::Burst(requests) => {
                     Some((self.address(APP_PORT), self.ordinary_request(), requests))
@@ -239,7 +248,9 @@ impl<'a> Stage<'a> {
             attempt
         };
         match (self.scenario.trouble, &self.pods.freezer, &self.app) {
-            (Trouble::Frozen, Some(freezer), _) => freezer.while_frozen(|| probe(OVERSTAY_MS))?,
+            (Trouble::Frozen, Some(freezer), _) => {
+                freezer.freeze().and_then(|_frozen| probe(OVERSTAY_MS))
+            }
             (Trouble::UnreadLog, _, Some(app)) => app.while_unread(|| probe(OVERSTAY_MS)),
             _ => probe(0),
         }
@@ -249,7 +260,7 @@ impl<'a> Stage<'a> {
     pub fn wait_for_late_replies(&mut self) -> Result<()> {
         let longest_ms = self.scenario.period_ms.max(self.scenario.slowest_reply_ms);
         let end = self.last_probe + Duration::from_millis(longest_ms + LEAD_MS);
-        thread::sleep(end.saturating_duration_since(Instant::now()));
+        sleep_until(end);
         if self.scenario.startup.is_empty() {
             return Ok(());
         }
@@ -294,14 +305,14 @@ impl<'a> Stage<'a> {
         let Some(dependency) = self.scenario.dependency else {
             return Ok(());
         };
-        let (_, container) = self.pods.add("database")?;
+        let (_, [container]) = self.pods.node.deploy("database", ["database"])?;
         let steps = [("HEALTH", ""), ("WORK", dependency.work)];
         let env = self.env(DEPENDENCY_PORT, &steps);
-        let start = || Process::start(&[container.dir()], &self.tools.rust_server, &env);
+        let start = || Process::start(&container, &self.tools.rust_server, &env);
         let server = self.network.node().enter(start)?;
         server.line()?;
         self.servers.push(server);
-        let limit = |millicores| pods::set_limit(&container, millicores);
+        let limit = |millicores| container.set_limit(Limit::millicores(millicores));
         dependency.millicores.map_or(Ok(()), limit)
     }
 
@@ -311,7 +322,7 @@ impl<'a> Stage<'a> {
         };
         let app = self.address(APP_PORT).to_string();
         let env = self.env(SIDECAR_PORT, &[("HEALTH", sidecar.steps), ("PEER", &app)]);
-        let start = || Process::start(&[self.pods.sidecar.dir()], &self.tools.go_server, &env);
+        let start = || Process::start(&self.pods.sidecar, &self.tools.go_server, &env);
         let server = self.network.pod().enter(start)?;
         server.line()?;
         self.servers.push(server);
@@ -350,6 +361,7 @@ impl<'a> Stage<'a> {
     }
 
     fn start_load(&mut self) -> Result<()> {
+        fs::write(self.dir.path().join("trouble"), "")?;
         let spender: Option<&Cgroup> = match self.scenario.background {
             Background::None => None,
             Background::App => Some(&self.pods.app),
@@ -363,9 +375,9 @@ impl<'a> Stage<'a> {
             );
         }
         if let Some(neighbour) = self.scenario.neighbour {
-            let (pod, container) = self.pods.add("builds")?;
-            pods::set_request(&self.pods.pod.cgroup, neighbour.our_request)?;
-            pods::set_request(&pod, neighbour.its_request)?;
+            let (pod, [container]) = self.pods.node.deploy("builds", ["builds"])?;
+            self.pods.pod.cgroup.set_request(neighbour.our_request)?;
+            pod.cgroup.set_request(neighbour.its_request)?;
             let pinned = Load::Stopwatch {
                 cpu: contended_cpu()?,
             };
@@ -390,6 +402,10 @@ impl<'a> Stage<'a> {
         })?;
         Ok(())
     }
+}
+
+fn sleep_until(time: Instant) {
+    thread::sleep(time.saturating_duration_since(Instant::now()));
 }
 
 /// One saturated CPU stands for a saturated node, whatever the size of the machine.

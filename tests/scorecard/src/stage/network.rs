@@ -1,13 +1,11 @@
 //! A node and a pod, with addresses that no other scenario has.
 
 use std::net::Ipv4Addr;
-use std::process::{self, Command};
+use std::process;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use anyhow::Result;
 use throttletrace_tests::netns::{Netns, PodNetwork};
-
-use crate::install::output;
 
 pub struct Network {
     pair: PodNetwork,
@@ -22,13 +20,8 @@ impl Network {
         static COUNT: AtomicU8 = AtomicU8::new(0);
         let (subnet, run) = (COUNT.fetch_add(1, Ordering::Relaxed), process::id() as u8);
         let [node_ip, pod_ip] = [1, 2].map(|host| Ipv4Addr::new(10, run, subnet, host));
-        let pair = PodNetwork::new()?;
-        for (netns, device, ip) in [(&pair.node, "veth0", node_ip), (&pair.pod, "veth1", pod_ip)] {
-            run_in(netns, "ip", &format!("addr flush dev {device}"))?;
-            run_in(netns, "ip", &format!("addr add {ip}/24 dev {device}"))?;
-        }
         Ok(Self {
-            pair,
+            pair: PodNetwork::between(node_ip, pod_ip)?,
             host_network,
             node_ip,
             pod_ip: if host_network { node_ip } else { pod_ip },
@@ -50,14 +43,6 @@ impl Network {
     /// Silently drops what the node sends to the pod, as a firewall would.
     pub fn drop_packets(&self) -> Result<()> {
         let device = if self.host_network { "lo" } else { "veth0" };
-        run_in(
-            self.node(),
-            "tc",
-            &format!("qdisc add dev {device} root blackhole"),
-        )
+        (self.node()).run("tc", &format!("qdisc add dev {device} root blackhole"))
     }
-}
-
-fn run_in(netns: &Netns, program: &str, arguments: &str) -> Result<()> {
-    netns.enter(|| output(Command::new(program).args(arguments.split(' '))).map(drop))
 }

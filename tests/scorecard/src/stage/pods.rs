@@ -1,13 +1,10 @@
-//! A scenario's cgroups, with the limits and weights that kubelet would give them.
-
-use std::fs;
-use std::path::Path;
+//! A scenario's cgroups, with the limits that kubelet would give them.
 
 use anyhow::Result;
-use throttletrace_tests::cgroup::{Cgroup, Limit, Sandbox};
-use throttletrace_tests::node::{Driver, Node, Pod, PodSpec};
+use throttletrace_tests::cgroup::{Cgroup, Hierarchy, Limit, Sandbox};
+use throttletrace_tests::freezer::Freezer;
+use throttletrace_tests::node::{Driver, Node, Pod};
 
-use super::controllers::{self, Freezer, Twin};
 use crate::scenario::{Scenario, Trouble};
 
 pub struct Pods {
@@ -18,7 +15,6 @@ pub struct Pods {
     /// Outside every pod, for kubelet and the product.
     pub system: Cgroup,
     pub freezer: Option<Freezer>,
-    memory: Option<Twin>,
     _sandbox: Sandbox,
 }
 
@@ -26,41 +22,30 @@ impl Pods {
     pub fn new(trouble: Trouble) -> Result<Self> {
         let sandbox = Sandbox::new()?;
         let node = Node::new(&sandbox, Driver::Systemd)?;
-        let pod = node.pod(PodSpec::new("shop", "api"))?;
-        let app = node.container(&pod, "app")?.cgroup;
+        let (pod, [mut app, sidecar]) = node.deploy("api", ["app", "istio-proxy"])?;
+        if let Trouble::MemoryLimit { mib } = trouble {
+            app.limit_memory(mib << 20)?;
+        }
+        let freezer = match trouble {
+            Trouble::Frozen if app.is_v2() => Some(Freezer::new(&mut app, Hierarchy::V2)?),
+            Trouble::Frozen => Some(Freezer::new(&mut app, Hierarchy::V1Freezer)?),
+            _ => None,
+        };
         Ok(Self {
-            freezer: (trouble == Trouble::Frozen)
-                .then(|| Freezer::new(&app))
-                .transpose()?,
-            memory: match trouble {
-                Trouble::MemoryLimit { mib } => controllers::limit_memory(&sandbox, &app, mib)?,
-                _ => None,
-            },
-            app,
-            sidecar: node.container(&pod, "istio-proxy")?.cgroup,
-            system: sandbox.child("system.slice")?,
+            system: node.system()?,
             node,
             pod,
+            app,
+            sidecar,
+            freezer,
             _sandbox: sandbox,
         })
     }
 
-    /// The app's cgroup in each hierarchy that the scenario uses.
-    pub fn app_dirs(&self) -> Vec<&Path> {
-        let freezer = self.freezer.iter().flat_map(|freezer| &freezer.twin);
-        let twins = freezer.chain(&self.memory).map(Twin::dir);
-        twins.chain([self.app.dir()]).collect()
-    }
-
-    /// Adds another pod, and returns its cgroup and its container's.
-    pub fn add(&self, name: &str) -> Result<(Cgroup, Cgroup)> {
-        let pod = self.node.pod(PodSpec::new("shop", name))?;
-        let container = self.node.container(&pod, name)?.cgroup;
-        Ok((pod.cgroup, container))
-    }
-
     /// The pod's limit is the sum of its containers'.
     pub fn limit(&self, scenario: &Scenario) -> Result<()> {
+        let set_limit =
+            |cgroup: &Cgroup, millicores| cgroup.set_limit(Limit::millicores(millicores));
         let sidecar = scenario.sidecar.map(|sidecar| sidecar.millicores);
         set_limit(&self.pod.cgroup, scenario.millicores + sidecar.unwrap_or(0))?;
         if !scenario.pod_limit_only {
@@ -77,21 +62,4 @@ impl Pods {
         }
         Ok(highest)
     }
-}
-
-pub fn set_limit(cgroup: &Cgroup, millicores: u64) -> Result<()> {
-    cgroup.set_limit(Limit::ms(millicores / 10, 100))
-}
-
-pub fn set_request(cgroup: &Cgroup, millicores: u64) -> Result<()> {
-    let shares = cgroup.dir().join("cpu.shares");
-    if shares.exists() {
-        fs::write(shares, (millicores * 1024 / 1000).to_string())?;
-    } else {
-        fs::write(
-            cgroup.dir().join("cpu.weight"),
-            (millicores / 10).to_string(),
-        )?;
-    }
-    Ok(())
 }

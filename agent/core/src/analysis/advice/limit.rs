@@ -21,12 +21,9 @@ pub fn is_replayed(advice: &Advice) -> bool {
 pub fn advise(container: &Container) -> Vec<Advice> {
     // The instances of a container have a cgroup each, and one limit in the spec.
     let mut by_level: BTreeMap<&str, (&LimitReport, Vec<&ProbeReport>)> = BTreeMap::new();
-    // Whatever else is wrong, a queue that is mostly throttled cannot clear under this limit.
-    let swamped = container.failures().filter(|probe| {
-        probe.cause == Some(Cause::Unknown)
-            && probe.queued_behind_requests
-            && probe.time.split.throttled_ns > probe.time.total_ns / 2
-    });
+    // Whatever else is wrong, a probe that never gets its turn cannot pass under this limit.
+    let swamped = (container.failures())
+        .filter(|probe| probe.cause == Some(Cause::Unknown) && probe.recorded.is_swamped);
     for probe in container.throttled().chain(swamped) {
         let mut levels = container.instances.iter().flat_map(|one| &one.limits);
         let id = probe.recorded.limit.map(|(id, _)| id);

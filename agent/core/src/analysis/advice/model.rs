@@ -1,7 +1,7 @@
 //! Replays one probe's path under another limit (docs/advice.md).
 
 use crate::{
-    analysis::outcome::Decision,
+    analysis::{outcome::Decision, verdict::Reply},
     event::{Anchor, Probe, State},
     report::{ProbeReport, Recorded},
     units::MS,
@@ -16,7 +16,6 @@ const LEAST_SLEEP_NS: u64 = MS;
 pub fn recorded(probe: &Probe, decision: &Decision, own_path: &str) -> Recorded {
     let critical_path = &probe.critical_path;
     let whole = critical_path.anchor == Anchor::Reply && !critical_path.interrupted;
-    let bad_reply = probe.has_bad_reply();
     let untimed_ns = u64::from(decision.timed_from_read) * probe.read_ns.unwrap_or(0);
     let (mut sleeps, mut awake_ns) = (Vec::new(), 0u64);
     for segment in &critical_path.segments {
@@ -29,14 +28,14 @@ pub fn recorded(probe: &Probe, decision: &Decision, own_path: &str) -> Recorded 
         }
     }
     Recorded {
-        limit: None,
-        good_reply_ns: (whole && !bad_reply)
+        good_reply_ns: Reply::of(probe)
+            .is_good()
             .then(|| critical_path.time.total_ns().saturating_sub(untimed_ns)),
-        bad_reply: whole && bad_reply,
-
+        bad_reply: whole && probe.has_bad_reply(),
         behind_own_threads: (critical_path.rivals.first())
             .is_some_and(|rival| std::path::Path::new(&rival.path).starts_with(own_path)),
         sleeps,
+        ..Recorded::default()
     }
 }
 

@@ -10,10 +10,11 @@ const LEAST_MILLICORES: u64 = 100;
 
 /// Time in the queue falls in proportion to the weight. `None` if that says nothing.
 fn factor(probe: &&ProbeReport) -> Option<u64> {
-    let time = probe.time.split;
-    let room_ns = (probe.deadline_ns?).checked_sub(probe.time.total_ns - time.queued_ns)?;
+    let queued_ns = probe.recorded.queued_ns;
+    let rest_ns = probe.time.total_ns.saturating_sub(queued_ns);
+    let room_ns = (probe.deadline_ns?).checked_sub(rest_ns)?;
     probe.recorded.good_reply_ns?;
-    Some(with_margin(time.queued_ns).checked_next_multiple_of(room_ns)? / room_ns)
+    Some(with_margin(queued_ns).checked_next_multiple_of(room_ns)? / room_ns)
 }
 
 /// A full node still gives a pod what it requests, so this fits its work into the deadline.
@@ -28,6 +29,8 @@ fn share(probe: &&ProbeReport) -> Option<u64> {
 pub fn advise(container: &Container) -> Option<Advice> {
     let queued = Vec::from_iter(container.failures().filter(|probe| {
         probe.cause == Some(Cause::Contention) && !probe.recorded.behind_own_threads
+            // No request wins back what the hypervisor takes.
+            && probe.recorded.queued_ns > probe.stolen_ns
     }));
     let certainty = queued.iter().map(|probe| probe.certainty).min()?;
     let factor = queued.iter().filter_map(factor).max();

@@ -6,7 +6,7 @@ use crate::{
     event::*,
     render,
     report::{Advice, Edit, Fix, Question, Report},
-    testing::{APP, POD, START, Story, late, seeded, split},
+    testing::{APP, POD, START, Story, late, late_in, seeded, split, with_spec},
     units::{CgroupId, MS, SECOND},
 };
 
@@ -19,33 +19,11 @@ fn advice(report: &Report, fix: Fix) -> &Advice {
     found.unwrap_or_else(|| panic!("{:#?}", report.advice))
 }
 
-fn probe_spec(role: ProbeRole) -> ProbeSpec {
-    ProbeSpec {
-        role,
-        kind: Kind::Http,
-        port: Some(8080),
-        path: Some("/healthz".into()),
-        digest: None,
-        timeout_s: 1,
-        period_s: 10,
-        initial_delay_s: 0,
-        failure_threshold: 3,
-        success_threshold: 1,
-    }
-}
-
-fn with_spec(roles: &[ProbeRole]) -> Story {
-    Story::pod().then(Event::Spec(Box::new(Spec {
-        containers: vec![ContainerSpec {
-            name: "app".into(),
-            cpu_request_millicores: Some(50),
-            cpu_limit_millicores: Some(100),
-            probes: roles.iter().copied().map(probe_spec).collect(),
-            ..ContainerSpec::default()
-        }],
-        name: Some("api".into()),
-        ..Spec::default()
-    })))
+/// A good reply came, from a handler that could know that the prober had gone.
+fn suspected() -> Probe {
+    let mut probe = late(split(1800, 0, 200, 0));
+    probe.critical_path.hang_up = Some(HangUp::default());
+    probe
 }
 
 /// Each needs 200 ms of CPU, and so 2 s at the story's 100m.
@@ -152,8 +130,7 @@ fn measured_throttling_gets_a_timeout_and_then_a_limit() {
 
 #[test]
 fn suspected_throttling_gets_an_experiment_and_a_limit_to_start_from() {
-    let mut probe = late(split(1800, 0, 200, 0));
-    probe.critical_path.shared = probe.critical_path.time;
+    let probe = suspected();
     let report = Story::pod().probe(probe).report();
     assert!(advice(&report, Fix::CpuLimit).starting_point);
     let command = render::resize_command(&report.experiments[0]).unwrap();
@@ -163,8 +140,7 @@ fn suspected_throttling_gets_an_experiment_and_a_limit_to_start_from() {
 /// Probes that each wait this long behind other requests, at the story's 100m.
 fn queued(waits_ms: [u64; 3]) -> Report {
     let wait = |story: Story, ms: u64| {
-        let mut probe = late(split(ms / 10 * 9, 0, ms / 10, 0));
-        probe.critical_path.before_read = probe.critical_path.time;
+        let mut probe = late_in(Work::Ahead, split(ms / 10 * 9, 0, ms / 10, 0));
         probe.read_ns = Some(ms * MS);
         story.probe(probe)
     };
@@ -198,8 +174,8 @@ fn failures_with_no_advice_get_a_next_step() {
         end_ns: MS,
         ..late(split(0, 0, 1, 0))
     };
-    let text = render::text(&Story::pod().probe(error).report());
-    assert!(text.contains("Next, read the"), "{text}");
+    let text = render::brief(&Story::pod().probe(error).report());
+    assert!(text.contains("Read the application's log"), "{text}");
 }
 
 #[test]
@@ -235,14 +211,11 @@ fn contention_gets_a_higher_request() {
 #[test]
 fn a_liveness_handler_that_waits_for_a_peer_is_named() {
     let mut probe = late(split(0, 0, 1, 1300));
-    probe.critical_path.segments = vec![Segment {
-        at_ns: 0,
-        len_ns: 1300 * MS,
-        state: State::Blocked,
-        thread: None,
+    probe.critical_path.parts = vec![Part {
         wait: Some(Wait::Socket),
         peer: Some(([10, 0, 3, 7], 5432).into()),
-        behind_lock: false,
+        seen: Seen::Outside,
+        ..Part::new(Work::Own, State::Blocked, 1300 * MS)
     }];
     let of = |role| with_spec(&[role]).probe(probe.clone()).report();
     let liveness = of(ProbeRole::Liveness);
@@ -332,8 +305,7 @@ fn what_if_counts_failures_and_restarts() {
 
 #[test]
 fn what_if_does_not_predict_from_a_suspected_path() {
-    let mut probe = late(split(1800, 0, 200, 0));
-    probe.critical_path.shared = probe.critical_path.time;
+    let probe = suspected();
     let mut report = Story::pod().probe(probe).report();
     ask(&mut report, &[question(4000)]);
     let found = &report.what_if[0].predictions[1];

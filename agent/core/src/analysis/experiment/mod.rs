@@ -168,7 +168,7 @@ impl Analysis {
                     plan: *plan,
                     ..Log::default()
                 };
-                log.tick(&self.cgroups, Span::default());
+                log.tick(&self.seen.cgroups, Span::default());
                 self.experiment = Some(log);
             }
             (step, Some(log)) => log.step(step),
@@ -178,7 +178,7 @@ impl Analysis {
 
     /// What an experiment has found so far.
     pub fn experiment(&self) -> Option<Experiment> {
-        Some(self.experiment.as_ref()?.report(&self.clock))
+        Some(self.experiment.as_ref()?.report(&self.seen.clock))
     }
 }
 

@@ -30,9 +30,9 @@ pub enum Next {
 }
 
 impl Analysis {
-    /// `undecided` is the start of the oldest probe that is still being followed.
-    pub fn steer(&self, undecided: Option<Time>) -> Next {
-        let (Some(log), at) = (&self.experiment, self.last_tick) else {
+    /// `followed_since` is the start of the oldest probe that is still followed.
+    pub fn steer(&self, followed_since: Option<Time>) -> Next {
+        let (Some(log), at) = (&self.experiment, self.seen.last_tick) else {
             return Next::Wait;
         };
         let has = |millicores: u64| {
@@ -59,7 +59,7 @@ impl Analysis {
             _ if !has(phase.millicores) => Next::Stop(Halt::Overruled),
             (_, None) if log.is_over(phase, at) => Next::Take(Step::Ended { at }),
             (_, Some(end))
-                if log.is_settled(phase, at.since(end), undecided.filter(|it| *it < end)) =>
+                if log.is_settled(phase, at.since(end), followed_since.filter(|it| *it < end)) =>
             {
                 match log.next_limit(phase) {
                     Some(millicores) => Next::Take(Step::Asked { at, millicores }),
@@ -73,15 +73,17 @@ impl Analysis {
     /// The millicores that the kernel allows the subject. `None` between two instances.
     fn limit_in_force(&self, log: &Log) -> Option<f64> {
         let instances = self
+            .seen
             .cgroups
             .all()
             .filter(|it| log.plan.is_subject(&it.cgroup));
         let (instance, unit) = (instances
-            .filter_map(|it| Some((it, self.units.get(&it.cgroup.id)?))))
+            .filter_map(|it| Some((it, self.seen.units.get(&it.cgroup.id)?))))
         .max_by_key(|(_, unit)| unit.life.0)?;
-        let is_new = instance.cgroup.new && self.last_tick.since(unit.life.0) < NEW_INSTANCE_NS;
+        let is_new =
+            instance.cgroup.new && self.seen.last_tick.since(unit.life.0) < NEW_INSTANCE_NS;
         let is_running = unit.exit.is_none() && unit.life.1.is_none();
-        (is_running && !is_new).then(|| self.cgroups.tightest_around(instance))
+        (is_running && !is_new).then(|| self.seen.cgroups.tightest_around(instance))
     }
 }
 
@@ -115,7 +117,7 @@ impl Log {
     }
 
     /// Whether the limit has been held, `after_ns` past the phase's end, for long enough.
-    fn is_settled(&self, phase: &PhaseLog, after_ns: u64, undecided: Option<Time>) -> bool {
+    fn is_settled(&self, phase: &PhaseLog, after_ns: u64, followed_since: Option<Time>) -> bool {
         let lag_ns = (self.plan.goal).map_or(PROBE_LAG_NS, |goal| {
             goal.within_ns.saturating_add(REQUEST_LAG_NS)
         });
@@ -127,7 +129,7 @@ impl Log {
                 LATE_REPLY_NS
             };
         (self.phases.len() > 4 && self.has_failed(phase))
-            || (after_ns >= lag_ns && (undecided.is_none() || after_ns >= patience_ns))
+            || (after_ns >= lag_ns && (followed_since.is_none() || after_ns >= patience_ns))
     }
 
     fn next_limit(&self, last: &PhaseLog) -> Option<u64> {

@@ -1,14 +1,16 @@
 //! Follows one pod for as long as it lives, and tells each finding once, as it is decided.
 //!
-//! The verdicts are those of [`Analysis`], which here keeps only what later verdicts need.
+//! The verdicts are those of a report: both come from an [`Observer`].
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
 
-use super::runs::Runs;
 use crate::{
-    analysis::{Analysis, streaks, unit::Unit},
+    analysis::{
+        observer::{Observer, probed_unit},
+        streaks::FOLLOWED_NS,
+    },
     event::{Cgroup, Event, Role, USUAL_THRESHOLD, Window},
     report::{Cause, Outcome, ProbeReport, Reason, Restart},
     units::{CgroupId, SECOND, Span, Time},
@@ -21,10 +23,6 @@ const NAMING_NS: u64 = 15 * SECOND;
 const MAX_HELD: usize = 4096;
 /// Twice kubelet's longest back-off.
 const SUCCESSION_NS: u64 = 600 * SECOND;
-/// Longer than any probe is followed.
-const FOLLOWED_NS: u64 = 150 * SECOND;
-/// A container with no failures keeps its passes for this long, and at least this many.
-const PASSES_KEPT: (u64, usize) = (15 * SECOND, 8);
 
 /// For this long, a port that has never answered is taken to be on its way up.
 const START_UP_NS: u64 = 300 * SECOND;
@@ -81,13 +79,13 @@ struct Entry {
     subject: Option<Arc<ContainerName>>,
     held: Vec<Finding>,
     stalled_ns: u64,
-    runs: Runs,
     has_passed: bool,
     end_is_told: bool,
 }
 
+#[derive(Default)]
 pub struct PodAnalysis {
-    analysis: Analysis,
+    seen: Observer,
     entries: BTreeMap<CgroupId, Entry>,
     tidied: Time,
 }
@@ -107,46 +105,27 @@ fn is_harm(end: &Restart) -> bool {
     }
 }
 
-/// When it was told to stop, or ended.
-fn ending_from(unit: &Unit) -> Option<Time> {
-    const SIGTERM: u32 = 15;
-    let told = unit.signals.iter().filter(|it| it.number == SIGTERM);
-    let ended = unit.exit.map(|exit| exit.at).or(unit.life.1);
-    told.map(|signal| signal.at).chain(ended).min()
-}
-
-impl Default for PodAnalysis {
-    fn default() -> Self {
-        Self {
-            analysis: Analysis {
-                outbox: Some(Vec::new()),
-                ..Analysis::default()
-            },
-            entries: BTreeMap::new(),
-            tidied: Time(0),
-        }
-    }
-}
-
 impl PodAnalysis {
     pub fn push(&mut self, event: Event, findings: &mut Findings) {
         let (window, described) = match &event {
             Event::Window(window) => (Some(*window), None),
             Event::Cgroup(cgroup) => (None, Some(cgroup.id)),
-            // Only a report has a use for it.
-            Event::Spending(_) => return,
             _ => (None, None),
         };
-        self.analysis.push(event);
+        let sorted = self.seen.push(event);
         if let Some(window) = window.filter(|window| !window.open) {
             self.window(&window, findings);
         }
         if let Some(id) = described {
             self.name(id, false, findings);
         }
-        let probes = self.analysis.outbox.as_mut().map(std::mem::take);
-        for probe in probes.into_iter().flatten() {
-            self.probe(probe, findings);
+        // The restart itself is told.
+        for judged in sorted
+            .probes
+            .into_iter()
+            .filter(|it| !it.report.during_restart)
+        {
+            self.probe(judged.report, findings);
         }
     }
 
@@ -156,7 +135,7 @@ impl PodAnalysis {
             return;
         }
         self.tidied = now;
-        for id in Vec::from_iter(self.analysis.units.keys().copied()) {
+        for id in Vec::from_iter(self.seen.units.keys().copied()) {
             self.review(id, now, is_last, findings);
         }
     }
@@ -164,22 +143,22 @@ impl PodAnalysis {
     /// For each container in trouble, or lately ended: from the first failure or signal that may
     /// explain its end, up to that end or `now`. A capture that starts within would misjudge it.
     pub fn stories(&self, now: Time) -> Vec<Span> {
-        let stories = self.analysis.units.values().filter_map(|unit| {
-            let end = unit.exit.map(|exit| exit.at).or(unit.life.1).unwrap_or(now);
+        let stories = self.seen.units.values().filter_map(|unit| {
+            let end = unit.end().unwrap_or(now);
             // A signal that it has long outlived was a reload.
             let signals = unit.signals.iter().map(|signal| signal.at);
             let signal = signals.filter(|at| end.since(*at) < SUCCESSION_NS).min();
-            let latest = streaks::latest(unit.recent.iter(), signal.unwrap_or(end).plus(SECOND));
-            let runs = latest
-                .into_iter()
-                .filter_map(|last| Some(streaks::streak(unit.recent.iter(), last).0.first()?.at));
+            let streaks = unit.streaks.at(signal.unwrap_or(end).plus(SECOND));
+            let runs = streaks
+                .iter()
+                .filter_map(|it| Some(it.failures.first()?.at));
             Some(runs.chain(signal).min()?.to(end))
         });
         stories.collect()
     }
 
     fn cgroup(&self, id: CgroupId) -> Option<&Cgroup> {
-        self.analysis.cgroups.get(id).map(|account| &account.cgroup)
+        self.seen.cgroups.get(id).map(|account| &account.cgroup)
     }
 
     /// Settles whom a unit's findings are about, once its name is known or `at_last`.
@@ -214,7 +193,7 @@ impl PodAnalysis {
     }
 
     fn window(&mut self, window: &Window, findings: &mut Findings) {
-        let cgroups = &self.analysis.cgroups;
+        let cgroups = &self.seen.cgroups;
         let Some(account) = cgroups.unit_of(window.cgroup) else {
             return;
         };
@@ -225,7 +204,7 @@ impl PodAnalysis {
             Role::Pod => own.selected && cgroups.below(account).is_empty(),
             Role::Ancestor | Role::Infrastructure => false,
         };
-        let Some(unit) = self.analysis.units.get(&id).filter(|_| is_shown) else {
+        let Some(unit) = self.seen.units.get(&id).filter(|_| is_shown) else {
             return;
         };
         let mut counted = cgroups.counted(account).into_iter();
@@ -243,12 +222,10 @@ impl PodAnalysis {
 
     fn probe(&mut self, probe: ProbeReport, findings: &mut Findings) {
         let id = probe.unit;
-        // kubelet holds a failure against the application, even if its sidecar was to blame.
-        let probed = probe.hops.last().map_or(id, |hop| hop.unit);
         let threshold = probe.failure_threshold.unwrap_or(USUAL_THRESHOLD);
-        let runs = &mut self.entries.entry(probed).or_default().runs;
-        let reached = runs.add(&probe, threshold, probe.at.minus(FOLLOWED_NS));
-        let (Some(cgroup), Some(unit)) = (self.cgroup(id), self.analysis.units.get(&id)) else {
+        let probed = self.seen.units.get(&probed_unit(&probe));
+        let reached = probed.and_then(|unit| unit.streaks.reached(&probe, threshold));
+        let (Some(cgroup), Some(unit)) = (self.cgroup(id), self.seen.units.get(&id)) else {
             return;
         };
         if !cgroup.selected && cgroup.role != Role::Pod && !unit.implicated {
@@ -260,8 +237,7 @@ impl PodAnalysis {
         let is_starting = !has_passed
             && probe.cause == Some(Cause::NotListening)
             && probe.at.since(born) < START_UP_NS;
-        let is_ending = |at| ending_from(unit).is_some_and(|from| from <= at);
-        let is_run = !is_starting && reached.is_some_and(|at| !is_ending(at));
+        let is_run = !is_starting && reached.is_some_and(|at| !unit.is_ending(at));
         self.entries.entry(id).or_default().has_passed |=
             matches!(probe.outcome, Outcome::Ok | Outcome::Answered);
         self.tell(id, Finding::Probe(Box::new(probe)), findings);
@@ -271,22 +247,12 @@ impl PodAnalysis {
     }
 
     fn review(&mut self, id: CgroupId, now: Time, is_last: bool, findings: &mut Findings) {
-        let Some(unit) = self.analysis.units.get_mut(&id) else {
+        let Some(unit) = self.seen.units.get_mut(&id) else {
             return;
         };
         unit.stalled.forget_before(now.minus(FOLLOWED_NS));
-        let (passes_ns, passes) = PASSES_KEPT;
-        if unit.recent.len() > passes
-            && unit.signals.is_empty()
-            && !unit.recent.iter().any(|probe| probe.outcome.is_failure())
-        {
-            let old = unit
-                .recent
-                .partition_point(|probe| now.since(probe.at) > passes_ns);
-            unit.recent.drain(..old.min(unit.recent.len() - passes));
-        }
         let (found, gone) = unit.life;
-        let ended = unit.exit.map(|exit| exit.at).or(gone);
+        let ended = unit.end();
         let entry = self.entries.get(&id);
         let is_untold = entry.is_none_or(|entry| !entry.end_is_told);
         if is_untold && ended.is_some_and(|at| is_last || now.since(at) >= SETTLING_NS) {
@@ -300,8 +266,8 @@ impl PodAnalysis {
             self.name(id, true, findings);
         }
         if gone.is_some_and(|gone| now.since(gone) > SUCCESSION_NS) {
-            self.analysis.cgroups.forget(id);
-            self.analysis.units.remove(&id);
+            self.seen.cgroups.forget(id);
+            self.seen.units.remove(&id);
             self.entries.remove(&id);
         }
     }
@@ -310,7 +276,7 @@ impl PodAnalysis {
         let cgroup = self.cgroup(id).filter(|cgroup| cgroup.selected);
         // In a pod, a container that never had a name is the sandbox.
         let cgroup = cgroup.filter(|cgroup| has_its_name(cgroup) || cgroup.names.pod.is_none());
-        let Some(end) = cgroup.and_then(|cgroup| self.analysis.restart(cgroup)) else {
+        let Some(end) = cgroup.and_then(|cgroup| self.seen.restart(cgroup)) else {
             self.entries.entry(id).or_default().end_is_told = true;
             return;
         };

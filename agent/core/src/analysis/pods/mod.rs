@@ -3,6 +3,5 @@
 pub mod follow;
 pub mod metrics;
 pub mod ranking;
-mod runs;
 pub mod select;
 pub mod split;

@@ -1,20 +1,22 @@
 //! Why a container ended (docs/restarts.md). An exit code alone proves nothing.
 
+mod pod;
 mod reason;
+#[cfg(test)]
+mod tests;
 mod timeline;
 
-use super::{clock::Clock, unit::Unit};
+use super::{
+    clock::Clock,
+    streaks::USUAL_GRACE_NS,
+    unit::{SIGKILL, SIGTERM, SURE_STOPS, Unit},
+};
 use crate::{
     event::{Cgroup, Exit, Says, Signal},
+    prober::CLOSING_NS,
     report::{Cause, Certainty, Ground, ProbeReport, Reason, Restart},
-    units::{SECOND, Time},
+    units::Time,
 };
-
-const SIGKILL: u32 = 9;
-const SIGTERM: u32 = 15;
-/// INT, QUIT, KILL and TERM always mean stop. Another may be a reload, unless the end follows.
-const SURE_STOPS: [u32; 4] = [2, 3, SIGKILL, SIGTERM];
-const USUAL_GRACE_NS: u64 = 31 * SECOND;
 
 /// All that is known of one container's end.
 pub struct Ending<'a> {
@@ -30,7 +32,7 @@ pub struct Ending<'a> {
     pub clock: &'a Clock,
 }
 
-struct Finding<'a> {
+struct Explanation<'a> {
     reason: Reason,
     sure: bool,
     ground: Ground,
@@ -38,8 +40,8 @@ struct Finding<'a> {
     failures: Vec<&'a ProbeReport>,
 }
 
-fn finding<'a>(reason: Reason, sure: bool, ground: Ground) -> Finding<'a> {
-    Finding {
+fn explanation<'a>(reason: Reason, sure: bool, ground: Ground) -> Explanation<'a> {
+    Explanation {
         reason,
         sure,
         ground,
@@ -83,7 +85,7 @@ impl<'a> Ending<'a> {
                 let gone = self.unit.life.1.filter(|_| self.cgroup.started.is_some())?;
                 (
                     gone,
-                    finding(Reason::Unknown, false, Ground::ExitUnseen),
+                    explanation(Reason::Unknown, false, Ground::ExitUnseen),
                     Vec::new(),
                     None,
                 )
@@ -102,10 +104,18 @@ impl<'a> Ending<'a> {
         let surest = found.failures.iter().filter(|it| Some(weight(it)) == best);
         let cause =
             (surest.filter_map(|it| it.cause)).reduce(|a, b| if a == b { a } else { Cause::Mixed });
-        let all_measured = found
-            .failures
-            .iter()
-            .all(|probe| probe.certainty == Certainty::Measured);
+        // It takes nothing from their certainty either, unless it points to another cause.
+        let stop = (self.unit.exit.as_ref())
+            .map_or(at, |exit| self.signals(exit).0.map_or(at, |it| it.at));
+        let is_measured = |it: &&ProbeReport| it.certainty == Certainty::Measured;
+        let was_cut_short = |it: &&ProbeReport| {
+            let followed_until = it.at.plus(it.time.total_ns.max(it.duration_ns));
+            followed_until.plus(CLOSING_NS) >= stop
+                && [cause, Some(Cause::Unknown)].contains(&it.cause)
+        };
+        let is_sure = found.sure
+            && found.failures.iter().any(is_measured)
+            && (found.failures.iter()).all(|it| is_measured(it) || was_cut_short(it));
         let names = self.cgroup.names.clone();
         Some(Restart {
             at,
@@ -121,7 +131,7 @@ impl<'a> Ending<'a> {
             ground: found.ground,
             by_hook: found.by_hook,
             cause,
-            cause_certainty: cause.map(|_| certainty(all_measured && found.sure)),
+            cause_certainty: cause.map(|_| certainty(is_sure)),
             restarted: self.next.is_some(),
             grace_ns,
             backoff_ns: self.next.map(|(start, _)| start.since(at)),
@@ -130,6 +140,3 @@ impl<'a> Ending<'a> {
         })
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -1,11 +1,12 @@
 //! Weighs the kernel's, the probes' and the API server's word on an end.
 
-use super::{Ending, Finding, SIGKILL, SIGTERM, USUAL_GRACE_NS, finding};
+use super::{Ending, Explanation, SIGKILL, SIGTERM, USUAL_GRACE_NS, explanation};
 use crate::{
-    analysis::streaks::{self, Series},
+    analysis::streaks::{self, Streak},
     event::{Exit, ProbeRole, Says, Signal, USUAL_THRESHOLD},
-    report::{Ground, ProbeReport, Reason, Run},
-    units::{MS, SECOND, Time},
+    prober::AWAKE_NS,
+    report::{Ground, Reason, Run},
+    units::{SECOND, Time},
 };
 
 /// From the failure that decides it to the signal, with no preStop hook.
@@ -27,24 +28,14 @@ impl<'a> Ending<'a> {
         !self.cgroup.new && at.since(self.unit.life.0) < USUAL_GRACE_NS
     }
 
-    /// The last probe of each series. One that never connected is a series of its own, which
-    /// says nothing of an end long after its port has answered.
-    fn latest(&self, time: Time) -> Vec<&'a ProbeReport> {
-        let mut latest = streaks::latest(self.unit.recent.iter(), time);
-        let all = latest.clone();
-        latest.retain(|old| {
-            let goes_on = |new: &&ProbeReport| {
-                new.at > old.at && Series::of(new).belongs_to(&Series::of(old))
-            };
-            time.since(old.at.plus(old.duration_ns)) < USUAL_GRACE_NS || !all.iter().any(goes_on)
-        });
-        latest
-    }
-
-    /// The case that the failures which end with `last` led to a stop `since_ns` later.
-    fn by_streak(&self, last: &ProbeReport, since_ns: u64) -> Option<Finding<'a>> {
-        let (failures, passed_before) = streaks::streak(self.unit.recent.iter(), last);
-        if failures.is_empty() || streaks::was_not_enforced(&failures) {
+    /// The case that a streak led to a stop `since_ns` later.
+    fn by_streak(&self, streak: Streak<'a>, since_ns: u64) -> Option<Explanation<'a>> {
+        let Streak {
+            failures,
+            last,
+            follows_a_pass: passed_before,
+        } = streak;
+        if streaks::was_not_enforced(&failures) {
             return None;
         }
         // kubelet runs a probe no more once it has decided to kill, however long preStop then takes.
@@ -60,7 +51,7 @@ impl<'a> Ending<'a> {
                 }
                 let sure = last.role.is_some() || (one_killer && restarted && !is_long_ago);
                 let threshold = spec.failure_threshold;
-                finding(
+                explanation(
                     reason_of(spec.role),
                     sure,
                     ground(Run::Reached { threshold }),
@@ -69,7 +60,7 @@ impl<'a> Ending<'a> {
             _ if self.pod_stopped => return None,
             // Earlier failures may have come before tracing began.
             Some(spec) if !passed_before && !self.cgroup.new && is_prompt => {
-                finding(reason_of(spec.role), false, ground(Run::AllTraced))
+                explanation(reason_of(spec.role), false, ground(Run::AllTraced))
             }
             None if last.candidates.is_empty()
                 && match failures.len() >= USUAL_THRESHOLD as usize {
@@ -78,19 +69,19 @@ impl<'a> Ending<'a> {
                 } =>
             {
                 let ever_passed = passed_before;
-                finding(Reason::Liveness, false, ground(Run::NoSpec { ever_passed }))
+                explanation(Reason::Liveness, false, ground(Run::NoSpec { ever_passed }))
             }
             _ => return None,
         };
-        Some(Finding { failures, ..found })
+        Some(Explanation { failures, ..found })
     }
 
     /// The best case that a probe's failures led to a stop at `stop`.
-    fn by_probes(&self, stop: Time) -> Option<Finding<'a>> {
-        let latest = self.latest(stop.plus(50 * MS));
-        let cases = latest.into_iter().filter_map(|last| {
-            let since_ns = stop.since(last.at.plus(last.duration_ns));
-            Some((since_ns, self.by_streak(last, since_ns)?))
+    fn by_probes(&self, stop: Time) -> Option<Explanation<'a>> {
+        let streaks = self.unit.streaks.at(stop.plus(AWAKE_NS));
+        let cases = streaks.into_iter().filter_map(|streak| {
+            let since_ns = stop.since(streak.last.at.plus(streak.last.duration_ns));
+            Some((since_ns, self.by_streak(streak, since_ns)?))
         });
         cases
             .min_by_key(|(since_ns, found)| (!found.sure, *since_ns))
@@ -98,37 +89,37 @@ impl<'a> Ending<'a> {
     }
 
     /// kubelet dates its event by this node's clock, cut to the second, and before the preStop hook.
-    fn by_kubelet(&self, stop: Time, exit: &Exit) -> Option<Finding<'a>> {
+    fn by_kubelet(&self, stop: Time, exit: &Exit) -> Option<Explanation<'a>> {
         let life = self.cgroup.started.unwrap_or_default()..=exit.at;
         let (at, role) = self.pod_events.iter().find_map(|(at, says)| match says {
             Says::KilledByProbe { role } if life.contains(at) => Some((*at, *role)),
             _ => None,
         })?;
         let by_probes = self.by_probes(stop.min(at.plus(SECOND)));
-        Some(Finding {
+        Some(Explanation {
             failures: by_probes.map(|found| found.failures).unwrap_or_default(),
-            ..finding(reason_of(role), true, Ground::KubeletsEvent(role))
+            ..explanation(reason_of(role), true, Ground::KubeletsEvent(role))
         })
     }
 
     /// An eviction or a deletion of the pod, dated no later than `until`.
-    fn by_pods_fate(&self, until: Time) -> Option<Finding<'a>> {
+    fn by_pods_fate(&self, until: Time) -> Option<Explanation<'a>> {
         let was = |fate: Says| {
             let mut said = self.pod_events.iter();
             self.next.is_none() && said.any(|(at, says)| **says == fate && *at <= until)
         };
         if was(Says::Evicted) {
-            return Some(finding(Reason::Evicted, true, Ground::Evicted));
+            return Some(explanation(Reason::Evicted, true, Ground::Evicted));
         }
-        was(Says::Deleted).then(|| finding(Reason::Stopped, true, Ground::Deleted))
+        was(Says::Deleted).then(|| explanation(Reason::Stopped, true, Ground::Deleted))
     }
 
-    fn by_signal(&self, stop: &Signal, exit: &Exit) -> Finding<'a> {
+    fn by_signal(&self, stop: &Signal, exit: &Exit) -> Explanation<'a> {
         let by_probes = self.by_probes(stop.at);
         // The pod's status may tell of an eviction only after its containers have ended. But a
         // pod whose probes have killed it may well be deleted next.
         let until = match by_probes {
-            Some(Finding { sure: true, .. }) => stop.at,
+            Some(Explanation { sure: true, .. }) => stop.at,
             _ if self.pod_stopped => exit.at.plus(USUAL_GRACE_NS),
             _ => stop.at.plus(SKEW_NS),
         };
@@ -138,39 +129,41 @@ impl<'a> Ending<'a> {
             .unwrap_or_else(|| self.merely_stopped(stop))
     }
 
-    fn merely_stopped(&self, stop: &Signal) -> Finding<'a> {
-        let was_probed = self.unit.recent.iter().any(|probe| probe.at < stop.at);
+    fn merely_stopped(&self, stop: &Signal) -> Explanation<'a> {
+        let was_probed = self
+            .unit
+            .streaks
+            .first_start()
+            .is_some_and(|at| at < stop.at);
         let may_be_a_probes = !self.pod_stopped && (self.next.is_some() || !was_probed);
         if may_be_a_probes && self.may_have_missed(stop.at) {
-            return finding(Reason::Unknown, false, Ground::StoppedAsTracingBegan);
+            return explanation(Reason::Unknown, false, Ground::StoppedAsTracingBegan);
         }
         // kubelet stops one container of a pod that goes on only for a reason, so one was missed.
         let names = &self.cgroup.names;
         if !self.pod_stopped && (names.pod_uid.is_some() || names.pod.is_some()) {
-            return finding(Reason::Unknown, false, Ground::StoppedAlone);
+            return explanation(Reason::Unknown, false, Ground::StoppedAlone);
         }
-        let could_kill = |last: &&ProbeReport| {
-            last.candidates.is_empty()
-                && streaks::streak(self.unit.recent.iter(), last).0.len()
-                    >= USUAL_THRESHOLD as usize
+        let could_kill = |it: &Streak| {
+            it.last.candidates.is_empty() && it.failures.len() >= USUAL_THRESHOLD as usize
         };
-        let latest = self.latest(stop.at);
-        let while_failing = self.pod_stopped && latest.iter().any(could_kill);
+        let while_failing =
+            self.pod_stopped && self.unit.streaks.at(stop.at).iter().any(could_kill);
         let ground = match (self.pod_stopped, stop.number) {
             (true, _) => Ground::PodStopped { while_failing },
             (false, SIGKILL) => Ground::KilledFromOutside,
             (false, _) => Ground::ToldToStop,
         };
-        finding(Reason::Stopped, !self.lossy && !while_failing, ground)
+        explanation(Reason::Stopped, !self.lossy && !while_failing, ground)
     }
 
     /// A preStop hook such as `nginx -s quit` ends a container with no signal from the runtime.
-    fn by_hook(&self, exit: &Exit) -> Option<Finding<'a>> {
+    fn by_hook(&self, exit: &Exit) -> Option<Explanation<'a>> {
         let by_probes = || {
             let found = self.by_probes(exit.at).filter(|found| {
                 exit.code == 0 && (found.sure || found.failures.len() >= USUAL_THRESHOLD as usize)
             })?;
-            Some(Finding {
+            Some(Explanation {
                 sure: false,
                 ..found
             })
@@ -184,18 +177,18 @@ impl<'a> Ending<'a> {
         Some(found)
     }
 
-    fn by_itself(&self, exit: &Exit) -> Finding<'a> {
+    fn by_itself(&self, exit: &Exit) -> Explanation<'a> {
         if self.lossy {
-            finding(Reason::Unknown, false, Ground::RecordsLost)
+            explanation(Reason::Unknown, false, Ground::RecordsLost)
         } else if exit.by_signal && exit.code == 128 + SIGKILL {
-            finding(Reason::Unknown, false, Ground::UnexplainedKill)
+            explanation(Reason::Unknown, false, Ground::UnexplainedKill)
         } else if self.may_have_missed(exit.at) && [0, 128 + SIGTERM].contains(&exit.code) {
-            finding(Reason::Exited, false, Ground::EndedAsTracingBegan)
+            explanation(Reason::Exited, false, Ground::EndedAsTracingBegan)
         } else if exit.by_signal {
             let signal = exit.code.saturating_sub(128);
-            finding(Reason::Exited, true, Ground::Crashed { signal })
+            explanation(Reason::Exited, true, Ground::Crashed { signal })
         } else {
-            finding(Reason::Exited, true, Ground::NoSignal)
+            explanation(Reason::Exited, true, Ground::NoSignal)
         }
     }
 
@@ -210,15 +203,15 @@ impl<'a> Ending<'a> {
         })
     }
 
-    pub(super) fn find(&self, exit: &Exit, stop: Option<&Signal>) -> Finding<'a> {
+    pub(super) fn find(&self, exit: &Exit, stop: Option<&Signal>) -> Explanation<'a> {
         // The OOM killer's own SIGKILL can come from a task outside the pod.
         let told_to_stop = stop.filter(|stop| stop.number != SIGKILL || exit.oom_victim.is_none());
         match (told_to_stop, exit.oom_victim) {
             (Some(stop), _) => self.by_signal(stop, exit),
             (None, Some(victim)) if victim == exit.process => {
-                finding(Reason::Oom, true, Ground::OomKilled { main_process: true })
+                explanation(Reason::Oom, true, Ground::OomKilled { main_process: true })
             }
-            (None, Some(_)) if exit.code != 0 => finding(
+            (None, Some(_)) if exit.code != 0 => explanation(
                 Reason::Oom,
                 self.runtime_says_oom(),
                 Ground::OomKilled {

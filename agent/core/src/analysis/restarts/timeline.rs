@@ -1,6 +1,6 @@
 //! The moments from a container's last failures to its successor's start.
 
-use super::{Ending, Finding};
+use super::{Ending, Explanation};
 use crate::{
     event::Exit,
     report::{Moment, StartUp, Step},
@@ -11,7 +11,7 @@ use crate::{
 const MAX_SHOWN: usize = 5;
 
 impl Ending<'_> {
-    pub(super) fn timeline(&self, found: &Finding, exit: &Exit) -> Vec<Moment> {
+    pub(super) fn timeline(&self, found: &Explanation, exit: &Exit) -> Vec<Moment> {
         let moment = |at: Time, step| Moment {
             time: self.clock.wall(at),
             step,

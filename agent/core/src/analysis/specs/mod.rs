@@ -12,9 +12,10 @@ pub use self::naming::fit;
 use crate::{
     event::{
         ContainerSpec, Ending, Kind, Names, Probe, ProbeRole, ProbeSpec, Spec, SpecKey, SpecSource,
+        bare_path,
     },
     report::{ProbeReport, ProbeSpecReport},
-    units::{MS, SECOND},
+    units::SECOND,
 };
 
 /// Those of files, and as many again from the cluster.
@@ -30,7 +31,7 @@ pub struct Specs {
 }
 
 /// Keeps those that pass, unless none does.
-fn prefer<T>(all: &mut Vec<T>, passes: impl Fn(&T) -> bool) {
+pub fn prefer<T>(all: &mut Vec<T>, passes: impl Fn(&T) -> bool) {
     if all.iter().any(&passes) {
         all.retain(passes);
     }
@@ -60,7 +61,9 @@ fn describes(spec: &ProbeSpec, probe: &Probe) -> bool {
 }
 
 impl Specs {
-    pub fn add(&mut self, spec: Spec) {
+    pub fn add(&mut self, mut spec: Spec) {
+        let probes = spec.containers.iter_mut().flat_map(|it| &mut it.probes);
+        (probes.flat_map(|it| &mut it.path)).for_each(|path| *path = bare_path(path));
         if self.count < MAX_SPECS {
             let namesakes = self.by_name.entry(spec.name.clone().unwrap_or_default());
             self.count += usize::from(namesakes.or_default().insert(spec.key(), spec).is_none());
@@ -142,6 +145,14 @@ impl Specs {
         container.map(|container| (spec.source, container))
     }
 
+    /// Whether the API server says that the pod has no probe on that port. A file may be out of date.
+    pub fn rules_out(&self, names: &Names, port: u16) -> bool {
+        self.chosen(names, SpecSource::Api).is_some_and(|spec| {
+            let mut probes = spec.containers.iter().flat_map(|it| &it.probes);
+            probes.all(|it| it.kind == Kind::Exec || it.port.is_some_and(|own| own != port))
+        })
+    }
+
     /// Each probe of the pod that this one may be, with its container's name.
     ///
     /// `starting` says whether the startup probe has yet to pass, if that is known.
@@ -176,14 +187,6 @@ impl Specs {
         };
         narrow(&|container, _| names.container.as_deref() == Some(container));
         narrow(&|_, spec| starting == Some(spec.role == ProbeRole::Startup));
-        let timeout_ns = |spec: &ProbeSpec| u64::from(spec.timeout_s) * SECOND;
-        match probe.ending {
-            Ending::GaveUp => {
-                narrow(&|_, spec| timeout_ns(spec).abs_diff(probe.end_ns) < SECOND / 2)
-            }
-            Ending::Answered => narrow(&|_, spec| timeout_ns(spec) + 150 * MS > probe.end_ns),
-            _ => {}
-        }
         found
     }
 

@@ -1,20 +1,26 @@
 //! Why a probe failed, and how sure that is (docs/verdicts.md).
 
-mod interval;
-mod suspicion;
+mod bounds;
+mod guesses;
+mod past;
 #[cfg(test)]
 mod tests;
 
-use self::interval::Path;
+use self::bounds::{Bounds, Throttling};
+pub use self::{
+    guesses::GUESSES,
+    past::{Past, Pasts},
+};
 use super::outcome::Decision;
 use crate::{
-    event::{Anchor, Ending, Part, Probe, Split, State, Wait, Work},
+    event::{Anchor, Ending, Kind, Part, Probe, Seen, State, Wait, Work},
     report::{Cause, Doubt, Outcome, Rule, WaitedFor, WithoutLimit},
-    units::{MS, SECOND},
+    thresholds::{
+        CLEANING_UP_NS, FORMALITY_NS, MARGIN_PERCENT, MOST_PERCENT, NOTABLE_PERCENT,
+        OWN_DEADLINE_NS,
+    },
+    units::SECOND,
 };
-
-/// A handler's own deadline is rarely shorter.
-const LEAST_OWN_DEADLINE_NS: u64 = 300 * MS;
 
 pub struct Verdict {
     pub cause: Cause,
@@ -26,18 +32,55 @@ pub struct Verdict {
     pub waited_for: Option<WaitedFor>,
     pub queued_behind_requests: bool,
     pub throttling_contributed: bool,
+    /// What it would be queued for with no limit too, on the node's own CPUs.
+    pub queued_ns: u64,
+    /// It was mostly throttled, and other work kept it from starting on its own.
+    pub is_swamped: bool,
+}
+
+/// How a path ends, which decides whether it has a most.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reply {
+    /// It would have passed, and the handler had done its work.
+    Finished,
+    /// It would have passed, but the handler may have left out work for a prober that had gone.
+    Unproven,
+    /// It was an error, or that of a handler that gives up.
+    CutShort,
+    None,
+}
+
+impl Reply {
+    pub fn of(probe: &Probe) -> Self {
+        let path = &probe.critical_path;
+        // Under TLS the status is unseen, and may say that the handler gave up.
+        let may_have_minded = path.hang_up.is_some_and(|it| {
+            it.watched || probe.kind == Some(Kind::Https) || it.ran_ns < CLEANING_UP_NS.get()
+        });
+        match path.anchor {
+            Anchor::Reply if path.interrupted || probe.has_bad_reply() => Self::CutShort,
+            Anchor::Reply if may_have_minded => Self::Unproven,
+            Anchor::Reply => Self::Finished,
+            _ => Self::None,
+        }
+    }
+
+    pub fn is_good(self) -> bool {
+        matches!(self, Self::Finished | Self::Unproven)
+    }
 }
 
 struct Case<'a> {
     probe: &'a Probe,
-    decision: &'a Decision,
-    path: Path,
+    past: Past,
+    bounds: Bounds,
+    reply: Reply,
     deadline_ns: u64,
 }
 
 /// `None` for a probe that passed. `stalled_ns` is the most that any container of its pod was
 /// stalled during its path.
-pub fn judge(probe: &Probe, decision: &Decision, stalled_ns: u64) -> Option<Verdict> {
+pub fn judge(probe: &Probe, decision: &Decision, past: Past, stalled_ns: u64) -> Option<Verdict> {
     if matches!(decision.outcome, Outcome::Ok | Outcome::Answered) {
         return None;
     }
@@ -47,7 +90,7 @@ pub fn judge(probe: &Probe, decision: &Decision, stalled_ns: u64) -> Option<Verd
         Some(hop) if hop.ending == Ending::GaveUp => hop.end_ns,
         _ => decision.deadline_ns.unwrap_or(decision.duration_ns),
     };
-    let case = Case::new(probe, decision, deadline_ns, stalled_ns);
+    let case = Case::new(probe, decision, past, deadline_ns, stalled_ns);
     let mut doubts = Vec::new();
     let (cause, rule) = match (decision.outcome, hop.map_or(probe.ending, |hop| hop.ending)) {
         (Outcome::Unknown, _) => (Cause::Unknown, Rule::NoResult),
@@ -68,80 +111,91 @@ pub fn judge(probe: &Probe, decision: &Decision, stalled_ns: u64) -> Option<Verd
         (throttling_contributed && cause == Cause::AppError).then_some(Doubt::CutShort),
         (cause == Cause::Unknown && doubts.is_empty()).then_some(Doubt::IncompletePath),
         probe.lossy.then_some(Doubt::LostRecords),
-        case.is_unsampled(rule).then_some(Doubt::NotSampled),
         decision.doubt.filter(|doubt| !doubts.contains(doubt)),
     ];
     doubts.extend(more.into_iter().flatten());
 
-    let all = case.path.time(|_| true);
-    let has_path = decision.outcome != Outcome::Unknown && all.unknown_ns < all.total_ns();
-    let waited_for = case.waited_for(rule).filter(|_| cause != Cause::Throttling);
+    let has_path = decision.outcome != Outcome::Unknown && case.bounds.time(|_| true).seen_ns() > 0;
+    let queued_behind_requests = case.is_queued_behind_requests();
     Some(Verdict {
         cause,
         rule,
         doubts,
-        without_limit: has_path.then(|| case.without_limit(rule)),
-        queued_behind_requests: case.is_queued_behind_requests(),
-        waited_for,
+        without_limit: has_path.then(|| WithoutLimit {
+            least_ns: case.bounds.least(|_| true).total_ns(),
+            // The prober was slow to read, and no path shows how slow.
+            most_ns: case.most_ns().filter(|_| rule != Rule::RepliedInTime),
+        }),
+        waited_for: case.waited_for(rule).filter(|_| cause != Cause::Throttling),
+        queued_behind_requests,
         throttling_contributed,
-        parts: case.path.parts,
+        queued_ns: case.bounds.least(|it| it.seen != Seen::Stolen).queued_ns,
+        is_swamped: case.is_swamped(queued_behind_requests),
+        parts: case.bounds.parts,
     })
 }
 
 impl<'a> Case<'a> {
-    fn new(probe: &'a Probe, decision: &'a Decision, deadline_ns: u64, stalled_ns: u64) -> Self {
-        let seen = &probe.critical_path;
+    fn new(
+        probe: &'a Probe,
+        decision: &Decision,
+        past: Past,
+        deadline_ns: u64,
+        stalled_ns: u64,
+    ) -> Self {
         let mut parts = probe.parts();
         parts.retain(|part| part.work != Work::Start || !decision.timed_from_read);
-        let path = Path {
-            parts,
-            untouched: false,
-            held_back: false,
-            finished: seen.anchor == Anchor::Reply && !seen.interrupted && !probe.has_bad_reply(),
+        let is_own_stall = |it: &&mut Part| (it.work, it.state) == (Work::Own, State::Throttled);
+        if past.reads_the_clock {
+            (parts.iter_mut().filter(is_own_stall)).for_each(|it| it.seen = Seen::WallClock);
+        }
+        let (time, margin_ns) = (probe.critical_path.time, MARGIN_PERCENT.of(deadline_ns));
+        let throttling = if time.throttled_ns > margin_ns.max(time.queued_ns) {
+            Throttling::Heavy
+        } else if time.throttled_ns > margin_ns {
+            Throttling::Light
+        } else if stalled_ns > margin_ns || probe.lossy {
+            Throttling::InThePod
+        } else {
+            Throttling::Absent
         };
-        let mut case = Self {
+        Self {
             probe,
-            decision,
-            path,
+            past,
+            bounds: Bounds { parts, throttling },
+            reply: Reply::of(probe),
             deadline_ns,
-        };
-        case.path.held_back = seen.time.throttled_ns > case.margin_ns();
-        case.path.untouched =
-            !(probe.lossy || case.path.held_back) && stalled_ns <= case.margin_ns();
-        case
+        }
     }
 
     /// Times this close to the deadline are too close to call.
     fn margin_ns(&self) -> u64 {
-        self.deadline_ns / 33
+        MARGIN_PERCENT.of(self.deadline_ns)
     }
 
-    /// The verdict rests on a path of which much was seen with no wake-ups and no event loop's turns.
-    fn is_unsampled(&self, rule: Rule) -> bool {
-        let is_of_the_path = !matches!(
-            rule,
-            Rule::NoResult
-                | Rule::NetworkError
-                | Rule::Refused
-                | Rule::Dropped
-                | Rule::RedirectLoop
-                | Rule::BadAnswer
-                | Rule::GatewayError
-                | Rule::FullQueue
-                | Rule::SynUnanswered
-        );
-        is_of_the_path && self.probe.unarmed_ns > self.deadline_ns / 2
+    fn is_most_of_the_deadline(&self, ns: u64) -> bool {
+        ns > MOST_PERCENT.of(self.deadline_ns)
     }
 
-    /// It replied, but perhaps only because it gave up.
-    fn is_cut_short(&self) -> bool {
-        self.probe.critical_path.anchor == Anchor::Reply && !self.path.finished
+    fn is_mostly_throttled(&self, wanted: fn(&Part) -> bool) -> bool {
+        let time = self.bounds.time(wanted);
+        time.throttled_ns > MOST_PERCENT.of(time.seen_ns())
+    }
+
+    fn most_ns(&self) -> Option<u64> {
+        let seen_ns = self.bounds.most(|_| true).total_ns();
+        match self.reply {
+            Reply::Finished => Some(seen_ns),
+            // Whatever it left out, it did when it last passed.
+            Reply::Unproven => Some(seen_ns.saturating_add(self.past.pass_ns?)),
+            Reply::CutShort | Reply::None => None,
+        }
     }
 
     /// For a timeout that was spent before the connection reached the server.
     fn handshake(&self, doubts: &mut Vec<Doubt>) -> Option<(Cause, Rule)> {
         let unanswered = self.probe.exec.is_none()
-            && (self.probe.connected_ns).is_none_or(|ns| ns > self.deadline_ns / 2);
+            && (self.probe.connected_ns).is_none_or(|ns| self.is_most_of_the_deadline(ns));
         match self.probe.overflows {
             // Where the counter is shared, an empty queue shows that the overflows were another's.
             Some(found) if found.rise > 0 && !(found.shared && found.waiting == Some(0)) => {
@@ -155,112 +209,71 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// The one rule: where the deadline lies against the time that it takes with no limit.
+    /// For a timeout that the path must explain.
     fn timeout(&self, doubts: &mut Vec<Doubt>) -> (Cause, Rule) {
-        let (all, deadline_ns) = (self.path.time(|_| true), self.deadline_ns);
-        if self.probe.critical_path.anchor == Anchor::Reply && all.total_ns() <= deadline_ns {
-            return (Cause::Unknown, Rule::RepliedInTime);
-        }
-        let WithoutLimit { least_ns, most_ns } = self.path.without_limit();
+        let all = self.bounds.time(|_| true);
+        let verdict = if self.reply != Reply::None && all.total_ns() <= self.deadline_ns {
+            (Cause::Unknown, Rule::RepliedInTime)
+        } else if let Some(certain) = self.rule(self.margin_ns()) {
+            doubts.extend(self.is_late_by_stolen_time().then_some(Doubt::StolenTime));
+            certain
+        } else {
+            doubts.extend(self.why_open());
+            let suspected = self.rule(0).or_else(|| guesses::guess(self));
+            suspected.unwrap_or((Cause::Unknown, Rule::CannotTell))
+        };
+        // With only the resting hooks, a path has no wake-ups and no event loop's turns.
+        let is_unsampled = self.is_most_of_the_deadline(self.probe.unarmed_ns);
+        doubts.extend(is_unsampled.then_some(Doubt::NotSampled));
+        verdict
+    }
+
+    /// The one rule: where the deadline lies against the time that it takes with no limit.
+    fn rule(&self, margin_ns: u64) -> Option<(Cause, Rule)> {
+        let deadline_ns = self.deadline_ns;
         // A late close overstates the timeout, which was then the whole seconds in it.
         let earliest_ns = deadline_ns.min((deadline_ns / SECOND).max(1) * SECOND);
-        let margin_ns = self.margin_ns().min(all.throttled_ns);
-        if most_ns.is_some_and(|ns| ns.saturating_add(self.margin_ns()) <= earliest_ns) {
-            return (Cause::Throttling, Rule::InTimeUnthrottled);
+        if (self.most_ns()).is_some_and(|ns| ns.saturating_add(margin_ns) <= earliest_ns) {
+            return Some((Cause::Throttling, Rule::InTimeUnthrottled));
         }
-        let is_late_anyway =
-            self.path.untouched || least_ns >= deadline_ns.saturating_add(margin_ns);
-        if let Some(cause) = self.largest_part().filter(|_| is_late_anyway) {
-            return (cause, Rule::LargestPart);
-        }
-        doubts.extend(self.why_open());
-        match self.largest_part().filter(|_| least_ns >= deadline_ns) {
-            Some(cause) => (cause, Rule::LargestPart),
-            None => self.suspicion(),
-        }
+        let margin_ns = margin_ns.min(self.bounds.time(|_| true).throttled_ns);
+        let is_late_anyway = self.bounds.throttling == Throttling::Absent
+            || self.bounds.least(|_| true).total_ns() >= deadline_ns.saturating_add(margin_ns);
+        let cause = self.bounds.cause().filter(|_| is_late_anyway)?;
+        Some((cause, Rule::LargestPart))
     }
 
-    /// Of the time that would pass with no limit too. `None` if most of that cannot be told apart.
-    fn largest_part(&self) -> Option<Cause> {
-        let least = |wanted: fn(Work) -> bool| {
-            self.path
-                .time(|part| self.path.is_in_least(part) && wanted(part.work))
+    /// On a host that steals less, it might have been in time.
+    fn is_late_by_stolen_time(&self) -> bool {
+        let least_ns = |is_stolen| {
+            let wanted = |it: &Part| (it.seen == Seen::Stolen) == is_stolen;
+            self.bounds.least(wanted).total_ns()
         };
-        let all = least(|_| true);
-        let vague_ns = least(|work| work == Work::Shared).running_ns;
-        let own = least(|work| matches!(work, Work::Own | Work::Start));
-        let ahead = least(|work| work == Work::Ahead);
-        // A thread that keeps stalling for memory spends its running time on page faults too.
-        let memory_ns = self
-            .path
-            .time(|part| part.wait == Some(Wait::Memory))
-            .blocked_ns;
-        if memory_ns > all.total_ns() / 5 {
-            return Some(Cause::Blocked);
-        }
-        let causes = [
-            (all.blocked_ns, Some(Cause::Blocked)),
-            (all.queued_ns, Some(Cause::Contention)),
-            (own.running_ns, Some(Cause::SlowHandler)),
-            (ahead.running_ns, Some(Cause::Overloaded)),
-            (
-                all.unknown_ns.saturating_add(vague_ns).saturating_add(1),
-                None,
-            ),
-        ];
-        let mut causes = causes.into_iter();
-        (causes.find(|(ns, _)| *ns > all.total_ns() / 2)).map_or(Some(Cause::Mixed), |it| it.1)
+        least_ns(true) > self.margin_ns() && least_ns(false) < self.deadline_ns
     }
 
-    /// What keeps the two ends of the interval apart.
     fn why_open(&self) -> Vec<Doubt> {
-        let path = &self.path;
-        let is_open = |part: &Part| !path.is_in_least(part) && path.is_in_most(part);
-        let much = |wanted: fn(&Part) -> bool| {
-            path.time(|part| is_open(part) && wanted(part)).total_ns() > self.deadline_ns / 10
+        let mut doubts = self.bounds.doubts(NOTABLE_PERCENT.of(self.deadline_ns));
+        let of_the_end = match self.reply {
+            _ if self.most_ns().is_some() => doubts.is_empty().then_some(Doubt::CloseCall),
+            Reply::None => Some(Doubt::IncompletePath),
+            _ => Some(Doubt::CutShort),
         };
-        let is_unfinished = !path.finished && !self.is_cut_short();
-        let doubts = [
-            (Doubt::SharedThread, much(|it| it.work == Work::Shared)),
-            (Doubt::EarlierWork, much(|it| it.work == Work::Ahead)),
-            (
-                Doubt::OpenWait,
-                much(|it| it.work == Work::Own && it.state == State::Blocked),
-            ),
-            (Doubt::CutShort, self.is_cut_short()),
-            (
-                Doubt::IncompletePath,
-                is_unfinished || much(|it| it.state == State::Unknown),
-            ),
-        ];
-        let doubts = Vec::from_iter(doubts.into_iter().filter(|it| it.1).map(|it| it.0));
-        match doubts.is_empty() {
-            true => vec![Doubt::CloseCall],
-            false => doubts,
-        }
+        doubts.extend(of_the_end.filter(|doubt| !doubts.contains(doubt)));
+        doubts
     }
 
     /// Whether throttling may have led to a failure that has a cause of its own.
     fn led_to(&self, rule: Rule) -> bool {
-        let is_mostly_throttled = |time: Split| time.throttled_ns > time.total_ns() / 2;
-        let handling = self.path.time(|part| part.work != Work::Ahead);
+        let handling = |part: &Part| part.work != Work::Ahead;
         match rule {
-            Rule::FullQueue => is_mostly_throttled(self.path.time(|_| true)),
+            Rule::FullQueue => self.is_mostly_throttled(|_| true),
             // Starting a process is always throttled, so an exec shows nothing by that.
             Rule::BadAnswer if self.probe.exec.is_none() => {
-                is_mostly_throttled(handling) && handling.throttled_ns >= LEAST_OWN_DEADLINE_NS
+                self.is_mostly_throttled(handling)
+                    && self.bounds.time(handling).throttled_ns >= OWN_DEADLINE_NS.get()
             }
             _ => false,
-        }
-    }
-
-    fn without_limit(&self, rule: Rule) -> WithoutLimit {
-        let interval = self.path.without_limit();
-        // The prober was slow to read, and no path shows how slow.
-        let most_ns = interval.most_ns.filter(|_| rule != Rule::RepliedInTime);
-        WithoutLimit {
-            most_ns,
-            ..interval
         }
     }
 
@@ -276,8 +289,32 @@ impl<'a> Case<'a> {
                 len_ns: upstream.wait_ns,
                 behind_lock: false,
             }),
-            _ => (self.path.waited_for()).filter(|it| it.len_ns > self.deadline_ns / 10),
+            _ => {
+                (self.longest_wait()).filter(|it| it.len_ns > NOTABLE_PERCENT.of(self.deadline_ns))
+            }
         }
+    }
+
+    fn longest_wait(&self) -> Option<WaitedFor> {
+        let waits = self.bounds.parts.iter().filter(|part| part.wait.is_some());
+        let alike =
+            |one: &Part| (self.bounds).time(|it| (it.wait, it.peer) == (one.wait, one.peer));
+        let longest = waits.max_by_key(|one| (alike(one).blocked_ns, one.len_ns))?;
+        Some(WaitedFor {
+            kind: longest.wait?,
+            peer: longest.peer,
+            len_ns: alike(longest).blocked_ns,
+            behind_lock: longest.behind_lock,
+        })
+    }
+
+    /// It stood in a queue that moved or, as an exec, got next to none of the quota.
+    fn is_swamped(&self, is_queued: bool) -> bool {
+        let was_crowded_out = match self.probe.exec {
+            Some(_) => past::used_ns(self.probe) < FORMALITY_NS.get(),
+            None => is_queued && self.probe.critical_path.served_ahead > 0,
+        };
+        was_crowded_out && self.is_mostly_throttled(|_| true)
     }
 
     /// A frozen server, or one that no thread was seen for, is not busy with anything.
@@ -288,13 +325,11 @@ impl<'a> Case<'a> {
             }
             _ => part.work == Work::Ahead,
         };
-        let (ahead, half_ns) = (
-            self.path.time(is_a_request),
-            self.path.time(|_| true).total_ns() / 2,
-        );
+        let ahead = self.bounds.time(is_a_request);
+        let most_ns = MOST_PERCENT.of(self.bounds.time(|_| true).total_ns());
         // More workers would only wait for the same lock.
-        let is_at_a_lock = self.path.waited_for().is_some_and(|it| it.behind_lock)
-            && self.probe.read_ns.is_some_and(|ns| ns < half_ns);
-        !is_at_a_lock && ahead.total_ns() > half_ns && ahead.unthrottled_ns() > self.margin_ns()
+        let is_at_a_lock = self.longest_wait().is_some_and(|it| it.behind_lock)
+            && self.probe.read_ns.is_some_and(|ns| ns < most_ns);
+        !is_at_a_lock && ahead.total_ns() > most_ns && ahead.unthrottled_ns() > self.margin_ns()
     }
 }

@@ -1,21 +1,21 @@
 use proptest::prelude::*;
 
 use crate::{
-    event::{State::*, Work::*, *},
+    event::{Seen::*, State::*, Work::*, *},
     render,
     report::{Cause, Certainty::*, Doubt, Outcome, ProbeReport},
     testing::{Story, late, seeded, split},
     units::MS,
 };
 
-fn sure(work: Work, state: State, ms: u64) -> Part {
+fn seen(seen: Seen, work: Work, state: State, ms: u64) -> Part {
     Part {
-        sure: true,
-        ..open(work, state, ms)
+        seen,
+        ..part(work, state, ms)
     }
 }
 
-fn open(work: Work, state: State, ms: u64) -> Part {
+fn part(work: Work, state: State, ms: u64) -> Part {
     Part::new(work, state, ms * MS)
 }
 
@@ -52,12 +52,12 @@ fn interval_ms(probe: Probe) -> (u64, Option<u64>) {
 #[test]
 fn each_part_adds_to_both_ends_to_the_most_only_or_to_neither() {
     let parts = [
-        sure(Own, Running, 60),
-        open(Own, Throttled, 900),
-        open(Ahead, Running, 20),
-        open(Ahead, Throttled, 200),
-        open(Shared, Throttled, 90),
-        open(Own, Unknown, 10),
+        part(Own, Running, 60),
+        part(Own, Throttled, 900),
+        part(Ahead, Running, 20),
+        part(Ahead, Throttled, 200),
+        part(Shared, Throttled, 90),
+        part(Own, Unknown, 10),
     ];
     assert_eq!(interval_ms(replied(&parts)), (60, Some(180)));
     assert_eq!(interval_ms(unanswered(&parts)), (60, None));
@@ -72,7 +72,7 @@ fn a_lower_bound_is_enough_with_no_reply() {
         (Queued, Cause::Contention),
         (Running, Cause::SlowHandler),
     ] {
-        let parts = [sure(Own, state, 1200), open(Own, Throttled, 900)];
+        let parts = [seen(Outside, Own, state, 1200), part(Own, Throttled, 900)];
         assert_eq!(verdict(unanswered(&parts)), (cause, Measured));
     }
 }
@@ -80,9 +80,9 @@ fn a_lower_bound_is_enough_with_no_reply() {
 #[test]
 fn a_queue_that_each_refill_renews_is_no_contention() {
     let parts = [
-        sure(Own, Running, 130),
-        sure(Own, Queued, 950),
-        open(Own, Throttled, 5000),
+        part(Own, Running, 130),
+        seen(Outside, Own, Queued, 950),
+        part(Own, Throttled, 5000),
     ];
     assert_eq!(interval_ms(replied(&parts)), (130, Some(1080)));
     assert_eq!(verdict(replied(&parts)), (Cause::Throttling, Suspected));
@@ -90,7 +90,7 @@ fn a_queue_that_each_refill_renews_is_no_contention() {
 
 #[test]
 fn a_reply_that_may_be_cut_short_cannot_be_told() {
-    let starved = replied(&[sure(Own, Running, 150), open(Own, Throttled, 860)]);
+    let starved = replied(&[part(Own, Running, 150), part(Own, Throttled, 860)]);
     assert_eq!(verdict(starved.clone()), (Cause::Throttling, Measured));
     let error = Probe {
         status: Some(503),
@@ -108,27 +108,84 @@ fn a_reply_that_may_be_cut_short_cannot_be_told() {
 }
 
 #[test]
-fn a_shared_thread_is_only_suspected_and_overtaking_turns_the_suspicion() {
-    let shared = replied(&[open(Shared, Running, 130), open(Shared, Throttled, 1200)]);
-    assert_eq!(verdict(shared.clone()), (Cause::Throttling, Suspected));
-    let went_round = with(shared, |path| path.turns = Some(12));
-    assert_eq!(verdict(went_round.clone()).0, Cause::Unknown);
-    let overtaken = with(went_round, |path| path.overtaken = 10);
+fn a_shared_thread_that_may_hide_a_late_wait_is_never_put_down_to_throttling() {
+    let shared = |ms| replied(&[part(Shared, Running, 130), part(Shared, Throttled, ms)]);
+    assert_eq!(verdict(shared(1200)).0, Cause::Unknown);
+    let overtaken = with(shared(1200), |path| path.overtaken = 10);
     assert_eq!(verdict(overtaken), (Cause::Blocked, Suspected));
 }
 
 #[test]
+fn the_cause_is_the_largest_part_of_the_least_alone() {
+    let parts = [
+        seen(Outside, Own, Blocked, 1100),
+        seen(Outside, Own, Queued, 1200),
+        part(Own, Throttled, 1300),
+    ];
+    assert_eq!(verdict(replied(&parts)), (Cause::Blocked, Measured));
+}
+
+#[test]
+fn stolen_time_makes_nothing_certain_and_the_evidence_gives_it() {
+    let stolen = seen(Stolen, Own, Queued, 700);
+    for parts in [
+        &[part(Own, Running, 400), stolen][..],
+        &[part(Own, Running, 400), stolen, part(Own, Throttled, 600)],
+    ] {
+        let probe = judged(replied(parts));
+        assert!(probe.doubts.contains(&Doubt::StolenTime), "{probe:#?}");
+        assert_ne!(probe.cause, Some(Cause::SlowHandler));
+        let words = render::evidence(&probe).unwrap();
+        assert!(words.contains("The hypervisor took 700 ms"), "{words}");
+    }
+}
+
+#[test]
+fn a_handler_that_watches_the_clock_is_doubted_until_it_passes() {
+    let stalled = |how| replied(&[part(Own, Running, 130), seen(how, Own, Throttled, 1170)]);
+    let story = Story::pod()
+        .probe(stalled(WallClock))
+        .probe(stalled(Nothing));
+    let report = story
+        .passing("/healthz", 5)
+        .probe(stalled(Nothing))
+        .report();
+    let doubts = Vec::from_iter(report.probes.iter().map(|it| &it.doubts[..]));
+    let clock = &[Doubt::WallClock][..];
+    assert_eq!(doubts, [clock, clock, &[], &[]]);
+}
+
+#[test]
+fn a_handler_that_may_have_skipped_its_work_needs_a_pass_to_be_certain() {
+    let parts = [
+        seen(Pile, Ahead, Running, 200),
+        part(Ahead, Throttled, 1800),
+    ];
+    let probe = with(replied(&parts), |path| {
+        path.hang_up = Some(HangUp::default())
+    });
+    assert_eq!(verdict(probe.clone()), (Cause::Throttling, Suspected));
+    let report = Story::pod().passing("/healthz", 5).probe(probe).report();
+    assert_eq!(report.probes[1].certainty, Measured);
+}
+
+#[test]
 fn other_requests_work_is_no_slow_handler() {
-    let pile = |ms| [open(Ahead, Running, ms), open(Ahead, Throttled, 9 * ms)];
+    let pile = |ms| {
+        [
+            seen(Pile, Ahead, Running, ms),
+            part(Ahead, Throttled, 9 * ms),
+        ]
+    };
     assert_eq!(verdict(replied(&pile(300))), (Cause::Throttling, Measured));
     assert_eq!(verdict(replied(&pile(1500))).0, Cause::Unknown);
-    let one_job = [sure(Ahead, Running, 1500), open(Ahead, Throttled, 1500)];
+    let one_job = [part(Ahead, Running, 1500), part(Ahead, Throttled, 1500)];
     assert_eq!(verdict(replied(&one_job)), (Cause::Overloaded, Suspected));
 }
 
 #[test]
 fn with_no_throttling_in_the_pod_every_part_counts() {
-    let probe = replied(&[open(Ahead, Running, 1500)]);
+    let probe = replied(&[part(Ahead, Running, 1500)]);
     let story = Story::pod();
     let start = story.now;
     let report = story
@@ -141,16 +198,6 @@ fn with_no_throttling_in_the_pod_every_part_counts() {
     );
     assert!(found.queued_behind_requests);
     assert!(render::sentences(report.advice.last().unwrap()).contains("replicas"));
-}
-
-#[test]
-fn an_older_captures_lost_records_are_unknown_time() {
-    let probe = judged(Probe {
-        lossy: true,
-        ..late(split(0, 0, 1940, 0))
-    });
-    assert_eq!(probe.cause, Some(Cause::Unknown));
-    assert!(probe.doubts.contains(&Doubt::LostRecords));
 }
 
 #[test]
@@ -172,10 +219,19 @@ fn the_tenth_redirect_fails_the_probe() {
 fn any_part() -> impl Strategy<Value = Part> {
     let works = prop::sample::select(&[Own, Start, Ahead, Shared][..]);
     let states = prop::sample::select(&[Throttled, Queued, Running, Blocked, Unknown][..]);
-    (works, states, any::<bool>(), 1..1500u64).prop_map(|(work, state, sure, ms)| Part {
-        sure,
-        ..open(work, state, ms)
-    })
+    let marks = prop::sample::select(
+        &[
+            Nothing,
+            Outside,
+            Stolen,
+            Polling,
+            Pile,
+            BesideStall,
+            WallClock,
+        ][..],
+    );
+    (marks, works, states, 1..1500u64)
+        .prop_map(|(mark, work, state, ms)| seen(mark, work, state, ms))
 }
 
 proptest! {

@@ -13,10 +13,8 @@ use crate::{
 };
 
 fn story() -> Vec<Event> {
-    Story::throttled_pod()
-        .timeout("/héalth", 1100, 60, 0)
-        .passing("/ready", 3)
-        .finish()
+    let story = Story::throttled_pod().timeout("/héalth", 1100, 60, 0);
+    story.passing("/ready", 3).finish()
 }
 
 fn lines(events: &[Event]) -> Vec<String> {
@@ -169,15 +167,38 @@ fn bad_lines_are_counted_and_the_rest_is_read() {
     assert_eq!(events.remove(2), Event::Unknown);
     assert_eq!(events, story());
     assert_eq!(
-        [flaws.foreign, flaws.too_long, flaws.damaged].map(|skipped| skipped.first_line),
-        [1, 4, 5]
+        [
+            flaws.foreign,
+            flaws.too_long,
+            flaws.damaged,
+            flaws.not_understood
+        ]
+        .map(|it| it.first_line),
+        [1, 4, 5, 6]
     );
+}
+
+#[test]
+fn an_unknown_word_is_noted_and_puts_only_its_own_probe_in_doubt() {
+    for field in ["state", "work", "anchor", "ending"] {
+        let known = format!("\"{field}\":\"");
+        let (events, flaws) =
+            read_all(text().replacen(&known, &format!("{known}x"), 1).as_bytes()).unwrap();
+        let probes = (1..).zip(events).filter_map(|(line, event)| match event {
+            Event::Probe(probe) => Some((line, probe.lossy)),
+            _ => None,
+        });
+        let (lines, in_doubt): (Vec<u64>, Vec<bool>) = probes.unzip();
+        assert_eq!(in_doubt, [true, false], "{field}");
+        let noted = flaws.not_understood;
+        assert_eq!((noted.count, noted.first_line), (1, lines[0]), "{field}");
+    }
 }
 
 #[test]
 fn each_wrong_file_is_named_for_what_it_is() {
     let message = |text: &str| read_all(text.as_bytes()).unwrap_err().to_string();
-    assert!(message(&text().replace(r#""format":1"#, r#""format":99"#)).contains("newer"));
+    assert!(message(&text().replace(r#""format":2"#, r#""format":99"#)).contains("newer"));
     assert!(message("{\n  \"format\": 1,\n  \"lost_events\": 0\n}\n").contains("a report"));
     assert!(message("{\"kind\":\"Pod\"}\n").contains("not a throttletrace capture"));
     assert!(message("\n").contains("empty"));

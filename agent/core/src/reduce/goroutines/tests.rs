@@ -84,12 +84,8 @@ fn the_end_of_an_earlier_sleep_is_not_taken_for_this_ones() {
         until: until_ms * MS,
         ..record(at_ms, goroutine::SLEEP)
     };
-    let until = Some(Time(2000 * MS));
-    let expected = [
-        (10, Unknown),
-        (11, Sleep { until: None }),
-        (1000, Sleep { until }),
-    ];
+    let until = Time(2000 * MS);
+    let expected = [(11, Unknown), (1000, Sleep { until })];
     assert_eq!(
         story(&after(&[sleep(10, 5), sleep(11, 2000)])),
         Some(expected.into())

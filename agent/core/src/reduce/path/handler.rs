@@ -1,9 +1,10 @@
 //! Finds the thread to walk back from when there is no reply to show it.
 
-use super::{History, LEAST_WORK_NS, Leg, Origin, SocketCall, WAKE_UP_NS};
+use super::{History, Leg, Origin, SocketCall};
 use crate::{
     event::{Anchor, Wait},
     reduce::threads::{Activity, Sleep, Threads},
+    thresholds::{FORMALITY_NS, WAKE_UP_NS},
     units::{CgroupId, Span, Tid, Time},
 };
 
@@ -42,7 +43,7 @@ pub fn holder(
     // A prober's goodbye, or a kill, wakes a thread a moment before it is reported.
     let until = start.to(leg
         .given_up
-        .map_or(leg.origin.at, |at| at.minus(WAKE_UP_NS)));
+        .map_or(leg.origin.at, |at| at.minus(WAKE_UP_NS.get())));
     let state = |tid| {
         threads
             .history(tid, until)
@@ -62,7 +63,7 @@ pub fn holder(
             .map(|tid| running_ns(threads, tid, until))
             .sum();
         return busiest
-            .filter(|_| work_ns > LEAST_WORK_NS)
+            .filter(|_| work_ns > FORMALITY_NS.get())
             .map(|(_, tid)| tid);
     }
     let wakings = threads.first_wakings(until);
@@ -103,7 +104,7 @@ pub fn resumed(history: &History, leg: &Leg) -> Option<Leg> {
                 Activity::Asleep(sleep)
                     if stretch
                         .within(span)
-                        .is_some_and(|part| part.len_ns() > WAKE_UP_NS) =>
+                        .is_some_and(|part| part.len_ns() > WAKE_UP_NS.get()) =>
                 {
                     Some((stretch, sleep))
                 }
@@ -118,7 +119,7 @@ pub fn resumed(history: &History, leg: &Leg) -> Option<Leg> {
             .sum();
         threads
             .of_process(reader.process, reader.at.to(leg.watched_until))
-            .filter(|_| work_ns < LEAST_WORK_NS)
+            .filter(|_| work_ns < FORMALITY_NS.get())
             .collect()
     } else {
         // A loop that woke in between has timers of its own, and one woken by a worker has passed the work on.
@@ -128,7 +129,7 @@ pub fn resumed(history: &History, leg: &Leg) -> Option<Leg> {
             [(_, Sleep { waker: None, .. })]
         );
         let passed_on = holder(threads, &reader, leg, leg.from, &|_| true).is_some_and(|tid| {
-            running_ns(threads, tid, waited) > LEAST_WORK_NS && tid != reader.tid
+            running_ns(threads, tid, waited) > FORMALITY_NS.get() && tid != reader.tid
         });
         Vec::from_iter((one_sleep && !passed_on).then_some(closer))
     };
@@ -143,7 +144,9 @@ pub fn resumed(history: &History, leg: &Leg) -> Option<Leg> {
     let is_answer = |at: Time| {
         let mut asked = history.upstreams.asked_within(reader.process, waited, at);
         asked.any(|answer| {
-            answer.answered && !answer.from_traced && at.0.abs_diff(answer.wait.end.0) < WAKE_UP_NS
+            answer.answered
+                && !answer.from_traced
+                && at.0.abs_diff(answer.wait.end.0) < WAKE_UP_NS.get()
         })
     };
     let first = |fits: &dyn Fn(Time, &Sleep) -> bool| {

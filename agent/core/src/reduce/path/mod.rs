@@ -2,10 +2,10 @@
 
 mod handler;
 mod hang_up;
+mod marks;
 mod piece;
 mod request;
 mod sharing;
-mod sure;
 mod walk;
 
 use std::{cmp::Reverse, collections::BTreeMap};
@@ -20,7 +20,7 @@ use super::{
     upstreams::Upstreams, window::Windows,
 };
 use crate::{
-    event::{Anchor, CriticalPath, Holder, Probe, Rival, Split, State, Work},
+    event::{Anchor, CriticalPath, Holder, Probe, Rival, State, Work},
     record::abi::{SocketRecord, flag},
     units::{CgroupId, MS, Span, Tid, Time},
 };
@@ -28,10 +28,6 @@ use crate::{
 const MAX_NAMED: usize = 3;
 /// A path shorter than this is kept only as its totals.
 const DETAIL_FROM_NS: u64 = 100 * MS;
-/// A wake-up this soon after a packet is taken to come from it.
-pub const WAKE_UP_NS: u64 = 20 * MS;
-/// Less than this, outside throttling, is a formality and no handler's work.
-pub const LEAST_WORK_NS: u64 = 20 * MS;
 
 /// Something that a thread did to the socket.
 #[derive(Clone, Copy, Debug)]
@@ -112,7 +108,8 @@ pub struct Leg {
     pub origin: Origin,
     /// The first read, or else the accept.
     pub reader: Option<SocketCall>,
-    pub was_read: bool,
+    /// The last read before the prober left, or else the first. TLS and HTTP/2 take several.
+    pub last_read: Option<Time>,
     /// Whose work the time until the read is. If `Shared`, any thread of the pod may have the request.
     pub early: Work,
     pub given_up: Option<Time>,
@@ -198,12 +195,8 @@ impl History<'_> {
         path.time = split_within(&pieces, whole);
         if is_detailed {
             probe.unarmed_ns = self.threads.unarmed_ns(whole);
-            let read = probe.read_ns.map_or(end, |ns| probe.start.plus(ns));
-            let is_finished = path.anchor == Anchor::Reply && !path.interrupted;
-            path.before_read = split_within(&pieces, probe.start.to(read));
-            path.parts = sure::parts(&walk, &pieces, is_finished);
-            path.shared = Split::of(&path.parts, |part| part.work == Work::Shared);
             path.segments = piece::segments(&pieces, probe.start);
+            marks::add_up(&walk, pieces.clone(), probe.has_bad_reply(), &mut path);
             (path.rivals, path.holders) = (rivals(&pieces, node), self.holders(&pieces));
         }
         probe.critical_path = path;

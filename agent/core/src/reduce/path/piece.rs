@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use crate::{
-    event::{Part, Segment, Split, State, Wait, Work},
+    event::{Part, Seen, Segment, Split, State, Wait, Work},
     units::{CgroupId, Span, Tid, Time},
 };
 
@@ -15,8 +15,7 @@ pub struct Piece {
     pub state: State,
     pub thread: Option<Tid>,
     pub work: Work,
-    /// No throttling in the pod can have brought it about.
-    pub sure: bool,
+    pub seen: Seen,
     pub wait: Option<Wait>,
     pub peer: Option<SocketAddr>,
     /// When a wait ends, if that is known to be after the span.
@@ -32,7 +31,7 @@ impl Piece {
             state,
             thread,
             work: Work::Own,
-            sure: false,
+            seen: Seen::Nothing,
             wait: None,
             peer: None,
             until: None,
@@ -44,7 +43,7 @@ impl Piece {
     /// A wait that the request itself is known to make.
     pub fn own_wait(span: Span, wait: Wait, until: Time) -> Self {
         Self {
-            sure: true,
+            seen: Seen::Outside,
             wait: Some(wait),
             until: Some(until),
             ..Self::new(span, State::Blocked, None)
@@ -55,6 +54,10 @@ impl Piece {
         self.span.len_ns()
     }
 
+    pub fn is_on_a_cpu(&self) -> bool {
+        self.state == State::Running || self.seen == Seen::Stolen
+    }
+
     pub fn part(&self) -> Part {
         Part {
             work: self.work,
@@ -62,7 +65,7 @@ impl Piece {
             wait: self.wait,
             peer: self.peer,
             behind_lock: self.behind_lock && self.state == State::Blocked,
-            sure: self.sure,
+            seen: self.seen,
             len_ns: self.len_ns(),
         }
     }

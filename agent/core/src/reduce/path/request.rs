@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    LEAST_WORK_NS, Leg, SocketCall, WAKE_UP_NS, hang_up,
+    Leg, SocketCall, hang_up, marks,
     piece::{Piece, split_within, within},
     sharing,
     walk::Walk,
@@ -15,17 +15,12 @@ use crate::{
         goroutines::{self, Goroutine},
         upstreams::Upstream,
     },
-    units::{MS, Span, Tid, Time},
+    thresholds::{
+        AROUND_A_WAIT_NS, FORMALITY_NS, HOUSEKEEPING_NS, MOST_PERCENT, OVERTAKEN,
+        SERVING_NOBODY_NS, SLOW_QUESTIONS, WAKE_UP_NS,
+    },
+    units::{Span, Tid, Time},
 };
-
-/// Work that may lie between each end of a request's wait and that of its upstream's.
-const AROUND_A_WAIT_NS: u64 = 100 * MS;
-/// A server that is working through a queue reads or answers something more often than this.
-const SERVING_NOBODY_NS: u64 = 800 * MS;
-/// A request that is overtaken this often is not simply waiting for its turn.
-const OVERTAKEN_WHILE_WAITING: u32 = 4;
-/// With more slow questions than this at once, the one that fits may do so by chance.
-const MAX_SLOW_QUESTIONS: usize = 3;
 
 /// Places all of `span`, and adds to `path` what else it learns.
 pub fn follow(walk: &mut Walk, leg: &Leg, span: Span, path: &mut CriticalPath) -> Vec<Piece> {
@@ -33,9 +28,10 @@ pub fn follow(walk: &mut Walk, leg: &Leg, span: Span, path: &mut CriticalPath) -
     let Some(reader) = leg.reader else {
         return as_work(leg.early, &by_thread, span).collect();
     };
-    let members = history.threads.of_process(reader.process, walk.whole);
-    let process = walk.group(members.collect(), span);
-    let read = if leg.was_read { reader.at } else { span.end };
+    let members = Vec::from_iter(history.threads.of_process(reader.process, walk.whole));
+    let stalls = walk.stalls(&members);
+    let process = walk.group(members, span);
+    let read = leg.last_read.map_or(span.end, |_| reader.at);
     let handling = read.clamp(span.start, span.end).to(span.end);
     let unread = span.start.to(handling.start);
     let mut pieces = match reader.schedules_itself() {
@@ -69,17 +65,21 @@ pub fn follow(walk: &mut Walk, leg: &Leg, span: Span, path: &mut CriticalPath) -
         }
     };
 
-    let has_worked =
-        |read: Time| split_within(&pieces, read.to(span.end)).unthrottled_ns() >= LEAST_WORK_NS;
+    let has_worked = |read: Time| {
+        split_within(&pieces, read.to(span.end)).unthrottled_ns() >= FORMALITY_NS.get()
+    };
     if !leg.origin.least_work.is_none_or(has_worked) {
         path.anchor = Anchor::Close;
     }
-    path.interrupted |= hang_up::may_have_stopped(history.threads, leg, &pieces);
-    for wait in waits.into_iter().filter(|it| it.len_ns() > WAKE_UP_NS) {
-        let is_waiting = goroutine.is_some() || path.overtaken >= OVERTAKEN_WHILE_WAITING;
+    hang_up::note(history.threads, leg, &pieces, path);
+    for wait in waits
+        .into_iter()
+        .filter(|it| it.len_ns() > WAKE_UP_NS.get())
+    {
+        let is_waiting = goroutine.is_some() || u64::from(path.overtaken) >= OVERTAKEN.get();
         request.name_the_upstream(walk, wait, is_waiting, &mut pieces, path);
     }
-    pieces
+    marks::beside_stalls(pieces, &stalls)
 }
 
 fn as_work(work: Work, pieces: &[Piece], span: Span) -> impl Iterator<Item = Piece> {
@@ -106,7 +106,7 @@ fn unread_by_a_runtime(
         .map(|(from, to)| from.to(*to));
     let pieces = gaps.flat_map(|gap| {
         within(process, gap).map(move |piece| match piece.state {
-            State::Throttled if gap.len_ns() > SERVING_NOBODY_NS => Piece {
+            State::Throttled if gap.len_ns() > SERVING_NOBODY_NS.get() => Piece {
                 work: Work::Shared,
                 ..piece
             },
@@ -132,7 +132,8 @@ impl Request<'_> {
     /// The handling, as far as the threads alone show it.
     fn on_threads(&self, walk: &Walk, pieces: &[Piece], path: &mut CriticalPath) -> Vec<Piece> {
         let (threads, reader, handling) = (walk.history.threads, &self.reader, self.handling);
-        if !sharing::may_hide_a_wait(threads, pieces, reader, handling, walk.whole) {
+        let is_exec = self.leg.early == Work::Start;
+        if !sharing::may_hide_a_wait(threads, pieces, reader, handling, walk.whole, is_exec) {
             return self.behind_others(walk, within(pieces, handling).collect());
         }
         (path.turns, path.overtaken) = sharing::turns(threads, reader, handling);
@@ -146,7 +147,6 @@ impl Request<'_> {
         });
         Vec::from_iter(shared.map(|piece| Piece {
             work: Work::Shared,
-            sure: piece.sure && piece.state == State::Blocked,
             ..piece
         }))
     }
@@ -165,7 +165,7 @@ impl Request<'_> {
             |piece: &Piece| piece.behind_lock && !piece.thread.is_none_or(is_handler);
         let holders = (pieces.iter())
             .filter(|piece| holds_a_lock(piece) && piece.state == State::Running)
-            .filter(|piece| piece.len_ns() > MS);
+            .filter(|piece| piece.len_ns() > HOUSEKEEPING_NS.get());
         let is_crowded = BTreeSet::from_iter(holders.map(|piece| piece.thread)).len() > 1;
         let was_at_work = |tid| {
             let stretches = walk.history.threads.history(tid, walk.whole);
@@ -200,7 +200,7 @@ impl Request<'_> {
         match state {
             Goroutine::Running(Some(tid)) | Goroutine::Syscall(Some(tid)) => walk.follow(tid, span),
             Goroutine::Runnable => in_line(span).collect(),
-            Goroutine::Sleep { until: Some(until) } => {
+            Goroutine::Sleep { until } => {
                 let asleep = span.start.to(until.min(span.end));
                 let sleep = Piece::own_wait(asleep, Wait::Timer, until);
                 let overdue = in_line(asleep.end.to(span.end));
@@ -224,11 +224,11 @@ impl Request<'_> {
         let is_finished = leg.origin.anchor == Anchor::Reply && !path.interrupted;
         let is_near = |gap| {
             let time = split_within(pieces, gap);
-            time.unthrottled_ns() - time.queued_ns < AROUND_A_WAIT_NS
+            time.unthrottled_ns() - time.queued_ns < AROUND_A_WAIT_NS.get()
         };
         let fits = |it: &&Upstream| {
             let (start, end) = (it.wait.start, it.wait.end);
-            let outlasted = |close| !is_finished && end.plus(WAKE_UP_NS) >= close;
+            let outlasted = |close| !is_finished && end.plus(WAKE_UP_NS.get()) >= close;
             is_near(start.min(wait.start).to(start.max(wait.start)))
                 && ((it.answered && end <= wait.end && is_near(end.to(wait.end)))
                     || leg.given_up.is_some_and(outlasted))
@@ -244,11 +244,14 @@ impl Request<'_> {
             return;
         };
         let time = split_within(pieces, span);
-        let is_waiting = is_waiting || time.blocked_ns > time.unthrottled_ns() / 2;
+        let is_waiting = is_waiting || time.blocked_ns > MOST_PERCENT.of(time.unthrottled_ns());
         // One that never ends may expect no answer, as a line sent to a log collector does not.
         let has_ended = found.wait.end < leg.watched_until || found.answered;
-        let alike = (questions.iter()).filter(|it| it.wait.len_ns() > found.wait.len_ns() / 2);
-        if is_waiting && has_ended && alike.count() <= MAX_SLOW_QUESTIONS {
+        let is_alike = |it: &&Upstream| it.wait.len_ns() > MOST_PERCENT.of(found.wait.len_ns());
+        if questions.iter().filter(is_alike).count() as u64 > SLOW_QUESTIONS.get() {
+            return;
+        }
+        if is_waiting && has_ended {
             let kind = if found.dns { Wait::Dns } else { Wait::Socket };
             let own = Piece {
                 peer: Some(found.peer),

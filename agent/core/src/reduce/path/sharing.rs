@@ -10,16 +10,11 @@ use super::{
     piece::{Piece, split_within},
 };
 use crate::{
-    event::State,
     record::abi::turn,
-    reduce::threads::{Threads, Turn},
-    units::{MS, Span, Tid},
+    reduce::threads::{Activity, Threads, Turn},
+    thresholds::{FORMALITY_NS, HOUSEKEEPING_NS, MARGIN_PERCENT, POLLS},
+    units::{Span, Tid},
 };
-
-/// Waiting once or twice for something is not yet a loop.
-const LOOP_TURNS: usize = 3;
-/// Housekeeping takes less than this.
-const REAL_WORK_NS: u64 = 3 * MS;
 
 struct Handling<'a> {
     threads: &'a Threads,
@@ -28,6 +23,7 @@ struct Handling<'a> {
     /// From the read to the reply.
     handling: Span,
     whole: Span,
+    is_exec: bool,
 }
 
 pub fn may_hide_a_wait(
@@ -36,6 +32,7 @@ pub fn may_hide_a_wait(
     reader: &SocketCall,
     handling: Span,
     whole: Span,
+    is_exec: bool,
 ) -> bool {
     let seen = Handling {
         threads,
@@ -43,6 +40,7 @@ pub fn may_hide_a_wait(
         reader,
         handling,
         whole,
+        is_exec,
     };
     if reader.schedules_itself() {
         let had_other_work = |tid| seen.was_busy(tid) || seen.read_something_else(tid);
@@ -55,9 +53,7 @@ pub fn may_hide_a_wait(
         .handling_pieces()
         .filter_map(|(piece, _)| piece.thread)
         .collect();
-    on_path
-        .into_iter()
-        .any(|tid| seen.is_a_loop_with_other_work(tid))
+    on_path.into_iter().any(|tid| seen.did_other_work(tid))
 }
 
 /// How often an event loop went round while it had the request, and how often that was overtaken.
@@ -103,7 +99,7 @@ impl Handling<'_> {
             .take_while(|(_, doing)| doing.is_awake())
             .map(|(span, _)| span.len_ns())
             .sum::<u64>()
-            > REAL_WORK_NS
+            > HOUSEKEEPING_NS.get()
     }
 
     fn read_something_else(&self, tid: Tid) -> bool {
@@ -113,49 +109,61 @@ impl Handling<'_> {
 
     /// Work that runs on from the read to the reply is the handler's, if nothing else was going on.
     fn is_unbroken(&self) -> bool {
-        split_within(self.pieces, self.handling).blocked_ns <= self.handling.len_ns() / 50
+        split_within(self.pieces, self.handling).blocked_ns
+            <= MARGIN_PERCENT.of(self.handling.len_ns())
     }
 
-    fn is_a_loop_with_other_work(&self, tid: Tid) -> bool {
-        let running = self
-            .handling_pieces()
-            .filter(|(piece, _)| piece.thread == Some(tid) && piece.state == State::Running);
-        let running: Vec<Span> = running.map(|(_, span)| span).collect();
-        let turns: Vec<Turn> = running
-            .iter()
-            .flat_map(|span| self.turns(tid, *span))
-            .filter(|turn| matches!(turn.how, turn::EPOLL | turn::POLL))
-            .collect();
-        let uses_epoll = (self.turns(tid, self.whole)).any(|turn| turn.how == turn::EPOLL);
-        // It may have gone round unseen. To read a second request with one in hand takes a loop.
-        let is_unseen = self.threads.unarmed_ns(self.handling) > 0;
-        let takes_more =
-            || (self.turns(tid, self.handling)).any(|turn| turn.how == turn::OTHER_READ);
-        if !uses_epoll && turns.len() < LOOP_TURNS && !(is_unseen && takes_more()) {
-            return false;
+    /// Whether the reader did other work while the probe waited, or turned to it straight from that.
+    fn had_work_in_hand(&self) -> bool {
+        // The history starts early, so that a wake-up by the probe itself is not taken for that.
+        let span = (self.whole.start.minus(HOUSEKEEPING_NS.get())).to(self.reader.at);
+        let history = self.threads.history(self.reader.tid, span);
+        let is_at_work = |doing| matches!(doing, Activity::Running | Activity::Runnable { .. });
+        let running = history.iter().filter(|it| it.1 == Activity::Running);
+        running.map(|(span, _)| span.len_ns()).sum::<u64>() > FORMALITY_NS.get()
+            || (history.first().is_some_and(|(_, doing)| is_at_work(*doing))
+                && history.iter().all(|(_, doing)| doing.is_awake()))
+    }
+
+    fn did_other_work(&self, tid: Tid) -> bool {
+        let running = (self.handling_pieces())
+            .filter(|(piece, _)| piece.thread == Some(tid) && piece.is_on_a_cpu());
+        let running = Vec::from_iter(running.map(|(_, span)| span));
+        let has_worked = |span: Span| {
+            let parts = running.iter().filter_map(|it| it.within(span));
+            parts.map(Span::len_ns).sum::<u64>() > HOUSEKEEPING_NS.get()
+        };
+        let turns = running.iter().flat_map(|span| self.turns(tid, *span));
+        let turns = Vec::from_iter(turns.filter(|it| matches!(it.how, turn::EPOLL | turn::POLL)));
+        let did = |how, span| self.turns(tid, span).any(|turn| turn.how == how);
+        let kept_polling = turns.len() as u64 >= POLLS.get();
+        let is_a_loop = kept_polling || did(turn::EPOLL, self.whole);
+
+        // Whatever its runtime, a thread that has two things in hand may turn from one to the
+        // other with no system call. A plain worker answers one request before it reads the next.
+        if tid == self.reader.tid && !self.is_exec && has_worked(self.handling) {
+            let had_finished =
+                !is_a_loop && did(turn::OTHER_REPLY, self.whole.start.to(self.reader.at));
+            if did(turn::OTHER_READ, self.handling) || (self.had_work_in_hand() && !had_finished) {
+                return true;
+            }
         }
-        // A loop that answers in the turn in which it read has done nothing else.
-        let mut others = self.turns(tid, self.handling);
-        if tid == self.reader.tid && others.next().is_none() && !is_unseen {
+        let in_one_turn = tid == self.reader.tid
+            && self.turns(tid, self.handling).next().is_none()
+            && self.threads.unarmed_ns(self.handling) == 0;
+        if !is_a_loop || in_one_turn {
             return false;
         }
         // A loop that only passes the request on hides nothing.
-        let own_ns: u64 = self
-            .handling_pieces()
-            .filter(|(piece, _)| piece.thread == Some(tid))
-            .map(|(_, span)| span.len_ns())
-            .sum();
-        let since_turn = turns.first().map(|first| first.at.to(self.handling.end));
-        let work_since_turn_ns: u64 = running
-            .iter()
-            .filter_map(|span| span.within(since_turn?))
-            .map(Span::len_ns)
-            .sum();
-        let went_round = turns.len() >= LOOP_TURNS || work_since_turn_ns > REAL_WORK_NS;
-        let worked = running.iter().map(|span| span.len_ns()).sum::<u64>() > REAL_WORK_NS;
-
+        let went_round = kept_polling
+            || (turns.first()).is_some_and(|first| has_worked(first.at.to(self.handling.end)));
         let had_other_work = self.was_busy(tid) || self.read_something_else(tid);
-        let alone_and_unbroken = self.is_unbroken() && own_ns > self.handling.len_ns() / 20 * 19;
-        (had_other_work && (worked || went_round)) || (went_round && !alone_and_unbroken)
+        let elsewhere = self
+            .handling_pieces()
+            .filter(|(it, _)| it.thread != Some(tid));
+        let elsewhere_ns: u64 = elsewhere.map(|(_, span)| span.len_ns()).sum();
+        let is_alone = elsewhere_ns <= MARGIN_PERCENT.of(self.handling.len_ns());
+        (had_other_work && (has_worked(self.handling) || went_round))
+            || (went_round && !(is_alone && self.is_unbroken()))
     }
 }

@@ -5,11 +5,12 @@ use std::{
     rc::Rc,
 };
 
-use super::{History, Leg, WAKE_UP_NS, handler, hang_up, piece::Piece};
+use super::{History, Leg, handler, hang_up, piece::Piece};
 use crate::{
-    event::{Anchor, State, Wait, Work},
+    event::{Anchor, Seen, State, Wait, Work},
     reduce::threads::{Activity, MAX_STEPS_OF_A_PATH, Sleep},
     spans::SpanSet,
+    thresholds::WAKE_UP_NS,
     units::{CgroupId, Span, Tid, Time},
 };
 
@@ -87,13 +88,10 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Only the time in which all of it slept was surely the request's.
     fn whole_pod(&mut self, span: Span) -> Vec<Piece> {
         let active = self.history.threads.active(self.whole).map(|(tid, _)| tid);
         let members = active.filter(|tid| self.in_pod(*tid)).collect();
-        let mut pieces = self.group(members, span);
-        (pieces.iter_mut()).for_each(|it| it.sure &= it.state == State::Blocked);
-        pieces
+        self.group(members, span)
     }
 
     /// No thread accepted anything. The process that serves others stands in, if there is one;
@@ -116,10 +114,12 @@ impl<'a> Walk<'a> {
                 ..piece
             },
             State::Blocked => piece,
-            _ if server.is_some() => Piece {
-                sure: false,
+            // Nothing shows where one of its jobs ends and the next begins.
+            State::Running if server.is_some() => Piece {
+                seen: Seen::Pile,
                 ..piece
             },
+            _ if server.is_some() => piece,
             _ => Piece::new(piece.span, State::Unknown, None),
         };
         self.group(members, span).into_iter().map(placed).collect()
@@ -189,14 +189,18 @@ impl<'a> Walk<'a> {
         let stretches = self.stretches(server);
         let rests = stretches.iter().filter(|(_, doing)| !doing.is_awake());
         let rested = rests.filter_map(|(stretch, _)| stretch.within(span));
-        (rested.map(Span::len_ns).sum::<u64>() < WAKE_UP_NS).then_some(server)
+        (rested.map(Span::len_ns).sum::<u64>() < WAKE_UP_NS.get()).then_some(server)
     }
 
     fn place(&self, piece: Piece, activity: Activity, pieces: &mut Vec<Piece>) {
         match activity {
             Activity::Running => pieces.push(Piece {
                 state: State::Running,
-                sure: true,
+                ..piece
+            }),
+            Activity::Stolen => pieces.push(Piece {
+                state: State::Queued,
+                seen: Seen::Stolen,
                 ..piece
             }),
             Activity::Runnable { cgroup, cpu, rival } => {
@@ -208,15 +212,14 @@ impl<'a> Walk<'a> {
                     } else {
                         State::Queued
                     },
-                    // Threads that a refill releases together queue behind each other.
-                    sure: !held && !(self.same_pod)(rival),
+                    seen: outside_if(!held && !(self.same_pod)(rival)),
                     rival,
                     ..piece
                 }));
             }
             Activity::Asleep(sleep) => pieces.push(Piece {
                 state: State::Blocked,
-                sure: self.is_beyond_the_pod(&sleep),
+                seen: outside_if(self.is_beyond_the_pod(&sleep)),
                 wait: sleep.wait,
                 peer: sleep.peer.or_else(|| self.answerer(&sleep, piece.span)),
                 until: sleep.until,
@@ -226,7 +229,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Whether a sleep was for something that the pod's throttling does not hold up.
+    /// Whether a sleep was seen to be for something outside the pod.
     fn is_beyond_the_pod(&self, sleep: &Sleep) -> bool {
         match sleep.wait {
             _ if sleep.waker.is_some_and(|waker| self.in_pod(waker)) => false,
@@ -239,19 +242,36 @@ impl<'a> Walk<'a> {
 
     /// The peer whose answer ended a sleep on several sockets.
     fn answerer(&self, sleep: &Sleep, span: Span) -> Option<std::net::SocketAddr> {
-        if sleep.wait != Some(Wait::Socket) || span.len_ns() <= WAKE_UP_NS {
+        if sleep.wait != Some(Wait::Socket) || span.len_ns() <= WAKE_UP_NS.get() {
             return None;
         }
-        let echo = span.end.minus(WAKE_UP_NS).to(span.end);
+        let echo = span.end.minus(WAKE_UP_NS.get()).to(span.end);
         let answers = self.history.upstreams.answered_within(echo);
         Some(answers.max_by_key(|answer| answer.wait.end)?.peer)
+    }
+
+    /// When any of these threads was throttled.
+    pub fn stalls(&mut self, members: &[Tid]) -> SpanSet {
+        let mut pieces = Vec::new();
+        for tid in members {
+            for (span, doing) in self.stretches(*tid).iter() {
+                if matches!(doing, Activity::Runnable { .. }) {
+                    self.place(Piece::new(*span, State::Unknown, None), *doing, &mut pieces);
+                }
+            }
+        }
+        pieces.retain(|piece| piece.state == State::Throttled);
+        pieces.sort_by_key(|piece| piece.span.start);
+        let mut stalls = SpanSet::default();
+        pieces.iter().for_each(|piece| stalls.add(piece.span));
+        stalls
     }
 
     /// Places `span` on several threads as if they were one: at each moment, on the one that is
     /// nearest to running.
     pub fn group(&mut self, members: Vec<Tid>, span: Span) -> Vec<Piece> {
         let mut all = vec![Piece {
-            sure: true,
+            seen: Seen::Outside,
             ..Piece::new(span, State::Blocked, None)
         }];
         for tid in members {
@@ -295,6 +315,13 @@ impl<'a> Walk<'a> {
             from = at;
         }
         pieces
+    }
+}
+
+fn outside_if(is_outside: bool) -> Seen {
+    match is_outside {
+        true => Seen::Outside,
+        false => Seen::Nothing,
     }
 }
 

@@ -236,7 +236,7 @@ impl Entry {
                 from: self.start,
                 origin,
                 reader: Some(reader),
-                was_read: true,
+                last_read: Some(reader.at),
                 early: Work::Start,
                 given_up: self.killed,
                 watched_until: end,

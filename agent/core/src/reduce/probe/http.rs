@@ -1,6 +1,6 @@
 //! Reads the first bytes of a request or reply. Only a method, a path and a status are kept.
 
-use crate::event::Kind;
+use crate::event::{Kind, bare_path};
 
 const MAX_PATH_BYTES: usize = 128;
 const MAX_METHOD_BYTES: usize = 10;
@@ -25,11 +25,10 @@ impl Request {
 }
 
 fn path(target: &[u8]) -> String {
-    let path = target
-        .split(|byte| b" ?#\r\n".contains(byte))
-        .next()
-        .unwrap_or_default();
-    String::from_utf8_lossy(path.get(..MAX_PATH_BYTES).unwrap_or(path)).into_owned()
+    let target = target.split(|byte| b" \r\n".contains(byte)).next();
+    let mut path = bare_path(&String::from_utf8_lossy(target.unwrap_or_default()));
+    path.truncate(path.floor_char_boundary(MAX_PATH_BYTES));
+    path
 }
 
 /// `None` for a protocol that no probe speaks. `head` is only the start of it unless `whole`.
@@ -113,6 +112,14 @@ mod tests {
         assert_eq!(kubelets_path(probe).unwrap(), "/ready");
         let renamed = "GET /a HTTP/1.1\r\nUser-Agent: mine\r\nConnection: close\r\n\r\n";
         assert_eq!(kubelets_path(renamed).unwrap(), "/a");
+    }
+
+    #[test]
+    fn each_segment_loses_its_parameters() {
+        let probe = "GET /a;v=1/b;jsessionid=secret;x?y=/z HTTP/1.1\r\nConnection: close\r\n\r\n";
+        assert_eq!(kubelets_path(probe).unwrap(), "/a/b");
+        let moved = b"HTTP/1.1 302 Found\r\nLocation: /login;jsessionid=secret\r\n";
+        assert_eq!(location(moved).unwrap(), "/login");
     }
 
     #[test]

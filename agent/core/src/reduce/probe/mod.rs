@@ -5,7 +5,6 @@ pub mod execs;
 mod grpc;
 mod http;
 mod redirects;
-mod reply;
 mod sidecar;
 mod unowned;
 
@@ -16,7 +15,7 @@ use bytes::Bytes;
 use self::{connection::Connection, redirects::Redirects, unowned::Unowned};
 use super::{
     Horizon, NodeFacts,
-    arming::InFlight,
+    arming::{Check, InFlight},
     path::{History, Origin},
 };
 use crate::{
@@ -98,10 +97,10 @@ impl Probes {
             .filter(move |it| it.ended_slowly() || !it.is_due(now, &self.probe_paths));
         open.filter_map(|it| {
             let cgroup = it.owner(node)?;
+            let request = Some((it.destination.address.port(), it.path()));
             Some(InFlight {
                 start: it.start,
-                cgroup,
-                is_exec: false,
+                check: Check { cgroup, request },
             })
         })
     }

@@ -3,14 +3,11 @@
 use super::connection::Connection;
 use crate::{
     event::{CriticalPath, Part, Probe, Segment, State, Work},
+    prober::{FOLLOW_BLIND_NS, FOLLOW_NS},
     reduce::Horizon,
-    units::{CgroupId, MS, Span, Time},
+    units::{CgroupId, Span, Time},
 };
 
-/// How soon after taking a redirect the prober connects again.
-const FOLLOW_NS: u64 = 500 * MS;
-/// The same where the paths cannot be compared, so that another probe is not taken for it.
-const FOLLOW_BLIND_NS: u64 = 50 * MS;
 /// Beyond this a redirect is reported as it is.
 const MAX_PENDING: usize = 1024;
 
@@ -105,8 +102,6 @@ fn merge(first: Probe, last: Probe) -> Probe {
     let critical_path = CriticalPath {
         time,
         parts,
-        before_read: first.critical_path.before_read,
-        shared: first.critical_path.shared.plus(last.critical_path.shared),
         segments: crate::reduce::path::longest(
             first
                 .critical_path
@@ -126,6 +121,7 @@ fn merge(first: Probe, last: Probe) -> Probe {
         connected_ns: first.connected_ns.filter(|_| last.connected_ns.is_some()),
         reply_ns: shifted(last.reply_ns),
         taken_ns: shifted(last.taken_ns),
+        left_ns: shifted(last.left_ns),
         ending: last.ending,
         end_ns: last.end_ns + offset_ns,
         overflows: last.overflows.or(first.overflows),

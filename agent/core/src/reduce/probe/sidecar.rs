@@ -89,7 +89,7 @@ pub fn diverted(
         end_ns: probe.end_ns,
         unseen: true,
     });
-    let read = (first.reader).filter(|it| first.was_read && it.at < first.origin.at);
+    let read = (first.reader).filter(|it| first.last_read.is_some() && it.at < first.origin.at);
     let Some(read) = read else {
         return Some(vec![*first]);
     };

@@ -11,6 +11,7 @@ use crate::{
     },
     reduce::{Reducer, tests::OnePod, upstreams::Upstream},
     testing::{APP, START},
+    units::MS,
 };
 
 const PROCESS: u32 = 9;

@@ -8,11 +8,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::parts::restart_certainty;
 use crate::{
     escape::printable,
     event::Segment,
-    render::evidence::evidence,
+    render::view::{
+        claim::Claim, endings, failures::explanation, section::Section, verdict::timed,
+    },
     report::{Container, Doubt, Lane, ProbeReport, Report, Timeline, Track},
     units::{Span, Time},
 };
@@ -27,9 +28,9 @@ struct Encoder<'a> {
 }
 
 /// Safe inside a `<script>`: with no `<`, nothing in it can end the element or open a comment.
-pub fn json(report: &Report, timeline: &Timeline, containers: &[Container<'_>]) -> Result<String> {
+pub fn json(report: &Report, timeline: &Timeline, sections: &[Section<'_>]) -> Result<String> {
     let encoder = Encoder { report, timeline };
-    let containers = containers.iter().map(|group| encoder.container(group));
+    let containers = sections.iter().map(|it| encoder.container(&it.container));
     let mut data = json!({
         "start": printable(&report.start),
         "length": encoder.at(timeline.traced.1),
@@ -69,13 +70,8 @@ impl Encoder<'_> {
         let lanes = lanes.into_iter().map(|(lane, spans)| {
             json!({ "cpu": lane.cpu, "estimated": lane.unplaced, "edges": self.union(spans) })
         });
-        let restarts = group.restarts.iter().map(|restart| {
-            json!({
-                "at": self.at(restart.at),
-                "reason": restart.reason.phrase(),
-                "certainty": restart_certainty(restart),
-            })
-        });
+        let restarts = (group.restarts.iter())
+            .map(|it| json!({ "at": self.at(it.at), "reason": endings::reason(it).short() }));
         let worst = self.report.paths.worst(group.probes.iter().copied());
         let is_worst = |probe: &&ProbeReport| worst.is_some_and(|(it, _)| std::ptr::eq(it, *probe));
         let mut container = json!({
@@ -111,13 +107,12 @@ impl Encoder<'_> {
 
     fn probe(&self, probe: &ProbeReport) -> Value {
         let path = self.report.paths.of(probe);
-        // The same figures as its sentence has, which leave out what its timer did not count.
-        let time = (probe.evidence.as_ref()).map_or(probe.time.split, |it| it.time(|_| true));
+        let time = timed(probe);
         let untimed_ns = path.map_or(probe.time.total_ns.saturating_sub(time.total_ns()), |it| {
             it.timer_start_ns
         });
         let segments = path.iter().flat_map(|path| &path.segments);
-        let doubts = probe.doubts.iter().map(|doubt| doubt.reason());
+        let cause = probe.outcome.is_failure().then(|| Claim::cause(probe));
         json!({
             "at": self.at(probe.at),
             "start": probe.start,
@@ -141,10 +136,8 @@ impl Encoder<'_> {
                 "blocked": us(time.blocked_ns),
                 "unknown": us(time.unknown_ns),
             },
-            "cause": probe.cause,
-            "certainty": probe.certainty,
-            "doubts": doubts.collect::<Value>(),
-            "evidence": evidence(probe).as_deref().map(printable),
+            "cause": cause.map(|it| json!({ "text": it.to_string(), "sureness": it.sureness })),
+            "explanation": printable(&explanation(probe)),
             "segments": segments.map(segment).collect::<Value>(),
         })
     }

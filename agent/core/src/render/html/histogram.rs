@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use hdrhistogram::{Histogram, serialization::Deserializer};
 use maud::{Markup, html};
 
 use crate::{
     render::words::{count, duration},
-    report::HistogramReport,
+    report::Spread,
     units::MS,
 };
 
@@ -31,43 +29,23 @@ fn label(bin: u32) -> String {
     }
 }
 
-fn merged<'a>(parts: impl Iterator<Item = &'a HistogramReport>) -> Option<(Histogram<u64>, u64)> {
-    let (mut all, mut max_ns) = (Histogram::<u64>::new(3).ok()?, 0);
-    for part in parts.filter(|part| part.count > 0) {
-        let bytes = BASE64_STANDARD.decode(&part.hdr_base64).ok()?;
-        let values: Histogram<u64> = Deserializer::new().deserialize(&mut &bytes[..]).ok()?;
-        all.add(values).ok()?;
-        max_ns = part.max_ns.max(max_ns);
-    }
-    Some((all, max_ns))
-}
-
-/// Nothing, if the parts are empty. `noun` is what they count.
-pub fn figure<'a>(
-    title: &str,
-    noun: &str,
-    caveat: Option<&str>,
-    parts: impl Iterator<Item = &'a HistogramReport>,
-) -> Markup {
-    let Some((all, max_ns)) = merged(parts).filter(|(all, _)| !all.is_empty()) else {
-        return html! {};
-    };
+/// `noun` is what it counts.
+pub fn figure(title: &str, noun: &str, caveat: Option<&str>, spread: &Spread) -> Markup {
     let mut bins: BTreeMap<u32, u64> = BTreeMap::new();
-    for value in all.iter_recorded() {
-        let bin = bin_of(value.value_iterated_to().min(max_ns));
-        *bins.entry(bin).or_default() += value.count_at_value();
+    for (ns, times) in spread.values() {
+        *bins.entry(bin_of(ns)).or_default() += times;
     }
     let first = bins.keys().copied().min().unwrap_or(0);
     let last = bins.keys().copied().max().unwrap_or(0);
     let tallest = bins.values().copied().max().unwrap_or(1);
-    let at = |quantile| duration(all.value_at_quantile(quantile).min(max_ns));
+    let at = |quantile| duration(spread.at(quantile));
     html! {
         table.histogram.(noun) {
             caption {
                 strong { (title) }
                 span.muted {
-                    (count(all.len(), noun)) ": median " (at(0.5)) ", p99 " (at(0.99))
-                    ", longest " (duration(max_ns))
+                    (count(spread.count(), noun)) ": median " (at(0.5)) ", p99 " (at(0.99))
+                    ", longest " (at(1.0))
                 }
                 @if let Some(caveat) = caveat { p.muted { (caveat) } }
             }
@@ -95,8 +73,8 @@ mod tests {
     #[test]
     fn the_instances_of_a_container_are_added_up_bin_by_bin() {
         let [one, two] = [3, 4].map(|periods| Story::pod().throttled(periods).report());
-        let parts = [&one, &two].map(|report| &report.cgroups[0].stall_histogram);
-        let table = figure("", "stall", None, parts.into_iter()).into_string();
+        let spread = Spread::of([&one, &two].map(|it| &it.cgroups[0].stall_histogram)).unwrap();
+        let table = figure("", "stall", None, &spread).into_string();
         assert_eq!(table.matches("<tr>").count(), 1);
         assert!(
             table.contains(r#"50 ms to 100 ms</th><td class="number">14<"#),

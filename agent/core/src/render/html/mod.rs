@@ -12,10 +12,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use maud::{DOCTYPE, PreEscaped, html};
 use sha2::{Digest, Sha256};
 
-use crate::{
-    escape::printable,
-    report::{Container, Report},
-};
+use crate::{escape::printable, render::view::View, report::Report};
 
 const MAX_SHOWN: usize = 30;
 
@@ -43,10 +40,9 @@ const SCRIPT: &str = concat!(
 
 pub fn html(report: &Report) -> Result<String> {
     let timeline = (report.timeline.as_ref()).context("no timeline was gathered for the page")?;
-    let mut groups = Container::all(report);
-    let subject = summary::subject(report, &groups);
-    let left_out = groups.len().saturating_sub(MAX_SHOWN);
-    groups.truncate(MAX_SHOWN);
+    let mut view = View::of(report);
+    let left_out = view.sections.len().saturating_sub(MAX_SHOWN);
+    view.sections.truncate(MAX_SHOWN);
     // Browsers hash a script after turning CRLF, which a Windows checkout may have, into LF.
     let [style, script] = [STYLE, SCRIPT].map(|asset| asset.replace('\r', ""));
     let policy = format!(
@@ -55,8 +51,8 @@ pub fn html(report: &Report) -> Result<String> {
         hash(&script),
         hash(&style),
     );
-    let notes = summary::Notes::of(report, timeline, left_out);
-    let data = data::json(report, timeline, &groups)?;
+    let notes = summary::other_notes(&view, report, timeline, left_out);
+    let data = data::json(report, timeline, &view.sections)?;
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -64,20 +60,20 @@ pub fn html(report: &Report) -> Result<String> {
                 meta charset="utf-8";
                 meta http-equiv="Content-Security-Policy" content=(policy);
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { "throttletrace: " (printable(&subject)) }
+                title { "throttletrace: " (printable(&view.subject)) }
                 style { (PreEscaped(style)) }
             }
             body {
-                (summary::answer(report, &subject, &notes))
+                (summary::answer(&view, report, notes.len()))
                 main {
-                    (container::overview(&groups))
-                    (advice::sections(report, &groups))
-                    @for (index, group) in groups.iter().enumerate() {
-                        (container::section(report, group, index))
+                    @if let Some(experiment) = &report.experiment { (advice::phases(experiment)) }
+                    @if view.sections.len() > 1 { (container::overview(&view.sections)) }
+                    @for (index, section) in view.sections.iter().enumerate() {
+                        (container::section(&view, report, section, index))
                     }
                     (summary::notes(&notes))
                 }
-                (summary::footer(report))
+                (summary::footer(&view))
                 script #data type="application/json" { (PreEscaped(data)) }
                 script { (PreEscaped(script)) }
             }

@@ -1,92 +1,50 @@
 //! What the page says of the trace as a whole: the answer and the notes.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use maud::{Markup, html};
 
-use super::parts::{cause_badge, pod_of, text};
+use super::parts::{badge, text};
 use crate::{
     render::{
-        self,
-        words::{count, duration},
+        view::View,
+        words::{capitalized, count, duration},
     },
-    report::{Cause, Certainty, Container, MAX_FOR_THE_PAGE, MAX_POINTS, Report, Timeline},
+    report::{MAX_FOR_THE_PAGE, MAX_POINTS, Report, Timeline},
 };
 
-/// What was traced. Of several pods, it names the most harmed.
-pub fn subject(report: &Report, containers: &[Container<'_>]) -> String {
-    let in_pods = containers.iter().filter(|it| it.latest.names.pod.is_some());
-    let pods = BTreeSet::from_iter(in_pods.clone().map(pod_of)).len() as u64;
-    match in_pods.take(1).map(pod_of).last() {
-        Some(first) if pods > 1 => format!("{first} and {}", count(pods - 1, "other pod")),
-        _ => report.targets.join(", "),
-    }
-}
-
-pub fn answer(report: &Report, subject: &str, notes: &Notes) -> Markup {
-    let tally = &report.summary;
-    let mut causes: BTreeMap<(Cause, Certainty), u64> = BTreeMap::new();
-    for probe in report
-        .probes
-        .iter()
-        .filter(|probe| probe.outcome.is_failure())
-    {
-        let key = match probe.cause {
-            None | Some(Cause::Unknown) => (Cause::Unknown, Certainty::Suspected),
-            Some(cause) => (cause, probe.certainty),
-        };
-        *causes.entry(key).or_default() += 1;
-    }
-    let unlisted = tally.failed.saturating_sub(causes.values().sum());
-    let start = report.start.get(..19).unwrap_or_default().replace('T', " ");
+pub fn answer(view: &View, report: &Report, other_notes: usize) -> Markup {
+    let unlisted = (report.summary.failed).saturating_sub(view.causes.values().sum());
     html! {
         header {
             p.about {
                 strong { "throttletrace" }
-                span { (text(subject)) }
-                span { (text(&start)) " UTC, for " (duration(report.duration_ns)) }
+                span { (text(&view.subject)) }
+                span { (text(&view.start)) ", for " (view.traced) }
             }
-            h1 { (text(&render::answer(report))) }
-            @for note in &notes.on_files { p.warning { (text(note)) } }
-            @for remark in render::requests::remarks(report) { p { (text(&remark)) } }
+            h1 { (text(&view.answer)) }
+            // That a file was not sound has to be known before anything else is read.
+            @for note in view.notes.iter().filter(|it| it.is_about_a_file()) { p.warning { (text(&note.text)) } }
+            @for remark in &view.remarks { p { (text(remark)) } }
             ul.counts {
-                li { strong { (tally.failed) } " of " (count(tally.probes, "probe")) " failed" }
-                @for ((cause, certainty), number) in causes {
-                    li { strong { (number) } " " (cause_badge(cause, certainty)) }
-                }
-                @if unlisted > 0 {
-                    li { strong { (unlisted) } " not listed" }
-                }
-                @if !notes.others.is_empty() {
-                    li { a href="#notes" { (count(notes.others.len() as u64, "note")) " on this answer" } }
+                li { (capitalized(&view.failed)) }
+                @for (cause, number) in &view.causes { li { strong { (number) } " " (badge(cause)) } }
+                @if unlisted > 0 { li { strong { (unlisted) } " not listed" } }
+                @if other_notes > 0 {
+                    li { a href="#notes" { (count(other_notes as u64, "note")) " on this answer" } }
                 }
             }
         }
     }
 }
 
-pub struct Notes {
-    /// A file was not sound, which has to be known before anything else is read.
-    on_files: Vec<String>,
-    others: Vec<String>,
-}
-
-impl Notes {
-    pub fn of(report: &Report, timeline: &Timeline, left_out: usize) -> Self {
-        let (mut on_files, mut others) = (Vec::new(), Vec::new());
-        for note in render::notes::notes(report) {
-            match note.is_about_a_file() {
-                true => on_files.push(note.text),
-                false => others.push(note.text),
-            }
-        }
-        others.extend(bounds_reached(report, timeline, left_out));
-        Self { on_files, others }
-    }
-}
-
-fn bounds_reached(report: &Report, timeline: &Timeline, left_out: usize) -> Vec<String> {
-    let mut notes = Vec::new();
+/// Those that are not about a file, and then the page's own bounds.
+pub fn other_notes(
+    view: &View,
+    report: &Report,
+    timeline: &Timeline,
+    left_out: usize,
+) -> Vec<String> {
+    let others = view.notes.iter().filter(|it| !it.is_about_a_file());
+    let mut notes = Vec::from_iter(others.map(|it| it.text.clone()));
     if let Some(full) = timeline.full_from {
         notes.push(format!(
             "The page holds at most {MAX_POINTS} windows and readings of CPU use, and was full {} \
@@ -112,8 +70,7 @@ fn bounds_reached(report: &Report, timeline: &Timeline, left_out: usize) -> Vec<
     notes
 }
 
-pub fn notes(notes: &Notes) -> Markup {
-    let notes = &notes.others;
+pub fn notes(notes: &[String]) -> Markup {
     html! {
         @if !notes.is_empty() {
             section #notes {
@@ -124,17 +81,15 @@ pub fn notes(notes: &Notes) -> Markup {
     }
 }
 
-pub fn footer(report: &Report) -> Markup {
+pub fn footer(view: &View) -> Markup {
     html! {
         footer {
             p {
-                "A verdict is " strong { "measured" } " when the probe's own path shows it, and "
-                strong { "suspected" } " when a stated doubt remains. "
-                "Overlap with throttling is not a verdict."
+                "A verdict is " strong { "suspected" } " when a stated doubt remains. Any other is "
+                strong { "measured" } ": the probe's own path shows it. Overlap with throttling is not a verdict."
             }
             p {
-                "throttletrace " (env!("CARGO_PKG_VERSION")) ". Linux " (text(&report.kernel))
-                ", cgroup " (text(&report.cgroup_mode)) ". Times are UTC."
+                "throttletrace " (env!("CARGO_PKG_VERSION")) ". " (text(&view.setting.join(" "))) " Times are UTC."
             }
         }
     }

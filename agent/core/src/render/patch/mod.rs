@@ -1,11 +1,13 @@
 //! The advice as a patch. It is JSON, so no name can be taken for anything but text.
 
 mod draft;
+mod paste;
 mod workload;
 
 use serde_json::Value;
 
-pub use self::{
+pub use self::paste::{Paste, to_apply};
+use self::{
     draft::Draft,
     workload::{TEMPLATE, Way, object},
 };
@@ -80,11 +82,11 @@ fn for_owner(
 
 /// For the most harmed pod that has advice which a patch can carry. `file` is where it will be.
 pub fn patch(report: &Report, file: &str) -> Patch {
-    patch_for(report, &report.advice, file)
+    patch_for(report, &Vec::from_iter(&report.advice), file)
 }
 
 /// The same, for a part of the advice.
-pub fn patch_for(report: &Report, all: &[Advice], file: &str) -> Patch {
+pub fn patch_for(report: &Report, all: &[&Advice], file: &str) -> Patch {
     let setup = |advice: &Advice| {
         let mut cgroups = report.cgroups.iter();
         cgroups
@@ -97,7 +99,7 @@ pub fn patch_for(report: &Report, all: &[Advice], file: &str) -> Patch {
         (advice.edited.clone().or(advice.container.clone())).or_else(in_spec)
     };
     let fits = |advice: &&Advice| !advice.edits.is_empty() && name(advice).is_some();
-    let first = all.iter().find(fits);
+    let first = all.iter().copied().find(fits);
     let is_same = |advice: &Advice| {
         first.is_some_and(|first| {
             advice.namespace == first.namespace

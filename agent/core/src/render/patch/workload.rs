@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Draft;
+use super::draft::Draft;
 use crate::{escape::shell_word, event::Owner};
 
 pub const TEMPLATE: &[&str] = &["spec", "template"];

@@ -13,6 +13,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -49,17 +50,25 @@ func calibrate() {
 
 // Returns the status, or 0 if it gave up because the client had gone.
 func run(request context.Context, steps string) int {
-	status, watched := http.StatusOK, context.Background()
+	status, watched, cleanUpMs := http.StatusOK, context.Background(), 0
 	for _, step := range strings.Fields(steps) {
 		name, text, _ := strings.Cut(step, ":")
 		number, _ := strconv.Atoi(text)
 		switch name {
 		case "cpu":
 			for range number {
-				if watched.Err() != nil {
+				if watched.Err() != nil && cleanUpMs > 0 {
+					compute(cleanUpMs * roundsPerMs)
+					return status
+				} else if watched.Err() != nil {
 					return 0
 				}
 				compute(roundsPerMs)
+			}
+		case "cleanup":
+			cleanUpMs = number
+		case "spin":
+			for end := time.Now().Add(time.Duration(number) * time.Millisecond); time.Now().Before(end); {
 			}
 		case "watch":
 			watched = request
@@ -163,6 +172,38 @@ func grpcCheck(reply http.ResponseWriter, request *http.Request) {
 	reply.Header().Set(http.TrailerPrefix+"Grpc-Status", "0")
 }
 
+// Accepts a connection only once the one before it has been closed.
+type oneSlot struct {
+	net.Listener
+	taken chan struct{}
+}
+
+type slotHolder struct {
+	net.Conn
+	free func()
+}
+
+func (slot oneSlot) Accept() (net.Conn, error) {
+	slot.taken <- struct{}{}
+	conn, err := slot.Listener.Accept()
+	return slotHolder{conn, sync.OnceFunc(func() { <-slot.taken })}, err
+}
+
+func (holder slotHolder) Close() error {
+	defer holder.free()
+	return holder.Conn.Close()
+}
+
+func job(steps string) {
+	for steps != "" {
+		if _, err := os.Stat(os.Getenv("DIR") + "/trouble"); err == nil {
+			run(context.Background(), steps)
+		} else {
+			time.Sleep(200 * time.Millisecond)
+		}
+	}
+}
+
 func main() {
 	go func() {
 		io.Copy(io.Discard, os.Stdin)
@@ -183,6 +224,10 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	if os.Getenv("ONE_SLOT") != "" {
+		listener = oneSlot{listener, make(chan struct{}, 1)}
+	}
+	go job(os.Getenv("JOB"))
 	fmt.Println("ready")
 	if pem := os.Getenv("PEM"); pem != "" {
 		log.Fatal(server.ServeTLS(listener, pem, pem))

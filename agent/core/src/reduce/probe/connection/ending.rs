@@ -1,15 +1,15 @@
-//! When a connection has ended, how, and where its path starts.
+//! When a connection has ended, what happened last on it, and where its path starts. Whether the
+//! prober left for its reply or for its timer is for the analysis to decide.
 
+use super::reply::{self, Reply};
 use super::{AFTERMATH_NS, Connection, Write};
 use crate::{
-    event::{Anchor, Ending, Probe, Work},
+    event::{Anchor, Ending, Kind, Probe, Work},
+    prober::CLOSING_NS,
     record::abi::EARLIEST_TIMEOUT_NS,
     reduce::{
         path::{Leg, Origin, SocketCall},
-        probe::{
-            http,
-            reply::{self, Reply},
-        },
+        probe::http,
     },
     units::{SECOND, Time},
 };
@@ -25,11 +25,47 @@ const GOODBYE_BYTES: u32 = 32;
 const ECONNREFUSED: u32 = 111;
 
 impl Connection {
+    fn kind(&self) -> Option<Kind> {
+        self.request().map(|request| request.kind)
+    }
+
     fn reply(&self) -> Reply<'_> {
-        Reply::of(
-            self.request().map(|request| request.kind),
-            &self.server.writes,
-        )
+        Reply::of(self.kind(), &self.server.writes)
+    }
+
+    /// When the prober closed, or said that it would.
+    fn left(&self) -> Option<Time> {
+        let (close, _) = self.prober.closed?;
+        Some(reply::goodbye(self.kind(), &self.prober, close.at))
+    }
+
+    /// The prober's last read before it left, if that may have been of the reply.
+    fn taken(&self, reply: &Reply) -> Option<Time> {
+        let mut reads = self.prober.reads.iter().map(|read| read.at);
+        let left = self.left();
+        let read = reads.rfind(|at| left.is_none_or(|left| *at <= left))?;
+        let is_in_handshake = self.kind() == Some(Kind::Https)
+            && self.ended_slowly()
+            && reply::tls_request(&self.prober).is_none_or(|asked| read < asked);
+        // An HTTP prober reads nothing but the reply, even if the server's write went unseen.
+        let may_be = self.kind() == Some(Kind::Http)
+            || self.server.established.is_none()
+            || reply.is_opaque()
+            || reply.had_begun(read);
+        (may_be && !is_in_handshake).then_some(read)
+    }
+
+    /// Whether the reply was the last thing to happen before the prober `left`.
+    fn ended_with(&self, reply: &Reply, left: Time) -> bool {
+        let Some(read) = self.taken(reply) else {
+            // No hook saw the read.
+            return !self.ended_slowly()
+                && self.kind() == Some(Kind::Http)
+                && reply.had_begun(left);
+        };
+        !self.ended_slowly()
+            || self.prober.peer_closed.is_some_and(|at| at <= left)
+            || (left.since(read) <= CLOSING_NS && !reply.went_on(left))
     }
 
     /// Whether the prober closed late enough to have timed out.
@@ -101,14 +137,9 @@ impl Connection {
             (None, _) => return (Ending::NetworkError, close.at, None),
             (Some(_), _) => {}
         }
-        let server_seen = self.server.established.is_some();
-        if reply.was_taken(
-            &self.prober,
-            close.at,
-            close.at.since(self.start),
-            server_seen,
-        ) {
-            let read = last_read.unwrap_or(close.at);
+        let left = self.left().unwrap_or(close.at);
+        if self.ended_with(reply, left) {
+            let read = self.taken(reply).unwrap_or(left);
             let last = reply.writes.iter().rfind(|write| write.by.at <= read);
             let ending = if reply.is_nonsense() {
                 Ending::Dropped
@@ -120,14 +151,12 @@ impl Connection {
         let is_unread =
             |write: &&Write| !reply.is_opaque() && last_read.is_none_or(|read| read < write.by.at);
         let unread = reply.writes.last().filter(is_unread);
-        if error != 0 || (self.prober.peer_closed.is_some() && unread.is_none()) {
-            return (
-                Ending::Dropped,
-                self.prober.peer_closed.unwrap_or(close.at),
-                None,
-            );
+        let dropped = self.prober.peer_closed.filter(|at| *at <= left);
+        if (error != 0 && left == close.at) || (dropped.is_some() && unread.is_none()) {
+            return (Ending::Dropped, dropped.unwrap_or(close.at), None);
         }
-        (Ending::GaveUp, close.at, reply.late(close.at).or(unread))
+        let late = reply.late(if reply.is_opaque() { close.at } else { left });
+        (Ending::GaveUp, left, late.or(unread))
     }
 
     fn origin(
@@ -141,10 +170,9 @@ impl Connection {
         let from =
             |anchor, call: SocketCall, at| Origin::new(anchor, call.traced.then_some(call.tid), at);
         if let Some(write) = reply {
-            // The FIN counts as a byte. TLS and HTTP/2 say goodbye before it.
-            let is_plain = write.head.starts_with(b"HTTP/");
+            // The FIN counts as a byte. TLS and HTTP/2 may say goodbye before it.
             let replied = Origin {
-                saw_hang_up: write.unread <= u32::from(!is_plain),
+                saw_hang_up: write.unread <= u32::from(self.has_said_goodbye()),
                 is_empty: http::has_no_body(&write.head),
                 ..from(Anchor::Reply, write.by, write.by.at)
             };
@@ -183,18 +211,18 @@ impl Connection {
             .server
             .closed
             .map_or(end.plus(WATCH_NS).min(now), |(close, _)| close.at);
-        let reader = self
-            .server
-            .reads
-            .iter()
-            .rfind(|read| read.at <= end)
-            .or(self.server.reads.first());
-        match (self.server.closed, reader.copied().or(self.accept)) {
+        match (self.server.closed, self.last_read(end).or(self.accept)) {
             // After a reset the task that happens to be running is not the closer.
             (Some((close, 0)), Some(_)) if close.traced => from(Anchor::Close, close, close.at),
             (_, Some(reader)) => from(Anchor::Reader, reader, watched),
             (_, None) => nowhere(Anchor::Nobody, watched),
         }
+    }
+
+    /// Up to `end`, or else the first.
+    fn last_read(&self, end: Time) -> Option<SocketCall> {
+        let reads = &self.server.reads;
+        (reads.iter().rfind(|read| read.at <= end).or(reads.first())).copied()
     }
 
     /// Until the request is sent, the pod is not what the prober waits for.
@@ -212,7 +240,7 @@ impl Connection {
             },
             watched_until: now.min(origin.at.plus(AFTERMATH_NS)),
             origin: *origin,
-            was_read: !self.server.reads.is_empty(),
+            last_read: (self.last_read(self.left().unwrap_or(now).min(origin.at))).map(|it| it.at),
             early: Work::Ahead,
             reader: self
                 .server
@@ -221,11 +249,7 @@ impl Connection {
                 .copied()
                 .or(self.accept)
                 .filter(|reader| reader.traced),
-            given_up: self
-                .prober
-                .closed
-                .map(|(close, _)| close.at)
-                .filter(|close| *close < origin.at),
+            given_up: self.left().filter(|left| *left < origin.at),
         }
     }
 
@@ -244,6 +268,7 @@ impl Connection {
         let probe = Probe {
             start: self.start,
             other_client,
+            client: self.client.map(|client| client.cgroup),
             address: Some(self.destination.address),
             kind,
             method,
@@ -255,7 +280,8 @@ impl Connection {
             accept_ns: self.accept.map(|accept| since(accept.at)),
             read_ns: self.server.reads.first().map(|read| since(read.at)),
             reply_ns: replied.map(|write| since(write.by.at)),
-            taken_ns: self.prober.reads.last().map(|read| since(read.at)),
+            taken_ns: self.taken(&reply).map(since),
+            left_ns: self.left().map(since),
             ending,
             end_ns: since(end),
             ..Probe::default()

@@ -1,15 +1,13 @@
 //! One prober's connection, seen from both ends.
 
 mod ending;
+mod reply;
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use bytes::Bytes;
 
-use super::{
-    http::{self, Request},
-    reply,
-};
+use super::http::{self, Request};
 use crate::reduce::path::SocketCall;
 use crate::{
     event::Kind,

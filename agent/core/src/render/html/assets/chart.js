@@ -3,6 +3,8 @@
 const RESTART_ROW = 20;
 const TITLE_ROW = 30;
 const AXIS_ROW = 30;
+const LABEL_GAP = 24;
+const SELECTION_OPACITY = 0.1;
 
 class Chart {
   /**
@@ -21,6 +23,8 @@ class Chart {
     this.bottom = this.panels.reduce((sum, panel) => sum + TITLE_ROW + panel.height, this.top);
     /** @type {[number, number] | null} The ends of a drag that is under way, in pixels. */
     this.dragged = null;
+    /** @type {Tick[]} As last drawn. */
+    this.ticks = [];
     this.canvas = element('canvas', 'chart');
     this.canvas.style.height = `${this.bottom + AXIS_ROW}px`;
   }
@@ -35,12 +39,8 @@ class Chart {
     const { view, canvas, selected } = this;
     const pen = new Pen(canvas, canvas.clientWidth, this.bottom + AXIS_ROW);
     view.right = Math.max(view.left + 1, canvas.clientWidth - 12);
-    for (const { time, label } of view.ticks()) {
-      const x = Math.round(view.x(time));
-      pen.box('rule', [x, this.top + TITLE_ROW, 1, this.bottom - this.top - TITLE_ROW + 6]);
-      if (x + pen.width(label) / 2 < canvas.clientWidth) pen.text('muted', label, x, this.bottom + 16, 'center');
-    }
-    if (selected) pen.box('ink', this.band(selected.at, selected.at + Math.max(selected.total, selected.duration)), 0.1);
+    this.drawAxis(pen);
+    if (selected) pen.box('ink', this.band(selected.at, selected.at + Math.max(selected.total, selected.duration)), SELECTION_OPACITY);
     let top = this.top;
     const titles = this.panels.map((panel) => {
       panel.draw(pen, view, top + TITLE_ROW);
@@ -54,6 +54,24 @@ class Chart {
       const [from, to] = this.dragged.map((x) => view.time(x)).sort((a, b) => a - b);
       pen.box('good', this.band(from, to), 0.25);
     }
+  }
+
+  /**
+   * Round times, or the two ends of the view if there is no room for two round ones.
+   * @param {Pen} pen
+   * @returns {void}
+   */
+  drawAxis(pen) {
+    const { view, top, bottom } = this;
+    /** @type {(tick: Tick) => boolean} */
+    const fits = ({ time, label }) => view.x(time) + pen.width(label) / 2 < this.canvas.clientWidth;
+    const round = view.ticks((label) => pen.width(label) + LABEL_GAP).filter(fits);
+    this.ticks = round.length > 1 ? round : view.ends();
+    this.ticks.forEach(({ time, label }, index) => {
+      const x = Math.round(view.x(time));
+      pen.box('rule', [x, top + TITLE_ROW, 1, bottom - top - TITLE_ROW + 6]);
+      pen.text('muted', label, x, bottom + 16, round.length < 2 && index ? 'right' : 'center');
+    });
   }
 
   /**
@@ -95,11 +113,10 @@ class Chart {
    */
   drawRestarts(pen) {
     let free = 0;
-    for (const { at, reason, certainty } of this.container.restarts) {
+    for (const { at, reason: label } of this.container.restarts) {
       if (!this.view.holds(at)) continue;
       const x = Math.round(this.view.x(at));
       pen.box('ink', [x - 1, RESTART_ROW - 2, 2, this.bottom - RESTART_ROW + 2]);
-      const label = certainty === 'suspected' ? `${reason}?` : reason;
       const left = Math.max(0, Math.min(x - pen.width(label) / 2, this.view.right - pen.width(label)));
       if (left < free) continue;
       pen.text('ink', label, left, RESTART_ROW / 2 - 1);

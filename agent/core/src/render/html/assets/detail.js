@@ -4,26 +4,18 @@
 const STATES = ['starting', 'throttled', 'queued', 'running', 'blocked', 'unknown'];
 
 /**
- * @param {Probe} probe
- * @returns {HTMLElement | null}
- */
-function verdictOf({ cause, certainty }) {
-  if (cause === null) return null;
-  if (cause === 'unknown') return element('span', 'badge unknown', 'cause unknown');
-  return element('span', `badge ${certainty}`, certainty === 'measured' ? `${cause}, measured` : `suspected ${cause}?`);
-}
-
-/**
  * What is read aloud when the selection changes.
  * @param {Probe} probe
+ * @param {string} container
  * @returns {HTMLElement}
  */
-function headlineOf(probe) {
+function headlineOf(probe, container) {
   const status = probe.status !== null && probe.outcome !== 'timeout' ? ` (${probe.status})` : '';
   const result = `${probe.outcome.replace('_', ' ')}${status} after ${duration(probe.duration)}`;
   const streak = probe.streak === null ? '' : `, ${probe.streak}`;
-  const when = ` at ${probe.start.slice(11, 23)}: ${result}${streak} `;
-  return element('p', 'headline', element('strong', '', probe.title), when, verdictOf(probe));
+  const when = ` in ${container} at ${probe.start.slice(11, 23)}: ${result}${streak} `;
+  const badge = probe.cause && element('span', `badge ${probe.cause.sureness}`, probe.cause.text);
+  return element('p', 'headline', element('strong', '', probe.title), when, badge);
 }
 
 /**
@@ -116,12 +108,10 @@ function stretchesOf(segments) {
  * @returns {HTMLElement}
  */
 function detailOf(probe) {
-  const doubts = `Not certain, because ${probe.doubts.join(', and ')}.`;
   return element(
     'div',
     '',
-    probe.evidence === null ? null : element('p', '', probe.evidence),
-    probe.doubts.length ? element('p', 'doubt', doubts) : null,
+    probe.explanation ? element('p', '', probe.explanation) : null,
     probe.total > 0 ? pathOf(probe) : null,
     stretchesOf(stretchesByTimer(probe)),
   );

@@ -88,8 +88,7 @@ function followKeys(timelines) {
     return shown > 0 && place.contains(document.activeElement) ? Infinity : shown;
   };
   document.addEventListener('keydown', (event) => {
-    const takers = event.key === 'Enter' ? 'select, button, summary, a' : 'select';
-    const isTaken = event.target instanceof Element && event.target.matches(takers);
+    const isTaken = event.key === 'Enter' && event.target instanceof Element && event.target.matches('button, summary, a');
     if (isTaken || event.ctrlKey || event.metaKey || event.altKey) return;
     const timeline = timelines.reduce((best, other) => (claim(other) > claim(best) ? other : best), timelines[0]);
     const action = timeline?.actions.flat().find(({ keys }) => keys.includes(keyName(event)));
@@ -136,6 +135,7 @@ function followPointer(timeline) {
       }
     }
     release();
+    timeline.onChange();
   });
   canvas.addEventListener('pointercancel', release);
   /** @type {(event: WheelEvent) => void} */
@@ -147,6 +147,7 @@ function followPointer(timeline) {
     else return;
     event.preventDefault();
     timeline.draw();
+    timeline.onChange();
   };
   canvas.addEventListener('wheel', scroll, { passive: false });
 }

@@ -29,6 +29,18 @@ class Timeline {
     this.card.hidden = !container.probes.length;
     followPointer(this);
     place.replaceChildren(element('div', 'controls', forView, this.range), canvas, this.legend.list, this.card, help);
+    /** Called when a person has changed the selection or the view. */
+    this.onChange = () => {};
+    this.reset();
+  }
+
+  /**
+   * As the page opens: the whole trace, and its worst probe.
+   * @returns {void}
+   */
+  reset() {
+    const { view, container } = this.chart;
+    view.show(0, view.length);
     if (container.probes.length) this.select(container.worst ?? mostTelling(container.probes));
   }
 
@@ -40,7 +52,7 @@ class Timeline {
     const { probes, container } = this.chart;
     probes.selected = index;
     this.link.href = `#probe-${this.number}-${index}`;
-    this.headline.replaceChildren(headlineOf(container.probes[index]));
+    this.headline.replaceChildren(headlineOf(container.probes[index], container.label));
     this.detail.replaceChildren(detailOf(container.probes[index]));
   }
 
@@ -74,6 +86,7 @@ class Timeline {
     const before = this.chart.selected;
     action.run();
     this.draw();
+    this.onChange();
     if (this.chart.selected === before) return;
     if (byKey) this.reveal();
     else this.headline.scrollIntoView({ block: 'nearest' });

@@ -2,7 +2,6 @@
 
 /** Each number is the rise from the one before, and the first from 0. */
 type Differences = number[];
-type Certainty = 'measured' | 'suspected';
 /** `starting` is the part of an exec before its timer starts. No segment has it. */
 type State = 'starting' | 'throttled' | 'queued' | 'running' | 'blocked' | 'unknown';
 
@@ -23,7 +22,7 @@ interface Container {
   stalled: Differences;
   lanes: { cpu: number; estimated: boolean; edges: Differences }[];
   instances: Instance[];
-  restarts: { at: number; reason: string; certainty: Certainty | null }[];
+  restarts: { at: number; reason: string }[];
   probes: Probe[];
 }
 
@@ -52,10 +51,8 @@ interface Probe {
   overlap: number;
   total: number;
   time: Record<State, number>;
-  cause: string | null;
-  certainty: Certainty;
-  doubts: string[];
-  evidence: string | null;
+  cause: { text: string; sureness: 'measured' | 'suspected' | 'unknown' } | null;
+  explanation: string;
   segments: Segment[];
 }
 

@@ -7,6 +7,8 @@ const AXIS_STEPS = [
   ...[1, 2, 5, 10, 15, 30, 60, 120, 360, 720, 1440].map((step) => step * MINUTE),
 ];
 
+/** @typedef {{time: number, label: string}} Tick */
+
 class View {
   /** @param {Trace} trace */
   constructor(trace) {
@@ -88,11 +90,13 @@ class View {
 
   /**
    * Round times of day, far enough apart for their labels.
-   * @returns {{time: number, label: string}[]}
+   * @param {(label: string) => number} roomFor in pixels
+   * @returns {Tick[]}
    */
-  ticks() {
-    const least = (this.span * 120) / (this.right - this.left);
-    const step = AXIS_STEPS.find((step) => step >= least) ?? least;
+  ticks(roomFor) {
+    /** @type {(step: number) => boolean} */
+    const hasRoom = (step) => this.x(step) - this.x(0) >= roomFor(timeOfDay(0, step < SECOND));
+    const step = AXIS_STEPS.find(hasRoom) ?? this.span;
     const ticks = [];
     for (let wall = Math.ceil((this.epoch + this.from) / step) * step; ticks.length < 100; wall += step) {
       if (!(wall - this.epoch <= this.to)) break;
@@ -101,9 +105,14 @@ class View {
     return ticks;
   }
 
+  /** @returns {Tick[]} */
+  ends() {
+    return [this.from, this.to].map((time) => ({ time, label: timeOfDay(this.epoch + time, true) }));
+  }
+
   /** @returns {string} */
   describe() {
-    const [from, to] = [this.from, this.to].map((time) => timeOfDay(this.epoch + time, true));
-    return `${from} to ${to} (${duration(Math.round(this.span))})`;
+    const [from, to] = this.ends();
+    return `${from.label} to ${to.label} (${duration(Math.round(this.span))})`;
   }
 }

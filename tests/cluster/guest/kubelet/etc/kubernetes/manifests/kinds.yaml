@@ -11,14 +11,12 @@ spec:
       command: [/go-server]
       # It ends when its input does.
       stdin: true
-      env: [{ name: HEALTH, value: "trouble:4000" }, { name: PORT, value: "8443" }, { name: PEM, value: "/control/server.pem" }]
+      env: [{ name: HEALTH, value: "trouble:2000" }, { name: PORT, value: "8443" }, { name: PEM, value: "/control/server.pem" }]
       volumeMounts: [{ name: control, mountPath: /control }]
       resources: { requests: { cpu: 100m }, limits: { cpu: 500m } }
       livenessProbe:
         httpGet: { path: /healthz, port: 8443, scheme: HTTPS }
-        # Under emulation, the handshake alone can take a second.
-        timeoutSeconds: 3
-        periodSeconds: 5
+        periodSeconds: 4
         failureThreshold: 1000
     - name: grpc
       image: e2e.invalid/go-server:1

@@ -1,0 +1,171 @@
+//! Finds probe connections and follows the states of both their ends.
+
+use aya_ebpf::{macros::map, maps::LruHashMap};
+use aya_log_ebpf::{debug, warn};
+
+use super::{goroutines, upstreams};
+use crate::{
+    abi::{EARLIEST_TIMEOUT_NS, Followed, MAX_FOLLOWED, Server, flag, kind, pod, tcp},
+    common::{
+        gate::{self, AFTERMATH, ANY_CLIENT},
+        hook::{Arguments, tracepoint},
+        memory::{Ptr, layout},
+        output::{count_loss, send, send_start},
+        pods, ports,
+        sock::{Sock, record},
+        structs::Task,
+    },
+};
+
+/// Joins a server socket to its client by their sequence numbers, which NAT leaves alone and
+/// which, unlike addresses, do not repeat across network namespaces.
+#[map]
+static HANDSHAKES: LruHashMap<[u32; 2], Followed> =
+    LruHashMap::with_max_entries(MAX_FOLLOWED / 4, 0);
+
+/// Starts to follow a connection, from the prober's end or from the server's. False if there is no
+/// room for it.
+#[inline(never)]
+fn begin(sock: Sock<true>, server: bool) -> bool {
+    let (netns, end) = (sock.netns(), sock.end(server));
+    let (home, pod) = pods::at(&Server { netns, end });
+    let state = gate::fresh(if server { ANY_CLIENT } else { 0 }, pod);
+    // The gate opens before the record is stamped, so the whole probe lies behind it.
+    if !gate::follow(sock.0.address(), &state) {
+        return false;
+    }
+    let mut connect = record(kind::CONNECT, state.id, server);
+    (connect.netns, connect.address, connect.port) = (netns, end.address, end.port);
+    connect.since = home;
+    if pod == pod::NOT_TRACED || server {
+        send(&connect);
+    } else {
+        send_start(&connect, connect.at);
+    }
+    true
+}
+
+#[inline(never)]
+fn log_beginning(ctx: &Arguments, sock: Sock<true>, server: bool, is_followed: bool) {
+    let port = sock.end(server).port;
+    if is_followed {
+        debug!(ctx, "following a connection to port {}", port);
+    } else {
+        warn!(ctx, "no room to follow a connection to port {}", port);
+    }
+}
+
+#[inline(always)]
+fn adopt_server_end(sock: Sock<true>) -> bool {
+    let (send_next, receive_next) = sock.sequence();
+    let key = [receive_next, send_next];
+    // SAFETY: the map is preallocated, so the pointer outlives this copy.
+    let Some(state) = HANDSHAKES.get_ptr(key).map(|state| unsafe { *state }) else {
+        return false;
+    };
+    let _ = HANDSHAKES.remove(key);
+    gate::follow(sock.0.address(), &state)
+}
+
+#[inline(never)]
+fn listen(sock: Sock<true>) {
+    let mut listen = record(kind::LISTEN, 0, true);
+    if listen.flags & flag::TRACED != 0 {
+        listen.since = Task::current().process_started();
+        listen.len = Task::current().cpu_time();
+        sock.locate(&mut listen, true);
+        send(&listen);
+        ports::add(listen.netns, listen.port);
+        goroutines::at_listen();
+    }
+}
+
+#[inline(never)]
+fn change(sock: Sock<true>, new: u32) {
+    let address = sock.0.address();
+    let Some(followed) = gate::followed(address) else {
+        return;
+    };
+    followed.state = new;
+    let state = *followed;
+    let server = state.client != 0;
+    let mut change = record(kind::STATE, state.id, server);
+    (change.state, change.error) = (new, sock.0.read(layout!(sock_error)));
+    change.len = sock.progress();
+    if server {
+        sock.locate(&mut change, true);
+    } else if new == tcp::ESTABLISHED {
+        let (send_next, receive_next) = sock.sequence();
+        let server_end = Followed {
+            client: address,
+            ..state
+        };
+        if HANDSHAKES
+            .insert([send_next, receive_next], server_end, 0)
+            .is_err()
+        {
+            count_loss();
+        }
+    }
+    send(&change);
+    if new != tcp::ESTABLISHED && new != tcp::CLOSE_WAIT {
+        // After a timeout the handler may go on with its socket closed. The socket's address will
+        // be reused, so the gate is held under another key until the agent has seen enough.
+        if server && state.reads != 0 && change.at.wrapping_sub(state.since) > EARLIEST_TIMEOUT_NS {
+            gate::follow(AFTERMATH | state.id, &state);
+        }
+        gate::forget(address);
+    }
+}
+
+#[tracepoint]
+pub fn socket_state(ctx: Arguments) -> i32 {
+    let sock = Sock::<true>(Ptr::new(ctx.arg(0)));
+    if ctx.arg::<u32>(2) != tcp::LISTEN {
+        at_change(&ctx, sock);
+    } else if sock.is_tcp() {
+        listen(sock);
+    }
+    0
+}
+
+/// The kernel skips a program while a task that was preempted in it waits for that CPU. It seldom
+/// skips both this one and [`socket_state`].
+#[tracepoint]
+pub fn socket_again(ctx: Arguments) -> i32 {
+    at_change(&ctx, Sock(Ptr::new(ctx.arg(0))));
+    0
+}
+
+/// Does nothing the second time. Each record is made in a function of its own, as a chain of calls
+/// has only 512 bytes of stack.
+#[inline(always)]
+fn at_change(ctx: &Arguments, sock: Sock<true>) {
+    let (old, new): (u32, u32) = (ctx.arg(1), ctx.arg(2));
+    let is_open = gate::is_open();
+    if is_open && gate::followed(sock.0.address()).is_some_and(|known| known.state == new) {
+        return;
+    }
+    if new == tcp::SYN_SENT {
+        // An earlier socket at this address is still followed if the hook for its close was skipped.
+        if is_open && gate::followed(sock.0.address()).is_some() {
+            gate::forget(sock.0.address());
+        }
+        if sock.lingers_like_a_probe() && sock.is_tcp() {
+            log_beginning(ctx, sock, false, begin(sock, false));
+        } else if is_open && sock.is_tcp() {
+            upstreams::at_connect(sock);
+        }
+    } else if is_open || layout!(follow_all) != 0 {
+        if (old, new) == (tcp::SYN_RECV, tcp::ESTABLISHED)
+            && sock.is_tcp()
+            && !adopt_server_end(sock)
+            && layout!(follow_all) != 0
+            && ports::admit(sock)
+        {
+            log_beginning(ctx, sock, true, begin(sock, true));
+        }
+        upstreams::at_state(sock, new);
+        change(sock, new);
+    }
+}

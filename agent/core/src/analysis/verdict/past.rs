@@ -1,0 +1,72 @@
+//! What an endpoint's earlier probes have shown of its handler.
+
+use std::{collections::HashMap, net::SocketAddr};
+
+use super::{
+    Reply, Verdict,
+    bounds::{Bounds, Throttling},
+};
+use crate::{
+    event::{Probe, Seen, Split, Work},
+    report::Cause,
+    units::CgroupId,
+};
+
+/// At this many all are forgotten, which only makes the next verdicts less certain.
+const MAX_ENDPOINTS: usize = 4096;
+
+#[derive(Clone, Copy, Default)]
+pub struct Past {
+    /// The most that its last pass would have taken with no limit.
+    pub pass_ns: Option<u64>,
+    /// What was spent on its own work and waits when it last passed, or surely would have.
+    pub needed_ns: Option<u64>,
+    /// Since its last pass, its handler has been caught reading the clock. One probe can slip through.
+    pub reads_the_clock: bool,
+}
+
+/// An address and a path, or a program and its command line in one container.
+type Key = (Option<SocketAddr>, Option<String>, Option<(u32, CgroupId)>);
+
+#[derive(Default)]
+pub struct Pasts(HashMap<Key, Past>);
+
+impl Pasts {
+    pub fn of(&mut self, probe: &Probe) -> &mut Past {
+        let command = probe.exec.map(|exec| (exec.command, probe.cgroup));
+        let key = (probe.address, probe.path.clone(), command);
+        if self.0.len() >= MAX_ENDPOINTS && !self.0.contains_key(&key) {
+            self.0.clear();
+        }
+        self.0.entry(key).or_default()
+    }
+}
+
+impl Past {
+    /// `verdict` is `None` for a probe that passed.
+    pub fn learn(&mut self, probe: &Probe, verdict: Option<&Verdict>) {
+        let parts = probe.parts();
+        let was_caught =
+            (parts.iter()).any(|it| (it.work, it.seen) == (Work::Own, Seen::WallClock));
+        self.reads_the_clock = verdict.is_some() && (self.reads_the_clock || was_caught);
+        // In a restart loop none may pass, and the last is killed before its reply.
+        let would_have_passed = |it: &Verdict| {
+            (it.cause, Reply::of(probe)) == (Cause::Throttling, Reply::Finished)
+                && it.doubts.is_empty()
+        };
+        if verdict.is_none_or(would_have_passed) {
+            self.needed_ns = Some(used_ns(probe));
+        }
+        if verdict.is_none() {
+            let throttling = Throttling::Heavy;
+            self.pass_ns = Some(Bounds { parts, throttling }.most(|_| true).total_ns());
+        }
+    }
+}
+
+/// The probe's own running and waiting. An exec's processes do all of its work, and only that.
+pub fn used_ns(probe: &Probe) -> u64 {
+    let time = Split::of(&probe.parts(), |part| part.work != Work::Ahead);
+    let running_ns = probe.exec.map_or(time.running_ns, |exec| exec.cpu_ns);
+    running_ns.saturating_add(time.blocked_ns)
+}

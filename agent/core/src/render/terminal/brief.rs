@@ -1,0 +1,216 @@
+//! The report on one screen: the answer, the change to make, the evidence. `--details` has the rest.
+
+use textwrap::core::display_width;
+
+use super::{
+    command, experiment,
+    lines::{STRONG, WIDTH, clip, paint, paragraphs, strong, style_of, wrap},
+    table,
+};
+use crate::{
+    render::{
+        view::{
+            View,
+            failures::{Failures, Group},
+            fixes::{Fixes, Step},
+            section::Section,
+            throttling,
+        },
+        words::{count, duration, time_of_day},
+    },
+    report::Report,
+};
+
+const MAX_EXPLAINED: usize = 4;
+const MAX_LISTED: usize = 12;
+const MAX_ROWS: usize = 6;
+const PROBE_WIDTH: usize = 24;
+/// Where the labels are.
+const MARGIN: &str = "         ";
+
+pub fn brief(report: &Report) -> String {
+    let view = View::of(report);
+    let (hurt, others): (Vec<_>, Vec<_>) = view.sections.iter().partition(|it| it.needs_attention);
+    let (explained, also_hit) = hurt.split_at(hurt.len().min(MAX_EXPLAINED));
+
+    let mut out = strong(&view.named_answer) + &paragraphs("", &view.remarks);
+    out.extend(report.experiment.as_ref().map(experiment::phases));
+    for section in explained {
+        out += "\n";
+        let verdict = format!("{}: {}", section.label, section.verdict);
+        if !section.is_tried && verdict != view.named_answer {
+            out += &strong(&verdict);
+        }
+        out += &fixes(&section.fixes);
+        if !section.is_tried {
+            out += &format!("\n{}", labelled("Because", &evidence(section)));
+        }
+    }
+    out += &(list("Also hit", also_hit) + &list("Others", &others) + "\n");
+
+    let (minor, major): (Vec<_>, Vec<_>) = view.notes.iter().partition(|it| it.is_minor());
+    out.extend(major.iter().map(|it| labelled("Note", &indented(&it.text))));
+    let minor = match minor.len() as u64 {
+        0 => String::new(),
+        some => format!(" ({})", count(some, "minor note")),
+    };
+    let View { start, traced, .. } = &view;
+    let more = format!("Traced for {traced} from {start}. More: --details{minor}, --html FILE");
+    out + &wrap("", &more) + &trials(&view.sections)
+}
+
+/// A paragraph beside the margin.
+fn indented(text: &str) -> String {
+    wrap(MARGIN, text)
+}
+
+/// Writes `label` in the margin of the first line.
+fn labelled(label: &str, lines: &str) -> String {
+    let gap = MARGIN.get(label.len()..).unwrap_or_default();
+    match lines.strip_prefix(MARGIN) {
+        Some(rest) => format!("{}{gap}{rest}", paint(STRONG, label)),
+        None => lines.into(),
+    }
+}
+
+fn fixes(fixes: &Fixes) -> String {
+    let mut out = String::new();
+    for (place, step) in fixes.cures.iter().enumerate() {
+        out += &labelled(if place == 0 { "Do this" } else { "And" }, &cure(step));
+    }
+    if !fixes.extras.is_empty() {
+        let names = Vec::from_iter(fixes.extras.iter().map(|it| it.gist.as_str())).join("; ");
+        out += &labelled("Also", &indented(&format!("{names} (see --details).")));
+    }
+    out.extend(
+        fixes
+            .stopgap()
+            .map(|it| labelled("Stopgap", &indented(&it))),
+    );
+    let asked = fixes.what_ifs.iter().filter(|it| it.is_asked);
+    out + &String::from_iter(asked.map(table::what_if))
+}
+
+fn cure(step: &Step) -> String {
+    let (gist, left_open) = (Some(step.gist.as_str()), step.left_open.as_deref());
+    let paragraph =
+        |sentences: [Option<&str>; 2]| match &Vec::from_iter(sentences.into_iter().flatten())[..] {
+            [] => String::new(),
+            some => indented(&some.join(" ")),
+        };
+    match &step.paste {
+        None => paragraph([gist, left_open]),
+        Some(paste) => {
+            indented(&step.gist) + &pasted(&paste.command) + &paragraph([paste.caveat, left_open])
+        }
+    }
+}
+
+fn pasted(line: &str) -> String {
+    command::lines(MARGIN.len() + 2, line)
+}
+
+fn evidence(section: &Section) -> String {
+    let mut out = failures(&section.failures);
+    for (time, text) in section.endings.iter().take(MAX_ROWS) {
+        out += &wrap(&format!("{MARGIN}{}  ", second(time)), text);
+    }
+    let spreads = throttling::spreads(&section.container)
+        .into_iter()
+        .flatten();
+    let figures = spreads.map(|(name, it)| {
+        let (p50, p99) = (duration(it.at(0.5)), duration(it.at(0.99)));
+        format!("{name}: {}, p50 {p50}, p99 {p99}.", it.count())
+    });
+    let (share, figures) = (&section.throttling, Vec::from_iter(figures).join(" "));
+    out += &match indented(format!("{share} {figures}").trim_end()) {
+        line if line.lines().count() == 1 => line,
+        _ => indented(share) + &indented(&figures),
+    };
+    out + &paragraphs(MARGIN, &section.requests)
+}
+
+fn second(time: &str) -> &str {
+    time_of_day(time).get(..8).unwrap_or("?")
+}
+
+fn failures(failures: &Failures) -> String {
+    let shown = &failures.groups[..failures.groups.len().min(MAX_ROWS)];
+    let mut out = rows(shown);
+    let more = (failures.total).saturating_sub(shown.iter().map(|it| it.count).sum());
+    if more > 0 && !failures.are_near_misses {
+        out += &indented(&format!("{more} more failures are in --json."));
+    }
+    out.extend(failures.beyond_the_rows().map(|text| indented(&text)));
+    out
+}
+
+fn rows(groups: &[Group]) -> String {
+    let row = |it: &Group| {
+        let cells = [
+            second(&it.first.start).into(),
+            format!("{} x {}", it.count, clip(&it.title, PROBE_WIDTH)),
+            it.took.clone(),
+            it.without_limit.clone().unwrap_or("-".into()),
+        ];
+        (
+            cells,
+            paint(style_of(it.cause.sureness), &it.cause.to_string()),
+        )
+    };
+    let heading = ["from", "probe", "took", "with no limit"].map(String::from);
+    let heading = groups.first().map(|_| (heading, "cause".into()));
+    let rows = Vec::from_iter(heading.into_iter().chain(groups.iter().map(row)));
+    let width = |column: usize| rows.iter().map(|it| display_width(&it.0[column])).max();
+    let mut out = String::new();
+    for (cells, cause) in &rows {
+        let mut lead = MARGIN.to_owned();
+        for (column, cell) in cells.iter().enumerate() {
+            lead += cell;
+            lead += &" ".repeat(width(column).unwrap_or(0) + 2 - display_width(cell));
+        }
+        if let over @ 1.. = (display_width(&lead) + display_width(cause)).saturating_sub(WIDTH) {
+            let indent = " ".repeat(display_width(&lead).saturating_sub(over));
+            lead = format!("{}\n{indent}", lead.trim_end());
+        }
+        out += &format!("{lead}{cause}\n");
+    }
+    out
+}
+
+/// A line for each.
+fn list(label: &str, sections: &[&Section]) -> String {
+    let line = |it: &&Section| {
+        let more = it
+            .fixes
+            .steps()
+            .next()
+            .map_or("", |_| " --details says what to do.");
+        indented(&format!("{}: {}.{more}", it.label, it.summary))
+            + &paragraphs(MARGIN, &it.requests)
+    };
+    let mut out = String::from_iter(sections.iter().take(MAX_LISTED).map(line));
+    if let more @ 1.. = sections.len().saturating_sub(MAX_LISTED) {
+        out += &indented(&format!("{more} more are in --json."));
+    }
+    match sections {
+        [] => out,
+        _ => format!("\n{}", labelled(label, &out)),
+    }
+}
+
+/// What a report that cannot tell ends with.
+fn trials(sections: &[Section]) -> String {
+    let trials = sections.iter().filter_map(|it| it.fixes.trial.as_ref());
+    let trials = Vec::from_iter(trials.take(MAX_EXPLAINED).map(|(_, ways)| ways));
+    let mut cures = sections.iter().flat_map(|it| &it.fixes.cures);
+    let has_a_command = cures.any(|it| it.paste.is_some());
+    let (lead, commands) = match trials[..] {
+        [] => return String::new(),
+        [ways] if ways.len() > 1 && !has_a_command => ("Either command", Vec::from_iter(ways)),
+        // With several containers, or another command above, one way for each is enough.
+        _ => ("This", trials.iter().filter_map(|it| it.first()).collect()),
+    };
+    let text = format!("{lead} raises the limit for a few minutes, compares, and puts it back:");
+    labelled("Settle", &indented(&text)) + &String::from_iter(commands.iter().map(|it| pasted(it)))
+}

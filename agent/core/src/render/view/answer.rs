@@ -1,0 +1,269 @@
+//! The sentence that a report starts with.
+
+use std::collections::BTreeMap;
+
+use super::experiment;
+use crate::{
+    event::Split,
+    render::words::{count, percent},
+    report::{
+        Cause, Certainty, Container, Finding, Outcome, ProbeReport, Reason, Report, Restart, Tally,
+    },
+};
+
+/// It names containers only where there are several to choose from.
+pub fn answer(report: &Report) -> String {
+    if let Some(experiment) = &report.experiment {
+        let restarts = Vec::from_iter(&report.restarts);
+        return experiment::answer(experiment) + &on_restarts(&restarts);
+    }
+    let all = Container::all(report);
+    let hurt = Vec::from_iter(all.iter().filter(|it| it.is_hurt()));
+    match all.len() > 1 && !hurt.is_empty() {
+        true => of_containers(&hurt),
+        false => findings(&report.summary, &Vec::from_iter(&all)),
+    }
+}
+
+/// The answer for this one alone.
+pub fn of_container(container: &Container) -> String {
+    findings(&container.tally(), &[container])
+}
+
+/// The answer for these alone, after the name of the first.
+fn of_containers(containers: &[&Container]) -> String {
+    let mut tally = Tally::default();
+    containers.iter().for_each(|it| tally.merge(&it.tally()));
+    let first = containers.first().map(|it| it.latest.label());
+    let others = match containers.len() as u64 {
+        ..2 => String::new(),
+        all => format!(" and {}", count(all - 1, "other container")),
+    };
+    let findings = findings(&tally, containers);
+    format!("{}{others}: {findings}", first.unwrap_or_default())
+}
+
+fn findings(tally: &Tally, containers: &[&Container]) -> String {
+    let cgroups = || containers.iter().flat_map(|it| &it.instances);
+    let probes = Vec::from_iter(containers.iter().flat_map(|it| it.probes.iter().copied()));
+    let restarts = Vec::from_iter(containers.iter().flat_map(|it| it.restarts.iter().copied()));
+    let mut answer =
+        on_probes(tally, containers, &probes) + &what_was_seen(&probes) + &on_restarts(&restarts);
+    if tally.during_restarts > 0 {
+        let probes = count(tally.during_restarts, "other probe");
+        answer += &format!(" {probes} failed only because the container had been stopped.");
+    }
+    if tally.near_misses > 0 {
+        answer += &format!(
+            " {} passed only narrowly.",
+            count(tally.near_misses, "probe")
+        );
+    }
+    let comparisons = || cgroups().flat_map(|cgroup| &cgroup.comparisons);
+    for (finding, shows) in [
+        (Finding::ConfirmsThrottling, "confirms"),
+        (Finding::RefutesThrottling, "rules out"),
+    ] {
+        let probes: Vec<&str> = comparisons()
+            .filter(|found| found.finding == finding)
+            .map(|found| found.probe.as_str())
+            .take(3)
+            .collect();
+        if !probes.is_empty() {
+            answer += &format!(
+                " A change of limit {shows} throttling for {}.",
+                probes.join(", ")
+            );
+        }
+    }
+    answer
+}
+
+/// Of the failures that throttling may or may not have caused. A share is of the time that was
+/// seen, and is left out if most was not.
+fn what_was_seen(probes: &[&ProbeReport]) -> String {
+    let share = |open: &dyn Fn(&ProbeReport) -> bool| {
+        let times = probes.iter().filter(|it| open(it)).map(|it| it.time.split);
+        let time = times.reduce(Split::plus)?;
+        let seen_ns = time.total_ns().saturating_sub(time.unknown_ns);
+        (seen_ns >= time.unknown_ns).then(|| percent(time.throttled_ns, seen_ns))
+    };
+    let errors = share(&|it| it.cause == Some(Cause::AppError) && it.throttling_contributed);
+    let led_to =
+        |cause| (probes.iter()).any(|it| it.cause == Some(cause) && it.throttling_contributed);
+    let sentences = [
+        led_to(Cause::Backlog).then(|| " Throttling filled the accept queue, though.".into()),
+        led_to(Cause::NotListening).then(|| " Throttling delayed the opening of the port.".into()),
+        share(&ProbeReport::is_undecided).map(|it| format!(" The undecided probes were throttled for {it} of their time.")),
+        errors.map(|it| format!(" Errors came after being throttled for {it} of their time, which may have caused them.")),
+    ];
+    sentences.into_iter().flatten().collect()
+}
+
+fn on_restarts(restarts: &[&Restart]) -> String {
+    let mut kinds: BTreeMap<_, u64> = BTreeMap::new();
+    for restart in restarts {
+        *kinds
+            .entry((
+                restart.reason,
+                restart.certainty,
+                restart.cause.zip(restart.cause_certainty),
+            ))
+            .or_default() += 1;
+    }
+    let is_mixed = kinds.len() > 1;
+    let kinds = kinds
+        .into_iter()
+        .map(|((reason, certainty, cause), times)| {
+            let suspected = if certainty == Certainty::Suspected && reason != Reason::Unknown {
+                "suspected "
+            } else {
+                ""
+            };
+            let after = match cause {
+                Some((Cause::Throttling, Certainty::Measured)) => " caused by throttling".into(),
+                Some((Cause::Throttling, _)) => " after throttled probes".into(),
+                Some((cause, _)) => format!(" ({})", cause.name()),
+                None => String::new(),
+            };
+            let times = if is_mixed {
+                format!("{times} x ")
+            } else {
+                String::new()
+            };
+            format!("{times}{suspected}{}{after}", reason.phrase())
+        });
+    let all = count(
+        restarts.len() as u64,
+        if restarts.iter().all(|restart| restart.restarted) {
+            "restart"
+        } else {
+            "container exit"
+        },
+    );
+    let looping = if restarts.iter().any(|restart| restart.looping) {
+        " It is a restart loop."
+    } else {
+        ""
+    };
+    if restarts.is_empty() {
+        String::new()
+    } else {
+        format!(" {all}: {}.{looping}", kinds.collect::<Vec<_>>().join(", "))
+    }
+}
+
+fn on_probes(tally: &Tally, containers: &[&Container], probes: &[&ProbeReport]) -> String {
+    let share = |it: &Container| it.periods().0 as f64 / it.periods().1.max(1) as f64;
+    // Of equals, the last is taken.
+    let throttled = containers.iter().rev().filter(|it| it.periods().0 > 0);
+    let throttling = match throttled.max_by(|a, b| share(a).total_cmp(&share(b))) {
+        Some(worst) => {
+            let (some, all) = worst.periods();
+            let whose = match containers.len() {
+                1 => String::new(),
+                _ => format!(" in {}", worst.latest.label()),
+            };
+            format!(
+                "CPU was throttled in {} of periods{whose}",
+                percent(some, all)
+            )
+        }
+        None if containers.iter().any(|it| it.was_throttled()) => {
+            "CPU was throttled briefly".into()
+        }
+        None => "No CPU throttling was seen".into(),
+    };
+    match (tally.decided(), tally.failed, tally.timeouts) {
+        (0, ..) if tally.undecided > 0 => {
+            format!("No probe has a known result, so there is no verdict on probes. {throttling}.")
+        }
+        (0, ..) if tally.probes > 0 => format!("No probe was seen while it ran. {throttling}."),
+        (0, ..) => format!("No probe was seen, so there is no verdict on probes. {throttling}."),
+        (seen, 0, _) if tally.undecided > 0 => format!(
+            "Of {} probes, {seen} had an answer in time and {} had no known result. {throttling}.",
+            seen + tally.undecided,
+            tally.undecided
+        ),
+        (seen, 0, _) if tally.during_restarts > 0 => {
+            format!(
+                "{} had an answer in time. {throttling}.",
+                count(seen, "probe")
+            )
+        }
+        (1, 0, _) => format!("The one probe seen was answered in time. {throttling}."),
+        (seen, 0, _) => format!("All {seen} probes seen were answered in time. {throttling}."),
+        (seen, failed, 0) => {
+            format!(
+                "{failed} of {} failed, none by timing out: {}. {throttling}.",
+                count(seen, "probe"),
+                causes(tally, probes)
+            )
+        }
+        _ => timeouts(tally, probes),
+    }
+}
+
+fn timeouts(tally: &Tally, probes: &[&ProbeReport]) -> String {
+    let Tally {
+        timeouts,
+        timeouts_caused: caused,
+        timeouts_caused_suspected: suspected,
+        ..
+    } = *tally;
+    let all = count(timeouts, "probe timeout");
+    let coincided = match tally.timeouts_coincided {
+        0 => "none".into(),
+        some if some == timeouts && some > 1 => format!("all {some}"),
+        some => some.to_string(),
+    };
+    let undecided = tally.timeouts_undecided;
+    let claim = match (caused - suspected, suspected) {
+        (0, 0) if undecided > 0 => {
+            format!("Cannot tell whether CPU throttling caused {undecided} of {all}")
+        }
+        (0, 0) if tally.timeouts_in_doubt > 0 && tally.timeouts_coincided > 0 => {
+            format!("CPU throttling was not shown to cause any of {all}")
+        }
+        (0, 0) => format!("CPU throttling caused none of {all}"),
+        (0, _) => format!("CPU throttling is suspected of causing {suspected} of {all}"),
+        (measured, 0) => format!("CPU throttling caused {measured} of {all}"),
+        (measured, _) => format!(
+            "CPU throttling caused {measured} of {all} and is suspected of {suspected} more"
+        ),
+    };
+    let open = match undecided {
+        1.. if caused > 0 => format!(" Cannot tell for {undecided} more."),
+        _ => String::new(),
+    };
+    let others = if tally.failed > caused + undecided {
+        format!(" Other failures: {}.", causes(tally, probes))
+    } else {
+        String::new()
+    };
+    format!("{claim} ({coincided} coincided with it).{open}{others}")
+}
+
+/// Of the failures that the claim on throttling has not told of, each cause with its own doubt.
+fn causes(tally: &Tally, probes: &[&ProbeReport]) -> String {
+    let phrase = |(&cause, &all): (&Cause, &u64)| {
+        let told = match cause {
+            Cause::Throttling => tally.timeouts_caused,
+            Cause::Unknown => tally.timeouts_undecided,
+            _ => 0,
+        };
+        let is_doubted = |it: &&&ProbeReport| {
+            it.outcome.is_failure()
+                && (it.cause, it.certainty) == (Some(cause), Certainty::Suspected)
+                && (cause, it.outcome) != (Cause::Throttling, Outcome::Timeout)
+        };
+        let (rest, name) = (all.checked_sub(told).filter(|it| *it > 0)?, cause.name());
+        Some(match probes.iter().filter(is_doubted).count() as u64 {
+            _ if cause == Cause::Unknown => format!("{rest} {name}"),
+            0 => format!("{rest} {name}"),
+            some if some >= rest => format!("{rest} suspected {name}"),
+            some => format!("{rest} {name} ({some} of them only suspected)"),
+        })
+    };
+    Vec::from_iter(tally.causes.iter().filter_map(phrase)).join(", ")
+}

@@ -1,0 +1,200 @@
+//! The flags of the kubectl plugin.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Result, bail};
+use clap::{Args, Parser, Subcommand};
+
+use super::{
+    shared::{Compare, Hooks, Replay, Requests, Results},
+    trying::Trying,
+    values::{parse_duration, parse_since},
+};
+
+const NAME: &str = "kubectl-throttletrace";
+
+/// A release names its own registry.
+const IMAGE: &str = match option_env!("THROTTLETRACE_IMAGE") {
+    Some(image) => image,
+    None => concat!("localhost/throttletrace:", env!("CARGO_PKG_VERSION")),
+};
+
+const AFTER_HELP: &str = "\
+Examples:
+  kubectl throttletrace api-7d9c-x2k -n shop
+  kubectl throttletrace api-7d9c-x2k -n shop -c app --duration 2m --capture incident.jsonl
+  kubectl throttletrace try api-7d9c-x2k -n shop
+  kubectl throttletrace report incident.jsonl
+  kubectl throttletrace incidents api -n shop --fetch .
+
+Exit status: 0 done, 1 error, 2 usage, 3 --fail-on matched.";
+
+/// Shows why a pod's probes fail. Traces it from a debug pod on its node, and deletes that after.
+#[derive(Parser)]
+#[command(name = NAME, bin_name = "kubectl throttletrace")]
+#[command(version, after_help = AFTER_HELP, max_term_width = 100)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    arg_required_else_help = true,
+    disable_help_subcommand = true
+)]
+pub struct PluginArguments {
+    #[command(subcommand)]
+    pub command: Option<PluginCommand>,
+
+    #[command(flatten)]
+    pub reach: Reach,
+
+    /// Stop after this long, such as 30s or 5m, unless Ctrl-C comes first
+    #[arg(long, value_parser = parse_duration, default_value = "1h")]
+    pub duration: Duration,
+
+    /// Show diagnostics
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+}
+
+/// What every command needs that starts a debug pod.
+#[derive(Args)]
+pub struct Reach {
+    /// The pod to trace: NAME, pod/NAME or NAMESPACE/NAME
+    #[arg(required = true)]
+    pod: Option<String>,
+
+    /// The pod's namespace [default: the context's]
+    #[arg(short, long)]
+    namespace: Option<String>,
+
+    /// Only this container
+    #[arg(short, long)]
+    pub container: Option<String>,
+
+    #[command(flatten)]
+    pub results: Results,
+
+    #[command(flatten)]
+    pub requests: Requests,
+
+    /// The debug pod's image
+    #[arg(long, default_value = IMAGE)]
+    pub image: String,
+
+    /// Where the debug pod runs; its Pod Security level must be privileged
+    #[arg(long, value_name = "NAMESPACE", default_value = "throttletrace")]
+    pub debug_namespace: String,
+
+    /// Run the debug pod privileged, for a node on which its four capabilities are not enough
+    #[arg(long)]
+    pub privileged: bool,
+
+    /// Which kernel hooks to use; auto takes the best that loads, hook by hook
+    #[arg(long, default_value = "auto")]
+    pub hooks: Hooks,
+
+    /// The kubeconfig to use [default: kubectl's]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context to use [default: its current one]
+    #[arg(long)]
+    pub context: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum PluginCommand {
+    /// Raise a CPU limit for a while, to prove the cause and find the right limit; then put it back
+    Try {
+        #[command(flatten)]
+        reach: Box<Reach>,
+        #[command(flatten)]
+        trying: Trying,
+    },
+    /// Print the report of a capture
+    Report(Replay),
+    /// Show whether a fix worked, from a capture before it and one after
+    Compare(Compare),
+    /// List or fetch the incidents that the recorders on the nodes have saved
+    Incidents(Incidents),
+}
+
+#[derive(Args)]
+pub struct Incidents {
+    /// Only this pod's or workload's, as NAME or NAMESPACE/NAME; it need no longer exist
+    pub pod: Option<String>,
+
+    /// Only those of this namespace [default: all]
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+
+    /// Only those since then, such as 2h or 2026-03-01T10:40:00Z
+    #[arg(long, value_name = "TIME", value_parser = parse_since)]
+    pub since: Option<SystemTime>,
+
+    /// Ask only this node's recorder, which is quicker on a large cluster
+    #[arg(long)]
+    pub node: Option<String>,
+
+    /// Copy the listed captures into this folder
+    #[arg(long, value_name = "DIR")]
+    pub fetch: Option<PathBuf>,
+
+    /// Overwrite an earlier copy that differs
+    #[arg(long, requires = "fetch")]
+    pub force: bool,
+
+    /// Print the list as one JSON document
+    #[arg(long)]
+    pub json: bool,
+
+    /// Where the recorder's pods run
+    #[arg(long, value_name = "NAMESPACE", default_value = "throttletrace")]
+    pub recorder_namespace: String,
+
+    /// The kubeconfig to use [default: kubectl's]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context to use [default: its current one]
+    #[arg(long)]
+    pub context: Option<String>,
+}
+
+impl PluginArguments {
+    /// `None` unless the program was started by the plugin's name. Exits with 2 on a usage error.
+    pub fn read() -> Option<Self> {
+        let program = env::args_os().next()?;
+        (Path::new(&program).file_stem()? == NAME).then(|| {
+            let arguments = Self::parse();
+            let reach = match &arguments.command {
+                Some(PluginCommand::Try { reach, .. }) => reach,
+                _ => &arguments.reach,
+            };
+            reach.results.exit_on_conflict::<Self>();
+            arguments
+        })
+    }
+}
+
+impl Reach {
+    pub fn namespace_and_pod(&self, default_namespace: &str) -> Result<(String, String)> {
+        let given = self.pod.as_deref().unwrap_or_default();
+        let flag = self.namespace.as_deref();
+        let (namespace, pod) = match given.split('/').collect::<Vec<_>>()[..] {
+            [pod] | ["pod" | "pods" | "po", pod] => (flag.unwrap_or(default_namespace), pod),
+            [namespace, pod] if flag.is_none_or(|flag| flag == namespace) => (namespace, pod),
+            _ => ("", ""),
+        };
+        if namespace.is_empty() || pod.is_empty() {
+            bail!(
+                "'{given}' does not name one pod in one namespace\n\
+                 Write POD -n NAMESPACE. For a workload, pick one of its pods from `kubectl get pods`."
+            );
+        }
+        Ok((namespace.into(), pod.into()))
+    }
+}
