@@ -1,5 +1,6 @@
 //! The JSON report as a script sees it. Renaming a field in the product breaks these on purpose.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -58,6 +59,10 @@ pub struct Restart {
 #[derive(Debug, Deserialize)]
 pub struct Advice {
     pub fix: String,
+    pub container: Option<String>,
+    /// The variables to set, for `runtime` and `parallelism`.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
     pub millicores: Option<u64>,
     pub seconds: Option<u64>,
     #[serde(default)]

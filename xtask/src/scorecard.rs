@@ -42,16 +42,29 @@ pub fn run(workspace: &Workspace, args: &[String]) -> Result<ExitCode> {
     if let Some(reason) = root::why_unavailable() {
         bail!(reason);
     }
-    let needs_tomcat = !["--ci", "--list", "--help", "--replay"]
+    let stages = !["--ci", "--list", "--help", "--replay"]
         .into_iter()
         .any(has);
-    // Without it, the scorecard skips Tomcat's scenarios and says why.
-    if needs_tomcat && apt::why_unavailable().is_none() {
-        cache::entry("scorecard-tomcat10", |dir| {
-            apt::unpack(apt::RELEASE, &["libtomcat10-java"], dir)
-        })?;
+    // Without them, the scorecard skips their scenarios and says why.
+    if stages && apt::why_unavailable().is_none() {
+        let mut list = command(workspace, &product)?;
+        let wanted = list.args(args).arg("--list-debian").read()?;
+        wanted.lines().try_for_each(unpack)?;
     }
     // With xtask gone, Ctrl-C does not give the prompt back before the cgroups are removed.
     let error = scorecard.args(args).exec();
     Err(error).context(scorecard.cannot_start())
+}
+
+/// `line` has the name of an entry of the cache, and then its packages.
+fn unpack(line: &str) -> Result<()> {
+    let (name, packages) = line.split_once(' ').context("no packages")?;
+    cache::entry(name, |dir| {
+        apt::unpack(apt::RELEASE, &Vec::from_iter(packages.split(' ')), dir)?;
+        if dir.join("usr/lib/x86_64-linux-gnu/libc.so.6").exists() {
+            apt::remove_c_library(dir)?;
+        }
+        Ok(())
+    })?;
+    Ok(())
 }

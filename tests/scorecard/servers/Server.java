@@ -2,14 +2,21 @@ import com.sun.net.httpserver.HttpExchange;
 import com.sun.net.httpserver.HttpServer;
 import java.io.IOException;
 import java.io.InputStream;
+import java.io.StringReader;
 import java.lang.management.ManagementFactory;
 import java.lang.management.ThreadMXBean;
 import java.net.InetSocketAddress;
 import java.net.URI;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
 import java.util.concurrent.Executors;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.LockSupport;
 import java.util.concurrent.locks.ReentrantLock;
+import javax.xml.xpath.XPathExpressionException;
+import javax.xml.xpath.XPathFactory;
+import org.xml.sax.InputSource;
 
 /** A server that runs the steps in its environment (docs/scorecard.md). */
 public final class Server {
@@ -17,6 +24,7 @@ public final class Server {
     private static final ReentrantLock LOCK = new ReentrantLock();
     private static final AtomicInteger REQUESTS = new AtomicInteger();
     private static volatile Object sink;
+    private static Object kept;
     private static long roundsPerMs;
 
     /** Allocates as it goes, so that the collector and the compiler have work too. */
@@ -55,6 +63,35 @@ public final class Server {
         }
     }
 
+    /** Small objects, of about that many MiB in all. */
+    private static List<Object> objects(int mib) {
+        List<Object> lists = new ArrayList<>();
+        for (int list = 0; list < mib * 64; list++) {
+            Object[] items = new Object[584];
+            Arrays.setAll(items, id -> new long[] {id});
+            lists.add(items);
+        }
+        return lists;
+    }
+
+    /** That much stays on the heap for good, as a cache does. */
+    static void keep(int mib) {
+        kept = objects(mib);
+    }
+
+    /** Runs a lot of code a few times each, as a framework does that reads its configuration. */
+    private static void readXml(int files) throws IOException {
+        String beans = "<bean id='a' class='b.C'><property name='d' value='1'/></bean>".repeat(50);
+        try {
+            for (int file = 0; file < files; file++) {
+                InputSource text = new InputSource(new StringReader("<beans>" + beans + "</beans>"));
+                sink = XPathFactory.newInstance().newXPath().evaluate("sum(//bean/*/@value)", text);
+            }
+        } catch (XPathExpressionException error) {
+            throw new IOException(error);
+        }
+    }
+
     private static void sleep(long ms) {
         long end = System.nanoTime() + ms * 1_000_000;
         while (System.nanoTime() < end) {
@@ -76,6 +113,8 @@ public final class Server {
                 switch (parts[0]) {
                     case "" -> {}
                     case "cpu" -> compute(Long.parseLong(parts[1]));
+                    case "churn" -> sink = objects(Integer.parseInt(parts[1])).size();
+                    case "xml" -> readXml(Integer.parseInt(parts[1]));
                     case "sleep" -> sleep(Long.parseLong(parts[1]));
                     case "lock" -> LOCK.lock();
                     case "call" -> call();

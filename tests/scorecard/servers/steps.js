@@ -32,6 +32,22 @@ function spin(ms) {
   for (const end = Date.now() + ms; Date.now() < end; );
 }
 
+/**
+ * @param {number} mib
+ * @returns {object[]} Small objects, of about that size in all.
+ */
+function objects(mib) {
+  return Array.from({ length: mib * 64 }, () => Array.from({ length: 340 }, (_, id) => ({ id, next: null })));
+}
+
+/** @type {object[]} */
+const kept = [];
+
+/** @param {number} mib How much stays on the heap for good, as a cache does. */
+function keep(mib) {
+  kept.push(objects(mib));
+}
+
 /** @returns {Promise<void>} */
 function call() {
   return new Promise((resolve, reject) => {
@@ -51,6 +67,7 @@ async function run(steps) {
     const [name, text] = step.split(":");
     const number = Number(text);
     if (name === "cpu") compute(number);
+    else if (name === "churn") objects(number);
     else if (name === "spin") spin(number);
     else if (name === "then") {
       if (!isInTrouble()) break;
@@ -62,4 +79,4 @@ async function run(steps) {
   return status;
 }
 
-module.exports = { isInTrouble, run };
+module.exports = { isInTrouble, keep, run };

@@ -63,7 +63,7 @@ pub fn run(scenario: &Scenario, tools: &Toolchain, captures: Option<&Path>) -> R
         answer: report.summary.answer,
         phases: experiment.phases.len(),
         trial: limit
-            .map(|_| Trial::run(scenario, tools, advised))
+            .map(|_| Trial::run(scenario, tools, advised, None, None))
             .transpose()?,
     })
 }
@@ -83,12 +83,13 @@ impl Tried {
     }
 
     fn passes(&self) -> bool {
-        (self.trial.and_then(|trial| trial.millicores)).is_some_and(|applied| applied.passes())
+        (self.trial.as_ref().and_then(|trial| trial.millicores))
+            .is_some_and(|applied| applied.passes())
     }
 
     fn is_near(&self) -> bool {
-        let both =
-            (self.trial).and_then(|trial| trial.advised.limit.zip(trial.smallest_millicores));
+        let both = (self.trial.as_ref())
+            .and_then(|trial| trial.advised.limit.zip(trial.smallest_millicores));
         self.passes() && both.is_some_and(|(named, smallest)| 2 * named <= 3 * smallest)
     }
 

@@ -1,6 +1,8 @@
 //! Stages failing probes, measures why they fail, and scores the product's verdicts against that
 //! (docs/scorecard.md).
 
+pub mod cases;
+pub mod change;
 pub mod ci;
 pub mod experiment;
 pub mod install;
@@ -18,3 +20,4 @@ pub mod tape;
 pub mod third_party;
 pub mod toolchain;
 pub mod trial;
+pub mod variables;

@@ -9,18 +9,21 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::Parser;
 use signal_hook::consts::{SIGINT, SIGTERM};
-use throttletrace_scorecard::measure::{Measurement, measure};
+use throttletrace_scorecard::cases::{self, Case};
+use throttletrace_scorecard::measure::{Keeping, Measurement, measure, retry};
 use throttletrace_scorecard::record::{Record, Saved, captures_dir};
 use throttletrace_scorecard::scenario::Scenario;
 use throttletrace_scorecard::schedule::{self, Finished};
 use throttletrace_scorecard::score::Scored;
 use throttletrace_scorecard::stage::STOP;
+use throttletrace_scorecard::third_party::Source;
 use throttletrace_scorecard::toolchain::Toolchain;
-use throttletrace_scorecard::trial::Advised;
+use throttletrace_scorecard::trial::{Advised, Trial};
 use throttletrace_scorecard::{ci, experiment, readme, rules, scenarios, table, trial};
 use throttletrace_tests::{Unsupported, markdown, product, workload};
 
 const RESULTS: &str = "results/scorecard.md";
+const ADVICE: &str = "results/advice.md";
 
 /// Scores throttletrace's verdicts against scenarios whose truth is measured. Needs root.
 #[derive(Parser)]
@@ -49,6 +52,14 @@ struct Arguments {
     #[arg(long, conflicts_with = "write_docs")]
     verdicts_only: bool,
 
+    /// Trace nothing, and apply the advice that the saved tapes get today
+    #[arg(long, conflicts_with_all = ["ci", "verdicts_only", "write_docs", "tries", "replay"])]
+    trials_only: bool,
+
+    /// Search for the smallest limit that passes, even where one is saved
+    #[arg(long, conflicts_with_all = ["ci", "verdicts_only", "replay"])]
+    search: bool,
+
     /// Score `throttletrace try` instead; --save=DIR keeps its captures there
     #[arg(long = "try", conflicts_with_all = ["ci", "verdicts_only", "replay"])]
     tries: bool,
@@ -67,6 +78,10 @@ struct Arguments {
     #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u8).range(1..))]
     jobs: u8,
 
+    /// List the entries of the cache that xtask is to fill, each with its Debian packages
+    #[arg(long, hide = true)]
+    list_debian: bool,
+
     /// Be the Rust server
     #[arg(long, hide = true)]
     serve: bool,
@@ -78,6 +93,15 @@ fn main() -> Result<ExitCode> {
     if arguments.serve {
         workload::server::start_from_env()?;
         std::io::stdin().lines().for_each(drop);
+    } else if arguments.list_debian {
+        let recipes = choose(&arguments)?
+            .into_iter()
+            .flat_map(|one| one.recipes());
+        for source in recipes.flat_map(|recipe| recipe.sources) {
+            if let Source::Debian(packages) = source {
+                println!("{} {}", source.entry(), packages.join(" "));
+            }
+        }
     } else if arguments.list {
         choose(&arguments)?
             .iter()
@@ -117,6 +141,7 @@ fn folder(option: &Option<Option<PathBuf>>) -> Option<PathBuf> {
 
 fn replay(arguments: &Arguments, dir: &Path) -> Result<bool> {
     let (mut all, mut unscored, mut advice) = (Vec::new(), Vec::new(), Vec::new());
+    let mut cases = Vec::new();
     for scenario in choose(arguments)? {
         let Some(mut saved) = Saved::read(dir, scenario.name)? else {
             unscored.push((scenario.name, "no tape is saved".into()));
@@ -132,6 +157,7 @@ fn replay(arguments: &Arguments, dir: &Path) -> Result<bool> {
         if let Some(to) = folder(&arguments.save) {
             saved.write(&to, &tape)?;
         }
+        cases.extend(Case::new(&scenario, &scored, &report, saved.trial.as_ref()));
         all.push(scored);
         let now = Advised::new(&report).millicores(&scenario);
         advice.extend(saved.trial.map(|trial| (scenario.name, now, trial)));
@@ -141,15 +167,31 @@ fn replay(arguments: &Arguments, dir: &Path) -> Result<bool> {
     if !advice.is_empty() {
         print!("\n### Advice, not applied\n\n{}", trial::compare(&advice));
     }
+    if !cases.is_empty() {
+        print!("\n### The first advice\n\n{}", cases::render(&cases));
+    }
     if arguments.write_docs {
         // The machine and the trials are still those of the run that made the tapes.
         let old = markdown::read_docs(RESULTS, "scorecard")?;
         let setting = old.split("\n\n").next().unwrap_or_default();
         markdown::write_docs(RESULTS, "scorecard", &format!("{setting}\n\n{scores}"))?;
         let trials = Vec::from_iter(advice.into_iter().map(|(name, _, trial)| (name, trial)));
-        readme::write_verdicts(&all, &trials)?;
+        write_advice(&all, &trials, &cases)?;
     }
     Ok(!all.is_empty() && !all.iter().any(Scored::misleads))
+}
+
+fn write_advice(all: &[Scored], trials: &[(&str, Trial)], cases: &[Case]) -> Result<()> {
+    markdown::write_docs(ADVICE, "scorecard", &advice_tables(trials, cases))?;
+    readme::write_verdicts(all, trials, cases)
+}
+
+fn advice_tables(trials: &[(&str, Trial)], cases: &[Case]) -> String {
+    format!(
+        "### The first advice\n\n{}\n### The limit, the request and the timeout\n\n{}",
+        cases::render(cases),
+        trial::render(trials)
+    )
 }
 
 fn without(arguments: &Arguments, dir: &Path, wanted: Option<&str>) -> Result<()> {
@@ -217,8 +259,17 @@ fn run(arguments: &Arguments) -> Result<bool> {
         return Ok(experiment::meets_goal(&results));
     }
     let save = folder(&arguments.save);
+    let keeping = Keeping {
+        save: save.as_deref(),
+        search: arguments.search,
+    };
+    let stage = if arguments.trials_only {
+        retry
+    } else {
+        measure
+    };
     let results = schedule::run(&chosen, arguments.jobs.into(), |scenario| {
-        measure(scenario, &tools, save.as_deref())
+        stage(scenario, &tools, keeping)
     });
     ensure!(!STOP.load(Ordering::Relaxed), "interrupted");
     if arguments.ci {
@@ -239,11 +290,17 @@ fn publish(
         Err(error) => error.is::<Unsupported>(),
     });
     let (mut all, mut unscored, mut trials) = (Vec::new(), Vec::new(), Vec::new());
+    let mut cases = Vec::new();
     for (name, result) in results {
         match result {
-            Ok(Measurement::Valid { scored, trial }) => {
+            Ok(Measurement::Valid {
+                scored,
+                trial,
+                case,
+            }) => {
+                cases.extend(case.map(|case| *case));
                 all.push(*scored);
-                trials.extend(trial.map(|trial| (name, trial)));
+                trials.extend(trial.map(|trial| (name, *trial)));
             }
             Ok(Measurement::Invalid(why)) => unscored.push((name, format!("invalid: {why}"))),
             Err(error) if error.is::<Unsupported>() => {
@@ -254,13 +311,12 @@ fn publish(
     }
     let text = format!("{setting}\n\n{}", table::render(&all, &unscored));
     print!("{text}");
-    if !trials.is_empty() {
-        print!("\n### Advice, applied\n\n{}", trial::render(&trials));
+    if !(trials.is_empty() && cases.is_empty()) {
+        print!("\n{}", advice_tables(&trials, &cases));
     }
     if arguments.write_docs {
         markdown::write_docs(RESULTS, "scorecard", &text)?;
-        markdown::write_docs("results/advice.md", "scorecard", &trial::render(&trials))?;
-        readme::write_verdicts(&all, &trials)?;
+        write_advice(&all, &trials, &cases)?;
     }
     let advice_holds = trial::meets_goal(&trials);
     Ok(all_ran && advice_holds && !all.iter().any(Scored::misleads))

@@ -5,9 +5,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
-use throttletrace_tests::report::{Cause, Outcome};
+use throttletrace_tests::report::{Cause, Outcome, Report};
 
-use crate::record::{Attempt, Record, Saved};
+use crate::cases::Case;
+use crate::change::Change;
+use crate::record::{Attempt, Record, Saved, captures_dir};
 use crate::scenario::{Scenario, Truth};
 use crate::score::{ALERT_PERCENT, Scored};
 use crate::stage::Stage;
@@ -21,10 +23,20 @@ const TRIES: u32 = 3;
 pub enum Measurement {
     Valid {
         scored: Box<Scored>,
-        trial: Option<Trial>,
+        trial: Option<Box<Trial>>,
+        case: Option<Box<Case>>,
     },
     /// The scenario did not behave as built, so it has no truth to score against.
     Invalid(String),
+}
+
+/// What is kept from run to run.
+#[derive(Clone, Copy)]
+pub struct Keeping<'a> {
+    /// Where each tape, capture and truth is left.
+    pub save: Option<&'a Path>,
+    /// The smallest limit is searched for, even if one is saved.
+    pub search: bool,
 }
 
 impl fmt::Display for Measurement {
@@ -37,23 +49,22 @@ impl fmt::Display for Measurement {
 }
 
 /// Only the prober's and the kernel's records decide on another try, never the product's verdicts.
-/// Its tape, capture and truth are left in `save`.
-pub fn measure(scenario: &Scenario, tools: &Toolchain, save: Option<&Path>) -> Result<Measurement> {
+pub fn measure(scenario: &Scenario, tools: &Toolchain, keeping: Keeping) -> Result<Measurement> {
     for _ in 1..TRIES {
-        match try_once(scenario, tools, save)? {
+        match try_once(scenario, tools, keeping)? {
             Measurement::Invalid(why) => eprintln!("{}: {why}; staging it again", scenario.name),
             valid => return Ok(valid),
         }
     }
-    try_once(scenario, tools, save)
+    try_once(scenario, tools, keeping)
 }
 
-fn try_once(scenario: &Scenario, tools: &Toolchain, save: Option<&Path>) -> Result<Measurement> {
+fn try_once(scenario: &Scenario, tools: &Toolchain, keeping: Keeping) -> Result<Measurement> {
     let dir = TempDir::new()?;
     let (capture, raw) = (dir.path().join("capture.jsonl"), dir.path().join("records"));
 
     let mut stage = Stage::limited(scenario, tools)?;
-    let tracer = stage.trace(&capture, save.and(Some(&raw)))?;
+    let tracer = stage.trace(&capture, keeping.save.and(Some(&raw)))?;
     let limited = stage.probe()?;
     let throttled_percent = stage.throttled_percent()?;
     stage.wait_for_late_replies()?;
@@ -70,29 +81,62 @@ fn try_once(scenario: &Scenario, tools: &Toolchain, save: Option<&Path>) -> Resu
     if let Some(why) = surprise(scenario, &record) {
         return Ok(Measurement::Invalid(format!("{why}: {}", record.runs())));
     }
+    let tape = keeping.save.map(|_| Tape::publishable(&raw)).transpose();
+    let tape = tape.context("the trace saved no tape; build it with the feature `save-records`")?;
+    conclude(scenario, tools, keeping, record, &report, tape)
+}
+
+/// Applies what today's code advises on the saved tape, and traces nothing.
+pub fn retry(scenario: &Scenario, tools: &Toolchain, keeping: Keeping) -> Result<Measurement> {
+    let dir = captures_dir();
+    let saved = Saved::read(&dir, scenario.name)?.context("no tape is saved")?;
+    let tape = saved.tape(&dir)?;
+    conclude(
+        scenario,
+        tools,
+        keeping,
+        saved.record,
+        &tape.report()?,
+        Some(tape),
+    )
+}
+
+fn conclude(
+    scenario: &Scenario,
+    tools: &Toolchain,
+    keeping: Keeping,
+    record: Record,
+    report: &Report,
+    tape: Option<Tape>,
+) -> Result<Measurement> {
     let scored = Box::new(Scored::new(record.clone(), &report.probes));
+    let earlier = Saved::read(&captures_dir(), scenario.name)?.and_then(|saved| saved.trial);
+    let earlier = earlier.filter(|_| !keeping.search);
+    let (advised, first) = (Advised::new(report), Change::first(report));
     let trial = (scenario.applies_advice)
-        .then(|| Trial::run(scenario, tools, Advised::new(&report)))
+        .then(|| Trial::run(scenario, tools, advised, first, earlier.clone()))
         .transpose()?;
     let saved = Saved {
         record,
         score: scored.score,
-        trial,
+        trial: trial.clone().or(earlier),
     };
-    if let Some(dir) = save {
-        let tape = Tape::publishable(&raw)
-            .context("the trace saved no tape; build it with the feature `save-records`")?;
+    if let Some((dir, tape)) = keeping.save.zip(tape) {
         saved.write(dir, &tape)?;
     }
-    Ok(Measurement::Valid { scored, trial })
+    Ok(Measurement::Valid {
+        case: Case::new(scenario, &scored, report, saved.trial.as_ref()).map(Box::new),
+        trial: trial.map(Box::new),
+        scored,
+    })
 }
 
 /// How the two runs contradict what the scenario was built for, if they do.
 pub fn surprise(scenario: &Scenario, record: &Record) -> Option<&'static str> {
     let (with, without) = (&record.limited, &record.unlimited);
     let as_built = match scenario.truth {
-        Truth::Limit(_) => with.iter().any(Attempt::failed) && !without.iter().any(Attempt::failed),
-        Truth::Other(_) => with.iter().any(Attempt::failed) && without.iter().all(Attempt::failed),
+        Truth::Limit(_) => !scenario.passes(with) && scenario.passes(without),
+        Truth::Other(_) => !scenario.passes(with) && without.iter().all(Attempt::failed),
         Truth::Harmless => !with.iter().chain(without).any(Attempt::failed),
     };
     // A server that has crashed fails its probes too, but not in the way that was meant.
@@ -100,6 +144,11 @@ pub fn surprise(scenario: &Scenario, record: &Record) -> Option<&'static str> {
         Some(Cause::AppError) => &[Outcome::BadStatus, Outcome::Reset, Outcome::Failed],
         Some(Cause::NotListening) => &[Outcome::Refused],
         _ => &[Outcome::Timeout],
+    };
+    let without = if scenario.passes(without) {
+        &[][..]
+    } else {
+        without
     };
     let mut failures = with.iter().chain(without).filter(|one| one.failed());
     let throttled = scenario.truth.is_limit() || scenario.is_kept_throttled();

@@ -3,27 +3,20 @@
 use anyhow::Result;
 use throttletrace_tests::markdown::{table, write_docs};
 
+use crate::cases::{self, Case};
 use crate::score::{ALERT_PERCENT, Scored};
 use crate::table::{answers, share, total};
 use crate::trial::{Applied, Trial};
-use crate::{scenario::Group, scenarios};
 
 const README: &str = "../README.md";
 
-pub fn write_verdicts(scored: &[Scored], trials: &[(&str, Trial)]) -> Result<()> {
+pub fn write_verdicts(scored: &[Scored], trials: &[(&str, Trial)], cases: &[Case]) -> Result<()> {
     let all = total(scored, None);
-    let is_third_party = |name: &str| {
-        let mut all = scenarios::all().into_iter();
-        all.any(|it| it.name == name && it.groups().contains(&Group::ThirdParty))
-    };
-    let advice = |wanted: &dyn Fn(&str) -> bool| {
-        let chosen = trials.iter().filter(|(name, _)| wanted(name));
-        let passes = |(_, it): &&(_, Trial)| it.millicores.as_ref().is_some_and(Applied::passes);
-        share(
-            chosen.clone().filter(passes).count() as u32,
-            chosen.count() as u32,
-        )
-    };
+    let passes = |(_, it): &&(_, Trial)| it.millicores.as_ref().is_some_and(Applied::passes);
+    let passed = share(
+        trials.iter().filter(passes).count() as u32,
+        trials.len() as u32,
+    );
     let rows = [
         [
             r#""Throttling or not?" is right, with "cannot tell" as a miss"#.into(),
@@ -35,15 +28,16 @@ pub fn write_verdicts(scored: &[Scored], trials: &[(&str, Trial)]) -> Result<()>
         ],
         [
             "The [advised](docs/results/advice.md) limit or request passed every probe".into(),
-            format!(
-                "in {} scenarios, and in {} on third-party servers",
-                advice(&|_| true),
-                advice(&is_third_party),
-            ),
+            format!("in {passed} scenarios"),
         ],
     ];
     let head = format!("In {} scenarios", scored.len());
-    let text = format!("{}\n{}", answers(scored), table(["What", &head], &rows));
+    let text = [
+        cases::figures(cases),
+        answers(scored),
+        table(["What", &head], &rows),
+    ]
+    .join("\n");
     write_docs(README, "scorecard", &text)
 }
 

@@ -4,7 +4,11 @@ use serde::{Deserialize, Serialize};
 use throttletrace_tests::report::{Cause, Wait};
 pub use throttletrace_tests::workload::process::Entry;
 
-use crate::third_party::Package;
+use crate::record::Attempt;
+use crate::third_party::Recipe;
+
+/// Environment variables.
+pub type Settings = &'static [(&'static str, &'static str)];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Server {
@@ -14,7 +18,7 @@ pub enum Server {
     Node,
     Java { workers: usize },
     JavaVirtualThreads,
-    ThirdParty(Package),
+    ThirdParty(&'static Recipe),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,8 +39,21 @@ pub enum Probe {
     Https,
     Tcp,
     Grpc,
-    /// A Python script that runs the health steps itself, or for Redis `redis-cli ping`.
+    /// A Python script that runs the health steps itself.
     Exec(Entry),
+    /// An exec probe with this command line.
+    Command(&'static [&'static str]),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Request {
+    Get(&'static str),
+    /// A path and a body.
+    Post(&'static str, &'static str),
+    /// A command whose reply is one line, as Redis has them.
+    Line(&'static str),
+    /// A method, which is called with an empty message.
+    Grpc(&'static str),
 }
 
 /// Why the probes are meant to fail.
@@ -74,6 +91,9 @@ pub enum Group {
     BusyGoOrNode,
     Exec,
     FieldCases,
+    Charts,
+    /// Staged once the rules were finished.
+    FirstSight,
     /// The server writes its reply in the end, though the prober may have gone.
     Replies,
 }
@@ -109,6 +129,8 @@ pub enum Trouble {
     UnreadLog,
     /// The name server loses each query once.
     LostQuery,
+    /// The server that its recipe needs takes connections, but answers none.
+    PeerHangs,
     MemoryLimit {
         mib: u64,
     },
@@ -137,6 +159,21 @@ pub struct Sidecar {
     pub millicores: u64,
 }
 
+/// A server in the pod's other container, which takes the probes and the requests and asks the
+/// scenario's server at `UPSTREAM`.
+#[derive(Clone, Copy, Debug)]
+pub struct Front {
+    pub recipe: &'static Recipe,
+    pub millicores: Option<u64>,
+}
+
+/// The liveness probe of a server that starts under its limit.
+#[derive(Clone, Copy, Debug)]
+pub struct Liveness {
+    pub initial_delay_s: u64,
+    pub failure_threshold: u32,
+}
+
 /// A pod that never rests, on the server's CPU. Both requests are in millicores.
 #[derive(Clone, Copy, Debug)]
 pub struct Neighbour {
@@ -153,9 +190,17 @@ pub struct Scenario {
     /// The report should say that the probe waited behind other requests.
     pub queued_behind_requests: bool,
     pub from_the_field: bool,
+    /// It has the probe of a public chart or manifest.
+    pub from_a_chart: bool,
+    pub first_sight: bool,
+    /// The product is given the pod's manifest.
+    pub with_spec: bool,
     pub server: Server,
     pub probe: Probe,
     pub millicores: u64,
+    pub request_millicores: Option<u64>,
+    /// About how many millicores it uses with no limit, where its traffic does not say.
+    pub appetite: Option<u64>,
     /// It has no limit to lift.
     pub no_limit: bool,
     /// The containers have no limit of their own.
@@ -166,14 +211,21 @@ pub struct Scenario {
     pub job: &'static str,
     /// If there are any steps, the server starts under its limit, and probes don't wait for it.
     pub startup: &'static str,
+    /// With this it starts under its limit too, and is killed and restarted as kubelet would.
+    pub liveness: Option<Liveness>,
     pub backlog: u32,
-    pub env: &'static [(&'static str, &'static str)],
+    pub env: Settings,
+    /// Settings that end the failures at the same limit, where the runtime burns the quota.
+    pub cure: Settings,
     pub traffic: Traffic,
+    /// From the start of the load to the first probe.
+    pub lead_ms: u64,
     /// The clients connect before the limit is set, so none is in the accept queue.
     pub established: bool,
     pub background: Background,
     pub dependency: Option<Dependency>,
     pub sidecar: Option<Sidecar>,
+    pub front: Option<Front>,
     pub neighbour: Option<Neighbour>,
     pub trouble: Trouble,
     pub host_network: bool,
@@ -199,14 +251,23 @@ impl Scenario {
     pub const ALL: u64 = u64::MAX;
 
     pub const fn new(name: &'static str, server: Server, truth: Truth) -> Self {
+        let (probe, timeout_s) = match server {
+            Server::ThirdParty(recipe) => (recipe.probe, recipe.timeout_s),
+            _ => (Probe::Http, None),
+        };
         Self {
             name,
             truth,
             wait: None,
             queued_behind_requests: false,
             from_the_field: false,
+            from_a_chart: false,
+            first_sight: false,
+            with_spec: false,
             server,
-            probe: Probe::Http,
+            probe,
+            request_millicores: None,
+            appetite: None,
             millicores: 100,
             no_limit: false,
             pod_limit_only: false,
@@ -214,19 +275,23 @@ impl Scenario {
             work: "",
             job: "",
             startup: "",
+            liveness: None,
             backlog: 128,
             env: &[],
+            cure: &[],
             traffic: Traffic::None,
+            lead_ms: 1000,
             established: false,
             background: Background::None,
             dependency: None,
             sidecar: None,
+            front: None,
             neighbour: None,
             trouble: Trouble::None,
             host_network: false,
             drop_packets: false,
             prober_flags: &[],
-            timeout_s: None,
+            timeout_s,
             passes_first: 0,
             probes: 3,
             period_ms: 3000,
@@ -237,25 +302,67 @@ impl Scenario {
         }
     }
 
-    pub fn package(&self) -> Option<Package> {
+    pub fn recipe(&self) -> Option<&'static Recipe> {
         match self.server {
-            Server::ThirdParty(package) => Some(package),
+            Server::ThirdParty(recipe) => Some(recipe),
             _ => None,
         }
     }
 
+    /// That of the server which takes the probes and the requests.
+    pub fn asked_recipe(&self) -> Option<&'static Recipe> {
+        self.front.map(|front| front.recipe).or(self.recipe())
+    }
+
+    pub fn recipes(&self) -> impl Iterator<Item = &'static Recipe> + use<> {
+        let needed = self.recipe().and_then(|recipe| recipe.needs);
+        let front = self.front.map(|front| front.recipe);
+        [self.recipe(), needed, front].into_iter().flatten()
+    }
+
+    /// The name of the pod's other container, and its limit.
+    pub fn other_container(&self) -> (&'static str, Option<u64>) {
+        match self.front {
+            Some(front) => ("front", front.millicores),
+            None => ("istio-proxy", self.sidecar.map(|it| it.millicores)),
+        }
+    }
+
+    /// The path that an HTTP probe asks for.
+    pub fn probe_path(&self) -> &'static str {
+        match self.asked_recipe() {
+            Some(recipe) if self.health.is_empty() => recipe.health_path,
+            Some(recipe) => recipe.deep_path,
+            None if self.probe == Probe::Redirect => "/moved",
+            None if self.sidecar.is_some() => "/app-health/app/livez",
+            None => "/healthz",
+        }
+    }
+
+    pub fn starts_under_its_limit(&self) -> bool {
+        !self.startup.is_empty() || self.liveness.is_some()
+    }
+
+    /// Whether a run went well. A start has only to be up before its budget ends.
+    pub fn passes(&self, run: &[Attempt]) -> bool {
+        match self.liveness {
+            Some(_) => !run.iter().all(Attempt::failed),
+            None => !run.iter().any(Attempt::failed),
+        }
+    }
+
     pub fn groups(&self) -> Vec<Group> {
-        use Package::{Caddy, Express, Prometheus};
-        let go_or_node = matches!(
-            self.server,
-            Server::Go | Server::Node | Server::ThirdParty(Caddy | Express | Prometheus)
-        );
+        let go_or_node = matches!(self.server, Server::Go | Server::Node)
+            || self.recipe().is_some_and(|recipe| recipe.go_or_node);
+        let exec = matches!(self.probe, Probe::Exec(_) | Probe::Command(_));
         let groups = [
-            (Group::OwnServers, self.package().is_none()),
-            (Group::ThirdParty, self.package().is_some()),
+            (Group::OwnServers, self.recipe().is_none()),
+            (Group::ThirdParty, self.recipe().is_some()),
             (Group::BusyGoOrNode, go_or_node && self.is_busy()),
-            (Group::Exec, matches!(self.probe, Probe::Exec(_))),
+            (Group::Exec, exec),
             (Group::FieldCases, self.from_the_field),
+            (Group::Charts, self.from_a_chart),
+            (Group::FirstSight, self.first_sight),
             (Group::Replies, self.replies()),
         ];
         Vec::from_iter(groups.iter().filter(|one| one.1).map(|one| one.0))
@@ -273,13 +380,14 @@ impl Scenario {
 
     /// About how many millicores a run uses.
     pub fn demand(&self, limited: bool) -> u64 {
-        let most = match (self.traffic, self.package()) {
+        let one_thread = self.recipe().is_some_and(|recipe| recipe.one_thread);
+        let most = match (self.traffic, self.appetite) {
+            (_, Some(millicores)) => millicores,
             _ if self.neighbour.is_some() => return Self::ALL,
             // It spends its quota in bursts, and must not queue for a CPU meanwhile.
             _ if self.whole_cpu && limited => return 1000.min(2 * self.millicores),
             _ if self.whole_cpu => 1000,
-            (Traffic::Steady { pause_ms: 0, .. }, Some(Package::Express | Package::Nginx)) => 1000,
-            (Traffic::Steady { pause_ms: 0, .. }, Some(Package::Redis | Package::Uvicorn)) => 1000,
+            (Traffic::Steady { pause_ms: 0, .. }, _) if one_thread => 1000,
             (Traffic::Steady { pause_ms: 0, .. }, _) => Self::ALL,
             _ if self.is_busy() || self.background != Background::None => 450,
             _ => 200,
@@ -298,20 +406,17 @@ impl Scenario {
 
     /// By its construction, as a prober that has gone cannot see a reply.
     fn replies(&self) -> bool {
-        use Package::{Express, Uvicorn};
+        let minds = |recipe: &Recipe| recipe.minds_the_hang_up || !self.health.is_empty();
         let minds_the_hang_up = self.health.contains("watch")
-            || matches!(
-                self.server,
-                Server::Node | Server::ThirdParty(Express | Uvicorn)
-            )
-            || (self.package().is_some() && !self.health.is_empty());
+            || self.server == Server::Node
+            || self.asked_recipe().is_some_and(minds);
         match self.truth.cause() {
             _ if !matches!(self.probe, Probe::Http | Probe::Redirect) => false,
             Some(Cause::Backlog | Cause::NotListening | Cause::Unreachable) => false,
             Some(Cause::AppError) => true,
             // A queue that grows holds the last probes until after the trace.
             _ if matches!(self.traffic, Traffic::Rate { .. }) => false,
-            _ => !minds_the_hang_up && self.trouble != Trouble::Killed,
+            _ => !minds_the_hang_up && self.trouble != Trouble::Killed && self.liveness.is_none(),
         }
     }
 }

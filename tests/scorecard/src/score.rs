@@ -205,6 +205,11 @@ impl Scored {
         }
     }
 
+    /// Whether most failed probes have the right cause, and none is wrong for certain.
+    pub fn has_the_cause(&self) -> bool {
+        2 * self.score.right() > self.score.failed && !self.misleads()
+    }
+
     pub fn misleads(&self) -> bool {
         self.score.wrong_measured > 0
     }

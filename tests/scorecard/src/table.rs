@@ -6,10 +6,12 @@ use throttletrace_tests::report::Cause;
 use crate::scenario::{Group, Truth};
 use crate::score::{ALERT_PERCENT, Score, Scored};
 
-const GROUPS: [(&str, Option<Group>); 6] = [
+const GROUPS: [(&str, Option<Group>); 8] = [
     ("All scenarios", None),
     ("Our own servers", Some(Group::OwnServers)),
     ("Third-party servers", Some(Group::ThirdParty)),
+    ("Probes of public charts", Some(Group::Charts)),
+    ("At first sight", Some(Group::FirstSight)),
     ("Busy Go and Node", Some(Group::BusyGoOrNode)),
     ("Exec probes", Some(Group::Exec)),
     ("Cases from the field", Some(Group::FieldCases)),
@@ -46,6 +48,12 @@ pub fn render(scored: &[Scored], unscored: &[(&str, String)]) -> String {
         sections.push(format!("### Not scored\n\n{}", String::from_iter(lines)));
     }
     sections.join("\n")
+}
+
+/// Those that have a scenario.
+fn groups(scored: &[Scored]) -> impl Iterator<Item = (&'static str, Option<Group>)> {
+    let has = |group| scored.iter().any(|one| one.record.is_in(group));
+    (GROUPS.into_iter()).filter(move |(_, group)| group.is_none_or(has))
 }
 
 pub fn total(scored: &[Scored], group: Option<Group>) -> Score {
@@ -127,7 +135,7 @@ fn figures(scored: &[Scored]) -> String {
 }
 
 pub fn answers(scored: &[Scored]) -> String {
-    let rows = GROUPS.map(|(name, group)| {
+    let rows = groups(scored).map(|(name, group)| {
         let score = total(scored, group);
         let of_failed = |count: u32| match (count * 100).checked_div(score.failed) {
             Some(percent) if count > 0 => format!("{count} ({percent}%)"),
@@ -152,11 +160,11 @@ pub fn answers(scored: &[Scored]) -> String {
         "Suspected and wrong",
         "Certain and wrong",
     ];
-    table(head, &rows)
+    table(head, &Vec::from_iter(rows))
 }
 
 fn rules(scored: &[Scored]) -> String {
-    let rows = GROUPS.map(|(name, group)| {
+    let rows = groups(scored).map(|(name, group)| {
         let score = total(scored, group);
         let of_failed = |right| share(right, score.failed);
         [
@@ -174,7 +182,7 @@ fn rules(scored: &[Scored]) -> String {
             &periods,
             "Overlapped a window",
         ],
-        &rows,
+        &Vec::from_iter(rows),
     )
 }
 

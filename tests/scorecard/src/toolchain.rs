@@ -1,6 +1,5 @@
 //! Finds or installs what the chosen scenarios need, and builds their servers.
 
-use std::collections::HashMap;
 use std::env;
 use std::ffi::OsString;
 use std::fs;
@@ -10,13 +9,15 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 use throttletrace_tests::Unsupported;
+use throttletrace_tests::netns::Netns;
 
 use crate::install::{self, cache, output, program};
 use crate::scenario::{Probe, Scenario, Server};
-use crate::third_party::{Package, Source};
+use crate::third_party::{Recipe, Source};
+use crate::variables::{Env, extend, homes, shell};
 
 /// The first with virtual threads.
-const JDK: &[&str] = &["openjdk=21.0.10"];
+pub const JDK: &[&str] = &["openjdk=21.0.10"];
 
 /// A program and its first arguments.
 pub type Argv = Vec<OsString>;
@@ -32,8 +33,8 @@ pub struct Toolchain {
     pub exec_script: Argv,
     /// Without it, the prober of the live tests stands in.
     pub go_prober: Argv,
-    /// Where each is, or why this machine cannot have it.
-    packages: HashMap<Package, Result<PathBuf, String>>,
+    /// The variables that say where each is, or why this machine cannot have it.
+    recipes: Vec<(&'static Recipe, Result<Env, String>)>,
     /// Each tool's own words for its version.
     pub versions: Vec<String>,
 }
@@ -49,29 +50,17 @@ impl Toolchain {
             python_server: Argv::new(),
             exec_script: Argv::new(),
             go_prober: Argv::new(),
-            packages: HashMap::new(),
+            recipes: Vec::new(),
             versions: Vec::new(),
         };
         let any = |needs: fn(&Scenario) -> bool| scenarios.iter().any(needs);
         if go_prober {
             tools.go()?;
         }
-        if any(|one| {
-            matches!(
-                one.server,
-                Server::Node | Server::ThirdParty(Package::Express)
-            )
-        }) {
+        if any(|one| one.server == Server::Node) {
             tools.node()?;
         }
-        if any(|one| {
-            matches!(
-                one.server,
-                Server::Java { .. }
-                    | Server::JavaVirtualThreads
-                    | Server::ThirdParty(Package::Tomcat)
-            )
-        }) {
+        if any(|one| matches!(one.server, Server::Java { .. } | Server::JavaVirtualThreads)) {
             tools.java()?;
         }
         if any(|one| matches!(one.server, Server::Python(_)) || matches!(one.probe, Probe::Exec(_)))
@@ -81,74 +70,80 @@ impl Toolchain {
         if any(|one| one.probe == Probe::Https) {
             tools.certificate()?;
         }
-        for package in scenarios.iter().filter_map(Scenario::package) {
-            if !tools.packages.contains_key(&package) {
-                let prefix = match tools.install(package).map_err(|error| error.downcast()) {
-                    Ok(prefix) => Ok(prefix),
+        for recipe in scenarios.iter().flat_map(Scenario::recipes) {
+            if !tools.recipes.iter().any(|(known, _)| *known == recipe) {
+                let variables = match tools.install(recipe).map_err(|error| error.downcast()) {
+                    Ok(variables) => Ok(variables),
                     Err(Ok(Unsupported(why))) => Err(why),
                     Err(Err(error)) => return Err(error),
                 };
-                tools.packages.insert(package, prefix);
+                tools.recipes.push((recipe, variables));
             }
         }
         Ok(tools)
     }
 
-    pub fn prefix(&self, package: Package) -> Result<&Path> {
-        let prefix = self.packages.get(&package).context("not installed")?;
-        Ok(prefix.as_ref().map_err(|why| Unsupported(why.clone()))?)
+    /// The variables that say where the recipe's programs are.
+    pub fn variables(&self, recipe: &Recipe) -> Result<Env> {
+        let found = self.recipes.iter().find(|(known, _)| *known == recipe);
+        let (_, variables) = found.context("not installed")?;
+        Ok(variables.clone().map_err(Unsupported)?)
     }
 
-    /// The variables that the package's recipe may use.
-    pub fn variables(&self, package: Package) -> Result<Vec<(&'static str, String)>> {
-        let program = |argv: &Argv| argv.first().map(PathBuf::from).unwrap_or_default();
-        let paths = [
-            ("PREFIX", self.prefix(package)?.into()),
-            ("SERVERS", source("")),
-            ("CLASSES", self.dir.path().into()),
-            ("NODE", program(&self.node_server)),
-            ("JAVA", program(&self.java_server)),
-            (
-                "PYTHONPATH",
-                env::join_paths([source(""), source("third-party")])?.into(),
-            ),
-            ("PYTHONPYCACHEPREFIX", cache()?.join("scorecard-pycache")),
-        ];
-        Ok(paths
-            .map(|(name, path)| (name, path.display().to_string()))
-            .into())
-    }
-
-    fn install(&mut self, package: Package) -> Result<PathBuf> {
-        let origin = package.recipe().source;
-        let prefix = install::package(origin)?;
-        let named = match origin {
-            Source::Conda(packages) => packages.to_vec(),
-            Source::Npm(package) => vec![package],
-            Source::Debian(_) => Vec::new(),
-        };
-        for version in named.iter().map(|name| name.replace(['=', '@'], " ")) {
-            if !self.versions.contains(&version) {
-                self.versions.push(version);
+    fn install(&mut self, recipe: &Recipe) -> Result<Env> {
+        let (mut env, mut path, mut prefixes) = (Env::new(), Vec::new(), Vec::new());
+        let text = |path: PathBuf| path.display().to_string();
+        for &origin in recipe.sources {
+            let prefix = install::package(origin)?;
+            let folders = ["bin", "sbin", "node_modules/.bin"];
+            path.extend(folders.map(|folder| prefix.join(folder)));
+            if let Source::Npm(_) = origin {
+                path.extend(self.node()?.parent().map(Path::to_owned));
+                env.push(("NODE_PATH", text(prefix.join("node_modules"))));
             }
+            if let Source::Debian(_) = origin {
+                let libraries = prefix.join("usr/lib/x86_64-linux-gnu");
+                env.push(("LD_LIBRARY_PATH", text(libraries)));
+            } else {
+                for package in origin.packages() {
+                    let (name, version) = package.rsplit_once(['=', '@']).context("no version")?;
+                    self.note(format!("{} {version}", name.trim_end_matches('=')));
+                }
+            }
+            prefixes.push(prefix);
         }
-        if package == Package::Tomcat {
-            let jars = prefix.join("usr/share/java/*");
-            let class_path = env::join_paths([self.dir.path(), &jars])?;
-            let jdk = |name| {
-                let mut command = Command::new(install::conda(JDK)?.join("bin").join(name));
-                command.arg("-cp").arg(&class_path);
-                anyhow::Ok(command)
-            };
-            let app = source("third-party/TomcatApp.java");
-            output(jdk("javac")?.arg("-d").arg(self.dir.path()).arg(app))?;
-            let about = output(jdk("java")?.arg("org.apache.catalina.util.ServerInfo"))?;
-            let version = about
-                .lines()
-                .find_map(|line| line.strip_prefix("Server version: "));
-            self.versions.extend(version.map(Into::into));
+        path.extend([source("third-party"), "/usr/bin".into(), "/bin".into()]);
+        path.retain(|folder| folder.exists());
+        let built = self.dir.path().join(self.recipes.len().to_string());
+        fs::create_dir_all(&built)?;
+        let modules = env::join_paths([source(""), source("third-party")])?;
+        env.extend([
+            ("PATH", text(env::join_paths(path)?.into())),
+            (
+                "PREFIX",
+                text(prefixes.first().context("no source")?.clone()),
+            ),
+            ("SERVERS", text(source(""))),
+            ("BUILT", text(built.clone())),
+            ("PYTHONPATH", text(modules.into())),
+            (
+                "PYTHONPYCACHEPREFIX",
+                text(cache()?.join("scorecard-pycache")),
+            ),
+        ]);
+        if let Some(line) = recipe.build {
+            let mut env = [env.clone(), homes(&built)].concat();
+            extend(&mut env, recipe.env);
+            let version = Netns::new()?.enter(|| output(&mut shell(line, &built, &env)))?;
+            self.note(version);
         }
-        Ok(prefix)
+        Ok(env)
+    }
+
+    fn note(&mut self, version: String) {
+        if !version.is_empty() && !self.versions.contains(&version) {
+            self.versions.push(version);
+        }
     }
 
     /// A key and its certificate, made for this run.
@@ -171,12 +166,12 @@ impl Toolchain {
         Ok(())
     }
 
-    fn node(&mut self) -> Result<()> {
-        let node = program("node", "nodejs")?;
+    fn node(&mut self) -> Result<PathBuf> {
+        let node = program("node", &["nodejs"])?;
         let version = output(Command::new(&node).arg("--version"))?;
-        self.versions.push(format!("Node {version}"));
-        self.node_server = vec![node.into(), source("server.js").into()];
-        Ok(())
+        self.note(format!("Node {version}"));
+        self.node_server = vec![node.clone().into(), source("server.js").into()];
+        Ok(node)
     }
 
     fn java(&mut self) -> Result<()> {
@@ -204,7 +199,7 @@ impl Toolchain {
 
     fn python(&mut self) -> Result<()> {
         // A version manager's wrapper would spend an exec probe's quota.
-        let mut wrapper = Command::new(program("python3", "python")?);
+        let mut wrapper = Command::new(program("python3", &["python"])?);
         let python = output(wrapper.args(["-c", "import sys; print(sys.executable)"]))?;
         self.versions
             .push(output(Command::new(&python).arg("--version"))?);
@@ -216,7 +211,7 @@ impl Toolchain {
     fn certificate(&self) -> Result<()> {
         let request = "req -x509 -nodes -days 1 -subj /CN=scorecard -keyout - \
             -newkey ec -pkeyopt ec_paramgen_curve:P-256";
-        let pem = output(Command::new(program("openssl", "openssl")?).args(request.split(' ')))?;
+        let pem = output(Command::new(program("openssl", &["openssl"])?).args(request.split(' ')))?;
         Ok(fs::write(self.pem(), pem + "\n")?)
     }
 }
@@ -228,7 +223,7 @@ pub fn source(name: &str) -> PathBuf {
 }
 
 pub fn go_command() -> Result<Command> {
-    let mut go = Command::new(program("go", "go-nocgo")?);
+    let mut go = Command::new(program("go", &["go-nocgo"])?);
     go.envs([
         ("CGO_ENABLED", "0"),
         ("GOTOOLCHAIN", "local"),

@@ -1,13 +1,14 @@
 //! Applies a report's advice to its scenario, and finds what would have been just enough.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use throttletrace_tests::markdown::table;
 use throttletrace_tests::report::Report;
 use throttletrace_tests::workload::cpus;
 
+use crate::change::Change;
 use crate::record::Attempt;
-use crate::scenario::{Neighbour, Scenario, Sidecar, Traffic};
+use crate::scenario::{Scenario, Traffic};
 use crate::stage::Stage;
 use crate::table::share;
 use crate::toolchain::Toolchain;
@@ -51,14 +52,20 @@ impl Advised {
     }
 }
 
-/// A setting, and how many probes passed under it.
+/// A setting, and how many probes passed under it. A start counts as one probe.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-pub struct Applied {
-    pub value: u64,
+pub struct Applied<T = u64> {
+    pub value: T,
     pub passed: u32,
+    #[serde(default = "usual_probes")]
+    pub of: u32,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+fn usual_probes() -> u32 {
+    PROBES
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Trial {
     pub had_millicores: u64,
     /// The millicores are a request, and no limit.
@@ -68,68 +75,101 @@ pub struct Trial {
     pub advised: Advised,
     pub millicores: Option<Applied>,
     pub timeout: Option<Applied>,
+    /// The report's first advice, if it could be applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first: Option<Applied<Change>>,
     /// `None` if even all the CPUs are not enough.
     pub smallest_millicores: Option<u64>,
+    /// The scenario's own `cure`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cure: Option<Applied<Change>>,
 }
 
 impl Trial {
-    pub fn run(scenario: &Scenario, tools: &Toolchain, advised: Advised) -> Result<Self> {
+    /// What does not depend on the product is taken from `earlier`, if there is one.
+    pub fn run(
+        scenario: &Scenario,
+        tools: &Toolchain,
+        advised: Advised,
+        first: Option<Change>,
+        earlier: Option<Self>,
+    ) -> Result<Self> {
+        // A chart's probes take longer, and a load has to last as long as the one that failed them.
         let base = Scenario {
-            probes: PROBES,
+            probes: if scenario.from_a_chart {
+                scenario.probes
+            } else {
+                PROBES
+            },
             period_ms: scenario.period_ms + DRIFT_MS,
             ..*scenario
         };
-        let sidecar = base.sidecar.filter(|_| base.is_of_the_sidecar());
-        let with = |millicores| match (base.neighbour, sidecar) {
-            (Some(neighbour), _) => Scenario {
-                neighbour: Some(Neighbour {
-                    our_request: millicores,
-                    ..neighbour
-                }),
-                ..base
-            },
-            (_, Some(sidecar)) => Scenario {
-                sidecar: Some(Sidecar {
-                    millicores,
-                    ..sidecar
-                }),
-                ..base
-            },
-            _ => Scenario { millicores, ..base },
+        let mut tried = Vec::<Applied<Change>>::new();
+        let mut apply = |change: Option<Change>| -> Result<Option<Applied<Change>>> {
+            let Some((changed, value)) = change.and_then(|it| Some((it.apply(base)?, it))) else {
+                return Ok(None);
+            };
+            if !tried.iter().any(|known| known.value == value) {
+                tried.push(Applied::run(value.clone(), &changed, tools)?);
+            }
+            Ok(tried.iter().find(|known| known.value == value).cloned())
         };
-        let apply = |value: u64, changed: Scenario| -> Result<Applied> {
-            let attempts = Stage::limited(&changed, tools)?.probe()?;
-            let passed = attempts.iter().filter(|one| !one.failed()).count() as u32;
-            Ok(Applied { value, passed })
+        let first = apply(first)?;
+        let cpu = advised.millicores(scenario);
+        let millicores = apply(cpu.map(|value| Change::of_cpu(&base, value)))?;
+        let millicores = millicores.zip(cpu).map(|(run, value)| run.of(value));
+        // For a chart, a timeout is tried only as the first advice.
+        let seconds = advised.seconds.filter(|_| !scenario.from_a_chart);
+        let timeout = apply(seconds.map(Change::Timeout))?;
+
+        let had_millicores = match (base.neighbour, base.sidecar) {
+            (Some(neighbour), _) => neighbour.our_request,
+            (_, Some(sidecar)) if base.is_of_the_sidecar() => sidecar.millicores,
+            _ => base.millicores,
         };
-        let with_timeout = |seconds| {
-            let timeout_s = Some(seconds);
-            apply(seconds, Scenario { timeout_s, ..base })
+        let (smallest_millicores, cure) = match earlier {
+            Some(earlier) => (earlier.smallest_millicores, earlier.cure),
+            None => (
+                search(&base, tools, had_millicores, millicores)?,
+                apply(Change::cure(scenario))?,
+            ),
         };
-        let passes = |millicores| {
-            let changed = hurried(with(millicores));
-            let attempts = Stage::limited(&changed, tools)?.probe_until(Attempt::failed)?;
-            Ok(!attempts.iter().any(Attempt::failed))
-        };
-        let limit = sidecar.map_or(base.millicores, |one| one.millicores);
-        let had_millicores = (base.neighbour).map_or(limit, |one| one.our_request);
-        let millicores = (advised.millicores(scenario))
-            .map(|value| apply(value, with(value)))
-            .transpose()?;
-        let (fails, enough) = match millicores {
-            Some(applied) if applied.passes() => (had_millicores, Some(applied.value)),
-            Some(applied) => (had_millicores.max(applied.value), None),
-            None => (had_millicores, None),
-        };
-        let most = 1000 * cpus()?.len() as u64;
         Ok(Self {
             had_millicores,
             of_request: base.neighbour.is_some(),
             advised,
             millicores,
-            timeout: advised.seconds.map(with_timeout).transpose()?,
-            smallest_millicores: smallest(fails, enough, most, passes)?,
+            timeout: timeout.zip(seconds).map(|(run, value)| run.of(value)),
+            first,
+            smallest_millicores,
+            cure,
         })
+    }
+
+    /// Whether `change` ends the failures, as far as these runs show. The advice of a tape can
+    /// change after its trial, and more of what passed is then taken to pass.
+    pub fn verdict_on(&self, change: &Change, scenario: &Scenario) -> Option<bool> {
+        if change.apply(*scenario).is_none() {
+            return Some(false);
+        }
+        let runs = [
+            self.first.clone(),
+            (self.millicores).map(|run| run.of(Change::of_cpu(scenario, run.value))),
+            self.timeout.map(|run| run.of(Change::Timeout(run.value))),
+            self.cure.clone(),
+        ];
+        let runs = || runs.iter().flatten();
+        let smallest = self
+            .smallest_millicores
+            .map(|it| Change::of_cpu(scenario, it));
+        if let Some(same) = runs().find(|run| run.value == *change) {
+            Some(same.passes())
+        } else if runs().any(|run| run.passes() && change.covers(&run.value)) {
+            Some(true)
+        } else {
+            let enough = smallest.filter(|it| it.covers(change) || change.covers(it));
+            enough.map(|it| change.covers(&it))
+        }
     }
 
     /// Whether millicores were advised, passed every probe, and are at most twice the smallest.
@@ -139,16 +179,52 @@ impl Trial {
     }
 }
 
-impl Applied {
+impl<T> Applied<T> {
+    fn run(value: T, changed: &Scenario, tools: &Toolchain) -> Result<Self> {
+        let attempts = Stage::limited(changed, tools)?.probe()?;
+        let passed = attempts.iter().filter(|one| !one.failed()).count() as u32;
+        let of = changed.liveness.map_or(attempts.len() as u32, |_| 1);
+        Ok(Self { value, passed, of })
+    }
+
+    /// The same run, with another name for its setting.
+    fn of<U>(&self, value: U) -> Applied<U> {
+        let Self { passed, of, .. } = *self;
+        Applied { value, passed, of }
+    }
+
     pub fn passes(&self) -> bool {
-        self.passed == PROBES
+        self.passed == self.of
     }
 }
 
+/// The fewest millicores that pass. A run under the advised ones has narrowed it down.
+fn search(
+    base: &Scenario,
+    tools: &Toolchain,
+    had: u64,
+    advised: Option<Applied>,
+) -> Result<Option<u64>> {
+    let passes = |millicores| {
+        let changed = Change::of_cpu(base, millicores).apply(*base);
+        let changed = hurried(changed.context("it has no such limit")?);
+        let decides = |attempt: &Attempt| attempt.failed() == changed.liveness.is_none();
+        Ok(changed.passes(&Stage::limited(&changed, tools)?.probe_until(decides)?))
+    };
+    let (fails, enough) = match advised {
+        Some(applied) if applied.passes() => (had, Some(applied.value)),
+        Some(applied) => (had.max(applied.value), None),
+        None => (had, None),
+    };
+    smallest(fails, enough, 1000 * cpus()?.len() as u64, passes)
+}
+
 /// A search ends at the first failure, and a probe that passes leaves no work behind, so the next
-/// can come soon. A queue that grows needs its time, and so does a pod that owes its neighbour CPU.
+/// can come soon. A queue that grows needs its time, and so do a start and a pod that owes its
+/// neighbour CPU.
 fn hurried(scenario: Scenario) -> Scenario {
-    if matches!(scenario.traffic, Traffic::Rate { .. }) || scenario.neighbour.is_some() {
+    let grows = matches!(scenario.traffic, Traffic::Rate { .. });
+    if grows || scenario.liveness.is_some() || scenario.neighbour.is_some() {
         return scenario;
     }
     Scenario {
@@ -214,7 +290,7 @@ pub fn render(trials: &[(&str, Trial)]) -> String {
             one.map_or("none".into(), |one| format!("{}{unit}", one.value))
         };
         let passed = |one: Option<Applied>| {
-            one.map_or(String::new(), |one| format!("{} of {PROBES}", one.passed))
+            one.map_or(String::new(), |one| format!("{} of {}", one.passed, one.of))
         };
         let marks = [
             (trial.of_request, "request"),

@@ -1,17 +1,21 @@
 //! The scenarios. Unless one says otherwise, the limit is 100m and the timeout 1 s.
 
+mod burners;
 mod busy;
+mod charts;
 mod connections;
 mod field;
 mod handlers;
 mod kinds;
 mod lookalikes;
+mod starts;
 mod third_party;
 mod waits;
 
 use throttletrace_tests::report::Cause;
 
-use crate::scenario::{Background, Dependency, Scenario, Server, Traffic, Truth};
+use crate::scenario::{Background, Dependency, Liveness, Scenario, Server, Traffic, Truth};
+use crate::third_party::Recipe;
 
 /// Those on our own servers whose advice is applied.
 const ADVICE_TRIALS: [&str; 20] = [
@@ -40,7 +44,7 @@ const ADVICE_TRIALS: [&str; 20] = [
 /// In each of these, what must rise is the scenario's `millicores`, or else its request.
 pub fn has_a_trial(scenario: &Scenario) -> bool {
     ADVICE_TRIALS.contains(&scenario.name)
-        || (scenario.package().is_some() && scenario.truth.is_limit() && scenario.passes_first == 0)
+        || (scenario.recipe().is_some() && scenario.truth.is_limit() && scenario.passes_first == 0)
 }
 
 pub fn all() -> Vec<Scenario> {
@@ -53,6 +57,9 @@ pub fn all() -> Vec<Scenario> {
         field::all(),
         lookalikes::all(),
         third_party::all(),
+        charts::all(),
+        starts::all(),
+        burners::all(),
     ]
     .concat()
 }
@@ -84,6 +91,47 @@ fn decoy(name: &'static str, server: Server, health: &'static str, cause: Cause)
     Scenario {
         background: Background::App,
         ..failing(name, server, health, cause)
+    }
+}
+
+/// A third-party server with the probe of its recipe, which is that of a public chart. Each probe
+/// has ended a second before the next.
+fn chart(name: &'static str, recipe: &'static Recipe, truth: Truth) -> Scenario {
+    Scenario {
+        from_a_chart: true,
+        period_ms: 1000 * (recipe.timeout_s.unwrap_or(1) + 1),
+        ..Scenario::new(name, Server::ThirdParty(recipe), truth)
+    }
+}
+
+/// With another `timeoutSeconds`.
+fn within(seconds: u64, scenario: Scenario) -> Scenario {
+    Scenario {
+        timeout_s: Some(seconds),
+        period_ms: 1000 * (seconds + 1),
+        ..scenario
+    }
+}
+
+/// It starts under its limit, and is killed if the probes at that delay and in the next two periods
+/// fail.
+fn killed_after(initial_delay_s: u64, scenario: Scenario) -> Scenario {
+    Scenario {
+        liveness: Some(Liveness {
+            initial_delay_s,
+            failure_threshold: scenario.probes,
+        }),
+        appetite: Some(1000),
+        ..scenario
+    }
+}
+
+/// That many ordinary requests come each second.
+fn at_rate(per_second: u32, work: &'static str, scenario: Scenario) -> Scenario {
+    Scenario {
+        traffic: Traffic::Rate { per_second },
+        work,
+        ..scenario
     }
 }
 

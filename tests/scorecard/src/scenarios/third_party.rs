@@ -5,77 +5,71 @@ use throttletrace_tests::report::Wait;
 
 use super::{SLOW_DATABASE, decoy, failing, passed_before, throttled};
 use crate::scenario::Server::ThirdParty;
-use crate::scenario::{Entry, Probe, Scenario, Traffic};
-use crate::third_party::Package::{self, *};
+use crate::scenario::{Scenario, Traffic};
+use crate::third_party::recipes::*;
 
 /// The two Go servers, nginx and Redis take about this long over an ordinary request too.
 const WORK: &str = "cpu:10";
-const SCRIPT: &str = r#"EVAL "local n = 0 for i = 1, 900000 do n = n + i % 7 end return n" 0"#;
-const TWO_WORKERS: &[(&str, &str)] = &[("WEB_CONCURRENCY", "2")];
 
 pub fn all() -> Vec<Scenario> {
     [loaded(), decoys()].concat()
 }
 
-fn on(package: Package, scenario: Scenario) -> Scenario {
-    match package {
-        // Only its regular period tells an exec probe from `kubectl exec`, so it runs more often.
-        Redis => Scenario {
-            probe: Probe::Exec(Entry::IsMoved),
-            probes: 5,
-            period_ms: 1500,
-            work: SCRIPT,
-            ..scenario
-        },
-        Gunicorn => Scenario {
-            env: TWO_WORKERS,
-            ..scenario
-        },
-        _ => scenario,
+/// Only its regular period tells an exec probe from `kubectl exec`, so it runs more often.
+fn redis(scenario: Scenario) -> Scenario {
+    Scenario {
+        probes: 5,
+        period_ms: 1500,
+        work: REDIS_SCRIPT,
+        ..scenario
+    }
+}
+
+fn two_workers(scenario: Scenario) -> Scenario {
+    Scenario {
+        env: &[("WEB_CONCURRENCY", "2")],
+        ..scenario
     }
 }
 
 fn loaded() -> Vec<Scenario> {
-    let under = |name, package, traffic| {
-        let scenario = Scenario {
-            work: WORK,
-            traffic,
-            period_ms: 2000,
-            ..throttled(name, ThirdParty(package), "")
-        };
-        on(package, scenario)
+    let under = |name, recipe, traffic| Scenario {
+        work: WORK,
+        traffic,
+        period_ms: 2000,
+        ..throttled(name, ThirdParty(recipe), "")
     };
     // About three times what the limit can serve, so the queue grows.
-    let rate = |name, package| Scenario {
+    let rate = |name, recipe| Scenario {
         slowest_reply_ms: 9000,
-        ..under(name, package, Traffic::Rate { per_second: 30 })
+        ..under(name, recipe, Traffic::Rate { per_second: 30 })
     };
     // They take all the CPU that there is, and the queue stays level.
-    let closed = |name, package, clients| Scenario {
+    let closed = |name, recipe, clients| Scenario {
         established: true,
         slowest_reply_ms: 5500,
-        ..under(name, package, flat_out(clients))
+        ..under(name, recipe, flat_out(clients))
     };
     vec![
-        rate("caddy-fixed-rate", Caddy),
-        closed("caddy-closed-loop", Caddy, 64),
-        rate("prometheus-fixed-rate", Prometheus),
-        closed("prometheus-closed-loop", Prometheus, 64),
-        rate("express-fixed-rate", Express),
-        closed("express-closed-loop", Express, 12),
-        rate("gunicorn-fixed-rate", Gunicorn),
-        closed("gunicorn-closed-loop", Gunicorn, 20),
-        rate("fastapi-fixed-rate", Uvicorn),
-        closed("fastapi-closed-loop", Uvicorn, 16),
-        rate("tomcat-fixed-rate", Tomcat),
-        closed("tomcat-closed-loop", Tomcat, 20),
-        rate("nginx-fixed-rate", Nginx),
-        closed("nginx-closed-loop", Nginx, 12),
-        rate("redis-fixed-rate", Redis),
-        closed("redis-closed-loop", Redis, 12),
-        passed_before(closed("caddy-passed-before", Caddy, 64)),
-        passed_before(closed("nginx-passed-before", Nginx, 12)),
-        passed_before(closed("redis-passed-before", Redis, 12)),
+        rate("caddy-fixed-rate", &CADDY),
+        closed("caddy-closed-loop", &CADDY, 64),
+        rate("prometheus-fixed-rate", &PROMETHEUS),
+        closed("prometheus-closed-loop", &PROMETHEUS, 64),
+        rate("express-fixed-rate", &EXPRESS),
+        closed("express-closed-loop", &EXPRESS, 12),
+        two_workers(rate("gunicorn-fixed-rate", &GUNICORN)),
+        two_workers(closed("gunicorn-closed-loop", &GUNICORN, 20)),
+        rate("fastapi-fixed-rate", &UVICORN),
+        closed("fastapi-closed-loop", &UVICORN, 16),
+        rate("tomcat-fixed-rate", &TOMCAT),
+        closed("tomcat-closed-loop", &TOMCAT, 20),
+        rate("nginx-fixed-rate", &NGINX),
+        closed("nginx-closed-loop", &NGINX, 12),
+        redis(rate("redis-fixed-rate", &REDIS)),
+        redis(closed("redis-closed-loop", &REDIS, 12)),
+        passed_before(closed("caddy-passed-before", &CADDY, 64)),
+        passed_before(closed("nginx-passed-before", &NGINX, 12)),
+        passed_before(redis(closed("redis-passed-before", &REDIS, 12))),
     ]
 }
 
@@ -86,7 +80,7 @@ fn flat_out(clients: usize) -> Traffic {
 
 fn decoys() -> Vec<Scenario> {
     // With no limit these clients would use twice the quota, but a probe gets through quickly.
-    let asking = |name, package| Scenario {
+    let asking = |name, recipe| Scenario {
         millicores: 200,
         work: WORK,
         traffic: Traffic::Steady {
@@ -95,30 +89,30 @@ fn decoys() -> Vec<Scenario> {
         },
         dependency: SLOW_DATABASE,
         wait: Some(Wait::Socket),
-        ..failing(name, ThirdParty(package), "call", Blocked)
+        ..failing(name, ThirdParty(recipe), "call", Blocked)
     };
-    let stuck = |name, package, workers| Scenario {
+    let stuck = |name, recipe, workers| Scenario {
         millicores: 200,
         work: "call",
         traffic: Traffic::Burst(workers),
         dependency: SLOW_DATABASE,
         queued_behind_requests: true,
-        ..on(package, decoy(name, ThirdParty(package), "", Blocked))
+        ..decoy(name, ThirdParty(recipe), "", Blocked)
     };
     vec![
-        asking("caddy-slow-upstream", Caddy),
-        asking("prometheus-slow-store", Prometheus),
-        asking("express-slow-database", Express),
-        asking("fastapi-slow-database", Uvicorn),
-        asking("nginx-slow-upstream", Nginx),
-        stuck("gunicorn-workers-in-query", Gunicorn, 2),
-        stuck("tomcat-workers-in-query", Tomcat, 4),
+        asking("caddy-slow-upstream", &CADDY),
+        asking("prometheus-slow-store", &PROMETHEUS),
+        asking("express-slow-database", &EXPRESS),
+        asking("fastapi-slow-database", &UVICORN),
+        asking("nginx-slow-upstream", &NGINX),
+        two_workers(stuck("gunicorn-workers-in-query", &GUNICORN, 2)),
+        stuck("tomcat-workers-in-query", &TOMCAT, 4),
         // Its one worker needs 1.6 s to serve everybody once.
         Scenario {
             no_limit: true,
             work: "cpu:8",
             traffic: flat_out(200),
-            ..failing("gunicorn-overloaded", ThirdParty(Gunicorn), "", Overloaded)
+            ..failing("gunicorn-overloaded", ThirdParty(&GUNICORN), "", Overloaded)
         },
         // As during a failover.
         Scenario {
@@ -126,7 +120,7 @@ fn decoys() -> Vec<Scenario> {
             work: "CLIENT PAUSE 1700",
             traffic: Traffic::Burst(1),
             period_ms: 2200,
-            ..on(Redis, decoy("redis-paused", ThirdParty(Redis), "", Blocked))
+            ..redis(decoy("redis-paused", ThirdParty(&REDIS), "", Blocked))
         },
     ]
 }

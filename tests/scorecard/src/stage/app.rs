@@ -1,31 +1,51 @@
-//! Starts the server that is probed.
-
-use std::ffi::OsString;
-use std::fs;
+//! Starts and restarts the server that is probed.
 
 use anyhow::{Context, Result};
 use rustix::thread::{CpuSet, sched_setaffinity};
-use throttletrace_tests::clock::wait_until;
 use throttletrace_tests::workload::process::Process;
 
-use super::clients::Request;
 use super::{APP_PORT, Stage, contended_cpu};
-use crate::scenario::{Model, Probe, Server, Traffic};
-use crate::third_party::{self, Package};
-use crate::toolchain::{Argv, source};
-
-/// Enough for a compiler to be done with most of the ordinary route.
-const WARM_UP_REQUESTS: usize = 10;
-
-/// Has a server that does not read its input end with it, as ours do, and with its workers.
-const UNTIL_INPUT_CLOSES: &str =
-    r#"cd "$DIR"; exec 3<&0 >log 2>&1; (read -r _ <&3; kill -KILL 0) &"#;
-
-type Env = Vec<(&'static str, String)>;
+use crate::scenario::{Model, Probe, Request, Server, Traffic};
+use crate::third_party::Work;
 
 impl Stage<'_> {
+    /// Returns once the server and the one in front of it are ready.
+    pub(super) fn serve(&mut self) -> Result<()> {
+        if self.scenario.recipe().is_some() {
+            self.container = Some(self.app_site()?.serve(&self.pods.app)?);
+        } else {
+            self.start_app()?;
+            self.wait_for_app()?;
+        }
+        if let Some(front) = self.scenario.front {
+            let container = self.front_site(front.recipe)?.serve(&self.pods.sidecar)?;
+            self.others.push(container);
+        }
+        self.warm_up()
+    }
+
+    pub(super) fn steps(&self) -> [(&'static str, &'static str); 4] {
+        [
+            ("HEALTH", self.scenario.health),
+            ("WORK", self.scenario.work),
+            ("JOB", self.scenario.job),
+            ("STARTUP", self.scenario.startup),
+        ]
+    }
+
     pub(super) fn start_app(&mut self) -> Result<()> {
         let (scenario, tools) = (self.scenario, self.tools);
+        let argv = match scenario.server {
+            Server::Rust(_) => &tools.rust_server,
+            Server::Python(_) => &tools.python_server,
+            Server::Go => &tools.go_server,
+            Server::Node => &tools.node_server,
+            Server::Java { .. } | Server::JavaVirtualThreads => &tools.java_server,
+            Server::ThirdParty(_) => {
+                self.container = Some(self.app_site()?.start(&self.pods.app)?);
+                return Ok(());
+            }
+        };
         let (model, workers) = match scenario.server {
             Server::Rust(Model::Threads) | Server::Python(Model::Threads) => ("threads", 0),
             Server::Rust(Model::Single) | Server::Python(Model::Single) => ("single", 0),
@@ -37,23 +57,14 @@ impl Stage<'_> {
             ("MODEL", model),
             ("WORKERS", &workers.to_string()),
             ("BACKLOG", &scenario.backlog.to_string()),
-            ("HEALTH", scenario.health),
-            ("WORK", scenario.work),
-            ("JOB", scenario.job),
-            ("STARTUP", scenario.startup),
         ];
-        let mut env = self.env(APP_PORT, &[&settings, scenario.env].concat());
+        let mut env = self.env(
+            APP_PORT,
+            &[&settings[..], &self.steps(), scenario.env].concat(),
+        );
         if scenario.probe == Probe::Https {
             env.push(("PEM", tools.pem().display().to_string()));
         }
-        let argv = match scenario.server {
-            Server::Rust(_) => &tools.rust_server,
-            Server::Python(_) => &tools.python_server,
-            Server::Go => &tools.go_server,
-            Server::Node => &tools.node_server,
-            Server::Java { .. } | Server::JavaVirtualThreads => &tools.java_server,
-            Server::ThirdParty(package) => &self.configure(package, &mut env)?,
-        };
         self.app = Some(self.network.pod().enter(|| {
             if scenario.neighbour.is_some() {
                 let mut only = CpuSet::new();
@@ -65,46 +76,37 @@ impl Stage<'_> {
         Ok(())
     }
 
-    /// Writes the package's files, and returns its command.
-    fn configure(&self, package: Package, env: &mut Env) -> Result<Argv> {
-        let (recipe, dir) = (package.recipe(), self.dir.path());
-        env.extend(self.tools.variables(package)?);
-        let homes = ["HOME", "TMPDIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME"];
-        env.extend(homes.map(|name| (name, dir.display().to_string())));
-        if let Some(name) = recipe.config {
-            let template = fs::read_to_string(source("third-party").join(name))?;
-            let config = (env.iter()).fold(template, |text, (name, value)| {
-                text.replace(&format!("${{{name}}}"), value)
-            });
-            fs::write(dir.join("config"), config)?;
-            fs::write(dir.join("orders.json"), third_party::orders_json())?;
+    /// As kubelet does it the first time, with no back-off.
+    pub(super) fn restart_app(&mut self) -> Result<()> {
+        self.container.take().context("no container")?.stop()?;
+        self.pods.renew_app()?;
+        if self.limited {
+            self.pods.limit(self.scenario)?;
         }
-        let script = format!("{UNTIL_INPUT_CLOSES} exec {}", recipe.command);
-        Ok(["sh", "-c", &script].map(OsString::from).into())
+        if let Some(kubelet) = &mut self.kubelet {
+            kubelet.follow(&self.pods.app);
+        }
+        self.start_app()
     }
 
+    /// For our own servers.
     pub(super) fn wait_for_app(&self) -> Result<()> {
-        let Some(package) = self.scenario.package() else {
-            let app = self.app.as_ref().context("no server")?;
-            return app.line().map(drop).context("the server did not listen");
-        };
-        let health = match package {
-            Package::Redis => Request::Redis("PING"),
-            Package::Prometheus => Request::Get("/-/ready"),
-            _ => Request::Get(package.recipe().health_path),
-        };
-        wait_until("the server is healthy", || Ok(self.ask(health).is_ok()))
-            .with_context(|| fs::read_to_string(self.dir.path().join("log")).unwrap_or_default())
+        let app = self.app.as_ref().context("no server")?;
+        app.line().map(drop).context("the server did not listen")
     }
 
     /// Has the server load its code, as one that has been up for a while has.
-    pub(super) fn warm_up(&self) -> Result<()> {
-        match (self.scenario.package(), self.scenario.traffic) {
+    fn warm_up(&self) -> Result<()> {
+        let ask = |request: Request| {
+            let address = self.address(APP_PORT);
+            self.network.node().enter(|| Ok(request.ask(address)?))
+        };
+        match (self.scenario.asked_recipe(), self.scenario.traffic) {
             // A TLS server hangs up on this, which is as good.
-            (None, _) => drop(self.ask(Request::Get("/ping"))),
-            (_, Traffic::Steady { .. } | Traffic::Rate { .. }) => {
-                for _ in 0..WARM_UP_REQUESTS {
-                    self.ask(self.ordinary_request())?;
+            (None, _) => drop(ask(Request::Get("/ping"))),
+            (Some(recipe), Traffic::Steady { .. } | Traffic::Rate { .. }) => {
+                if let Some(request) = self.ordinary_request() {
+                    (0..recipe.warm_up).try_for_each(|_| ask(request))?;
                 }
             }
             _ => {}
@@ -112,16 +114,13 @@ impl Stage<'_> {
         Ok(())
     }
 
-    pub(super) fn ordinary_request(&self) -> Request {
-        match self.scenario.package() {
-            Some(Package::Redis) => Request::Redis(self.scenario.work),
-            Some(package) => Request::Get(package.recipe().work_path),
-            None => Request::Get("/work"),
+    /// `None` where a load generator asks.
+    pub(super) fn ordinary_request(&self) -> Option<Request> {
+        match self.scenario.asked_recipe().map(|recipe| recipe.work) {
+            Some(Work::Request(request)) => Some(request),
+            Some(Work::Line) => Some(Request::Line(self.scenario.work)),
+            Some(Work::Command(_)) => None,
+            None => Some(Request::Get("/work")),
         }
-    }
-
-    fn ask(&self, request: Request) -> Result<()> {
-        let address = self.address(APP_PORT);
-        self.network.node().enter(|| Ok(request.ask(address)?))
     }
 }

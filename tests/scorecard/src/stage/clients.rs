@@ -9,15 +9,11 @@ use std::time::{Duration, Instant};
 
 use throttletrace_tests::clock::{PATIENCE, sleep_ms};
 
+use super::grpc;
+use crate::scenario::Request;
+
 /// No run is as long, so a load ends even if nobody stops it.
 const LONGEST_LOAD: Duration = Duration::from_secs(600);
-
-#[derive(Clone, Copy, Debug)]
-pub enum Request {
-    Get(&'static str),
-    /// An inline command whose reply is one line.
-    Redis(&'static str),
-}
 
 impl Request {
     fn send(self, mut stream: &TcpStream) -> io::Result<()> {
@@ -25,7 +21,12 @@ impl Request {
             Self::Get(path) => {
                 format!("GET {path} HTTP/1.1\r\nHost: pod\r\nAccept-Encoding: gzip\r\n\r\n")
             }
-            Self::Redis(command) => format!("{command}\r\n"),
+            Self::Post(path, body) => format!(
+                "POST {path} HTTP/1.1\r\nHost: pod\r\nContent-Length: {}\r\n\r\n{body}",
+                body.len()
+            ),
+            Self::Line(command) => format!("{command}\r\n"),
+            Self::Grpc(method) => return stream.write_all(&grpc::call(method)),
         };
         stream.write_all(text.as_bytes())
     }
@@ -35,10 +36,15 @@ impl Request {
         stream.set_read_timeout(Some(PATIENCE))?;
         self.send(stream)?;
         let mut reply = BufReader::new(stream);
+        if let Self::Grpc(_) = self {
+            return grpc::read_reply(&mut reply).map(|()| false);
+        }
         let first = line(&mut reply)?;
         match self {
-            Self::Get(_) if first.split(' ').nth(1) == Some("200") => read_rest(&mut reply),
-            Self::Redis(_) if first.starts_with(['+', ':']) => Ok(true),
+            Self::Get(_) | Self::Post(..) if first.split(' ').nth(1) == Some("200") => {
+                read_rest(&mut reply)
+            }
+            Self::Line(_) if first.starts_with(['+', ':']) => Ok(true),
             _ => Err(io::Error::other(format!("{self:?} got {first:?}"))),
         }
     }

@@ -13,6 +13,7 @@ use super::network::Network;
 use crate::record::Attempt;
 use crate::scenario::{Entry, Probe, Scenario};
 use crate::toolchain::{Argv, Toolchain};
+use crate::variables::Env;
 
 pub enum Kubelet {
     Go(Process),
@@ -24,7 +25,7 @@ pub enum Kubelet {
         container: Cgroup,
         timeout: Duration,
         argv: Argv,
-        env: Vec<(&'static str, String)>,
+        env: Env,
     },
 }
 
@@ -39,13 +40,7 @@ impl Kubelet {
         if tools.go_prober.is_empty() {
             return Ok(Self::Rust(Prober::start(cgroup)?, address));
         }
-        let path = match scenario.package().map(|package| package.recipe()) {
-            Some(recipe) if scenario.health.is_empty() => recipe.health_path,
-            Some(recipe) => recipe.deep_path,
-            None if scenario.probe == Probe::Redirect => "/moved",
-            None if scenario.sidecar.is_some() => "/app-health/app/livez",
-            None => "/healthz",
-        };
+        let path = scenario.probe_path();
         let kind = match scenario.probe {
             Probe::Https => "-kind=https",
             Probe::Tcp => "-kind=tcp",
@@ -60,6 +55,13 @@ impl Kubelet {
         let process = Process::start(cgroup, &argv, &[])?;
         process.line()?;
         Ok(Self::Go(process))
+    }
+
+    /// Sends exec probes to a container's new instance.
+    pub fn follow(&mut self, instance: &Cgroup) {
+        if let Self::Runtime { container, .. } = self {
+            *container = instance.clone();
+        }
     }
 
     pub fn probe(&mut self, network: &Network) -> Result<Attempt> {

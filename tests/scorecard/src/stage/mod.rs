@@ -3,10 +3,14 @@
 mod app;
 mod budget;
 mod clients;
+mod container;
 mod dns;
+mod grpc;
 mod kubelet;
 mod network;
 mod pods;
+mod recipe;
+mod spec;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -26,18 +30,23 @@ use throttletrace_tests::workload::prober::TIMEOUT;
 use throttletrace_tests::workload::process::Process;
 
 use self::budget::Share;
-use self::clients::{Clients, Request};
+use self::clients::Clients;
+use self::container::Container;
 use self::kubelet::Kubelet;
 use self::network::Network;
 use self::pods::Pods;
+use self::recipe::Site;
 use crate::install::cache;
 use crate::record::Attempt;
-use crate::scenario::{Background, Probe, Scenario, Traffic, Trouble};
-use crate::third_party::Package;
+use crate::scenario::{Background, Entry, Probe, Request, Scenario, Traffic, Trouble};
+use crate::third_party::Work;
 use crate::toolchain::Toolchain;
+use crate::variables::{Env, fill};
 
 const APP_PORT: u16 = 8080;
 const SIDECAR_PORT: u16 = 15020;
+/// The app has this one where another server is in front of it.
+const UPSTREAM_PORT: u16 = 9000;
 const DEPENDENCY_PORT: u16 = 5432;
 
 /// About 400m: enough to exhaust a small limit, without saturating the machine under none.
@@ -49,7 +58,7 @@ const BACKGROUND: Load = Load::Sleepy {
 
 /// `initialDelaySeconds`, where the server starts under its limit.
 const INITIAL_DELAY_MS: u64 = 3000;
-/// For queues to build up and for the product to find the pod's sockets.
+/// For clients to connect, and for the product to see the last reply or restart.
 const LEAD_MS: u64 = 1000;
 /// For a throttled server to take up a burst before the probe comes.
 const BURST_LEAD_MS: u64 = 150;
@@ -66,7 +75,12 @@ pub struct Stage<'a> {
     limited: bool,
     clients: Option<Clients>,
     burners: Vec<Burner>,
+    /// The app is one of these two, as it is our own or a third party's.
     app: Option<Process>,
+    container: Option<Container>,
+    /// A load generator, and the server in front of the app.
+    others: Vec<Container>,
+    peer: Option<Container>,
     servers: Vec<Process>,
     kubelet: Option<Kubelet>,
     last_probe: Instant,
@@ -107,20 +121,23 @@ impl<'a> Stage<'a> {
             clients: None,
             burners: Vec::new(),
             app: None,
+            container: None,
+            others: Vec::new(),
+            peer: None,
             servers: Vec::new(),
             kubelet: None,
             last_probe: Instant::now(),
             network: Network::new(scenario.host_network)?,
-            pods: Pods::new(scenario.trouble)?,
+            pods: Pods::new(scenario)?,
             dir: TempDir::with_prefix_in("scorecard-run-", cache()?)?,
             _share: share,
         };
         stage.start_dependency()?;
         stage.start_sidecar()?;
-        if scenario.startup.is_empty() {
-            stage.start_app()?;
-            stage.wait_for_app()?;
-            stage.warm_up()?;
+        if !scenario.starts_under_its_limit() {
+            stage.serve()?;
+        } else if scenario.recipe().is_some() {
+            stage.app_site()?.set_up()?;
         }
         if scenario.trouble == Trouble::LostQuery {
             let address = stage.network.node_ip;
@@ -137,6 +154,11 @@ impl<'a> Stage<'a> {
     pub fn trace(&self, capture: &Path, records: Option<&Path>) -> Result<Running> {
         let mut command = self.pods.node.trace([&self.pods.pod.spec.name])?;
         command.envs(records.map(|file| ("THROTTLETRACE_SAVE_RECORDS", file)));
+        if self.scenario.with_spec {
+            let file = self.dir.path().join("pod.json");
+            fs::write(&file, self.manifest()?.to_string())?;
+            command.arg("--pod-spec").arg(file);
+        }
         let tracer = Running::tracing(command.args(["--json", "--capture"]).arg(capture))?;
         self.pods.system.add(tracer.pid())?;
         Ok(tracer)
@@ -171,9 +193,10 @@ impl<'a> Stage<'a> {
         ))
     }
 
-    /// Applies the limit and the load, and sends every probe.
+    /// Applies the limit and the load, and sends every probe, or for a start those until it is up.
     pub fn probe(&mut self) -> Result<Vec<Attempt>> {
-        self.probe_until(|_| false)
+        let is_start = self.scenario.liveness.is_some();
+        self.probe_until(|attempt| is_start && !attempt.failed())
     }
 
     /// The same, but it sends none after one that is `enough`.
@@ -197,23 +220,25 @@ impl<'a> Stage<'a> {
         if self.limited && passes == 0 {
             self.pods.limit(self.scenario)?;
         }
-        if self.scenario.startup.is_empty() {
-            sleep_ms(LEAD_MS);
-        } else {
+        let liveness = self.scenario.liveness;
+        let delay_ms = liveness.map_or(INITIAL_DELAY_MS, |it| 1000 * it.initial_delay_s);
+        if self.scenario.starts_under_its_limit() {
             self.start_app()?;
-            sleep_ms(INITIAL_DELAY_MS);
+            sleep_ms(delay_ms);
+        } else {
+            sleep_ms(self.scenario.lead_ms);
         }
-        let first = match passes {
+        let mut due = match passes {
             0 => Instant::now(),
             _ => well_from + self.period() * (passes + 1),
         };
-        let mut waiting = Vec::new();
-        for index in 0..self.scenario.probes {
-            self.last_probe = first + self.period() * index;
+        let (mut waiting, mut failures) = (Vec::new(), 0);
+        for _ in 0..self.scenario.probes {
+            (self.last_probe, due) = (due, due + self.period());
             sleep_until(self.last_probe);
             let burst = match self.scenario.traffic {
                 Traffic::Burst(requests) => {
-                    Some((self.address(APP_PORT), self.ordinary_request(), requests))
+                    (self.ordinary_request()).map(|it| (self.address(APP_PORT), it, requests))
                 }
                 Traffic::DependencyBurst => {
                     Some((self.dependency_address(), Request::Get("/work"), 1))
@@ -228,9 +253,15 @@ impl<'a> Stage<'a> {
                 );
                 sleep_ms(BURST_LEAD_MS);
             }
-            attempts.push(self.probe_once()?);
-            if attempts.last().is_some_and(&mut enough) {
+            let attempt = self.probe_once()?;
+            attempts.push(attempt);
+            if enough(&attempt) {
                 break;
+            }
+            failures = if attempt.failed() { failures + 1 } else { 0 };
+            if liveness.is_some_and(|it| failures == it.failure_threshold) {
+                self.restart_app()?;
+                (failures, due) = (0, Instant::now() + Duration::from_millis(delay_ms));
             }
         }
         if self.scenario.trouble == Trouble::Killed {
@@ -258,6 +289,10 @@ impl<'a> Stage<'a> {
 
     /// Gives the last probe as long as the others had, and a little more.
     pub fn wait_for_late_replies(&mut self) -> Result<()> {
+        if self.scenario.liveness.is_some() {
+            sleep_ms(LEAD_MS);
+            return Ok(());
+        }
         let longest_ms = self.scenario.period_ms.max(self.scenario.slowest_reply_ms);
         let end = self.last_probe + Duration::from_millis(longest_ms + LEAD_MS);
         sleep_until(end);
@@ -284,7 +319,7 @@ impl<'a> Stage<'a> {
     }
 
     /// The settings that every server reads. Of two with one name, the later wins.
-    fn env(&self, port: u16, more: &[(&'static str, &str)]) -> Vec<(&'static str, String)> {
+    fn env(&self, port: u16, more: &[(&'static str, &str)]) -> Env {
         let lock_file = self.pods.node.root().join("volume.lock");
         let mut env = vec![
             ("PORT", port.to_string()),
@@ -302,6 +337,10 @@ impl<'a> Stage<'a> {
     }
 
     fn start_dependency(&mut self) -> Result<()> {
+        if let Some(needed) = self.scenario.recipe().and_then(|recipe| recipe.needs) {
+            let (_, [container]) = self.pods.node.deploy("peer", ["peer"])?;
+            self.peer = Some(self.peer_site(needed)?.serve(&container)?);
+        }
         let Some(dependency) = self.scenario.dependency else {
             return Ok(());
         };
@@ -331,28 +370,21 @@ impl<'a> Stage<'a> {
 
     fn start_kubelet(&self) -> Result<Kubelet> {
         let (scenario, tools) = (self.scenario, self.tools);
+        let runtime = |entry, argv, env| Kubelet::Runtime {
+            entry,
+            container: self.pods.app.clone(),
+            timeout: scenario.timeout_s.map_or(TIMEOUT, Duration::from_secs),
+            argv,
+            env,
+        };
         if let Probe::Exec(entry) = scenario.probe {
-            let argv = match scenario.package() {
-                Some(package @ Package::Redis) => {
-                    let client = tools.prefix(package)?.join("bin/redis-cli");
-                    let port = APP_PORT.to_string();
-                    vec![
-                        client.into(),
-                        "-e".into(),
-                        "-p".into(),
-                        port.into(),
-                        "ping".into(),
-                    ]
-                }
-                _ => [&tools.exec_script[..], &[scenario.health.into()]].concat(),
-            };
-            return Ok(Kubelet::Runtime {
-                entry,
-                container: self.pods.app.clone(),
-                timeout: scenario.timeout_s.map_or(TIMEOUT, Duration::from_secs),
-                argv,
-                env: self.env(APP_PORT, &[]),
-            });
+            let argv = [&tools.exec_script[..], &[scenario.health.into()]].concat();
+            return Ok(runtime(entry, argv, self.env(APP_PORT, &[])));
+        }
+        if let Probe::Command(words) = scenario.probe {
+            let env = self.app_site()?.env;
+            let argv = words.iter().map(|word| fill(word, &env).into()).collect();
+            return Ok(runtime(Entry::IsMoved, argv, env));
         }
         let address = self.address(scenario.sidecar.map_or(APP_PORT, |_| SIDECAR_PORT));
         let system = &self.pods.system;
@@ -387,8 +419,13 @@ impl<'a> Stage<'a> {
                     .enter(|| Burner::start(&container, pinned))?,
             );
         }
-        let (address, request) = (self.address(APP_PORT), self.ordinary_request());
-        let traffic = self.scenario.traffic;
+        if let (Trouble::PeerHangs, Some(peer)) = (self.scenario.trouble, &self.peer) {
+            peer.signal(Signal::STOP)?;
+        }
+        let (address, traffic) = (self.address(APP_PORT), self.scenario.traffic);
+        let Some(request) = self.ordinary_request() else {
+            return self.start_generator();
+        };
         self.clients = self.network.node().enter(|| {
             Ok(match traffic {
                 Traffic::Steady { clients, pause_ms } => {
@@ -400,6 +437,21 @@ impl<'a> Stage<'a> {
                 _ => None,
             })
         })?;
+        Ok(())
+    }
+
+    fn start_generator(&mut self) -> Result<()> {
+        let work = self.scenario.recipe().map(|recipe| recipe.work);
+        let (Some(Work::Command(line)), Traffic::Rate { per_second }) =
+            (work, self.scenario.traffic)
+        else {
+            return Ok(());
+        };
+        let (_, [container]) = self.pods.node.deploy("load", ["load"])?;
+        let Site { dir, mut env, .. } = self.app_site()?;
+        env.push(("RATE", per_second.to_string()));
+        let start = || Container::start(&container, &self.pods.system, line, &dir, &env);
+        self.others.push(self.network.node().enter(start)?);
         Ok(())
     }
 }

@@ -15,14 +15,21 @@ pub struct Pods {
     /// Outside every pod, for kubelet and the product.
     pub system: Cgroup,
     pub freezer: Option<Freezer>,
+    /// Of the instances of the app that have been removed.
+    earlier_percent: u64,
     _sandbox: Sandbox,
 }
 
 impl Pods {
-    pub fn new(trouble: Trouble) -> Result<Self> {
+    pub fn new(scenario: &Scenario) -> Result<Self> {
+        let (trouble, (other, _)) = (scenario.trouble, scenario.other_container());
         let sandbox = Sandbox::new()?;
         let node = Node::new(&sandbox, Driver::Systemd)?;
-        let (pod, [mut app, sidecar]) = node.deploy("api", ["app", "istio-proxy"])?;
+        let (pod, [mut app, sidecar]) = node.deploy("api", ["app", other])?;
+        if let Some(millicores) = scenario.request_millicores {
+            pod.cgroup.set_request(millicores)?;
+            app.set_request(millicores)?;
+        }
         if let Trouble::MemoryLimit { mib } = trouble {
             app.limit_memory(mib << 20)?;
         }
@@ -38,24 +45,35 @@ impl Pods {
             app,
             sidecar,
             freezer,
+            earlier_percent: 0,
             _sandbox: sandbox,
         })
     }
 
-    /// The pod's limit is the sum of its containers'.
+    /// The pod's limit is the sum of its containers', and it has none if one of them has none.
     pub fn limit(&self, scenario: &Scenario) -> Result<()> {
         let set_limit =
             |cgroup: &Cgroup, millicores| cgroup.set_limit(Limit::millicores(millicores));
-        let sidecar = scenario.sidecar.map(|sidecar| sidecar.millicores);
-        set_limit(&self.pod.cgroup, scenario.millicores + sidecar.unwrap_or(0))?;
+        let (_, sidecar) = scenario.other_container();
+        if sidecar.is_some() || scenario.front.is_none() {
+            set_limit(&self.pod.cgroup, scenario.millicores + sidecar.unwrap_or(0))?;
+        }
         if !scenario.pod_limit_only {
             set_limit(&self.app, scenario.millicores)?;
         }
         sidecar.map_or(Ok(()), |millicores| set_limit(&self.sidecar, millicores))
     }
 
+    /// Gives the app a new cgroup, as a restart does. The old one must have no process left.
+    pub fn renew_app(&mut self) -> Result<()> {
+        self.earlier_percent = self.throttled_percent()?;
+        self.app.remove()?;
+        self.app = self.node.container(&self.pod, "app")?.cgroup;
+        Ok(())
+    }
+
     pub fn throttled_percent(&self) -> Result<u64> {
-        let mut highest = 0;
+        let mut highest = self.earlier_percent;
         for cgroup in [&self.pod.cgroup, &self.app, &self.sidecar] {
             let stat = cgroup.stat()?;
             highest = highest.max(stat.throttled_periods * 100 / stat.periods.max(1));
