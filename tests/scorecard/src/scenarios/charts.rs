@@ -5,7 +5,7 @@ use throttletrace_tests::report::Wait;
 
 use super::{SLOW_DATABASE, at_rate, chart, within};
 use crate::scenario::Truth::{self, Limit, Other};
-use crate::scenario::{Background, Dependency, Front, Scenario, Traffic, Trouble};
+use crate::scenario::{Background, Dependency, Front, Probe, Scenario, Traffic, Trouble};
 use crate::third_party::recipes::*;
 
 const THROTTLED: Truth = Limit(Throttling);
@@ -45,7 +45,10 @@ fn exec() -> Vec<Scenario> {
         // pg_isready gives up after 3 s.
         Scenario {
             env: &[("CLIENTS", "64")],
-            lead_ms: 5000,
+            probe: Probe::Command(&["pg_isready", "-h", "127.0.0.1"]),
+            timeout_s: Some(7),
+            period_ms: 7000,
+            lead_ms: 4000,
             ..at_rate(
                 30,
                 "",
