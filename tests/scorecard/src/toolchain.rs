@@ -126,10 +126,7 @@ impl Toolchain {
             ("SERVERS", text(source(""))),
             ("BUILT", text(built.clone())),
             ("PYTHONPATH", text(modules.into())),
-            (
-                "PYTHONPYCACHEPREFIX",
-                text(cache()?.join("scorecard-pycache")),
-            ),
+            ("PYTHONDONTWRITEBYTECODE", "1".into()),
         ]);
         if let Some(line) = recipe.build {
             let mut env = [env.clone(), homes(&built)].concat();

@@ -48,7 +48,7 @@ pub fn all() -> Vec<Scenario> {
             startup: "xml:300",
             cure: &[("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")],
             ..killed_after(
-                10,
+                7,
                 chart("chart-burn-jit-start", &TOMCAT, Limit(NotListening)),
             )
         },

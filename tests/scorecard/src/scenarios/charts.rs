@@ -5,7 +5,7 @@ use throttletrace_tests::report::Wait;
 
 use super::{SLOW_DATABASE, at_rate, chart, within};
 use crate::scenario::Truth::{self, Limit, Other};
-use crate::scenario::{Background, Dependency, Front, Probe, Scenario, Traffic, Trouble};
+use crate::scenario::{Background, Dependency, Front, Scenario, Traffic, Trouble};
 use crate::third_party::recipes::*;
 
 const THROTTLED: Truth = Limit(Throttling);
@@ -42,12 +42,9 @@ fn exec() -> Vec<Scenario> {
                 ),
             )
         },
-        // pg_isready gives up after 3 s.
+        // pg_isready gives up after 3 s, in the handshake.
         Scenario {
-            env: &[("CLIENTS", "64")],
-            probe: Probe::Command(&["pg_isready", "-h", "127.0.0.1"]),
-            timeout_s: Some(7),
-            period_ms: 7000,
+            env: &[("CLIENTS", "28"), ("TLS", "on")],
             lead_ms: 4000,
             ..at_rate(
                 30,
@@ -62,7 +59,7 @@ fn exec() -> Vec<Scenario> {
         Scenario {
             lead_ms: 3000,
             ..at_rate(
-                30,
+                40,
                 "",
                 chart("chart-exec-etcdctl", &ETCD_ETCDCTL, THROTTLED),
             )
@@ -176,7 +173,7 @@ fn grpc() -> Vec<Scenario> {
         ..at_rate(25, "cpu:10", chart(name, recipe, THROTTLED))
     };
     vec![
-        loaded("chart-grpc-etcd", &ETCD),
+        at_rate(40, "", loaded("chart-grpc-etcd", &ETCD)),
         loaded("chart-grpc-node", &GRPC_JS),
         Scenario {
             probes: 3,

@@ -18,6 +18,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario {
             with_spec: true,
             millicores: 50,
+            startup: "cpu:300",
             ..slow("chart-start-fastapi", &UVICORN)
         },
         Scenario {
@@ -30,9 +31,8 @@ pub fn all() -> Vec<Scenario> {
         // gunicorn listens before its worker has loaded the application.
         Scenario {
             with_spec: true,
-            millicores: 150,
             truth: Limit(Throttling),
-            ..slow("chart-start-gunicorn-model", &GUNICORN_MODEL)
+            ..killed_after(4, slow("chart-start-gunicorn-model", &GUNICORN_MODEL))
         },
         Scenario {
             startup: "sleep:60000",
