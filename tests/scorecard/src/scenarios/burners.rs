@@ -75,6 +75,7 @@ pub fn all() -> Vec<Scenario> {
             ..at_rate(20, "forest", burner("chart-burn-openmp", &GUNICORN_MODEL))
         },
         Scenario {
+            appetite: Some(1200),
             cure: &[("OPENBLAS_NUM_THREADS", "1")],
             ..at_rate(20, "layers", burner("chart-burn-openblas", &GUNICORN_MODEL))
         },

@@ -6,12 +6,22 @@ use throttletrace_tests::report::Wait;
 use super::{SLOW_DATABASE, at_rate, chart, within};
 use crate::scenario::Truth::{self, Limit, Other};
 use crate::scenario::{Background, Dependency, Front, Scenario, Traffic, Trouble};
+use crate::third_party::Recipe;
 use crate::third_party::recipes::*;
 
 const THROTTLED: Truth = Limit(Throttling);
 
 pub fn all() -> Vec<Scenario> {
     [exec(), exec_decoys(), http(), grpc()].concat()
+}
+
+fn etcd(name: &'static str, recipe: &'static Recipe) -> Scenario {
+    Scenario {
+        appetite: Some(700),
+        lead_ms: 4000,
+        probes: 4,
+        ..at_rate(20, "", chart(name, recipe, THROTTLED))
+    }
 }
 
 fn exec() -> Vec<Scenario> {
@@ -44,7 +54,9 @@ fn exec() -> Vec<Scenario> {
         },
         // pg_isready gives up after 3 s, in the handshake.
         Scenario {
-            env: &[("CLIENTS", "28"), ("TLS", "on")],
+            env: &[("CLIENTS", "40"), ("TLS", "on")],
+            timeout_s: Some(10),
+            period_ms: 8000,
             lead_ms: 4000,
             ..at_rate(
                 30,
@@ -56,14 +68,7 @@ fn exec() -> Vec<Scenario> {
                 ),
             )
         },
-        Scenario {
-            lead_ms: 3000,
-            ..at_rate(
-                40,
-                "",
-                chart("chart-exec-etcdctl", &ETCD_ETCDCTL, THROTTLED),
-            )
-        },
+        etcd("chart-exec-etcdctl", &ETCD_ETCDCTL),
         // In these three the server is idle, and the probe itself is the cost.
         Scenario {
             millicores: 200,
@@ -173,7 +178,7 @@ fn grpc() -> Vec<Scenario> {
         ..at_rate(25, "cpu:10", chart(name, recipe, THROTTLED))
     };
     vec![
-        at_rate(40, "", loaded("chart-grpc-etcd", &ETCD)),
+        etcd("chart-grpc-etcd", &ETCD),
         loaded("chart-grpc-node", &GRPC_JS),
         Scenario {
             probes: 3,
