@@ -118,6 +118,16 @@ impl<const TYPED: bool> Sock<TYPED> {
     }
 }
 
+impl Sock<false> {
+    /// Whether its peer is on the loopback, or has its own address.
+    #[inline(never)]
+    pub fn is_to_itself(self) -> bool {
+        let [own, peer] = [true, false].map(|own_end| self.end(own_end).address);
+        // Loopback is every address that starts with 127, and a connection there comes from one.
+        u128::from_ne_bytes(own) == u128::from_ne_bytes(peer) || (peer[11], peer[12]) == (0xff, 127)
+    }
+}
+
 /// An IPv4 address as an IPv6 one.
 #[inline(always)]
 pub fn mapped([a, b, c, d]: [u8; 4]) -> [u8; 16] {

@@ -13,7 +13,7 @@ use aya_ebpf::{
 
 use super::sleeps;
 use crate::{
-    abi::{GoLayout, GoProcessRecord, GoroutineRecord, goroutine, kind},
+    abi::{GoLayout, GoProcessRecord, GoroutineRecord, goroutine, kind, turn},
     common::{
         counter::Counter,
         gate,
@@ -22,6 +22,7 @@ use crate::{
         pods,
         registers::own_registers,
         structs::Task,
+        turns,
     },
 };
 
@@ -285,6 +286,24 @@ pub fn at_write(probe: u64) {
             }
             break;
         }
+    }
+}
+
+/// At a timer's interrupt, reports whether the running thread is collecting garbage. Only for that
+/// does Go keep a goroutine on its thread and call it waiting.
+#[inline(never)]
+pub fn sample() {
+    // SAFETY: as in `follow`.
+    let Some(layout) = running_process().map(|process| unsafe { &(*process).layout }) else {
+        return;
+    };
+    let m: u64 = field(calling_g(), layout.g_m);
+    if field::<u32>(m, layout.m_thread) == own_thread() {
+        let status: u32 = field(field(m, layout.m_running), layout.g_status);
+        turns::stream(match status & !SCANNED {
+            WAITING => turn::GO_COLLECTOR,
+            _ => turn::GO_CODE,
+        });
     }
 }
 

@@ -15,6 +15,7 @@ use crate::common::{
 pub fn hrtimer_entry(_: Arguments) -> i32 {
     if gate::is_open() {
         goroutines::look();
+        goroutines::sample();
         if pods::probed_now() != pod::NOT_TRACED && clocks::is_reading_wall_clock() {
             turns::stream(turn::WALL_CLOCK);
         }

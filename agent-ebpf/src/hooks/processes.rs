@@ -113,6 +113,24 @@ fn watcher_of(task: Task<false>) -> u32 {
     }
 }
 
+/// The running process, or the nearest above it, that came in from outside and is followed; else 0.
+#[inline(never)]
+pub fn exec_above() -> u32 {
+    /// A script may run a script, which runs `timeout`, which runs the client.
+    const GENERATIONS: u32 = 6;
+    let mut task = Task::current();
+    if !task.group().is_traced() {
+        return 0;
+    }
+    for _ in 0..GENERATIONS {
+        if gate::followed(task.process().into()).is_some_and(|state| state.reads == HAS_RUN) {
+            return task.process();
+        }
+        task = parent_of(task);
+    }
+    0
+}
+
 /// `heir` goes on in the place of `stage`, a process of the runtime whose exit is of no note.
 #[inline(always)]
 fn hand_over<const TYPED: bool>(stage: u32, heir: Task<TYPED>) {

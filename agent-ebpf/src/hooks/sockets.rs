@@ -3,9 +3,11 @@
 use aya_ebpf::{macros::map, maps::LruHashMap};
 use aya_log_ebpf::{debug, warn};
 
-use super::{goroutines, upstreams};
+use super::{goroutines, processes, upstreams};
 use crate::{
-    abi::{EARLIEST_TIMEOUT_NS, Followed, MAX_FOLLOWED, Server, flag, kind, pod, tcp},
+    abi::{
+        EARLIEST_TIMEOUT_NS, Followed, MAX_FOLLOWED, MAX_OF_AN_EXEC, Server, flag, kind, pod, tcp,
+    },
     common::{
         gate::{self, AFTERMATH, ANY_CLIENT},
         hook::{Arguments, tracepoint},
@@ -42,6 +44,28 @@ fn begin(sock: Sock<true>, server: bool) -> bool {
     } else {
         send_start(&connect, connect.at);
     }
+    true
+}
+
+/// Follows the connection if an exec makes it to its own pod, as `redis-cli ping` does. The server
+/// is then seen to take it up and answer, even once the exec has gone.
+#[inline(never)]
+fn begin_for_an_exec(sock: Sock<true>) -> bool {
+    let Some(exec) = gate::followed(processes::exec_above().into()) else {
+        return false;
+    };
+    if exec.writes >= MAX_OF_AN_EXEC || !Sock(sock.0.untyped()).is_to_itself() {
+        return false;
+    }
+    exec.writes += 1;
+    let (of, state) = (exec.id, gate::fresh(0, exec.pod));
+    if !gate::follow(sock.0.address(), &state) {
+        return false;
+    }
+    let mut connect = record(kind::CONNECT, state.id, false);
+    sock.locate(&mut connect, false);
+    (connect.flags, connect.since) = (connect.flags | flag::OF_AN_EXEC, of);
+    send(&connect);
     true
 }
 
@@ -153,7 +177,7 @@ fn at_change(ctx: &Arguments, sock: Sock<true>) {
         }
         if sock.lingers_like_a_probe() && sock.is_tcp() {
             log_beginning(ctx, sock, false, begin(sock, false));
-        } else if is_open && sock.is_tcp() {
+        } else if is_open && sock.is_tcp() && !begin_for_an_exec(sock) {
             upstreams::at_connect(sock);
         }
     } else if is_open || layout!(follow_all) != 0 {

@@ -24,7 +24,13 @@ pub struct GoProcess {
     pub is_probed: bool,
 }
 
-pub type Finding = (GoProcess, Result<GoLayout, GoUnreadable>);
+#[derive(Clone, Copy)]
+pub struct GoProgram {
+    pub layout: GoLayout,
+    pub follows_the_limit: bool,
+}
+
+pub type Finding = (GoProcess, Result<GoProgram, GoUnreadable>);
 
 #[derive(Default)]
 pub struct GoPrograms {
@@ -65,7 +71,7 @@ fn start_reader() -> Option<(SyncSender<GoProcess>, Receiver<Finding>)> {
     let (found, findings) = sync_channel(MAX_WAITING);
     let work = move || {
         let mut known = Known::new();
-        let mut answers = asked.iter().map(|it| (it, layout_of(it.pid, &mut known)));
+        let mut answers = asked.iter().map(|it| (it, program_of(it.pid, &mut known)));
         answers.try_for_each(|finding| found.send(finding))
     };
     thread::Builder::new().spawn(work).ok()?;
@@ -73,14 +79,19 @@ fn start_reader() -> Option<(SyncSender<GoProcess>, Receiver<Finding>)> {
 }
 
 /// By device, inode and time of last change.
-type Known = HashMap<(u64, u64, i64, i64), Result<GoLayout, GoUnreadable>>;
+type Known = HashMap<(u64, u64, i64, i64), Result<GoProgram, GoUnreadable>>;
 
-fn layout_of(pid: u32, known: &mut Known) -> Result<GoLayout, GoUnreadable> {
+fn program_of(pid: u32, known: &mut Known) -> Result<GoProgram, GoUnreadable> {
     let file = File::open(format!("/proc/{pid}/exe")).or(Err(GoUnreadable::Hidden))?;
     let about = file.metadata().or(Err(GoUnreadable::Hidden))?;
     if known.len() >= MAX_FILES {
         known.clear();
     }
     let identity = (about.dev(), about.ino(), about.ctime(), about.ctime_nsec());
-    *known.entry(identity).or_insert_with(|| go::layout(file))
+    *known.entry(identity).or_insert_with(|| {
+        Ok(GoProgram {
+            layout: go::layout(&file)?,
+            follows_the_limit: go::follows_the_limit(&file),
+        })
+    })
 }

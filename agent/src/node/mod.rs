@@ -5,9 +5,11 @@ mod go_programs;
 pub mod hierarchy;
 mod index;
 pub mod layout;
+mod lead;
 pub mod names;
 mod network;
 mod notices;
+mod pools;
 mod procfs;
 mod readings;
 pub mod target;
@@ -188,7 +190,7 @@ impl Node {
             };
             watched.processes.iter().map(process)
         });
-        let found = processes.filter(|process| threads::is_go(process.pid));
+        let found = processes.filter(|process| procfs::Status::of(process.pid).is_go());
         found
             .take(MAX_GO_AT_START)
             .for_each(|process| self.go_programs.ask(process));
@@ -203,8 +205,15 @@ impl Node {
         let mut layouts = Vec::new();
         for (process, found) in self.go_programs.take(patience) {
             match found {
-                Ok(layout) => layouts.push((process.pid, layout)),
-                Err(why) if process.is_probed => self.tree.set_go_unreadable(process.cgroup, why),
+                Ok(program) => {
+                    layouts.push((process.pid, program.layout));
+                    self.tree.learn(process.cgroup, |unit| {
+                        unit.go_follows_the_limit |= program.follows_the_limit
+                    });
+                }
+                Err(why) if process.is_probed => self.tree.learn(process.cgroup, |unit| {
+                    unit.go_unreadable = unit.go_unreadable.or(Some(why))
+                }),
                 Err(_) => {}
             }
         }

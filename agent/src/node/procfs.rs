@@ -59,6 +59,51 @@ pub fn name(pid: u32) -> Option<String> {
     Some(String::from_utf8_lossy(&comm).trim_end().into())
 }
 
+/// A process's or a thread's `status`. It is empty once that has gone.
+pub struct Status(String);
+
+impl Status {
+    pub fn of(id: u32) -> Self {
+        let bytes = fs::read(format!("/proc/{id}/status")).unwrap_or_default();
+        Self(String::from_utf8_lossy(&bytes).into())
+    }
+
+    fn field(&self, name: &str) -> Option<&str> {
+        let mut lines = self.0.lines().filter_map(|line| line.split_once(':'));
+        lines
+            .find(|line| line.0 == name)?
+            .1
+            .split_whitespace()
+            .next()
+    }
+
+    pub fn number(&self, name: &str) -> Option<u64> {
+        self.field(name)?.parse().ok()
+    }
+
+    /// Go's runtime catches nearly every signal, and SIGURG, which almost nothing else does.
+    pub fn is_go(&self) -> bool {
+        let caught = (self.field("SigCgt")).and_then(|set| u64::from_str_radix(set, 16).ok());
+        caught.is_some_and(|set| set & 1 << (libc::SIGURG - 1) != 0 && set.count_ones() > 48)
+    }
+}
+
+/// The number of the system call that a process's main thread sleeps in. `Ok(None)` for none.
+pub fn sleeps_in(pid: u32) -> std::io::Result<Option<libc::c_long>> {
+    let text = fs::read_to_string(format!("/proc/{pid}/syscall"))?;
+    Ok(text.split(' ').next().and_then(|it| it.parse().ok()))
+}
+
+/// Whether it has loaded a file whose name starts in one of these ways.
+pub fn has_loaded(pid: u32, libraries: &[&str]) -> bool {
+    let maps = File::open(format!("/proc/{pid}/maps")).into_iter();
+    let lines = maps.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+    lines.take(MAX_ITEMS).any(|line| {
+        let file = line.rsplit('/').next().unwrap_or_default();
+        libraries.iter().any(|name| file.starts_with(name))
+    })
+}
+
 /// Rounded down to a clock tick.
 pub fn started(pid: u32) -> Option<Time> {
     const START_TIME: usize = 19;

@@ -7,9 +7,9 @@ use std::{
     path::Path,
 };
 
-use super::{procfs, tree::Tree};
+use super::{lead, pools::Process, procfs, tree::Tree};
 use throttletrace_core::{
-    event::{Event, Spender, Spending},
+    event::{Event, LONGEST_START_NS, Spender, Spending},
     units::{CgroupId, SECOND, Time},
 };
 
@@ -18,10 +18,12 @@ const MAX_THREADS: usize = 512;
 const MAX_PER_ROUND: usize = 2048;
 const MAX_SPENDERS: usize = 8;
 
+/// CPU time, by (process, thread).
+pub type Used = BTreeMap<(u32, u32), u64>;
+
 struct Sample {
     usage_ns: Option<u64>,
-    /// By (process, thread).
-    cpu_ns: HashMap<(u32, u32), u64>,
+    cpu_ns: Used,
 }
 
 #[derive(Default)]
@@ -54,7 +56,10 @@ impl Sampler {
             };
             room -= sample.cpu_ns.len();
             found.extend(earlier.remove(&unit).map(|before| {
-                let spenders = spenders(&before, &sample);
+                let used = used_between(&before, &sample);
+                let spenders = spenders(&used, &sample.cpu_ns);
+                let started = tree.watched.get(&unit).and_then(|it| it.cgroup.started);
+                let is_young = started.is_some_and(|at| now.since(at) < LONGEST_START_NS);
                 let usage_ns = (sample.usage_ns.zip(before.usage_ns))
                     .map(|(now, then)| now.saturating_sub(then));
                 Event::Spending(Spending {
@@ -62,6 +67,7 @@ impl Sampler {
                     cgroup: unit,
                     usage_ns: usage_ns.unwrap_or(spenders.iter().map(|it| it.cpu_ns).sum()),
                     spenders,
+                    lead: is_young.then(|| lead::of(&used)).flatten(),
                 })
             }));
             self.samples.insert(unit, sample);
@@ -98,15 +104,6 @@ fn cpu_ns(pid: u32, tid: u32) -> Option<u64> {
     text.split(' ').next()?.parse().ok()
 }
 
-/// Go's runtime catches nearly every signal, and SIGURG, which almost nothing else does.
-pub fn is_go(pid: u32) -> bool {
-    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let caught = String::from_utf8_lossy(&status)
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigCgt:")?.trim(), 16).ok());
-    caught.is_some_and(|set| set & 1 << (libc::SIGURG - 1) != 0 && set.count_ones() > 48)
-}
-
 /// The threads of a pool differ only by a number at the end.
 fn pool_name(name: &str) -> &str {
     let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
@@ -116,36 +113,43 @@ fn pool_name(name: &str) -> &str {
     }
 }
 
-fn spenders(before: &Sample, after: &Sample) -> Vec<Spender> {
+/// Of each thread that is there now, idle ones too.
+fn used_between(before: &Sample, after: &Sample) -> Used {
     // A thread that is new to a full sample may only have been left out of the last.
     let was_whole = before.cpu_ns.len() < MAX_THREADS;
     let used = after.cpu_ns.iter().filter_map(|(key, ns)| {
         let earlier_ns = before.cpu_ns.get(key).or(was_whole.then_some(&0))?;
-        Some((*key, ns.checked_sub(*earlier_ns).filter(|ns| *ns > 0)?))
+        Some((*key, ns.checked_sub(*earlier_ns)?))
     });
-    let used: BTreeMap<(u32, u32), u64> = used.collect();
+    used.collect()
+}
+
+fn spenders(used: &Used, in_all: &Used) -> Vec<Spender> {
     // Housekeeping threads wake too, and must not pass for workers.
     let busy_ns = used.values().max().map_or(0, |most_ns| most_ns / 8);
     let mut processes = HashMap::new();
-    let mut pools: BTreeMap<(String, String), (Spender, BTreeSet<u32>)> = BTreeMap::new();
-    for ((pid, tid), ns) in used {
-        let about = || Some((procfs::name(pid)?, is_go(pid)));
-        let (Some((process, go)), Some(name)) = (
-            processes.entry(pid).or_insert_with(about).clone(),
-            procfs::name(tid),
-        ) else {
+    let mut pools: BTreeMap<_, (Spender, BTreeSet<u32>)> = BTreeMap::new();
+    for (&(pid, tid), &ns) in used.iter().filter(|(_, ns)| **ns > 0) {
+        let process = (processes.entry(pid)).or_insert_with(|| Process::read(pid, in_all));
+        let (Some(process), Some(name)) = (process, procfs::name(tid)) else {
             continue;
         };
-        let thread = pool_name(&name).to_owned();
-        let (spender, pids) = pools.entry((process.clone(), thread.clone())).or_default();
-        pids.extend((ns >= busy_ns).then_some(pid));
+        let is_busy = ns >= busy_ns;
+        let pool = (name == process.name)
+            .then(|| process.pool_of(tid))
+            .flatten();
+        let key = (process.name.clone(), pool_name(&name).to_owned(), pool);
+        let (spender, pids) = pools.entry(key.clone()).or_default();
+        pids.extend(is_busy.then_some(pid));
         *spender = Spender {
-            process,
-            thread,
-            threads: spender.threads + u32::from(ns >= busy_ns),
+            process: key.0,
+            thread: key.1,
+            threads: spender.threads + u32::from(is_busy),
             processes: pids.len() as u32,
             cpu_ns: spender.cpu_ns + ns,
-            go,
+            go: process.is_go,
+            pool,
+            resident_bytes: spender.resident_bytes.max(process.resident_bytes),
         };
     }
     let mut spenders: Vec<Spender> = pools.into_values().map(|(spender, _)| spender).collect();

@@ -14,7 +14,7 @@ use super::{
     usage::Usage,
 };
 use throttletrace_core::{
-    event::{Cgroup, Counters, Event, GoUnreadable, Limit, LimitChange, Role},
+    event::{Cgroup, Counters, Event, Limit, LimitChange, Role},
     units::{CgroupId, SECOND, Time},
 };
 
@@ -154,14 +154,15 @@ impl Tree {
         first.is_some_and(|first| started <= first.plus(procfs::CLOCK_TICK_NS))
     }
 
-    pub fn set_go_unreadable(&mut self, cgroup: CgroupId, why: GoUnreadable) {
+    /// Changes what is known of the container that `cgroup` is part of, and tells of any news.
+    pub fn learn(&mut self, cgroup: CgroupId, change: impl FnOnce(&mut Cgroup)) {
         let unit = self.unit(cgroup).map(|unit| unit.cgroup.id);
-        if let Some(unit) = unit.and_then(|id| self.watched.get_mut(&id))
-            && unit.cgroup.go_unreadable.is_none()
-        {
-            unit.cgroup.go_unreadable = Some(why);
-            self.events
-                .push(Event::Cgroup(Box::new(unit.cgroup.clone())));
+        if let Some(unit) = unit.and_then(|id| self.watched.get_mut(&id)) {
+            let before = unit.cgroup.clone();
+            change(&mut unit.cgroup);
+            if unit.cgroup != before {
+                (self.events).push(Event::Cgroup(Box::new(unit.cgroup.clone())));
+            }
         }
     }
 

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Analysis, advice,
-    observer::probed_unit,
-    spending,
+    Analysis, advice, spending,
     streaks::{self, Streaks},
     totals::CgroupTotals,
     unit::Unit,
@@ -13,10 +11,7 @@ use super::{
 use crate::{
     capture::Flaws,
     event::{Cgroup, Header, Role},
-    report::{
-        Cause, CgroupReport, PortLater, PortOpened, ProbeReport, REPORT_FORMAT, Report, Restart,
-        Setup, Tally,
-    },
+    report::{CgroupReport, ProbeReport, REPORT_FORMAT, Report, Restart, Setup, Tally},
     units::CgroupId,
 };
 
@@ -83,6 +78,7 @@ impl Analysis {
                 life,
                 cpus: self.seen.header.cpus,
                 is_tried,
+                go_follows_the_limit: cgroup.go_follows_the_limit,
                 spec: (self.seen.specs.of_container(&cgroup.names)).map(|(_, spec)| spec.clone()),
                 owner: (self.seen.specs.of_pod(&cgroup.names)).and_then(|spec| spec.owner.clone()),
                 whole_spec: self.seen.specs.of_pod(&cgroup.names).cloned(),
@@ -92,6 +88,7 @@ impl Analysis {
             summary: unit.tally.clone(),
             exec_cpu_ns: unit.exec_cpu_ns,
             ports_opened: unit.ports.clone(),
+            start: self.seen.start_report(cgroup),
             // An experiment knows which probes to leave out, so it speaks alone.
             comparisons: if is_tried {
                 Vec::new()
@@ -106,7 +103,7 @@ impl Analysis {
     }
 
     /// Adds what only later events could tell.
-    fn complete(&self, probe: &mut ProbeReport) {
+    fn complete(&mut self, probe: &mut ProbeReport) {
         if probe.kind_inferred {
             probe.kind = self
                 .seen
@@ -114,45 +111,10 @@ impl Analysis {
                 .kind(probe.address)
                 .unwrap_or(probe.kind);
         }
-        if let (Some(Cause::NotListening), Some(evidence), Some(unit)) = (
-            probe.cause,
-            &mut probe.evidence,
-            self.seen.units.get(&probe.unit),
-        ) {
-            let port = probe
-                .hops
-                .last()
-                .map_or(probe.address, |hop| hop.address)
-                .map(|address| address.port());
-            let later = |opened: &&PortOpened| Some(opened.port) == port && opened.at > probe.at;
-            // If it is known only as the pod's, any container may be the one to open it.
-            let below = self
-                .seen
-                .cgroups
-                .get(probe.unit)
-                .map(|account| self.seen.cgroups.below(account))
-                .unwrap_or_default();
-            let others = below
-                .into_iter()
-                .map(|account| account.cgroup.id)
-                .chain(probe.hops.iter().map(|hop| hop.unit));
-            let opened = [unit]
-                .into_iter()
-                .chain(others.filter_map(|id| self.seen.units.get(&id)))
-                .flat_map(|unit| &unit.ports)
-                .find(later);
-            let traced_ns = unit
-                .life
-                .1
-                .unwrap_or(self.seen.last_tick)
-                .since(unit.life.0);
-            evidence.port = Some(PortLater {
-                opened: opened.cloned(),
-                stalled_ns: unit.stalled.total_ns(),
-                traced_ns,
-            });
-            probe.throttling_contributed =
-                opened.is_some_and(PortOpened::was_delayed_by_throttling);
+        let before = probe.outcome.is_failure().then(|| probe.clone());
+        self.seen.judge_the_start(probe);
+        if let Some((before, unit)) = before.zip(self.seen.units.get_mut(&probe.unit)) {
+            unit.tally.revise(&before, probe);
         }
     }
 
@@ -190,10 +152,7 @@ impl Analysis {
         // A timeout is decided late, so the numbers given as they came may be out of turn.
         let mut by_container: BTreeMap<CgroupId, Streaks> = BTreeMap::new();
         for probe in probes.iter_mut().filter(|_| all_listed) {
-            probe.failures_in_a_row = by_container
-                .entry(probed_unit(probe))
-                .or_default()
-                .add(probe);
+            probe.failures_in_a_row = by_container.entry(probe.probed).or_default().add(probe);
         }
         probes.retain(|probe| is_reported(probe.unit));
         probes.iter_mut().for_each(|probe| self.complete(probe));

@@ -16,6 +16,7 @@ mod restarts;
 mod schedule;
 mod specs;
 mod spending;
+mod start;
 mod streaks;
 mod timeline;
 mod totals;
@@ -28,8 +29,8 @@ use self::{
     timeline::TimelineBuilder,
 };
 use crate::{
-    event::{Cost, Event, Listen, Requests, Window},
-    report::{KeptPaths, MAX_POINTS, OtherExec, PortOpened, ProbeReport, Tally, label},
+    event::{Cost, Event, Requests, Window},
+    report::{KeptPaths, MAX_POINTS, OtherExec, ProbeReport, Tally, label},
 };
 
 /// Probes listed in a report. When it is full, a failure takes the place of a pass.
@@ -81,9 +82,8 @@ impl Analysis {
             timeline.push(&self.seen.cgroups, last_tick, &event);
         }
         match &event {
-            Event::Listen(listen) => self.listen(listen),
             Event::Window(window) => self.window(window),
-            Event::Spending(spending) => (self.seen.unit(spending.cgroup).into_iter())
+            Event::Spending(spending) => (self.seen.known_unit(spending.cgroup).into_iter())
                 .for_each(|unit| unit.spending.add(spending)),
             Event::Requests(requests) => self.requests(requests),
             Event::Experiment(step) => self.experiment_step(step.clone()),
@@ -95,30 +95,11 @@ impl Analysis {
         let sorted = self.seen.push(event);
         if let Some(log) = self.experiment.as_mut().filter(|_| is_a_tick) {
             log.tick(&self.seen.cgroups, last_tick.to(self.seen.last_tick));
+            log.note_instances(&self.seen);
         }
         self.list_other_execs(sorted.others);
         let probes = sorted.probes.into_iter();
         probes.filter_map(|judged| self.count(judged)).collect()
-    }
-
-    fn listen(&mut self, listen: &Listen) {
-        let (at, port, cpu_ns) = (listen.at, listen.port, listen.cpu_ns);
-        let (time, traced) = (
-            self.seen.clock.wall(at),
-            listen.started.max(self.seen.header.at).to(at),
-        );
-        if let Some(unit) = self.seen.unit(listen.cgroup).filter(|_| port != 0) {
-            let (traced_ns, stalled_ns) = (traced.len_ns(), unit.stalled.overlap_ns(traced));
-            unit.open_port(PortOpened {
-                at,
-                port,
-                time,
-                after_start_ns: at.since(listen.started),
-                traced_ns,
-                stalled_ns,
-                cpu_ns,
-            });
-        }
     }
 
     fn window(&mut self, window: &Window) {
@@ -147,6 +128,8 @@ impl Analysis {
         let probe = judged.report;
         let unit = self.seen.units.get_mut(&probe.unit)?;
         unit.count(&probe, judged.limit);
+        unit.spending
+            .add_samples(judged.probe.critical_path.collecting);
         if probe.during_restart {
             self.list(probe);
             return None;

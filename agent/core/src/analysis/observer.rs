@@ -79,6 +79,9 @@ impl Observer {
                 .into_iter()
                 .for_each(|unit| unit.exit = unit.exit.or(Some(exit))),
             Event::Window(window) => self.window(&window),
+            Event::Listen(listen) => self.listen(&listen),
+            Event::Spending(sample) => (self.unit(sample.cgroup).into_iter())
+                .for_each(|unit| unit.start.add(&sample, &unit.stalled)),
             Event::Probe(probe) => return self.probe(*probe).unwrap_or_default(),
             Event::Spec(spec) => self.specs.add(*spec),
             Event::PodEvent(said) => self.pod_event(*said),
@@ -102,13 +105,14 @@ impl Observer {
         }
     }
 
+    pub fn known_unit(&mut self, cgroup: CgroupId) -> Option<&mut Unit> {
+        self.units.get_mut(&self.cgroups.unit_of(cgroup)?.cgroup.id)
+    }
+
+    /// The same, and notes a cgroup that was never described.
     pub fn unit(&mut self, cgroup: CgroupId) -> Option<&mut Unit> {
-        let unit = self
-            .cgroups
-            .unit_of(cgroup)
-            .and_then(|account| self.units.get_mut(&account.cgroup.id));
-        self.gaps.strays += u64::from(unit.is_none());
-        unit
+        self.gaps.strays += u64::from(self.known_unit(cgroup).is_none());
+        self.known_unit(cgroup)
     }
 
     pub fn pod_of(&self, container: &Cgroup) -> Option<&CgroupTotals> {
@@ -261,6 +265,9 @@ impl Observer {
             probe.cgroup = self.refused_by(&probe).unwrap_or(probe.cgroup);
         }
         let specs = self.match_spec(&mut probe);
+        if probe.ending == Ending::Refused {
+            probe.cgroup = self.starting_container(&probe).unwrap_or(probe.cgroup);
+        }
         if self.is_another_programs(&probe, !specs.is_empty()) == Some(true) {
             self.gaps.other_programs += 1;
             return None;
@@ -285,12 +292,11 @@ impl Observer {
             cgroups: &self.cgroups,
             clock: &self.clock,
         };
-        let subject = describer.subject(&probe, &decision)?;
         let until_result = Span::new(probe.start, decision.duration_ns);
-        let overlap_ns = self
-            .units
-            .get(&subject.id)
-            .map_or(0, |unit| unit.stalled.overlap_ns(until_result));
+        let stalled_ns =
+            |id| (self.units.get(&id)).map_or(0, |it| it.stalled.overlap_ns(until_result));
+        let subject = describer.subject(&probe, &decision, stalled_ns)?;
+        let overlap_ns = stalled_ns(subject.id);
         // A wait in one container may be for work that is throttled in another.
         let path = Span::new(probe.start, probe.critical_path.time.total_ns());
         let pod_stalled_ns = decision.outcome.is_failure().then(|| {
@@ -347,8 +353,9 @@ impl Observer {
     }
 
     fn count(&mut self, probe: &mut ProbeReport) {
+        self.follow_the_start(probe);
         let Some((probed, unit)) =
-            (self.cgroups.get(probed_unit(probe))).zip(self.units.get_mut(&probed_unit(probe)))
+            (self.cgroups.get(probe.probed)).zip(self.units.get_mut(&probe.probed))
         else {
             return;
         };
@@ -359,9 +366,4 @@ impl Observer {
             subject.implicated |= probed.cgroup.selected && probe.outcome.is_failure();
         }
     }
-}
-
-/// kubelet holds a failure against the application, even if its sidecar was to blame.
-pub fn probed_unit(probe: &ProbeReport) -> CgroupId {
-    probe.hops.last().map_or(probe.unit, |hop| hop.unit)
 }

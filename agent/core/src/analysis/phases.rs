@@ -21,7 +21,7 @@ pub fn passes_needed(failed: u64, all: u64) -> u64 {
     (needed.ceil() as u64).max(LEAST_PASSES)
 }
 
-fn is_much(stalled_ns: u64, probe: &ProbeReport) -> bool {
+pub fn is_much(stalled_ns: u64, probe: &ProbeReport) -> bool {
     stalled_ns > probe.duration_ns / 33
 }
 

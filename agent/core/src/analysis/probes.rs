@@ -27,8 +27,15 @@ impl<'a> Describer<'a> {
         self.cgroups.unit_of(cgroup).map(|account| &account.cgroup)
     }
 
-    /// The container that a probe is reported under: behind a sidecar, the one that held it up.
-    pub fn subject(&self, probe: &Probe, decision: &Decision) -> Option<&'a Cgroup> {
+    /// The container that a probe is reported under: the one that held it up, if that is a sidecar
+    /// or was throttled for longer.
+    pub fn subject(
+        &self,
+        probe: &Probe,
+        decision: &Decision,
+        stalled_ns: impl Fn(CgroupId) -> u64,
+    ) -> Option<&'a Cgroup> {
+        let probed = self.unit(probe.cgroup)?;
         let holder = probe
             .critical_path
             .holders
@@ -40,11 +47,13 @@ impl<'a> Describer<'a> {
                     holder.cgroup == hop.sidecar
                         && hop.start_ns > MOST_PERCENT.of(decision.duration_ns)
                 }
-                hop => hop.is_some(),
+                Some(_) => true,
+                None => self.unit(holder.cgroup).is_some_and(|it| {
+                    holder.len_ns > MOST_PERCENT.of(probe.critical_path.time.total_ns())
+                        && stalled_ns(it.id) > stalled_ns(probed.id)
+                }),
             });
-        holder
-            .and_then(|holder| self.unit(holder.cgroup))
-            .or(self.unit(probe.cgroup))
+        holder.and_then(|it| self.unit(it.cgroup)).or(Some(probed))
     }
 
     pub fn describe(
@@ -73,9 +82,12 @@ impl<'a> Describer<'a> {
             Some(verdict) => verdict.doubts.clone(),
             None => Vec::from_iter(probe.lossy.then_some(Doubt::LostRecords)),
         };
+        let probed = self.unit(probe.cgroup).unwrap_or(subject);
         let mut report = ProbeReport {
             at: probe.start,
             unit: subject.id,
+            probed: probed.id,
+            probed_name: probed.names.container.clone(),
             start: self.clock.wall(probe.start),
             cgroup: subject.path.clone(),
             kind: probe.kind.unwrap_or(Kind::Tcp),
@@ -87,6 +99,7 @@ impl<'a> Describer<'a> {
             address: probe.address,
             method: probe.method.clone(),
             path: probe.path.clone(),
+            command: probe.command.clone(),
             // The prober never saw a late status.
             status: probe
                 .status
@@ -94,6 +107,8 @@ impl<'a> Describer<'a> {
             outcome: decision.outcome,
             duration_ns: decision.duration_ns,
             deadline_ns: decision.deadline_ns,
+            own_deadline_ns: decision.own_deadline_ns,
+            late_because: verdict.as_ref().and_then(|it| it.late_because),
             overlap_ns,
             connect_ns: probe.connected_ns,
             accept_ns: probe.accept_ns,
@@ -136,7 +151,7 @@ impl<'a> Describer<'a> {
             let holder = self.unit(holder);
             let is_news = holder.is_some_and(|holder| match &probe.hop {
                 Some(hop) if hop.unseen => self.unit(hop.sidecar) == Some(subject),
-                hop => hop.is_some() || holder.id != subject.id,
+                hop => hop.is_some() || holder.id != probed.id,
             });
             let mut seen = probe.clone();
             (seen.critical_path.segments, seen.critical_path.parts) = Default::default();
@@ -145,7 +160,8 @@ impl<'a> Describer<'a> {
                 probe: seen,
                 parts: verdict.parts,
                 needed_ns: past.needed_ns,
-                port: None,
+                opened: None,
+                start: None,
                 limit: limit.map(|(level, limit)| (whose(level, holder), limit)),
                 rivals: probe
                     .critical_path

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::{
-    histogram::Histogram, phases::Phases, requests::RequestTotals, spending::Totals,
+    histogram::Histogram, phases::Phases, requests::RequestTotals, spending::Totals, start::Start,
     streaks::Streaks,
 };
 use crate::{
@@ -32,6 +32,7 @@ pub struct Unit {
     pub tally: Tally,
     pub exec_cpu_ns: u64,
     pub ports: Vec<PortOpened>,
+    pub start: Start,
     pub phases: Phases,
     pub spending: Totals,
     /// By port.
@@ -45,7 +46,7 @@ pub struct Unit {
     pub exit: Option<Exit>,
     /// Its startup probe has passed, or another has run, which waits for that.
     pub past_startup: bool,
-    first_pass: Option<Time>,
+    pub first_pass: Option<Time>,
     last_result: Time,
 }
 
@@ -91,6 +92,12 @@ impl Unit {
     /// When it exited, or else was found gone.
     pub fn end(&self) -> Option<Time> {
         self.exit.map(|exit| exit.at).or(self.life.1)
+    }
+
+    /// When it was first told to stop.
+    pub fn stop(&self) -> Option<Time> {
+        let mut stops = (self.signals.iter()).filter(|it| SURE_STOPS.contains(&it.number));
+        stops.next().map(|it| it.at)
     }
 
     /// Whether it had been told to stop by then, or had ended.

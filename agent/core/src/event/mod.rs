@@ -12,7 +12,7 @@ mod requests;
 use serde::{Deserialize, Serialize};
 
 pub use self::{cluster::*, experiment::*, parts::*, probe::*, requests::*};
-use crate::units::{CgroupId, Cpu, Span, Tid, Time};
+use crate::units::{CgroupId, Cpu, SECOND, Span, Tid, Time};
 
 pub const FORMAT: u32 = 2;
 
@@ -140,6 +140,9 @@ pub struct Cgroup {
     /// A process of it that may be Go's has read a probe, and its goroutines cannot be followed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub go_unreadable: Option<GoUnreadable>,
+    /// It runs a Go program that sets `GOMAXPROCS` by the CPU limit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub go_follows_the_limit: bool,
     #[serde(flatten)]
     pub names: Names,
 }
@@ -267,6 +270,21 @@ pub struct Spending {
     /// In all, so with threads that came and went between two samples.
     pub usage_ns: u64,
     pub spenders: Vec<Spender>,
+    /// Only while the container is young enough to be starting.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lead: Option<Lead>,
+}
+
+/// A container that is not up by this age has another trouble than a slow start.
+pub const LONGEST_START_NS: u64 = 900 * SECOND;
+
+/// The CPU time of the process that a start has got to: the container's first, or what that waits for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Lead {
+    /// With that of the threads which its main thread may be waiting for.
+    pub process_ns: u64,
+    /// Of its main thread alone.
+    pub thread_ns: u64,
 }
 
 /// The threads of one name.
@@ -281,6 +299,24 @@ pub struct Spender {
     /// Run by Go's runtime.
     #[serde(default, skip_serializing_if = "is_default")]
     pub go: bool,
+    /// For threads that have no name of their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<Pool>,
+    /// Of the largest of those processes, without the files that it maps.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resident_bytes: u64,
+}
+
+/// Threads that a runtime or a library starts for itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pool {
+    /// Node's, which collect garbage and compile.
+    V8,
+    /// Node's, for files, compression and cryptography.
+    Libuv,
+    /// OpenMP's, or a BLAS library's.
+    Math,
 }
 
 /// Sent every 100 ms. All its counts are running totals.

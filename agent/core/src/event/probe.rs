@@ -24,6 +24,9 @@ pub struct Probe {
     pub method: Option<String>,
     /// A [`bare_path`]. For an exec, the program.
     pub path: Option<String>,
+    /// For an exec whose program is a shell, the name of what that runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
     pub status: Option<u16>,
     /// A gRPC health check's answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -122,6 +125,12 @@ pub struct Exec {
     pub exit_code: Option<u32>,
     /// Of the process and all that it started.
     pub cpu_ns: u64,
+    /// Of the server in its own pod that it last connected to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// When it stopped waiting by a deadline of its own, and so failed. Its path leaves out the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gave_up_ns: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -170,7 +179,7 @@ pub struct CriticalPath {
     /// What the verdict rests on. Read them with [`Probe::parts`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Part>,
-    /// How often an event loop went round while it had the request.
+    /// How often an event loop went round while it had the request, or left it and all others unaccepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turns: Option<u32>,
     /// How often a request that was read later was answered first, in a turn of its own.
@@ -182,9 +191,15 @@ pub struct CriticalPath {
     /// A wait on another connection that may be the request's, as it spans the handling.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upstream: Option<Upstream>,
+    /// The server of its own pod that it was followed into, for want of an answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked: Option<SocketAddr>,
     /// Where the goroutine that read the request was followed: what it did from then on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub goroutine: Option<GoroutineTime>,
+    /// How often Go threads in its pod were found collecting garbage meanwhile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub collecting: Samples,
     /// Who had the CPU while it was queued, the most first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rivals: Vec<Rival>,
@@ -209,6 +224,12 @@ pub struct HangUp {
     pub watched: bool,
     /// How long the handler ran from then on.
     pub ran_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Samples {
+    pub some: u64,
+    pub all: u64,
 }
 
 /// As Go's scheduler saw it, which knows nothing of throttling.
@@ -255,6 +276,8 @@ pub struct Holder {
 #[serde(rename_all = "snake_case")]
 pub enum Anchor {
     Reply,
+    /// A server of the pod, as it answered an exec that was no longer waiting.
+    Answer,
     /// The thread that ended it short of a reply, or was killed.
     Close,
     /// The same thread, when the one sleep that the close had broken into came to its end.

@@ -13,6 +13,10 @@ use crate::{event::GoUnreadable, record::abi::GoLayout};
 /// An unexported name as a type's description has it: flags, length and text.
 const STATUS_NAME: &[u8] = b"\0\x0catomicstatus";
 const NETWORK_REASON: &str = "IO wait";
+/// The header of what `go version -m` prints: the version, the modules, and the build's settings.
+const BUILD_INFO: &[u8] = b"\xff Go buildinf:";
+const BUILD_INFO_HEADER_BYTES: u64 = 32;
+const MAX_BUILD_INFO_BYTES: u64 = 512 << 10;
 /// Matches of a text, and pointers to each, that are tried.
 const MAX_CANDIDATES: usize = 16;
 const MAX_FIELDS: u64 = 256;
@@ -33,6 +37,21 @@ const STRING_BYTES: u64 = 16;
 pub fn layout(file: impl Read + Seek) -> Result<GoLayout, GoUnreadable> {
     let runtime = Runtime(Program::open(file).ok_or(GoUnreadable::Format)?);
     runtime.layout().ok_or(GoUnreadable::Runtime)
+}
+
+/// Whether its runtime sets `GOMAXPROCS` by the CPU limit. Go does so from 1.25, unless the
+/// program's `go.mod` names an older version.
+pub fn follows_the_limit(file: impl Read + Seek) -> bool {
+    let says = Program::open(file).and_then(|program| {
+        let start = program.find(BUILD_INFO, Among::Variables).next()?;
+        program.bytes_up_to(start + BUILD_INFO_HEADER_BYTES, MAX_BUILD_INFO_BYTES)
+    });
+    let says = String::from_utf8_lossy(says.as_deref().unwrap_or_default());
+    let minor = says.split_once("go1.").and_then(|(_, version)| {
+        let mut digits = version.split(|it: char| !it.is_ascii_digit());
+        digits.next()?.parse::<u32>().ok()
+    });
+    minor >= Some(25) && !says.contains("containermaxprocs=0")
 }
 
 struct Runtime<R>(Program<R>);
@@ -65,14 +84,18 @@ impl<R: Read + Seek> Runtime<R> {
             sleep,
             network,
             preempted,
-            _pad: [0; 2],
+            m_running: offset(&m, "curg", 8)?,
+            _pad: 0,
         })
     }
 
     /// A field with the rare name `atomicstatus` lies a little after `m`, whose `curg` leads back
     /// to the whole of `g`.
     fn find_g(&self) -> Option<Vec<Field>> {
-        let names = self.0.find(STATUS_NAME).take(MAX_CANDIDATES);
+        let names = self
+            .0
+            .find(STATUS_NAME, Among::Everything)
+            .take(MAX_CANDIDATES);
         let pointers = |name| {
             self.0
                 .pointers_to(name, Among::Everything)
@@ -121,7 +144,10 @@ impl<R: Read + Seek> Runtime<R> {
     /// The numbers of three reasons to wait, from the table that names them in a stack trace. If
     /// a library has a table of its own that differs, there is no telling which is the runtime's.
     fn find_reasons(&self) -> Option<[u16; 3]> {
-        let texts = self.0.find(NETWORK_REASON.as_bytes()).take(MAX_CANDIDATES);
+        let texts = self
+            .0
+            .find(NETWORK_REASON.as_bytes(), Among::Everything)
+            .take(MAX_CANDIDATES);
         let mut tables = texts.map(|text| {
             let entries = self
                 .0

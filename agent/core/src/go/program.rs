@@ -36,7 +36,7 @@ struct Segment {
     flags: u64,
 }
 
-/// Where to look for a pointer.
+/// Where to look.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Among {
     Everything,
@@ -129,6 +129,12 @@ impl<R: Read + Seek> Program<R> {
         self.read(segment.offset + (address - segment.addresses.start), len)
     }
 
+    /// The same, but no further than the end of the segment.
+    pub fn bytes_up_to(&self, address: u64, len: u64) -> Option<Vec<u8>> {
+        let segment = (self.segments.iter()).find(|it| it.addresses.contains(&address))?;
+        self.bytes(address, len.min(segment.addresses.end - address))
+    }
+
     pub fn word(&self, address: u64) -> Option<u64> {
         word_in(&self.bytes(address, 8)?, 0)
     }
@@ -157,9 +163,14 @@ impl<R: Read + Seek> Program<R> {
     }
 
     /// The addresses at which `text` stands. The file is read only as far as they are taken.
-    pub fn find(&self, text: &[u8]) -> impl Iterator<Item = u64> {
-        let all = self.segments.iter().map(|it| it.addresses.clone());
-        all.flat_map(move |range| self.find_in(range, text.to_vec()))
+    pub fn find(&self, text: &[u8], among: Among) -> impl Iterator<Item = u64> {
+        (self.ranges(among)).flat_map(move |range| self.find_in(range, text.to_vec()))
+    }
+
+    fn ranges(&self, among: Among) -> impl Iterator<Item = Range<u64>> {
+        let segments = (self.segments.iter())
+            .filter(move |it| among == Among::Everything || it.flags & PF_W != 0);
+        segments.map(|it| it.addresses.clone())
     }
 
     /// The places that point to `address`. One may be given twice.
@@ -167,9 +178,7 @@ impl<R: Read + Seek> Program<R> {
         let hits = move |range| self.find_in(range, address.to_le_bytes().to_vec());
         let moved =
             hits(self.relocations.clone()).filter_map(|hit| self.word(hit.checked_sub(16)?));
-        let segments = (self.segments.iter())
-            .filter(move |it| among == Among::Everything || it.flags & PF_W != 0);
-        let in_place = segments.flat_map(move |it| hits(it.addresses.clone()));
+        let in_place = self.ranges(among).flat_map(hits);
         moved
             .filter_map(small)
             .chain(in_place)

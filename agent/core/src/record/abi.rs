@@ -29,6 +29,8 @@ pub const ALARM_GAP_NS: u64 = 40_000_000;
 pub const EARLIEST_TIMEOUT_NS: u64 = 900_000_000;
 /// Sockets and processes followed at once: two for a connection, one for an exec.
 pub const MAX_FOLLOWED: u32 = 8192;
+/// Connections to its own pod that are followed for one exec.
+pub const MAX_OF_AN_EXEC: u32 = 8;
 /// Bytes copied from the start of a write. They are parsed in memory and never stored.
 pub const HEAD_BYTES: usize = 384;
 pub const FILE_BYTES: usize = 128;
@@ -168,6 +170,9 @@ pub mod turn {
     pub const WALL_CLOCK: u32 = 6;
     /// No turn either: it read a probe's connection again, or asked for its state.
     pub const LOOK: u32 = 7;
+    /// Nor these: a timer's interrupt found it in a Go program's own code, or in the collector.
+    pub const GO_CODE: u32 = 8;
+    pub const GO_COLLECTOR: u32 = 9;
 }
 
 /// [`SchedRecord::other_tid`] of a switch-out: the kind of call that the thread sleeps in.
@@ -206,6 +211,8 @@ pub mod flag {
     pub const TRACED: u32 = 2;
     /// The reader handles SIGURG, as Go does to run many goroutines on few threads.
     pub const SCHEDULES_ITSELF: u32 = 4;
+    /// The connect is an exec's, to its own pod. `since` is then that exec's id.
+    pub const OF_AN_EXEC: u32 = 8;
 }
 
 /// The kernel's TCP states, which are part of its user ABI.
@@ -623,7 +630,8 @@ shared! {
         pub sleep: u16,
         pub network: u16,
         pub preempted: u16,
-        pub _pad: [u16; 2],
+        pub m_running: u16,
+        pub _pad: u16,
     }
 
     pub struct GoProcessRecord {
@@ -691,6 +699,7 @@ shared! {
         /// Where, and how much, the server's first read asks for.
         pub buffer: [u64; 2],
         pub reads: u32,
+        /// For an exec, how many of its connections have been followed.
         pub writes: u32,
         /// The gate that it holds open.
         pub pod: u32,

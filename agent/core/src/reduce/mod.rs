@@ -36,6 +36,7 @@ use self::{
 pub use self::{
     arming::{LATE_NS, Need},
     losses::Skipped,
+    runtimes::schedules_itself,
 };
 use crate::{
     event::{Event, Ignored, Listen, Overflows},
@@ -173,7 +174,11 @@ impl Reducer {
                 kind::CONNECT if Time(socket.at) < self.start => {}
                 _ => {
                     self.threads.note_socket(&socket);
-                    kept = self.probes.push(&socket, head);
+                    kept = match self.execs.push_socket(&socket) {
+                        Taken::Yes => true,
+                        Taken::No => self.probes.push(&socket, head),
+                        Taken::NoRoom => false,
+                    };
                 }
             },
         }

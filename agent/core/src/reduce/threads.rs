@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    event::Wait,
+    event::{Samples, Wait},
     record::abi::{
         DNS_PORT, SchedRecord, SocketRecord, WAIT_UNIT_NS, call, flag, kind, left, turn, woken,
     },
@@ -48,6 +48,8 @@ pub struct Sleep {
     /// `None` for a sleep that has not ended, unless its system call shows what it is for.
     pub wait: Option<Wait>,
     pub on_lock: bool,
+    /// A timer ended it.
+    pub expired: bool,
     /// For a child, or the other end of a pipe or Unix socket that it reads. That may be a
     /// throttled process of the pod.
     pub on_process: bool,
@@ -342,7 +344,7 @@ impl Threads {
         let turns = self
             .steps(tid, span)
             .filter(move |step| step.is(kind::LOOP_TURN) && Some(step.other) != own)
-            .filter(|step| !step.is_turn(turn::WALL_CLOCK) && !step.is_turn(turn::LOOK));
+            .filter(|step| u32::from(step.detail) < turn::WALL_CLOCK);
         turns.map(|step| Turn {
             at: step.at,
             how: step.detail.into(),
@@ -356,6 +358,18 @@ impl Threads {
                 || (it.is(kind::SWITCH_OUT) && u32::from(it.call) == call::WALL_CLOCK)
         };
         self.steps(tid, span).filter(is_one).map(|step| step.at)
+    }
+
+    /// How often an interrupt found a Go thread of these cgroups collecting garbage.
+    pub fn collecting(&self, span: Span, is_of_interest: &dyn Fn(CgroupId) -> bool) -> Samples {
+        let members = self.threads.iter().filter(|it| is_of_interest(it.1.cgroup));
+        let mut samples = Samples::default();
+        for step in members.flat_map(|(tid, _)| self.steps(*tid, span)) {
+            let is_one = step.is_turn(turn::GO_COLLECTOR);
+            samples.some += u64::from(is_one);
+            samples.all += u64::from(is_one || step.is_turn(turn::GO_CODE));
+        }
+        samples
     }
 
     /// When it looked at a probe's connection, in a way that shows whether the prober has gone.
@@ -389,24 +403,29 @@ impl Threads {
         wakings
     }
 
-    /// The CPU time of a process and all that it started within `span`.
-    pub fn cpu_of_family(&self, process: Tid, span: Span) -> u64 {
+    /// The threads of a process, and of all that it started within `span`.
+    pub fn family(&self, process: Tid, span: Span) -> HashSet<Tid> {
         let mut family: HashSet<Tid> = self.of_process(process, span).chain([process]).collect();
         for (_, parent, child) in self.first_wakings(span) {
-            if family.contains(&parent)
-                && self
-                    .steps(child, span)
-                    .next()
-                    .is_some_and(|step| step.is(kind::BORN))
-            {
+            let is_born = || (self.steps(child, span).next()).is_some_and(|it| it.is(kind::BORN));
+            if family.contains(&parent) && is_born() {
                 family.insert(child);
             }
         }
-        let stretches = family.into_iter().flat_map(|tid| self.history(tid, span));
-        stretches
-            .filter(|(_, doing)| *doing == Activity::Running)
-            .map(|(stretch, _)| stretch.len_ns())
-            .sum()
+        family
+    }
+
+    /// Of one that made a step in `span`.
+    pub fn running_ns(&self, tid: Tid, span: Span) -> u64 {
+        let stretches = self.history(tid, span).into_iter();
+        let running = stretches.filter(|(_, doing)| *doing == Activity::Running);
+        running.map(|(stretch, _)| stretch.len_ns()).sum()
+    }
+
+    /// How often it asked what its sockets are ready for.
+    pub fn polls(&self, tid: Tid, span: Span) -> u64 {
+        let is_one = |it: &&Step| it.is_turn(turn::EPOLL) || it.is_turn(turn::POLL);
+        self.steps(tid, span).filter(is_one).count() as u64
     }
 
     /// All of `span`, in order. The gate must have been open throughout it, and a thread with no
@@ -655,6 +674,7 @@ impl Step {
             waker: None,
             wait,
             on_lock: wait == Some(Wait::Lock),
+            expired: false,
             on_process: call == call::PROCESS,
             on_log: call == call::LOG,
             until: awaited.and_then(|it| it.until),
@@ -678,6 +698,7 @@ impl Step {
         Sleep {
             waker: self.waker(),
             wait: Some(wait),
+            expired: u32::from(self.detail) == woken::BY_TIMER,
             ..sleep
         }
     }

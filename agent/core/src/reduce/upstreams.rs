@@ -25,8 +25,8 @@ pub struct Upstream {
     /// The thread that asked.
     pub thread: Tid,
     pub peer: SocketAddr,
-    /// The peer is in the asker's pod, and may be throttled with it.
-    pub from_traced: bool,
+    /// The peer's cgroup, if that is in the asker's pod and so may be throttled too.
+    pub server: Option<CgroupId>,
     /// If not, the wait lasts until the socket was closed, or until now. Nothing then shows that
     /// an answer was expected: a line sent to a log collector looks the same.
     pub answered: bool,
@@ -38,7 +38,7 @@ struct Question {
     /// The record that ended it.
     end: Option<QuestionRecord>,
     /// `None` until the node has been asked.
-    is_in_pod: Option<bool>,
+    server: Option<Option<CgroupId>>,
     /// Its thread has slept on the socket, so no event loop is waiting for this lookup.
     is_blocking: bool,
 }
@@ -52,7 +52,7 @@ impl Question {
             process: Tid(asked.process),
             thread: Tid(asked.tid),
             peer: asked.peer.socket_address()?,
-            from_traced: self.is_in_pod == Some(true),
+            server: self.server.flatten(),
             answered: self.end.is_some_and(|end| end.kind == kind::ANSWERED),
             dns: asked.peer.port == u32::from(DNS_PORT),
         };
@@ -60,7 +60,7 @@ impl Question {
     }
 
     /// The answer's sender shows a peer behind a rewritten address, and a listener one that is silent.
-    fn find_peer(&self, peer: SocketAddr, node: &mut dyn NodeFacts) -> bool {
+    fn find_peer(&self, peer: SocketAddr, node: &mut dyn NodeFacts) -> Option<CgroupId> {
         let asker = CgroupId(self.asked.cgroup);
         let listener = if self.asked.client_port != 0 {
             // UDP listeners are not known, but only the pod is on its own loopback.
@@ -74,8 +74,8 @@ impl Question {
         };
         let sender = self.end.map(|end| CgroupId(end.cgroup));
         let home = node.home(asker);
-        let is_in_pod = |other| other == asker || (home.is_some() && node.home(other) == home);
-        listener.into_iter().chain(sender).any(is_in_pod)
+        let is_in_pod = |it: &CgroupId| *it == asker || (home.is_some() && node.home(*it) == home);
+        listener.into_iter().chain(sender).find(is_in_pod)
     }
 }
 
@@ -121,7 +121,7 @@ impl Upstreams {
         open.push(Question {
             asked: *record,
             end: None,
-            is_in_pod: None,
+            server: None,
             is_blocking: false,
         });
         self.count += 1;
@@ -129,7 +129,7 @@ impl Upstreams {
 
     fn end(&mut self, questions: Vec<Question>, end: &QuestionRecord) {
         for mut question in questions {
-            (question.end, question.is_in_pod) = (Some(*end), None);
+            (question.end, question.server) = (Some(*end), None);
             match question.upstream(Time(end.at)) {
                 Some(_) if end.kind != kind::WITHDRAWN => self.ended.push(question),
                 _ => self.count -= 1,
@@ -182,10 +182,10 @@ impl Upstreams {
         }
         let open = self.sockets.values_mut().chain(self.lookups.values_mut());
         for question in open.flatten().chain(&mut self.ended) {
-            if question.is_in_pod.is_none()
+            if question.server.is_none()
                 && let Some(upstream) = question.upstream(now)
             {
-                question.is_in_pod = Some(question.find_peer(upstream.peer, node));
+                question.server = Some(question.find_peer(upstream.peer, node));
             }
         }
     }
@@ -225,7 +225,7 @@ impl Upstreams {
 
     /// Whether a long wait for this peer was one for the asker's own pod.
     pub fn is_in_pod(&self, peer: SocketAddr) -> bool {
-        let mut in_pod = self.questions().filter(|it| it.is_in_pod == Some(true));
+        let mut in_pod = self.questions().filter(|it| it.server.flatten().is_some());
         in_pod.any(|it| it.asked.peer.socket_address() == Some(peer))
     }
 

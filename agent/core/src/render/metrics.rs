@@ -64,7 +64,7 @@ type Labels<'a> = Vec<(&'static str, &'a str)>;
 type Series = fn(&Totals) -> Vec<(Labels<'static>, f64)>;
 type Histogram = fn(&Totals) -> &Buckets;
 
-const COUNTERS: [(&str, &str, Series); 5] = [
+const COUNTERS: [(&str, &str, Series); 6] = [
     ("probes", "Probes, by result.", |it| {
         let all = [
             ("passed", it.passed),
@@ -101,6 +101,14 @@ const COUNTERS: [(&str, &str, Series); 5] = [
             Vec::from_iter(
                 all.map(|(reason, count)| (vec![("reason", reason.name())], *count as f64)),
             )
+        },
+    ),
+    (
+        "throttling_restarts",
+        "Kills by a probe that throttling caused or led to, by certainty.",
+        |it| {
+            let all = it.throttling_restarts.iter();
+            Vec::from_iter(all.map(|(how, count)| (vec![("certainty", how.name())], *count as f64)))
         },
     ),
     (

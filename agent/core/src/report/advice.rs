@@ -1,10 +1,10 @@
 //! The part of the report about what to change.
 
-use std::net::SocketAddr;
+use std::{collections::BTreeMap, net::SocketAddr};
 
 use serde::Serialize;
 
-use super::{Certainty, Level, WaitedFor};
+use super::{Certainty, Chore, Level, StartReport, WaitedFor};
 use crate::event::{Kind, Names, ProbeRole};
 
 #[derive(Clone, Debug, Serialize)]
@@ -21,6 +21,17 @@ pub struct Advice {
     pub millicores: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds: Option<u64>,
+    /// Variables to set. One whose name ends in `_OPTIONS` is added to.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<&'static str, String>,
+    /// For a `tcpSocket` probe in the place of an exec.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// It mends the same failures as the advice before it, so one of the two is enough.
+    pub alternative: bool,
+    /// How many failures it is aimed at.
+    #[serde(skip)]
+    pub mends: u64,
     /// The millicores rest on a suspicion or a guess: apply them, and trace again.
     pub starting_point: bool,
     /// The container takes all the CPU that it is given, so it may want more than this.
@@ -34,7 +45,6 @@ pub struct Advice {
     pub edited: Option<String>,
 }
 
-/// The cheapest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fix {
@@ -42,6 +52,7 @@ pub enum Fix {
     Timeout,
     CpuLimit,
     CpuRequest,
+    Runtime,
     Parallelism,
     ProbeDesign,
     Workers,
@@ -58,6 +69,7 @@ pub enum Grounds {
         had: Option<u64>,
         factor: Option<u64>,
     },
+    Runtime(RuntimeGrounds),
     Parallelism(ParallelismGrounds),
     CallsADependency {
         peer: SocketAddr,
@@ -71,6 +83,9 @@ pub enum Grounds {
     ExecsSpendTheQuota {
         exec_ns: u64,
         usage_ns: u64,
+        /// The most that one run used, and whether that one was cut short.
+        each_ns: u64,
+        is_least: bool,
     },
     WrongPort {
         asked: u16,
@@ -89,6 +104,7 @@ impl Grounds {
             Self::Timeout(_) => Fix::Timeout,
             Self::Limit(_) => Fix::CpuLimit,
             Self::Request { .. } => Fix::CpuRequest,
+            Self::Runtime(_) => Fix::Runtime,
             Self::Parallelism(_) => Fix::Parallelism,
             Self::Queue(..) => Fix::Workers,
             Self::Wait(_) => Fix::Wait,
@@ -106,8 +122,10 @@ pub struct StartupGrounds {
     pub took_ns: u64,
     /// The start-up was seen to end.
     pub ended: bool,
-    /// (stalled, out of), if that was most of the start-up.
-    pub stalled_ns: Option<(u64, u64)>,
+    /// Where throttling slowed it: what it needs, and the limit that it had.
+    pub slowed: Option<(StartReport, u64)>,
+    /// What its probes allow now, and whether that is only assumed.
+    pub allowance: Option<(u64, bool)>,
 }
 
 #[derive(Clone, Debug)]
@@ -127,8 +145,7 @@ pub struct LimitGrounds {
     /// Before the margin.
     pub least: u64,
     pub basis: Basis,
-    /// The failures that it mends, and those that it leaves.
-    pub mended: u64,
+    /// The failures that it leaves.
     pub others: u64,
     pub in_a_pod: bool,
     pub guaranteed: bool,
@@ -142,6 +159,10 @@ pub enum Basis {
     Replay,
     /// From how fast its queue grows.
     Arrivals(Growth),
+    /// From what an exec needed when it last passed, and what it got.
+    Need { needed_ns: u64, got_ns: u64 },
+    /// From what a start needs, and how long it may take.
+    Start(StartReport, u64),
     /// Its busy threads can use no more.
     Threads(u64),
     /// No path was followed to the reply.
@@ -159,8 +180,25 @@ pub struct Growth {
 }
 
 #[derive(Clone, Debug)]
+pub struct RuntimeGrounds {
+    pub process: String,
+    pub share: Share,
+    pub resident_bytes: u64,
+}
+
+/// How much of a container's quota went to one chore.
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    pub chore: Chore,
+    pub cpu_ns: u64,
+    pub of_ns: u64,
+}
+
+#[derive(Clone, Debug)]
 pub struct ParallelismGrounds {
     pub process: String,
+    /// For a pool that the program does not know of.
+    pub share: Option<Share>,
     pub setting: Setting,
     /// Threads or processes, as the setting counts them.
     pub busy: u64,
@@ -177,6 +215,7 @@ pub enum Setting {
     Jvm,
     Dotnet,
     Node,
+    Math,
     Tokio,
     /// gunicorn's and uvicorn's.
     Workers,

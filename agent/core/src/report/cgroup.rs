@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Report, Tally};
+use super::{Report, Tally, WithoutLimit};
 use crate::{
     event::{ContainerSpec, Limit, Names, Owner, ProbeRole, SpecSource},
     units::{CgroupId, Span, Time},
@@ -39,6 +39,8 @@ pub struct CgroupReport {
     /// What its exec probes took of `cpu_usage_ns`.
     pub exec_cpu_ns: u64,
     pub ports_opened: Vec<PortOpened>,
+    /// If it was seen starting.
+    pub start: Option<StartReport>,
     #[serde(skip)]
     pub comparisons: Vec<Comparison>,
     pub started: Option<String>,
@@ -61,9 +63,28 @@ pub struct SpenderReport {
     pub threads: u32,
     pub processes: u32,
     pub cpu_ns: u64,
-    /// `gc` or `jit`, going by the name.
-    pub work: Option<&'static str>,
+    pub work: Option<Chore>,
     pub runtime: Option<Runtime>,
+    #[serde(skip)]
+    pub resident_bytes: u64,
+}
+
+impl SpenderReport {
+    pub fn total_ns<'a>(all: impl IntoIterator<Item = &'a Self>) -> u64 {
+        (all.into_iter().map(|it| it.cpu_ns)).fold(0, u64::saturating_add)
+    }
+}
+
+/// What a runtime or a library does beside the program's own code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Chore {
+    Gc,
+    Jit,
+    /// OpenMP's or a BLAS library's.
+    MathPool,
+    /// Node's, for files, compression and cryptography.
+    WorkerPool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -90,11 +111,52 @@ pub struct PortOpened {
     pub cpu_ns: u64,
 }
 
-impl PortOpened {
-    /// A server that slept through its start-up was not held up, however throttled its neighbours.
-    pub fn was_delayed_by_throttling(&self) -> bool {
-        self.stalled_ns > self.traced_ns / 2
-            && self.cpu_ns > self.after_start_ns.saturating_sub(self.stalled_ns) / 10
+/// From a container's start until it was up, or as far as it got.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct StartReport {
+    pub finished: bool,
+    pub took_ns: u64,
+    /// What that much of it needs under any limit.
+    pub cpu_ns: u64,
+    pub waiting_ns: u64,
+    /// For how long its container was throttled, and how much of that it was at work.
+    pub stalled_ns: u64,
+    pub held_back_ns: u64,
+    pub slowed_by_throttling: bool,
+    /// It has a most only if it finished.
+    pub without_limit: WithoutLimit,
+    /// Until its probes kill it. With no spec and no kill, it is assumed to be until the third failure.
+    pub allowed_ns: Option<u64>,
+    pub allowed_is_assumed: bool,
+    /// Of the probes that failed because it was not up.
+    pub failures: u32,
+    /// The limit that it last had, and whose that is.
+    #[serde(skip)]
+    pub limit: Option<(CgroupId, Limit)>,
+}
+
+impl StartReport {
+    /// How long so much of it takes under that limit.
+    pub fn at_ns(&self, millicores: u64) -> u64 {
+        let limited_ns = self.cpu_ns.saturating_mul(1000) / millicores.max(1);
+        (self.waiting_ns.saturating_add(limited_ns)).max(self.unlimited_ns())
+    }
+
+    pub fn unlimited_ns(&self) -> u64 {
+        self.took_ns.saturating_sub(self.held_back_ns)
+    }
+
+    /// The least limit under which so much of it takes no longer than `allowed_ns`, if there is one.
+    pub fn least_millicores(&self, allowed_ns: u64) -> Option<u64> {
+        let room_ns = allowed_ns.checked_sub(self.waiting_ns)?;
+        let least = self.cpu_ns.saturating_mul(1000).checked_div(room_ns)?;
+        (self.unlimited_ns() < allowed_ns).then_some(least)
+    }
+
+    /// Of a container's starts: the least that its probes are known to allow, or else assumed to.
+    pub fn allowance<'a>(all: impl Iterator<Item = &'a Self>) -> Option<(u64, bool)> {
+        let each = all.filter_map(|it| Some((it.allowed_is_assumed, it.allowed_ns?)));
+        each.min().map(|(is_assumed, ns)| (ns, is_assumed))
     }
 }
 
@@ -286,6 +348,7 @@ pub struct Setup {
     pub cpus: u32,
     /// It is what `try` raised the limit of.
     pub is_tried: bool,
+    pub go_follows_the_limit: bool,
     pub spec: Option<ContainerSpec>,
     pub owner: Option<Owner>,
     /// Of its pod, or of the workload that makes that.

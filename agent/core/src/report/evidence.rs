@@ -1,6 +1,6 @@
 //! What a failed probe's verdict rests on.
 
-use super::PortOpened;
+use super::{PortOpened, StartReport};
 use crate::event::{Limit, Part, Probe, Split, Work};
 
 #[derive(Clone, Debug)]
@@ -18,8 +18,10 @@ pub struct Evidence {
     pub rivals: Vec<(Rival, u64)>,
     /// The container on most of the path, where there were several.
     pub holder: Option<String>,
-    /// For a refused probe, once the whole capture has been read.
-    pub port: Option<PortLater>,
+    /// For a refused probe, if its port was opened later.
+    pub opened: Option<PortOpened>,
+    /// For one that failed before its container was up.
+    pub start: Option<StartReport>,
 }
 
 impl Evidence {
@@ -43,11 +45,13 @@ pub enum Rule {
     RedirectLoop,
     InTimeUnthrottled,
     LargestPart,
-    /// These four are only suspicions.
+    /// These six are only suspicions.
+    NotAccepting,
     UpstreamTooSlow,
     Overtaken,
     GoodReply,
     PassedBefore,
+    QueueMoved,
     CannotTell,
 }
 
@@ -65,12 +69,4 @@ pub enum Rival {
     OwnThreads,
     /// A container's label, or else a cgroup's path.
     Other(String),
-}
-
-/// What became of a port that was closed, and how throttled its container was in all.
-#[derive(Clone, Debug)]
-pub struct PortLater {
-    pub opened: Option<PortOpened>,
-    pub stalled_ns: u64,
-    pub traced_ns: u64,
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Cause, HistogramReport, Phase, WaitedFor};
+use super::{Cause, HistogramReport, Phase, StartReport, WaitedFor};
 use crate::event::{Goal, Halt, Left, Plan};
 
 #[derive(Clone, Debug, Serialize)]
@@ -42,6 +42,12 @@ pub enum Conclusion {
         /// The highest limit that did not do.
         too_little: u64,
     },
+    /// A start that its probes did not allow for at the old limit finished under the raised one.
+    Starts {
+        millicores: u64,
+        start: StartReport,
+        allowed_ns: u64,
+    },
     /// With the commonest cause under the raised limit, if it is probes that fail.
     FailsUnthrottled(Option<Culprit>),
     Unfinished,
@@ -61,7 +67,7 @@ pub enum Conclusion {
 impl Conclusion {
     pub fn result(self) -> Cure {
         match self {
-            Self::Cured { .. } => Cure::Cured,
+            Self::Cured { .. } | Self::Starts { .. } => Cure::Cured,
             Self::FailsUnthrottled(_) => Cure::NotCured,
             _ => Cure::Inconclusive,
         }

@@ -59,7 +59,7 @@ pub struct Report {
     pub gaps: Gaps,
     #[serde(skip)]
     pub flaws: Flaws,
-    /// For each container, the cheapest first.
+    /// For each container, what to do first comes first.
     #[serde(skip)]
     pub advice: Vec<Advice>,
     /// What would settle the verdicts that are only suspected.
@@ -106,6 +106,9 @@ pub struct Tally {
     pub timeouts_in_doubt: u64,
     /// How many of those coincided with throttling, and have no cause.
     pub timeouts_undecided: u64,
+    /// Failures with another cause that throttling led to, and how many of those are only suspected.
+    pub throttling_contributed: u64,
+    pub throttling_contributed_suspected: u64,
     /// Of the failed probes.
     pub causes: BTreeMap<Cause, u64>,
 }
@@ -116,50 +119,61 @@ impl Tally {
         self.probes - self.undecided - self.during_restarts
     }
 
-    pub fn count(&mut self, probe: &ProbeReport) {
-        self.probes += 1;
-        self.near_misses += u64::from(probe.near_miss);
-        self.undecided += u64::from(probe.outcome == Outcome::Unknown);
-        self.during_restarts += u64::from(probe.during_restart);
+    fn of(probe: &ProbeReport) -> Self {
         let has_failed = probe.outcome.is_failure() && !probe.during_restart;
-        let Some(cause) = probe.cause.filter(|_| has_failed) else {
-            return;
-        };
-        self.failed += 1;
-        *self.causes.entry(cause).or_default() += 1;
-        if probe.outcome == Outcome::Timeout {
-            let (caused, suspected) = (
-                cause == Cause::Throttling,
-                probe.certainty == Certainty::Suspected,
-            );
-            self.timeouts += 1;
-            self.timeouts_coincided += u64::from(probe.overlap_ns > 0);
-            self.timeouts_caused += u64::from(caused);
-            self.timeouts_caused_suspected += u64::from(caused && suspected);
-            self.timeouts_in_doubt += u64::from(!caused && suspected);
-            self.timeouts_undecided += u64::from(probe.is_undecided());
+        let cause = probe.cause.filter(|_| has_failed);
+        let timeout = cause.is_some() && probe.outcome == Outcome::Timeout;
+        let caused = timeout && cause == Some(Cause::Throttling);
+        let led_to = cause.is_some() && probe.throttling_contributed;
+        let suspected = probe.certainty == Certainty::Suspected;
+        Self {
+            probes: 1,
+            failed: cause.is_some().into(),
+            undecided: (probe.outcome == Outcome::Unknown).into(),
+            during_restarts: probe.during_restart.into(),
+            near_misses: probe.near_miss.into(),
+            timeouts: timeout.into(),
+            timeouts_coincided: (timeout && probe.overlap_ns > 0).into(),
+            timeouts_caused: caused.into(),
+            timeouts_caused_suspected: (caused && suspected).into(),
+            timeouts_in_doubt: (timeout && !caused && suspected).into(),
+            timeouts_undecided: (timeout && probe.is_undecided()).into(),
+            throttling_contributed: led_to.into(),
+            throttling_contributed_suspected: (led_to && suspected).into(),
+            causes: BTreeMap::from_iter(cause.map(|it| (it, 1))),
         }
     }
 
-    /// Failures put down to throttling. Behind a sidecar one can end as a status, not a timeout.
+    pub fn count(&mut self, probe: &ProbeReport) {
+        self.merge(&Self::of(probe));
+    }
+
+    /// For a probe that was counted, and then judged again.
+    pub fn revise(&mut self, before: &ProbeReport, now: &ProbeReport) {
+        self.combine(&Self::of(before), u64::saturating_sub);
+        self.count(now);
+        self.causes.retain(|_, count| *count > 0);
+    }
+
+    /// Failures that throttling caused or led to.
     pub fn throttled(&self) -> u64 {
-        self.causes.get(&Cause::Throttling).copied().unwrap_or(0)
+        self.causes.get(&Cause::Throttling).unwrap_or(&0) + self.throttling_contributed
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.probes += other.probes;
-        self.failed += other.failed;
-        self.near_misses += other.near_misses;
-        self.undecided += other.undecided;
-        self.during_restarts += other.during_restarts;
-        self.timeouts += other.timeouts;
-        self.timeouts_coincided += other.timeouts_coincided;
-        self.timeouts_caused += other.timeouts_caused;
-        self.timeouts_caused_suspected += other.timeouts_caused_suspected;
-        self.timeouts_in_doubt += other.timeouts_in_doubt;
-        self.timeouts_undecided += other.timeouts_undecided;
+        self.combine(other, u64::saturating_add);
+    }
+
+    fn combine(&mut self, other: &Self, with: fn(u64, u64) -> u64) {
+        macro_rules! each {
+            ($($count:ident)*) => { $(self.$count = with(self.$count, other.$count);)* };
+        }
+        each!(probes failed near_misses undecided during_restarts timeouts timeouts_coincided);
+        each!(timeouts_caused timeouts_caused_suspected timeouts_in_doubt timeouts_undecided);
+        each!(throttling_contributed throttling_contributed_suspected);
         for (cause, count) in &other.causes {
-            *self.causes.entry(*cause).or_default() += count;
+            let own = self.causes.entry(*cause).or_default();
+            *own = with(*own, *count);
         }
     }
 }

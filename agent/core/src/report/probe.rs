@@ -16,6 +16,11 @@ pub struct ProbeReport {
     pub at: Time,
     #[serde(skip)]
     pub unit: CgroupId,
+    /// Whom kubelet holds it against, even if another container held it up.
+    #[serde(skip)]
+    pub probed: CgroupId,
+    #[serde(skip)]
+    pub probed_name: Option<String>,
     pub start: String,
     pub cgroup: String,
     pub kind: Kind,
@@ -32,10 +37,15 @@ pub struct ProbeReport {
     pub address: Option<SocketAddr>,
     pub method: Option<String>,
     pub path: Option<String>,
+    /// For an exec whose `path` is a shell, the name of what that runs.
+    pub command: Option<String>,
     pub status: Option<u16>,
     pub outcome: Outcome,
     pub duration_ns: u64,
     pub deadline_ns: Option<u64>,
+    /// For an exec that gave up by itself: after how long, and why it was late.
+    pub own_deadline_ns: Option<u64>,
+    pub late_because: Option<Cause>,
     pub overlap_ns: u64,
     pub connect_ns: Option<u64>,
     pub accept_ns: Option<u64>,
@@ -55,7 +65,7 @@ pub struct ProbeReport {
     pub queued_behind_requests: bool,
     #[serde(skip)]
     pub evidence: Option<Box<Evidence>>,
-    /// For `backlog`, `not_listening` and `app_error`: the server was throttled for most of the time before.
+    /// For `backlog`, `not_listening` and `app_error`: throttling led to that.
     pub throttling_contributed: bool,
     pub near_miss: bool,
     /// It failed because its container was being stopped, or had yet to be started again.
@@ -75,10 +85,27 @@ pub struct ProbeReport {
 }
 
 impl ProbeReport {
-    /// A timeout that throttling may or may not have caused.
+    /// What lies behind its failure, and so what it counts as wherever there is room for one word.
+    pub fn root_cause(&self) -> Option<Cause> {
+        let throttling = self.throttling_contributed.then_some(Cause::Throttling);
+        throttling.or(self.late_because).or(self.cause)
+    }
+
+    /// By its prober's deadline, or its own.
+    pub fn was_late(&self) -> bool {
+        self.outcome == Outcome::Timeout || self.own_deadline_ns.is_some()
+    }
+
+    /// The time that it had.
+    pub fn allowed_ns(&self) -> u64 {
+        (self.own_deadline_ns.or(self.deadline_ns)).unwrap_or(self.duration_ns)
+    }
+
+    /// It was late, and throttling may or may not have caused that.
     pub fn is_undecided(&self) -> bool {
         let rule = self.evidence.as_ref().map(|evidence| evidence.rule);
-        self.outcome == Outcome::Timeout
+        self.was_late()
+            && self.root_cause() == Some(Cause::Unknown)
             && rule == Some(Rule::CannotTell)
             && self.overlap_ns.max(self.time.split.throttled_ns) > 0
     }
@@ -95,9 +122,7 @@ impl ProbeReport {
         let port = self.address.map(|address| address.port());
         match (
             self.kind,
-            self.path
-                .as_deref()
-                .and_then(|file| file.rsplit('/').next()),
+            (self.command.as_ref().or(self.path.as_ref())).and_then(|file| file.rsplit('/').next()),
         ) {
             (Kind::Exec, Some(program)) => format!("exec {program}"),
             _ if self.kind_inferred => format!("connect :{}", port.unwrap_or(0)),
@@ -250,6 +275,8 @@ pub enum Doubt {
     AssumedDeadline,
     SharedCounter,
     NotSampled,
+    UnfinishedStart,
+    StartsWork,
 }
 
 /// What advice needs of a probe besides its line in the report.
@@ -259,6 +286,13 @@ pub struct Recorded {
     pub limit: Option<(CgroupId, Limit)>,
     /// When a reply that would have passed was written, by the prober's timer.
     pub good_reply_ns: Option<u64>,
+    /// When the server got to it, for an exec by answering.
+    pub turn_ns: Option<u64>,
+    /// For an exec: its own work and waits, and the port that it asked in its pod.
+    pub used_ns: u64,
+    pub port: Option<u16>,
+    /// It failed before its container was up.
+    pub is_of_a_start: bool,
     /// Its reply, however late, would have failed it.
     pub bad_reply: bool,
     /// What it would be queued for with no limit too, on the node's own CPUs.

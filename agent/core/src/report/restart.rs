@@ -31,6 +31,8 @@ pub struct Restart {
     /// For a probe's kill: the cause of the surest failures behind it, or `mixed`.
     pub cause: Option<Cause>,
     pub cause_certainty: Option<Certainty>,
+    /// Those failures have another cause, which throttling led to.
+    pub throttling_contributed: bool,
     /// Whether another container of its name started while tracing.
     pub restarted: bool,
     /// From the stop signal to SIGKILL, or to the exit.
@@ -41,6 +43,14 @@ pub struct Restart {
     pub looping: bool,
     #[serde(skip)]
     pub timeline: Vec<Moment>,
+}
+
+impl Restart {
+    /// How sure it is that throttling caused it or led to it, if that is so.
+    pub fn by_throttling(&self) -> Option<Certainty> {
+        let is_so = self.cause == Some(Cause::Throttling) || self.throttling_contributed;
+        self.cause_certainty.filter(|_| is_so)
+    }
 }
 
 /// What the reason for an end rests on.

@@ -59,6 +59,7 @@ fn agrees_with_dwarf(variables: &[(&str, &str)], mode: &str, flags: &str) -> Res
         ("g.goid", layout.g_id),
         ("g.m", layout.g_m),
         ("g.timer", layout.g_timer),
+        ("m.curg", layout.m_running),
         ("m.procid", layout.m_thread),
         ("timer.when", layout.timer_when),
         ("waitReasonSleep", layout.sleep),

@@ -6,7 +6,9 @@ use super::model::Model;
 pub use crate::report::Container;
 use crate::{
     event::{ContainerSpec, ProbeRole},
-    report::{Advice, Cause, CgroupReport, Finding, Grounds, Outcome, ProbeReport, Report},
+    report::{
+        Advice, Cause, CgroupReport, Finding, Grounds, Outcome, ProbeReport, Report, SpenderReport,
+    },
 };
 
 impl<'a> Container<'a> {
@@ -30,6 +32,10 @@ impl<'a> Container<'a> {
             probe: None,
             millicores: None,
             seconds: None,
+            env: BTreeMap::new(),
+            port: None,
+            alternative: false,
+            mends: 0,
             starting_point: false,
             floor: false,
             grounds,
@@ -58,9 +64,20 @@ impl<'a> Container<'a> {
     /// Failures put down to throttling, unless a change of limit has ruled that out.
     pub fn throttled(&self) -> impl Iterator<Item = &'a ProbeReport> {
         self.failures().filter(|probe| {
-            probe.cause == Some(Cause::Throttling)
+            probe.root_cause() == Some(Cause::Throttling)
                 && self.finding(probe) != Finding::RefutesThrottling
         })
+    }
+
+    /// Those, and the failures that it may have caused.
+    pub fn maybe_throttled(&self) -> impl Iterator<Item = &'a ProbeReport> {
+        (self.throttled()).chain(self.failures().filter(|probe| probe.is_undecided()))
+    }
+
+    /// The instance on which those who spent the quota were seen for longest.
+    pub fn spenders(&self) -> &'a [SpenderReport] {
+        let all = self.instances.iter().map(|it| &it.spenders[..]);
+        (all.max_by_key(|it| SpenderReport::total_ns(*it))).unwrap_or_default()
     }
 
     pub fn by_endpoint(&self) -> BTreeMap<String, Vec<&'a ProbeReport>> {

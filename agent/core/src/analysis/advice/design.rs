@@ -2,22 +2,46 @@
 
 use super::container::{Container, is_liveness};
 use crate::{
-    event::{Kind, ProbeRole, ProbeSpec},
+    event::{Kind, ProbeRole, ProbeSpec, Wait},
     report::{Advice, Cause, Grounds, ProbeReport},
 };
 
-pub fn advise(container: &Container) -> Vec<Advice> {
-    let found = [
-        calls_a_dependency(container),
-        shares_an_endpoint(container),
-        spends_the_quota(container),
-        asks_the_wrong_port(container),
-    ];
-    let advice = |(probe, grounds): (&ProbeReport, Grounds)| Advice {
-        probe: Some(probe.title()),
-        ..container.advice(grounds)
+/// What comes before a higher limit, and what after.
+pub fn advise(container: &Container) -> (Option<Advice>, Vec<Advice>) {
+    let is_of_a_dependency = |it: &&ProbeReport| {
+        it.root_cause() == Some(Cause::Blocked)
+            && (it.waited_for).is_some_and(|it| it.peer.is_some() && it.kind != Wait::Dns)
+            && !it.queued_behind_requests
     };
-    found.into_iter().flatten().map(advice).collect()
+    let of_dependencies = container.failures().filter(is_of_a_dependency).count();
+    let others = [
+        calls_a_dependency(container).map(|it| advice(container, it, of_dependencies)),
+        shares_an_endpoint(container).map(|it| advice(container, it, 0)),
+    ];
+    // It ends the failures whatever the exec needs, and a limit does so only if that is known.
+    let (first, later) = match spends_the_quota(container) {
+        Some(it) if container.throttled().next().is_none() => (Some(it), None),
+        other => (None, other),
+    };
+    (
+        first,
+        later
+            .into_iter()
+            .chain(others.into_iter().flatten())
+            .collect(),
+    )
+}
+
+fn advice(
+    container: &Container,
+    (probe, grounds): (&ProbeReport, Grounds),
+    mends: usize,
+) -> Advice {
+    Advice {
+        probe: Some(probe.title()),
+        mends: mends as u64,
+        ..container.advice(grounds)
+    }
 }
 
 type Found<'a> = Option<(&'a ProbeReport, Grounds)>;
@@ -30,7 +54,7 @@ fn asks_its_own_server(probe: &ProbeReport) -> bool {
 
 fn calls_a_dependency<'a>(container: &Container<'a>) -> Found<'a> {
     let blocked = container.failures().filter(|probe| {
-        probe.cause == Some(Cause::Blocked)
+        probe.root_cause() == Some(Cause::Blocked)
             && is_liveness(probe) != Some(false)
             && probe.waited_for.is_some_and(|it| it.peer.is_some())
             && !probe.queued_behind_requests
@@ -62,19 +86,38 @@ fn shares_an_endpoint<'a>(container: &Container<'a>) -> Found<'a> {
     (is_known && handler(liveness) == handler(readiness)).then_some((probe, grounds))
 }
 
-fn spends_the_quota<'a>(container: &Container<'a>) -> Found<'a> {
-    container.throttled().next()?;
-    let probe = *(container.probes.iter()).find(|probe| probe.kind == Kind::Exec)?;
+fn spends_the_quota(container: &Container) -> Option<Advice> {
+    container.maybe_throttled().next()?;
+    let execs = || {
+        container
+            .probes
+            .iter()
+            .filter(|probe| probe.kind == Kind::Exec)
+    };
+    let dearest = *execs().max_by_key(|probe| probe.cpu_ns)?;
     let (mut exec_ns, mut usage_ns) = (0u64, 0u64);
     for instance in &container.instances {
         exec_ns = exec_ns.saturating_add(instance.exec_cpu_ns);
         usage_ns = usage_ns.saturating_add(instance.cpu_usage_ns?.max(instance.exec_cpu_ns));
     }
-    let grounds = Grounds::ExecsSpendTheQuota { exec_ns, usage_ns };
-    (exec_ns > usage_ns / 4).then_some((probe, grounds))
+    let grounds = Grounds::ExecsSpendTheQuota {
+        exec_ns,
+        usage_ns,
+        each_ns: dearest.cpu_ns?,
+        is_least: dearest.was_late(),
+    };
+    let mends = container
+        .maybe_throttled()
+        .filter(|it| it.kind == Kind::Exec)
+        .count();
+    let opened = container.latest.ports_opened.first().map(|it| it.port);
+    (exec_ns > usage_ns / 4).then(|| Advice {
+        port: execs().find_map(|it| it.recorded.port).or(opened),
+        ..advice(container, (dearest, grounds), mends)
+    })
 }
 
-fn asks_the_wrong_port<'a>(container: &Container<'a>) -> Found<'a> {
+pub fn wrong_port(container: &Container) -> Option<Advice> {
     let probe = container
         .failures()
         .find(|probe| probe.cause == Some(Cause::NotListening) && probe.hops.is_empty())?;
@@ -86,6 +129,7 @@ fn asks_the_wrong_port<'a>(container: &Container<'a>) -> Found<'a> {
         asked: port,
         opened: other,
     };
+    let mends = same.clone().count();
     (opened.all(|opened| opened.port != port) && same.all(|one| one.cause == probe.cause))
-        .then_some((probe, grounds))
+        .then(|| advice(container, (probe, grounds), mends))
 }

@@ -3,7 +3,7 @@
 use super::{container::Container, round_up};
 use crate::{
     analysis::phases::was_throttled,
-    report::{Cause, Certainty, Finding, Outcome, Proposal},
+    report::{Certainty, Doubt, Finding, Outcome, Proposal},
 };
 
 /// A trial should leave no doubt, so it goes well past what might be enough.
@@ -18,12 +18,16 @@ pub fn propose(container: &Container) -> Option<Proposal> {
         (timeouts.filter(|it| it.certainty == Certainty::Measured))
             .any(|it| it.endpoint() == endpoint)
     };
+    let has_started = (container.instances.iter()).any(|it| it.start.is_some_and(|it| it.finished));
     let open = container.failures().filter(|probe| {
-        let in_doubt = probe.outcome == Outcome::Timeout
+        let in_doubt = probe.was_late()
             && probe.certainty == Certainty::Suspected
             && (was_throttled(probe) || probe.is_undecided());
-        let may_have_led_to_it =
-            probe.throttling_contributed && probe.cause != Some(Cause::NotListening);
+        let may_have_led_to_it = match probe.recorded.is_of_a_start {
+            // One that was seen to finish has shown what it needs.
+            true => probe.doubts.contains(&Doubt::UnfinishedStart) && !has_started,
+            false => probe.throttling_contributed,
+        };
         (in_doubt || may_have_led_to_it) && container.finding(probe) == Finding::Inconclusive
     });
     // A kill cuts the last probe of a run short; the others have settled that one already.

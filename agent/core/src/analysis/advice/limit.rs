@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{container::Container, queue, round_up, with_margin};
+use super::{container::Container, queue, to_set};
+use crate::event::Kind;
 use crate::report::{
-    Advice, Basis, Cause, Certainty, Edit, Experiment, Grounds, Growth, Level, LimitGrounds,
-    LimitReport, ProbeReport,
+    Advice, Basis, Cause, Certainty, Conclusion, Edit, Experiment, Grounds, Growth, Level,
+    LimitGrounds, LimitReport, ProbeReport, StartReport,
 };
 
 /// With the margin, a guess is three times the limit that failed.
@@ -23,8 +24,9 @@ pub fn advise(container: &Container) -> Vec<Advice> {
     let mut by_level: BTreeMap<&str, (&LimitReport, Vec<&ProbeReport>)> = BTreeMap::new();
     // Whatever else is wrong, a probe that never gets its turn cannot pass under this limit.
     let swamped = (container.failures())
-        .filter(|probe| probe.cause == Some(Cause::Unknown) && probe.recorded.is_swamped);
-    for probe in container.throttled().chain(swamped) {
+        .filter(|probe| probe.root_cause() == Some(Cause::Unknown) && probe.recorded.is_swamped);
+    let all = container.throttled().chain(swamped);
+    for probe in all.filter(|probe| !probe.recorded.is_of_a_start) {
         let mut levels = container.instances.iter().flat_map(|one| &one.limits);
         let id = probe.recorded.limit.map(|(id, _)| id);
         if let Some(level) = levels.find(|level| Some(level.id) == id) {
@@ -45,11 +47,12 @@ pub fn advise(container: &Container) -> Vec<Advice> {
 
 /// The least limit for `probes`, which failed at `had`.
 fn size(container: &Container, probes: &[&ProbeReport], had: u64) -> (u64, Basis) {
-    let replay = |probe: &&ProbeReport| {
-        let deadline_ns = probe.deadline_ns.unwrap_or(probe.duration_ns);
-        container.model(probe).least_millicores(deadline_ns)
+    let replay = |probe: &&ProbeReport| container.model(probe).least_millicores(probe.allowed_ns());
+    let was_answered = |it: &&ProbeReport| match it.kind {
+        Kind::Exec => it.recorded.turn_ns.is_some(),
+        _ => it.recorded.good_reply_ns.is_some(),
     };
-    let is_known = probes.iter().all(|it| it.recorded.good_reply_ns.is_some())
+    let is_known = probes.iter().all(was_answered)
         || probes.iter().any(|it| it.certainty == Certainty::Measured);
     // A path that ends before its reply still shows what would be too little.
     let replayed = probes.iter().filter_map(replay).max();
@@ -63,6 +66,13 @@ fn size(container: &Container, probes: &[&ProbeReport], had: u64) -> (u64, Basis
             ((had as f64 * ratio) as u64, Basis::Arrivals(growth))
         }
         (None, Some(least)) => return (least, Basis::Replay),
+        (None, None) if let Some((needed_ns, got_ns)) = need(probes) => {
+            let least = had.saturating_mul(needed_ns) / got_ns.max(1);
+            (
+                least.max(replayed.unwrap_or(0)),
+                Basis::Need { needed_ns, got_ns },
+            )
+        }
         (None, None) => {
             let guess = (had as f64 * GUESS_FACTOR) as u64;
             (guess.max(replayed.unwrap_or(0)), Basis::Guess)
@@ -74,6 +84,20 @@ fn size(container: &Container, probes: &[&ProbeReport], had: u64) -> (u64, Basis
         Some(threads) if least > threads * 1000 => (threads * 1000, Basis::Threads(threads)),
         _ => (least, basis),
     }
+}
+
+/// What execs that were killed at work need, and how much of that they got on average.
+fn need(probes: &[&ProbeReport]) -> Option<(u64, u64)> {
+    let at_work = probes.iter().filter_map(|it| {
+        let evidence = it.evidence.as_ref().filter(|_| it.kind == Kind::Exec)?;
+        let needed_ns = evidence
+            .needed_ns
+            .filter(|_| evidence.probe.critical_path.asked.is_none())?;
+        Some((needed_ns, it.recorded.used_ns))
+    });
+    let (needed, got): (Vec<u64>, Vec<u64>) = at_work.unzip();
+    let got_ns = got.iter().fold(0, |sum: u64, ns| sum.saturating_add(*ns));
+    Some((*needed.iter().max()?, got_ns / got.len() as u64))
 }
 
 fn for_level(
@@ -88,22 +112,24 @@ fn for_level(
     let (least, basis) = size(container, probes, had);
     // They did fail, whatever the model makes of their luck.
     let least = least.max(had.saturating_add(1));
-    let millicores = round_up(with_margin(least));
+    let millicores = to_set(least);
     let is_measured = probes.iter().any(|it| it.certainty == Certainty::Measured);
     let is_saturated = |probe: &&ProbeReport| {
         container.instance(probe).average_cores() * 1e3 >= had as f64 * SATURATED
     };
     let is_other = |probe: &&ProbeReport| {
-        probe.certainty == Certainty::Measured
-            && probe.cause != Some(Cause::Throttling)
-            && !probe.throttling_contributed
+        probe.certainty == Certainty::Measured && probe.root_cause() != Some(Cause::Throttling)
     };
     let mut advice = raise(container, level, (had, millicores));
     if let Grounds::Limit(grounds) = &mut advice.grounds {
-        (grounds.least, grounds.basis, grounds.mended) = (least, basis, probes.len() as u64);
+        (grounds.least, grounds.basis) = (least, basis);
         grounds.others = container.failures().filter(is_other).count() as u64;
     }
     Some(Advice {
+        mends: container
+            .maybe_throttled()
+            .filter(|it| !it.recorded.is_of_a_start)
+            .count() as u64,
         starting_point: !is_measured
             || matches!(
                 basis,
@@ -120,7 +146,45 @@ pub fn tried(container: &Container, experiment: &Experiment) -> Option<Advice> {
     let own = levels().find(|level| level.level == Level::Own);
     let level = own.or_else(|| levels().max_by_key(|level| level.throttled_periods))?;
     let change = (experiment.plan.millicores, experiment.millicores?);
-    Some(raise(container, level, change))
+    matches!(experiment.conclusion, Conclusion::Cured { .. }).then(|| Advice {
+        mends: u64::MAX,
+        ..raise(container, level, change)
+    })
+}
+
+/// The limit at which a start that had `had` is in time, if there is one.
+pub fn to_start(
+    container: &Container,
+    start: StartReport,
+    had: u64,
+    allowed_ns: u64,
+) -> Option<Advice> {
+    let mut levels = container.instances.iter().flat_map(|one| &one.limits);
+    let level = levels.find(|level| Some(level.id) == start.limit.map(|it| it.0))?;
+    let least = match start.least_millicores(allowed_ns)? {
+        so_far if !start.finished => (so_far.max(had) as f64 * GUESS_FACTOR) as u64,
+        least => Some(least).filter(|least| *least > had)?,
+    };
+    let mut advice = raise(container, level, (had, to_set(least)));
+    if let Grounds::Limit(grounds) = &mut advice.grounds {
+        (grounds.least, grounds.basis) = (least, Basis::Start(start, allowed_ns));
+    }
+    advice.starting_point = !start.finished;
+    Some(advice)
+}
+
+/// One limit serves the start and the probes after it.
+pub fn merge(limits: &mut Vec<Advice>, to_start: Option<Advice>) {
+    match (limits.first_mut(), to_start) {
+        (Some(first), Some(other)) => {
+            let mends = first.mends.max(other.mends);
+            if other.millicores > first.millicores {
+                *first = other;
+            }
+            first.mends = mends;
+        }
+        (_, other) => limits.extend(other),
+    }
 }
 
 /// The advice to raise `level` to a limit that is known to do.
@@ -141,7 +205,6 @@ fn raise(container: &Container, level: &LimitReport, (had, millicores): (u64, u6
         had,
         least: millicores,
         basis: Basis::Tried,
-        mended: 0,
         others: 0,
         in_a_pod: container.is_in_a_pod(),
         guaranteed,

@@ -8,17 +8,25 @@ mod model;
 mod parallelism;
 mod queue;
 mod request;
+mod runtime;
 mod startup;
 mod timeout;
 mod wait;
 mod what_if;
 
+use std::cmp::Reverse;
+
 use self::container::Container;
 pub use self::model::recorded;
-use crate::report::{MARGIN, Question, Report, WhatIf};
+use crate::report::{Advice, Fix, Grounds, MARGIN, Question, Report, WhatIf};
 
 fn with_margin(number: u64) -> u64 {
     number.saturating_mul(100 + MARGIN).div_ceil(100)
+}
+
+/// The limit to set, where `least` would just do.
+pub fn to_set(least: u64) -> u64 {
+    round_up(with_margin(least))
 }
 
 /// Up to a figure that a person would write.
@@ -35,10 +43,12 @@ pub fn add_to(report: &mut Report) {
     let (mut advice, mut experiments, mut tables) = (Vec::new(), Vec::new(), Vec::new());
     for container in Container::judged(report) {
         let tried = (report.experiment.as_ref()).filter(|_| container.latest.setup.is_tried);
-        let limits = match tried {
+        let (startup, to_start) = startup::advise(&container, tried).unzip();
+        let mut limits = match tried {
             Some(experiment) => Vec::from_iter(limit::tried(&container, experiment)),
             None => limit::advise(&container),
         };
+        limit::merge(&mut limits, to_start.flatten());
         let advised = limits.first().and_then(|advice| advice.millicores);
         let replayed = limits.first().filter(|it| limit::is_replayed(it));
         tables.extend(
@@ -46,21 +56,47 @@ pub fn add_to(report: &mut Report) {
                 .and(advised)
                 .map(|advised| what_if::around(&container, advised)),
         );
-        advice.extend(startup::advise(&container));
+        // Of those that mend as many failures, the earlier here comes first.
+        let (before_the_limit, after_it) = design::advise(&container);
+        let mut all = Vec::from_iter(design::wrong_port(&container));
+        all.extend(startup);
+        all.extend(runtime::advise(&container, limits.first()));
+        all.extend(parallelism::advise(&container, limits.first()));
+        all.extend(before_the_limit);
+        all.extend(limits);
+        all.extend(request::advise(&container));
+        all.extend(after_it);
+        all.extend(wait::advise(&container));
         // Beside a limit that is known to do, a longer timeout would only hide the stalls.
-        advice.extend(
-            timeout::advise(&container)
-                .into_iter()
-                .filter(|_| tried.is_none() || advised.is_none()),
-        );
-        advice.extend(limits);
-        advice.extend(request::advise(&container));
-        advice.extend(parallelism::advise(&container, advised));
-        advice.extend(design::advise(&container));
-        advice.extend(wait::advise(&container));
+        if tried.is_none() || advised.is_none() {
+            all.extend(timeout::advise(&container));
+        }
+        advice.extend(ranked(all));
         experiments.extend(experiment::propose(&container).filter(|_| tried.is_none()));
     }
     (report.advice, report.experiments, report.what_if) = (advice, experiments, tables);
+}
+
+/// The fix for the commonest cause first, and a longer timeout, which mends no cause, last.
+fn ranked(mut all: Vec<Advice>) -> Vec<Advice> {
+    all.sort_by_key(|it| (it.fix == Fix::Timeout, Reverse(it.mends)));
+    let mut mended = None;
+    for advice in &mut all {
+        let eases_throttling = matches!(
+            advice.grounds,
+            Grounds::Startup(_)
+                | Grounds::Limit(_)
+                | Grounds::Runtime(_)
+                | Grounds::Parallelism(_)
+                | Grounds::ExecsSpendTheQuota { .. }
+        );
+        let own = Some((advice.mends, advice.fix)).filter(|_| eases_throttling && advice.mends > 0);
+        // Two limits are of two levels, and both must rise.
+        advice.alternative =
+            (own.zip(mended)).is_some_and(|(a, b): (_, (_, _))| a.0 == b.0 && a.1 != b.1);
+        mended = own;
+    }
+    all
 }
 
 /// Replaces the report's tables by the answers to `questions`.

@@ -1,7 +1,10 @@
 //! Replays one probe's path under another limit (docs/advice.md).
 
 use crate::{
-    analysis::{outcome::Decision, verdict::Reply},
+    analysis::{
+        outcome::Decision,
+        verdict::{self, Reply},
+    },
     event::{Anchor, Probe, State},
     report::{ProbeReport, Recorded},
     units::MS,
@@ -35,6 +38,9 @@ pub fn recorded(probe: &Probe, decision: &Decision, own_path: &str) -> Recorded 
         behind_own_threads: (critical_path.rivals.first())
             .is_some_and(|rival| std::path::Path::new(&rival.path).starts_with(own_path)),
         sleeps,
+        turn_ns: verdict::turn_ns(probe),
+        used_ns: verdict::used_ns(probe),
+        port: probe.exec.and_then(|exec| exec.port),
         ..Recorded::default()
     }
 }

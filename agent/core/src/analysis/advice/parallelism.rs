@@ -1,51 +1,93 @@
 //! Fewer threads, where more are busy than the limit has cores and the server has a setting for it.
 
-use super::container::Container;
-use crate::report::{Advice, Cause, Grounds, ParallelismGrounds, Runtime, Setting, SpenderReport};
+use super::{container::Container, runtime};
+use crate::report::{
+    Advice, Cause, Chore, Grounds, ParallelismGrounds, Runtime, Setting, SpenderReport,
+};
 
-/// `advised` is the limit that is advised beside it.
-pub fn advise(container: &Container, advised: Option<u64>) -> Option<Advice> {
+/// `limit` is the one that is advised beside it.
+pub fn advise(container: &Container, limit: Option<&Advice>) -> Option<Advice> {
     let crowded = container.failures().filter(|probe| {
         probe.cause == Some(Cause::Contention) && probe.recorded.behind_own_threads
     });
-    let harmed = container.throttled().chain(crowded);
-    let probe = harmed.min_by_key(|probe| probe.certainty)?;
-    let millicores = advised.unwrap_or(probe.recorded.limit?.1.millicores().round() as u64);
+    let pool = runtime::largest(container, &[Chore::MathPool, Chore::WorkerPool]);
+    let open = container.maybe_throttled().filter(|_| pool.is_some());
+    let probe = (container.throttled().chain(crowded).chain(open)).min_by_key(|it| it.certainty)?;
+    let mends = pool.map_or(0, |(share, it)| {
+        runtime::mends(container, share, it.runtime, limit)
+    });
+    let had = probe.recorded.limit?.1.millicores().round() as u64;
+    let millicores = (limit.filter(|_| mends == 0).and_then(|it| it.millicores)).unwrap_or(had);
+    let (process, setting, busy) = match pool {
+        // The thread that calls such a pool does a share of its work.
+        Some((share, it)) if share.chore == Chore::MathPool => (
+            it.process.as_ref()?,
+            Setting::Math,
+            u64::from(it.threads / it.processes.max(1)) + 1,
+        ),
+        Some((_, it)) => (it.process.as_ref()?, Setting::Node, it.threads.into()),
+        None => of_the_server(container)?,
+    };
+    // With only one, Go's collector or a slow request leaves nothing to answer a probe.
+    let fewest = 1 + u64::from(matches!(setting, Setting::Go | Setting::Workers));
+    let advised = millicores.div_ceil(1000).max(fewest);
+    // Go moves its goroutines among more threads than it runs at once.
+    let spare = if setting == Setting::Go { 3 } else { 1 };
+    let env = variables(setting).iter().map(|name| match setting {
+        Setting::Jvm => (*name, format!("-XX:ActiveProcessorCount={advised}")),
+        _ => (*name, advised.to_string()),
+    });
+    (busy > advised * spare).then(|| Advice {
+        env: env.collect(),
+        mends,
+        ..container.advice(Grounds::Parallelism(ParallelismGrounds {
+            process: process.clone(),
+            share: pool.map(|(share, _)| share),
+            setting,
+            busy,
+            advised,
+            millicores,
+            certainty: probe.certainty,
+        }))
+    })
+}
 
-    let spenders = &container.instance(probe).spenders;
+fn variables(setting: Setting) -> &'static [&'static str] {
+    match setting {
+        Setting::Go => &["GOMAXPROCS"],
+        Setting::Jvm => &["JAVA_TOOL_OPTIONS"],
+        Setting::Dotnet => &["DOTNET_PROCESSOR_COUNT"],
+        Setting::Node => &["UV_THREADPOOL_SIZE"],
+        Setting::Math => &["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"],
+        Setting::Tokio => &["TOKIO_WORKER_THREADS"],
+        Setting::Workers | Setting::Nginx => &[],
+    }
+}
+
+/// The process that spent most, what sets its threads or workers, and how many of those were busy.
+fn of_the_server<'a>(container: &Container<'a>) -> Option<(&'a String, Setting, u64)> {
+    let spenders = container.spenders();
     let process = spenders.first()?.process.as_ref()?;
-    let total_ns = (spenders.iter().map(|one| one.cpu_ns)).fold(0, u64::saturating_add);
+    let total_ns = SpenderReport::total_ns(spenders);
     let own: Vec<&SpenderReport> = (spenders.iter())
         .filter(|one| one.process.as_ref() == Some(process) && one.cpu_ns >= total_ns / 10)
         .collect();
-    let threads: u64 = own.iter().map(|one| u64::from(one.threads)).sum();
+    let threads = own.iter().map(|one| u64::from(one.threads));
     let processes = own.iter().map(|one| u64::from(one.processes)).max()?;
     let (setting, busy) = match (process.as_str(), own.first()?.runtime) {
         ("gunicorn" | "uvicorn", _) => (Setting::Workers, processes),
         ("nginx", _) => (Setting::Nginx, processes),
-        (_, Some(Runtime::Go)) => (Setting::Go, threads / processes.max(1)),
-        (_, Some(Runtime::Dotnet)) => (Setting::Dotnet, threads),
-        (_, Some(Runtime::Tokio)) => (Setting::Tokio, threads),
-        // These two size only the runtime's own threads, and not those that serve requests.
-        (_, Some(Runtime::Jvm)) if own.iter().any(|one| one.work.is_some()) => {
-            (Setting::Jvm, threads)
+        // Its collector's threads are the same ones.
+        (_, Some(Runtime::Go)) if !container.latest.setup.go_follows_the_limit => {
+            (Setting::Go, threads.max()? / processes.max(1))
         }
-        (_, Some(Runtime::Node)) if own.iter().any(|one| one.thread != one.process) => {
-            (Setting::Node, threads)
+        (_, Some(Runtime::Dotnet)) => (Setting::Dotnet, threads.sum()),
+        (_, Some(Runtime::Tokio)) => (Setting::Tokio, threads.sum()),
+        // This sizes only the runtime's own threads, and not those that serve requests.
+        (_, Some(Runtime::Jvm)) if own.iter().any(|one| one.work.is_some() && one.threads > 1) => {
+            (Setting::Jvm, threads.sum())
         }
         _ => return None,
     };
-    // With only one, Go's collector or a slow request leaves nothing to answer a probe.
-    let fewest = 1 + u64::from(matches!(setting, Setting::Go | Setting::Workers));
-    let grounds = ParallelismGrounds {
-        process: process.clone(),
-        setting,
-        busy,
-        advised: millicores.div_ceil(1000).max(fewest),
-        millicores,
-        certainty: probe.certainty,
-    };
-    // Go moves its goroutines among more threads than it runs at once.
-    let spare = if setting == Setting::Go { 3 } else { 1 };
-    (busy > grounds.advised * spare).then(|| container.advice(Grounds::Parallelism(grounds)))
+    Some((process, setting, busy))
 }

@@ -2,7 +2,6 @@
 
 use super::container::Container;
 use crate::{
-    event::Kind,
     report::{Growth, ProbeReport, Runtime},
     units::SECOND,
 };
@@ -18,19 +17,20 @@ const LEAST_RISE: f64 = 1.25;
 /// probe that comes a second later waits longer by the difference.
 pub fn growth(container: &Container) -> Option<Growth> {
     let unit = container.failures().last()?.unit;
-    let probes = (container.probes.iter()).filter(|it| it.unit == unit && it.kind != Kind::Exec);
+    let probes = (container.probes.iter()).filter(|it| it.unit == unit);
     let probes = Vec::from_iter(probes.copied());
     // One that was never read waited at least as long as it was watched.
-    let wait_ns = |it: &ProbeReport| it.read_ns.unwrap_or(it.time.total_ns);
+    let wait_ns = |it: &ProbeReport| it.recorded.turn_ns.unwrap_or(it.time.total_ns);
     let is_rising = |earlier: &&ProbeReport, later: &&ProbeReport| {
-        later.outcome.is_failure() && (later.read_ns.is_none() || wait_ns(later) > wait_ns(earlier))
+        later.outcome.is_failure()
+            && (later.recorded.turn_ns.is_none() || wait_ns(later) > wait_ns(earlier))
     };
     let rising = probes.chunk_by(is_rising).max_by_key(|run| run.len())?;
-    let first = rising.first().filter(|it| it.read_ns.is_some())?;
+    let first = rising.first().filter(|it| it.recorded.turn_ns.is_some())?;
     let longest = rising.iter().max_by_key(|it| wait_ns(it))?;
     let last_read = rising
         .iter()
-        .rfind(|it| it.read_ns.is_some() && it.at > first.at);
+        .rfind(|it| it.recorded.turn_ns.is_some() && it.at > first.at);
     let last = last_read.unwrap_or(longest);
     let rise_ns = wait_ns(last).saturating_sub(wait_ns(first));
     let growth = rise_ns as f64 / last.at.since(first.at).max(SECOND) as f64;

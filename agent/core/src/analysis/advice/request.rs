@@ -54,6 +54,7 @@ pub fn advise(container: &Container) -> Option<Advice> {
     );
     Some(Advice {
         millicores,
+        mends: queued.len() as u64,
         starting_point: scaled.is_none() || certainty == Certainty::Suspected,
         edits,
         ..container.advice(Grounds::Request { had, factor })

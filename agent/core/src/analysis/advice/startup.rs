@@ -1,11 +1,14 @@
-//! A startup probe, where the failures come before the container is up.
+//! A startup probe and a limit, where the failures come before the container is up.
 
-use super::container::{Container, is_liveness};
+use super::{
+    container::{Container, is_liveness},
+    limit,
+};
 use crate::{
-    event::{Kind, ProbeRole},
+    event::{Kind, LONGEST_START_NS, ProbeRole},
     report::{
-        Advice, Cause, CgroupReport, Edit, Grounds, Handler, Outcome, ProbeReport, Reason,
-        StartupGrounds,
+        Advice, Cause, CgroupReport, Edit, Experiment, Grounds, Handler, Outcome, ProbeReport,
+        Reason, StartReport, StartupGrounds,
     },
     units::SECOND,
 };
@@ -17,13 +20,11 @@ const FACTOR: u64 = 2;
 const GUESS_FACTOR: u64 = 10;
 /// A container that was older than this when tracing began may have been up before.
 const YOUNG_NS: u64 = 10 * SECOND;
-/// A port that is closed for longer than this after the start was closed for another reason.
-const LONGEST_NS: u64 = 900 * SECOND;
 
 /// One instance's failures before it was up.
 struct Start<'a> {
-    instance: &'a CgroupReport,
     failure: &'a ProbeReport,
+    failures: usize,
     len_ns: u64,
     ended: bool,
 }
@@ -65,11 +66,19 @@ fn start<'a>(container: &Container<'a>, instance: &'a CgroupReport) -> Option<St
         (None, None) if early.iter().all(refused) && instance.ports_opened.is_empty() => {
             (life.end.since(started), false)
         }
+        // Nor is one whose start is still at work.
+        (None, _)
+            if instance
+                .start
+                .is_some_and(|it| it.slowed_by_throttling && !it.finished) =>
+        {
+            (life.end.since(started), false)
+        }
         _ => return None,
     };
-    (len_ns <= LONGEST_NS).then_some(Start {
-        instance,
+    (len_ns <= LONGEST_START_NS).then_some(Start {
         failure,
+        failures: early.len(),
         len_ns,
         ended,
     })
@@ -104,42 +113,66 @@ fn handler(container: &Container, failure: &ProbeReport) -> Option<Handler> {
     })
 }
 
-pub fn advise(container: &Container) -> Option<Advice> {
+/// The start that says most of what the container needs, if throttling slowed any, with the limit
+/// that it had then.
+fn slowed(container: &Container, tried: Option<&Experiment>) -> Option<(StartReport, u64)> {
+    let all = || container.instances.iter().filter_map(|it| it.start);
+    let fullest = all().max_by_key(|it| (it.finished, it.cpu_ns))?;
+    match tried {
+        Some(it) => it.millicores.map(|_| (fullest, it.plan.millicores)),
+        None => {
+            let (_, limit) = all().rfind(|it| it.slowed_by_throttling)?.limit?;
+            Some((fullest, limit.millicores().round() as u64))
+        }
+    }
+}
+
+/// With the limit that would do instead.
+pub fn advise(
+    container: &Container,
+    tried: Option<&Experiment>,
+) -> Option<(Advice, Option<Advice>)> {
     let starts =
         Vec::from_iter((container.instances.iter()).filter_map(|one| start(container, one)));
     let worst = starts.iter().max_by_key(|one| (one.ended, one.len_ns))?;
-    let longest_ns = starts.iter().map(|one| one.len_ns).max()?;
+    let slowed = slowed(container, tried);
+    // It may have finished only under a higher limit.
+    let needs_ns = slowed
+        .filter(|(it, _)| it.finished)
+        .map(|(it, had)| it.at_ns(had));
+    let longest_ns = starts.iter().map(|one| one.len_ns).chain(needs_ns).max()?;
+    let ended = worst.ended || needs_ns.is_some();
     let existing = container
         .spec()
         .and_then(|spec| (spec.probes.iter()).find(|probe| probe.role == ProbeRole::Startup));
     let period_s = existing.map_or(PERIOD_S, |spec| spec.period_s.max(1).into());
-    let factor = if worst.ended { FACTOR } else { GUESS_FACTOR };
+    let factor = if ended { FACTOR } else { GUESS_FACTOR };
     let threshold = (longest_ns * factor).div_ceil(period_s * SECOND).max(3);
     if existing.is_some_and(|spec| u64::from(spec.failure_threshold) >= threshold) {
         return None;
     }
     let seconds = threshold * period_s;
 
-    let (instance, life_ns) = (worst.instance, worst.instance.setup.life.len_ns());
-    let mut ports = instance.ports_opened.iter();
+    let allowance = StartReport::allowance(container.instances.iter().flat_map(|it| &it.start));
+    let mends = starts.iter().map(|it| it.failures as u64).sum();
+    let limit = (slowed.zip(allowance))
+        .and_then(|((start, had), (ns, _))| limit::to_start(container, start, had, ns));
     let grounds = StartupGrounds {
         has_one: existing.is_some(),
         surely_liveness: is_liveness(worst.failure).is_some(),
         period_s,
         threshold,
         took_ns: longest_ns,
-        ended: worst.ended,
-        stalled_ns: match ports.find(|opened| opened.was_delayed_by_throttling()) {
-            Some(opened) => Some((opened.stalled_ns, opened.traced_ns)),
-            None => (!worst.ended && instance.stalled_ns > life_ns / 2)
-                .then_some((instance.stalled_ns, life_ns)),
-        },
+        ended,
+        slowed,
+        allowance,
     };
     let handler = match existing {
         Some(_) => Some(None),
         None => handler(container, worst.failure).map(Some),
     };
-    Some(Advice {
+    let advice = Advice {
+        mends,
         seconds: Some(seconds),
         edits: Vec::from_iter(handler.map(|handler| Edit::Startup {
             handler,
@@ -147,5 +180,6 @@ pub fn advise(container: &Container) -> Option<Advice> {
             threshold,
         })),
         ..container.advice(Grounds::Startup(grounds))
-    })
+    };
+    Some((advice, limit.map(|it| Advice { mends, ..it })))
 }

@@ -240,6 +240,8 @@ fn a_shared_endpoint_is_named_and_both_timeouts_are_patched() {
 fn more_busy_threads_than_cores_get_the_runtimes_setting() {
     let spending = |thread: &str, go| {
         let spender = Spender {
+            pool: None,
+            resident_bytes: 0,
             process: "server".into(),
             thread: thread.into(),
             threads: 16,
@@ -249,6 +251,7 @@ fn more_busy_threads_than_cores_get_the_runtimes_setting() {
         };
         let story = starved(Story::pod(), 1);
         let sample = Spending {
+            lead: None,
             at: story.now,
             cgroup: APP,
             usage_ns: 100 * MS,

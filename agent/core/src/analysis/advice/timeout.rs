@@ -50,7 +50,7 @@ fn for_endpoint(
         probe: Some(title),
         seconds: Some(seconds),
         edits: edits.collect(),
-        edited: slowest.hops.last().and_then(|hop| hop.container.clone()),
+        edited: (slowest.probed_name.clone()).filter(|_| slowest.probed != slowest.unit),
         ..container.advice(Grounds::Timeout(grounds))
     };
     Some((throttled, advice))

@@ -14,7 +14,7 @@ pub fn advise(container: &Container) -> Vec<Advice> {
     // One for each kind of wait, and under `None` one for the queue.
     let mut found = BTreeMap::new();
     for probe in surest_first {
-        let (key, grounds) = match (probe.cause, probe.waited_for) {
+        let (key, grounds) = match (probe.root_cause(), probe.waited_for) {
             (Some(Cause::Overloaded), _) => (None, Grounds::Queue(None, probe.certainty)),
             (Some(Cause::Blocked | Cause::Mixed), Some(wait))
                 if matches!(
@@ -29,10 +29,11 @@ pub fn advise(container: &Container) -> Vec<Advice> {
             }
             _ => continue,
         };
-        found.entry(key).or_insert_with(|| Advice {
+        let advice = found.entry(key).or_insert_with(|| Advice {
             probe: Some(probe.title()),
             ..container.advice(grounds)
         });
+        advice.mends += 1;
     }
     found.into_values().collect()
 }

@@ -51,7 +51,10 @@ fn fate(probe: &ProbeReport, model: &Model, question: Question) -> Fate {
         _ if !failed && change.is_eq() => by_time(probe.duration_ns),
         _ if !failed => by_time(predicted_ns.max(probe.duration_ns.min(time.total_ns))),
         Some(Cause::AppError | Cause::Unknown)
-            if change.is_gt() && probe.doubts.contains(&Doubt::CutShort) =>
+            if change.is_gt()
+                && (probe.doubts.contains(&Doubt::CutShort)
+                    || probe.was_late() && probe.certainty == Certainty::Suspected
+                    || probe.throttling_contributed) =>
         {
             Fate::Unknown
         }

@@ -293,7 +293,7 @@ impl Log {
     }
 
     pub(super) fn conclusion(&self) -> Conclusion {
-        if let Err(conclusion) = self.cause() {
+        if let Some(conclusion) = self.by_its_start().or_else(|| self.cause().err()) {
             return conclusion;
         }
         // If the old limit does by the end, the steps were passed under a lighter load.

@@ -2,10 +2,16 @@
 
 mod judge;
 mod phase;
+mod start;
 mod steer;
 
-use self::phase::{PhaseLog, Seen};
+use std::collections::BTreeSet;
+
 pub use self::steer::Next;
+use self::{
+    phase::{PhaseLog, Seen},
+    start::Instance,
+};
 use super::{Analysis, clock::Clock, totals::CgroupTree};
 use crate::{
     event::{Halt, Left, Plan, Requests, Role, Step},
@@ -33,6 +39,9 @@ pub struct Log {
     used_ns: Option<u64>,
     /// The subject has had more than one instance.
     restarted: bool,
+    instances: Vec<Instance>,
+    /// Other containers' endpoints that the subject has held up, each with that container's name.
+    held_up: BTreeSet<(Option<String>, String)>,
 }
 
 impl Log {
@@ -83,7 +92,16 @@ impl Log {
         let is_the_pods = (cgroups.get(probe.unit))
             .is_some_and(|it| it.cgroup.role == Role::Pod && it.cgroup.path == self.plan.path);
         let mut units = probe.hops.iter().map(|hop| hop.unit).chain([probe.unit]);
-        if (is_the_pods || units.any(|unit| self.covers(cgroups, unit)))
+        let endpoint = (probe.probed_name.clone(), probe.endpoint());
+        if probe.probed != probe.unit
+            && self.covers(cgroups, probe.unit)
+            && self.probes < MAX_PROBES
+        {
+            self.held_up.insert(endpoint.clone());
+        }
+        if (is_the_pods
+            || self.held_up.contains(&endpoint)
+            || units.any(|unit| self.covers(cgroups, unit)))
             && super::compare::counts(probe)
             && self.probes < MAX_PROBES
         {
@@ -123,7 +141,9 @@ impl Log {
         Experiment {
             result: conclusion.result(),
             millicores: match conclusion {
-                Conclusion::Cured { millicores, .. } => Some(millicores),
+                Conclusion::Cured { millicores, .. } | Conclusion::Starts { millicores, .. } => {
+                    Some(millicores)
+                }
                 _ => None,
             },
             wanted_millicores: self.wanted(),

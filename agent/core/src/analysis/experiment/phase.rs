@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    analysis::{histogram::Histogram, phases::was_throttled},
+    analysis::{histogram::Histogram, phases::is_much},
     event::{Goal, Request},
     report::{Cause, Certainty, Culprit, Outcome, ProbeReport},
     units::{SECOND, Time},
@@ -49,7 +49,9 @@ impl Seen {
                 is_measured,
                 waited_for: probe.waited_for,
             },
-            throttled: !has_its_own_cause && (was_throttled(probe) || probe.throttling_contributed),
+            // Its path may go on under the next limit, so only the time until its result counts.
+            throttled: !has_its_own_cause
+                && (is_much(probe.overlap_ns, probe) || probe.throttling_contributed),
             may_be_left_over: !has_its_own_cause
                 || probe.queued_behind_requests
                 // A server that works off a queue also waits for CPUs.

@@ -101,7 +101,10 @@ impl Log {
             let is_rested = is_searching && caught_up.is_some() && !self.has_failed(phase);
             let is_fresh = || caught_up.is_some_and(|at| now.since(at) < usual_ns / 2);
             return is_rested
-                || !(is_within(1) || (is_within(3) && (self.is_catching_up(phase) || is_fresh())));
+                || self.by_its_start().is_some()
+                || !(is_within(1)
+                    || self.awaits_a_start(phase)
+                    || (is_within(3) && (self.is_catching_up(phase) || is_fresh())));
         }
         match self.phases.first() {
             // One failure settles it, and more would only do harm.
@@ -135,6 +138,7 @@ impl Log {
     fn next_limit(&self, last: &PhaseLog) -> Option<u64> {
         let (old, highest) = (self.plan.millicores, self.plan.up_to);
         match self.phases.len() {
+            _ if self.by_its_start().is_some() => return None,
             1 | 3 => return Some(highest),
             2 => return Some(old),
             _ if self.cause().is_err() || last.millicores == old => return None,

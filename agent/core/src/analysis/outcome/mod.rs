@@ -13,6 +13,7 @@ use crate::{
     prober::{AWAKE_NS, CLOSING_NS, DEFAULT_TIMEOUT_NS, EARLIEST_GIVE_UP_NS, SURELY_LATE_NS},
     record::abi::EARLIEST_TIMEOUT_NS,
     report::{Doubt, Outcome},
+    units::SECOND,
 };
 
 /// kubelet fails a probe whose tenth request is redirected again.
@@ -25,6 +26,8 @@ pub struct Decision {
     pub duration_ns: u64,
     /// Known for every timeout.
     pub deadline_ns: Option<u64>,
+    /// For an exec that gave up by itself.
+    pub own_deadline_ns: Option<u64>,
     pub doubt: Option<Doubt>,
     pub near_miss: bool,
     /// An exec's timer started only once the runtime had started it, as containerd's does.
@@ -133,6 +136,7 @@ impl Decision {
             outcome: Outcome::Timeout,
             duration_ns,
             deadline_ns: Some(deadline_ns),
+            own_deadline_ns: None,
             doubt,
             near_miss: false,
             timed_from_read: false,
@@ -164,6 +168,7 @@ impl Case<'_> {
             outcome,
             duration_ns: self.probe.end_ns,
             deadline_ns: self.timeouts.of_result(waited_ns),
+            own_deadline_ns: None,
             doubt: None,
             near_miss: matches!(outcome, Outcome::Ok | Outcome::Answered)
                 && self.timeouts.is_near_miss(waited_ns),
@@ -175,7 +180,16 @@ impl Case<'_> {
         let (end_ns, since_read_ns) = (self.probe.end_ns, waited_ns(self.probe));
         match (self.probe.ending, exec.exit_code) {
             (Ending::Answered, Some(0)) => self.ended(Outcome::Ok),
-            (Ending::Answered, _) => self.ended(Outcome::Failed),
+            (Ending::Answered, _) => {
+                let waited_ns = |ns: u64| ns.saturating_sub(self.probe.read_ns.unwrap_or(0));
+                // Its timer starts only once the script has got that far.
+                let whole = |ns: u64| ns.min((ns / SECOND).max(1) * SECOND);
+                Decision {
+                    own_deadline_ns: exec.gave_up_ns.map(waited_ns).map(whole),
+                    timed_from_read: exec.gave_up_ns.is_some(),
+                    ..self.ended(Outcome::Failed)
+                }
+            }
             (Ending::GaveUp, _) if end_ns >= EARLIEST_GIVE_UP_NS => {
                 let off_ns = |ns: u64| whole_timeout(ns).map_or(u64::MAX, |it| it.abs_diff(ns));
                 let timed_from_read = off_ns(since_read_ns) <= off_ns(end_ns);

@@ -7,10 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::Serialize;
 
 use crate::{
-    analysis::{
-        observer::{Observer, probed_unit},
-        streaks::FOLLOWED_NS,
-    },
+    analysis::{observer::Observer, streaks::FOLLOWED_NS},
     event::{Cgroup, Event, Role, USUAL_THRESHOLD, Window},
     report::{Cause, Outcome, ProbeReport, Reason, Restart},
     units::{CgroupId, SECOND, Span, Time},
@@ -223,7 +220,7 @@ impl PodAnalysis {
     fn probe(&mut self, probe: ProbeReport, findings: &mut Findings) {
         let id = probe.unit;
         let threshold = probe.failure_threshold.unwrap_or(USUAL_THRESHOLD);
-        let probed = self.seen.units.get(&probed_unit(&probe));
+        let probed = self.seen.units.get(&probe.probed);
         let reached = probed.and_then(|unit| unit.streaks.reached(&probe, threshold));
         let (Some(cgroup), Some(unit)) = (self.cgroup(id), self.seen.units.get(&id)) else {
             return;

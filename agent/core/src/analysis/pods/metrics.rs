@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::follow::{ContainerName, Finding, Findings};
 use crate::{
-    report::{Cause, Certainty, Outcome, Reason},
+    event::ProbeRole,
+    report::{Cause, Certainty, Outcome, ProbeReport, Reason},
     units::{CgroupId, MS, SECOND, Time},
 };
 
@@ -66,6 +67,7 @@ pub struct Totals {
     pub near_misses: u64,
     pub failures: BTreeMap<(Cause, Certainty), u64>,
     pub restarts: BTreeMap<Reason, u64>,
+    pub throttling_restarts: BTreeMap<Certainty, u64>,
 }
 
 impl Totals {
@@ -84,6 +86,7 @@ impl Totals {
             near_misses: 0,
             failures: certainties.map(|it| ((Cause::Throttling, it), 0)).into(),
             restarts: [(Reason::Liveness, 0), (Reason::Startup, 0)].into(),
+            throttling_restarts: certainties.map(|it| (it, 0)).into(),
         }
     }
 
@@ -92,20 +95,37 @@ impl Totals {
             Finding::Present | Finding::FailureRun => {}
             Finding::Stall(ns) => self.stalls.record(*ns),
             Finding::Stalled(ns) => self.stalled_ns = self.stalled_ns.saturating_add(*ns),
-            Finding::Restart(restart) => *self.restarts.entry(restart.reason).or_default() += 1,
+            Finding::Restart(restart) => {
+                *self.restarts.entry(restart.reason).or_default() += 1;
+                if let Some(certainty) = restart.by_throttling() {
+                    *self.throttling_restarts.entry(certainty).or_default() += 1;
+                }
+            }
             Finding::Probe(probe) if probe.outcome == Outcome::Unknown => self.undecided += 1,
             Finding::Probe(probe) => {
                 self.latencies.record(probe.duration_ns);
                 self.near_misses += u64::from(probe.near_miss);
                 if probe.outcome.is_failure() {
-                    let cause = probe.cause.unwrap_or(Cause::Unknown);
-                    *self.failures.entry((cause, probe.certainty)).or_default() += 1;
+                    *self
+                        .failures
+                        .entry((cause_of(probe), probe.certainty))
+                        .or_default() += 1;
                     self.failed += 1;
                 } else {
                     self.passed += 1;
                 }
             }
         }
+    }
+}
+
+/// Startup and readiness probes are meant to fail during a start, so that is no harm to alert on.
+pub fn cause_of(probe: &ProbeReport) -> Cause {
+    let is_meant = probe.recorded.is_of_a_start
+        && matches!(probe.role, Some(ProbeRole::Startup | ProbeRole::Readiness));
+    match probe.throttling_contributed && !is_meant {
+        true => Cause::Throttling,
+        false => probe.cause.unwrap_or(Cause::Unknown),
     }
 }
 

@@ -76,7 +76,8 @@ impl Entry {
             Finding::Restart(_) => slice.restarts += 1,
             Finding::Probe(probe) => {
                 slice.probes += 1;
-                if let Some(cause) = probe.cause.filter(|_| probe.outcome.is_failure()) {
+                if probe.outcome.is_failure() {
+                    let cause = super::metrics::cause_of(probe);
                     *slice.failures.entry((cause, probe.certainty)).or_default() += 1;
                 }
                 let deadline_ns = probe.deadline_ns.unwrap_or(USUAL_DEADLINE_NS).max(1);

@@ -116,6 +116,13 @@ impl<'a> Ending<'a> {
         let is_sure = found.sure
             && found.failures.iter().any(is_measured)
             && (found.failures.iter()).all(|it| is_measured(it) || was_cut_short(it));
+        // The last is judged by the most that was known of a start.
+        let causes = found.failures.iter().filter_map(|it| it.root_cause());
+        let known = Vec::from_iter(causes.filter(|it| *it != Cause::Unknown));
+        let throttlings = known.iter().filter(|it| **it == Cause::Throttling).count();
+        let throttling_contributed = cause != Some(Cause::Throttling)
+            && 2 * throttlings >= known.len()
+            && known.last() == Some(&Cause::Throttling);
         let names = self.cgroup.names.clone();
         Some(Restart {
             at,
@@ -132,6 +139,7 @@ impl<'a> Ending<'a> {
             by_hook: found.by_hook,
             cause,
             cause_certainty: cause.map(|_| certainty(is_sure)),
+            throttling_contributed,
             restarted: self.next.is_some(),
             grace_ns,
             backoff_ns: self.next.map(|(start, _)| start.since(at)),

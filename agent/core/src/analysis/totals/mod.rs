@@ -321,6 +321,12 @@ impl CgroupTree {
         })
     }
 
+    /// The same since it was made, as last read.
+    pub fn usage_in_all(&self, top: &CgroupTotals) -> Option<u64> {
+        let used = |account: &CgroupTotals| account.last?.usage_ns;
+        used(top).or_else(|| self.below(top).into_iter().filter_map(used).max())
+    }
+
     /// The cgroups under `top`, itself left out.
     pub fn below<'a>(&'a self, top: &'a CgroupTotals) -> Vec<&'a CgroupTotals> {
         let mut found: Vec<&CgroupTotals> = self.children(top.cgroup.id).collect();

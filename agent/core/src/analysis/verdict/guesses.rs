@@ -5,7 +5,7 @@
 
 use super::{Case, Reply, past::used_ns};
 use crate::{
-    event::{Part, Seen, State, Wait, Work},
+    event::{Anchor, Part, Seen, State, Wait, Work},
     report::{Cause, Rule},
     thresholds::{self, FORMALITY_NS, OVERTAKEN, USUAL_PERCENT},
 };
@@ -19,13 +19,15 @@ pub struct Guess {
 
 /// The first that fits is taken.
 #[rustfmt::skip]
-pub const GUESSES: [Guess; 6] = [
+pub const GUESSES: [Guess; 8] = [
     Guess { name: "one_long_job",  fits: one_long_job,  cause: Cause::Overloaded, rule: Rule::LargestPart },
+    Guess { name: "not_accepting", fits: not_accepting, cause: Cause::Blocked,    rule: Rule::NotAccepting },
     Guess { name: "still_waiting", fits: still_waiting, cause: Cause::Blocked,    rule: Rule::LargestPart },
     Guess { name: "slow_upstream", fits: slow_upstream, cause: Cause::Blocked,    rule: Rule::UpstreamTooSlow },
     Guess { name: "overtaken",     fits: overtaken,     cause: Cause::Blocked,    rule: Rule::Overtaken },
     Guess { name: "good_reply",    fits: good_reply,    cause: Cause::Throttling, rule: Rule::GoodReply },
     Guess { name: "passed_before", fits: passed_before, cause: Cause::Throttling, rule: Rule::PassedBefore },
+    Guess { name: "queue_moved",   fits: queue_moved,   cause: Cause::Throttling, rule: Rule::QueueMoved },
 ];
 
 pub(super) fn guess(case: &Case) -> Option<(Cause, Rule)> {
@@ -37,6 +39,12 @@ pub(super) fn guess(case: &Case) -> Option<(Cause, Rule)> {
 fn one_long_job(case: &Case) -> bool {
     let job = |it: &Part| it.work == Work::Ahead && it.seen != Seen::Pile;
     case.bounds.time(job).running_ns >= case.deadline_ns
+}
+
+/// A server that goes round its loop, and accepts nothing, has made a choice.
+fn not_accepting(case: &Case) -> bool {
+    let path = &case.probe.critical_path;
+    path.anchor == Anchor::Nobody && path.turns.map(u64::from) >= Some(OVERTAKEN.get())
 }
 
 /// Most of the deadline went on waits for something known, and one was not over at the close.
@@ -61,19 +69,44 @@ fn overtaken(case: &Case) -> bool {
     u64::from(case.probe.critical_path.overtaken) >= OVERTAKEN.get() && is_mostly_shared(case)
 }
 
+/// The work and the waits that were seen, with the longest wait that may lie hidden among them.
+fn with_hidden_ns(case: &Case, wanted: impl Fn(&Part) -> bool) -> u64 {
+    let (probe, most) = (case.probe, case.bounds.most(wanted));
+    let path = &probe.critical_path;
+    let handling_ns = probe
+        .read_ns
+        .map_or(0, |ns| path.time.total_ns().saturating_sub(ns));
+    let shared_ns = case.bounds.time(|it| it.work == Work::Shared).throttled_ns;
+    let hidden_ns = match (path.anchor, path.turns) {
+        // A loop that answers in the turn in which it read has awaited nothing.
+        (Anchor::Answer, Some(0)) => 0,
+        _ => most.throttled_ns.min(handling_ns).max(shared_ns),
+    };
+    let work_ns = [most.running_ns, most.blocked_ns, most.unknown_ns];
+    work_ns.into_iter().fold(hidden_ns, u64::saturating_add)
+}
+
 /// A good reply came, and neither the work before the read nor the handling would make it late.
 fn good_reply(case: &Case) -> bool {
-    let (probe, all) = (case.probe, case.bounds.most(|_| true));
-    let total_ns = probe.critical_path.time.total_ns();
-    let handling_ns = total_ns.saturating_sub(probe.read_ns.unwrap_or(0));
-    let work_ns = [all.running_ns, all.blocked_ns, all.unknown_ns];
-    let shared_ns = case.bounds.time(|it| it.work == Work::Shared).throttled_ns;
-    let hidden_ns = all.throttled_ns.min(handling_ns).max(shared_ns);
-    let is_watchful = probe.critical_path.hang_up.is_some_and(|it| it.watched);
-    case.reply.is_good()
-        && !is_watchful
+    let path = &case.probe.critical_path;
+    (case.reply.is_good() || path.anchor == Anchor::Answer)
+        && !path.hang_up.is_some_and(|it| it.watched)
         && case.is_mostly_throttled(|_| true)
-        && work_ns.into_iter().fold(hidden_ns, u64::saturating_add) < case.deadline_ns
+        && with_hidden_ns(case, |_| true) < case.deadline_ns
+}
+
+/// It was late before its turn came, in a queue that moved whenever the limit let it. With no limit
+/// that would have been short enough, or would not have built up.
+fn queue_moved(case: &Case) -> bool {
+    let ahead = case.bounds.time(|it| it.work == Work::Ahead);
+    let is_piled_up = case
+        .past
+        .queue
+        .is_some_and(|it| it.is_piled_up(case.probe, ahead));
+    case.probe.critical_path.served_ahead > 0
+        && case.is_queued_behind_requests()
+        && case.is_mostly_throttled(|_| true)
+        && with_hidden_ns(case, |it| it.work != Work::Ahead || !is_piled_up) < case.deadline_ns
 }
 
 /// The endpoint has passed, or would have, and this probe was not given much more time than it needed then.

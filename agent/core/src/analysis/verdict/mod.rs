@@ -9,7 +9,7 @@ mod tests;
 use self::bounds::{Bounds, Throttling};
 pub use self::{
     guesses::GUESSES,
-    past::{Past, Pasts},
+    past::{Past, Pasts, turn_ns, used_ns},
 };
 use super::outcome::Decision;
 use crate::{
@@ -24,6 +24,8 @@ use crate::{
 
 pub struct Verdict {
     pub cause: Cause,
+    /// For an exec that gave up by itself: why it was late.
+    pub late_because: Option<Cause>,
     pub rule: Rule,
     pub doubts: Vec<Doubt>,
     /// Of the path that the prober's timer covered, with the known rest of a wait.
@@ -88,12 +90,14 @@ pub fn judge(probe: &Probe, decision: &Decision, past: Past, stalled_ns: u64) ->
     let hop = (probe.hop.as_ref()).filter(|_| decision.outcome == Outcome::BadStatus);
     let deadline_ns = match hop {
         Some(hop) if hop.ending == Ending::GaveUp => hop.end_ns,
-        _ => decision.deadline_ns.unwrap_or(decision.duration_ns),
+        _ => (decision.own_deadline_ns.or(decision.deadline_ns)).unwrap_or(decision.duration_ns),
     };
     let case = Case::new(probe, decision, past, deadline_ns, stalled_ns);
     let mut doubts = Vec::new();
+    let late = (decision.own_deadline_ns).map(|_| case.timeout(&mut doubts));
     let (cause, rule) = match (decision.outcome, hop.map_or(probe.ending, |hop| hop.ending)) {
         (Outcome::Unknown, _) => (Cause::Unknown, Rule::NoResult),
+        _ if let Some((_, rule)) = late => (Cause::AppError, rule),
         (Outcome::Timeout, _) | (_, Ending::GaveUp) => case
             .handshake(&mut doubts)
             .unwrap_or_else(|| case.timeout(&mut doubts)),
@@ -106,9 +110,10 @@ pub fn judge(probe: &Probe, decision: &Decision, past: Past, stalled_ns: u64) ->
         }
         _ => (Cause::AppError, Rule::BadAnswer),
     };
-    let throttling_contributed = case.led_to(rule);
+    let late_because = late.map(|(cause, _)| cause);
+    let throttling_contributed = late_because == Some(Cause::Throttling) || case.led_to(rule);
     let more = [
-        (throttling_contributed && cause == Cause::AppError).then_some(Doubt::CutShort),
+        (rule == Rule::BadAnswer && case.may_have_given_up()).then_some(Doubt::CutShort),
         (cause == Cause::Unknown && doubts.is_empty()).then_some(Doubt::IncompletePath),
         probe.lossy.then_some(Doubt::LostRecords),
         decision.doubt.filter(|doubt| !doubts.contains(doubt)),
@@ -119,6 +124,7 @@ pub fn judge(probe: &Probe, decision: &Decision, past: Past, stalled_ns: u64) ->
     let queued_behind_requests = case.is_queued_behind_requests();
     Some(Verdict {
         cause,
+        late_because,
         rule,
         doubts,
         without_limit: has_path.then(|| WithoutLimit {
@@ -177,7 +183,7 @@ impl<'a> Case<'a> {
         ns > MOST_PERCENT.of(self.deadline_ns)
     }
 
-    fn is_mostly_throttled(&self, wanted: fn(&Part) -> bool) -> bool {
+    fn is_mostly_throttled(&self, wanted: impl Fn(&Part) -> bool) -> bool {
         let time = self.bounds.time(wanted);
         time.throttled_ns > MOST_PERCENT.of(time.seen_ns())
     }
@@ -265,7 +271,9 @@ impl<'a> Case<'a> {
 
     /// Whether throttling may have led to a failure that has a cause of its own.
     fn led_to(&self, rule: Rule) -> bool {
-        let handling = |part: &Part| part.work != Work::Ahead;
+        // A proxy's deadline runs while its request waits for its turn.
+        let is_passed_on = self.probe.critical_path.asked.is_some();
+        let handling = |part: &Part| part.work != Work::Ahead || is_passed_on;
         match rule {
             Rule::FullQueue => self.is_mostly_throttled(|_| true),
             // Starting a process is always throttled, so an exec shows nothing by that.
@@ -275,6 +283,16 @@ impl<'a> Case<'a> {
             }
             _ => false,
         }
+    }
+
+    /// Whether an error took so much longer than it had to, that a deadline may be behind it.
+    fn may_have_given_up(&self) -> bool {
+        let (all, least) = (self.bounds.time(|_| true), self.bounds.least(|_| true));
+        let start = self.bounds.time(|it| it.work == Work::Start);
+        let lost_ns = all
+            .total_ns()
+            .saturating_sub(least.total_ns() + start.throttled_ns);
+        lost_ns >= OWN_DEADLINE_NS.get()
     }
 
     fn waited_for(&self, rule: Rule) -> Option<WaitedFor> {
@@ -290,9 +308,32 @@ impl<'a> Case<'a> {
                 behind_lock: false,
             }),
             _ => {
-                (self.longest_wait()).filter(|it| it.len_ns > NOTABLE_PERCENT.of(self.deadline_ns))
+                let is_notable = |it: &WaitedFor| it.len_ns > NOTABLE_PERCENT.of(self.deadline_ns);
+                let longest = self.longest_wait().filter(is_notable);
+                // A server that is merely idle sleeps on a timer, a socket or a lock too.
+                let says_more = |it: &WaitedFor| {
+                    it.peer.is_some() || !matches!(it.kind, Wait::Timer | Wait::Socket | Wait::Lock)
+                };
+                (longest.filter(says_more))
+                    .or(self.wait_for_its_pod())
+                    .or(longest)
             }
         }
+    }
+
+    fn wait_for_its_pod(&self) -> Option<WaitedFor> {
+        let path = &self.probe.critical_path;
+        let asked_ns = self
+            .probe
+            .exec
+            .and(self.probe.request_ns)
+            .or(self.probe.read_ns);
+        Some(WaitedFor {
+            kind: Wait::Socket,
+            peer: Some(path.asked?),
+            len_ns: path.time.total_ns().saturating_sub(asked_ns?),
+            behind_lock: false,
+        })
     }
 
     fn longest_wait(&self) -> Option<WaitedFor> {

@@ -7,9 +7,10 @@ use super::{
     bounds::{Bounds, Throttling},
 };
 use crate::{
-    event::{Probe, Seen, Split, Work},
+    event::{Anchor, Probe, Seen, Split, Work},
     report::Cause,
-    units::CgroupId,
+    thresholds::NOTABLE_PERCENT,
+    units::{CgroupId, Time},
 };
 
 /// At this many all are forgotten, which only makes the next verdicts less certain.
@@ -23,6 +24,39 @@ pub struct Past {
     pub needed_ns: Option<u64>,
     /// Since its last pass, its handler has been caught reading the clock. One probe can slip through.
     pub reads_the_clock: bool,
+    /// The one that its last probe stood in.
+    pub queue: Option<Queue>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Queue {
+    at: Time,
+    /// `None` if its turn was not seen to come.
+    waited_ns: Option<u64>,
+    is_throttlings: bool,
+}
+
+impl Queue {
+    /// Whether the limit explains what `probe` then waited behind: it did before, or the queue
+    /// grows, but no faster than one unthrottled thread would work it off.
+    pub fn is_piled_up(self, probe: &Probe, ahead: Split) -> bool {
+        let keeps_up = |(before_ns, now_ns): (u64, u64)| {
+            let growth =
+                now_ns.saturating_sub(before_ns) as f64 / probe.start.since(self.at) as f64;
+            let work = (ahead.running_ns + ahead.blocked_ns) as f64 / ahead.total_ns() as f64;
+            now_ns > before_ns + NOTABLE_PERCENT.of(before_ns) && (1.0 + growth) * work < 1.0
+        };
+        self.is_throttlings || self.waited_ns.zip(turn_ns(probe)).is_some_and(keeps_up)
+    }
+}
+
+/// When the server got to it.
+pub fn turn_ns(probe: &Probe) -> Option<u64> {
+    let path = &probe.critical_path;
+    match (probe.exec, path.asked) {
+        (None, None) => probe.read_ns,
+        _ => (path.anchor == Anchor::Answer).then(|| path.time.total_ns()),
+    }
 }
 
 /// An address and a path, or a program and its command line in one container.
@@ -49,6 +83,11 @@ impl Past {
         let was_caught =
             (parts.iter()).any(|it| (it.work, it.seen) == (Work::Own, Seen::WallClock));
         self.reads_the_clock = verdict.is_some() && (self.reads_the_clock || was_caught);
+        self.queue = (verdict.filter(|it| it.queued_behind_requests)).map(|it| Queue {
+            at: probe.start,
+            waited_ns: turn_ns(probe),
+            is_throttlings: it.late_because.unwrap_or(it.cause) == Cause::Throttling,
+        });
         // In a restart loop none may pass, and the last is killed before its reply.
         let would_have_passed = |it: &Verdict| {
             (it.cause, Reply::of(probe)) == (Cause::Throttling, Reply::Finished)

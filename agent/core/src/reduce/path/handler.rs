@@ -10,14 +10,6 @@ use crate::{
 
 const MAX_HAND_OFFS: usize = 8;
 
-fn running_ns(threads: &Threads, tid: Tid, span: Span) -> u64 {
-    let running = threads
-        .history(tid, span)
-        .into_iter()
-        .filter(|(_, doing)| *doing == Activity::Running);
-    running.map(|(stretch, _)| stretch.len_ns()).sum()
-}
-
 /// The thread that takes up the pod's other connections, and so would have taken up this one.
 pub fn acceptor(threads: &Threads, span: Span, same_pod: &dyn Fn(CgroupId) -> bool) -> Option<Tid> {
     server(threads, span, same_pod).filter(|tid| threads.socket_calls(*tid, span).0 > 0)
@@ -29,6 +21,17 @@ pub fn server(threads: &Threads, span: Span, same_pod: &dyn Fn(CgroupId) -> bool
     let calls = members.map(|(tid, _)| (threads.socket_calls(tid, span), tid));
     let (_, tid) = calls.filter(|((_, served), _)| *served > 0).max()?;
     Some(tid)
+}
+
+/// How often the pod's server went round its loop in `span`, if it accepted nothing in all that time.
+pub fn turns_with_no_accept(
+    threads: &Threads,
+    span: Span,
+    same_pod: &dyn Fn(CgroupId) -> bool,
+) -> Option<u32> {
+    let server =
+        server(threads, span, same_pod).filter(|it| threads.socket_calls(*it, span).0 == 0)?;
+    threads.polls(server, span).try_into().ok()
 }
 
 /// The thread that still had the work at the end: the reader, or an idle or new one that it woke.
@@ -55,12 +58,10 @@ pub fn holder(
         let awake = threads
             .of_process(reader.process, until)
             .filter(|tid| state(*tid).is_awake());
-        let busiest = awake
-            .map(|tid| (running_ns(threads, tid, until), tid))
-            .max();
+        let busiest = awake.map(|tid| (threads.running_ns(tid, until), tid)).max();
         let work_ns: u64 = threads
             .of_process(reader.process, until)
-            .map(|tid| running_ns(threads, tid, until))
+            .map(|tid| threads.running_ns(tid, until))
             .sum();
         return busiest
             .filter(|_| work_ns > FORMALITY_NS.get())
@@ -115,7 +116,7 @@ pub fn resumed(history: &History, leg: &Leg) -> Option<Leg> {
     let candidates: Vec<Tid> = if reader.schedules_itself() {
         let work_ns: u64 = threads
             .of_process(reader.process, waited)
-            .map(|tid| running_ns(threads, tid, waited))
+            .map(|tid| threads.running_ns(tid, waited))
             .sum();
         threads
             .of_process(reader.process, reader.at.to(leg.watched_until))
@@ -129,7 +130,7 @@ pub fn resumed(history: &History, leg: &Leg) -> Option<Leg> {
             [(_, Sleep { waker: None, .. })]
         );
         let passed_on = holder(threads, &reader, leg, leg.from, &|_| true).is_some_and(|tid| {
-            running_ns(threads, tid, waited) > FORMALITY_NS.get() && tid != reader.tid
+            threads.running_ns(tid, waited) > FORMALITY_NS.get() && tid != reader.tid
         });
         Vec::from_iter((one_sleep && !passed_on).then_some(closer))
     };
@@ -145,7 +146,7 @@ pub fn resumed(history: &History, leg: &Leg) -> Option<Leg> {
         let mut asked = history.upstreams.asked_within(reader.process, waited, at);
         asked.any(|answer| {
             answer.answered
-                && !answer.from_traced
+                && answer.server.is_none()
                 && at.0.abs_diff(answer.wait.end.0) < WAKE_UP_NS.get()
         })
     };

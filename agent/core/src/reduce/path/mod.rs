@@ -1,5 +1,6 @@
 //! A probe's path: its legs joined, summed, and given their evidence.
 
+mod asked;
 mod handler;
 mod hang_up;
 mod marks;
@@ -8,7 +9,7 @@ mod request;
 mod sharing;
 mod walk;
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, net::SocketAddr};
 
 pub use self::piece::longest;
 use self::{
@@ -115,6 +116,8 @@ pub struct Leg {
     pub given_up: Option<Time>,
     /// How far past its end the threads are known, if its server closed after a timeout.
     pub watched_until: Time,
+    /// A server of the pod that an exec has connected to.
+    pub own_peer: Option<SocketAddr>,
 }
 
 impl Leg {
@@ -171,6 +174,7 @@ impl History<'_> {
             self.losses.of(home),
             whole,
             legs.last().and_then(|leg| leg.given_up),
+            legs.first().and_then(|leg| leg.own_peer),
         );
         let is_detailed = whole.len_ns() >= DETAIL_FROM_NS;
         let mut path = CriticalPath {
@@ -195,6 +199,7 @@ impl History<'_> {
         path.time = split_within(&pieces, whole);
         if is_detailed {
             probe.unarmed_ns = self.threads.unarmed_ns(whole);
+            path.collecting = self.threads.collecting(whole, &same_pod);
             path.segments = piece::segments(&pieces, probe.start);
             marks::add_up(&walk, pieces.clone(), probe.has_bad_reply(), &mut path);
             (path.rivals, path.holders) = (rivals(&pieces, node), self.holders(&pieces));

@@ -1,9 +1,12 @@
 //! Follows the request, not the thread: tells its own time from that of other work.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
 
 use super::{
-    Leg, SocketCall, hang_up, marks,
+    Leg, SocketCall, asked, handler, hang_up, marks,
     piece::{Piece, split_within, within},
     sharing,
     walk::Walk,
@@ -26,6 +29,9 @@ use crate::{
 pub fn follow(walk: &mut Walk, leg: &Leg, span: Span, path: &mut CriticalPath) -> Vec<Piece> {
     let (history, by_thread) = (walk.history, walk.leg(leg, span));
     let Some(reader) = leg.reader else {
+        if leg.origin.anchor == Anchor::Nobody {
+            path.turns = handler::turns_with_no_accept(history.threads, span, walk.same_pod);
+        }
         return as_work(leg.early, &by_thread, span).collect();
     };
     let members = Vec::from_iter(history.threads.of_process(reader.process, walk.whole));
@@ -77,9 +83,24 @@ pub fn follow(walk: &mut Walk, leg: &Leg, span: Span, path: &mut CriticalPath) -
         .filter(|it| it.len_ns() > WAKE_UP_NS.get())
     {
         let is_waiting = goroutine.is_some() || u64::from(path.overtaken) >= OVERTAKEN.get();
+        path.asked = (request.follow_into_the_pod(walk, wait, &mut pieces)).or(path.asked);
         request.name_the_upstream(walk, wait, is_waiting, &mut pieces, path);
     }
     marks::beside_stalls(pieces, &stalls)
+}
+
+/// Whether so little happened in `gap` that what lies on its two sides belongs together.
+fn is_near(pieces: &[Piece], gap: Span) -> bool {
+    let time = split_within(pieces, gap);
+    time.unthrottled_ns() - time.queued_ns < AROUND_A_WAIT_NS.get()
+}
+
+fn replace(pieces: &mut Vec<Piece>, span: Span, new: Vec<Piece>) {
+    let [before, after] = [Time(0).to(span.start), span.end.to(Time(u64::MAX))];
+    *pieces = (within(pieces, before)
+        .chain(new)
+        .chain(within(pieces, after)))
+    .collect();
 }
 
 fn as_work(work: Work, pieces: &[Piece], span: Span) -> impl Iterator<Item = Piece> {
@@ -132,8 +153,19 @@ impl Request<'_> {
     /// The handling, as far as the threads alone show it.
     fn on_threads(&self, walk: &Walk, pieces: &[Piece], path: &mut CriticalPath) -> Vec<Piece> {
         let (threads, reader, handling) = (walk.history.threads, &self.reader, self.handling);
-        let is_exec = self.leg.early == Work::Start;
-        if !sharing::may_hide_a_wait(threads, pieces, reader, handling, walk.whole, is_exec) {
+        if self.leg.early == Work::Start {
+            // An exec's processes do all of its work, and only that.
+            let family = threads.family(reader.process, walk.whole);
+            let mark = |piece: Piece| match piece.thread {
+                Some(tid) if !family.contains(&tid) && piece.work == Work::Own => Piece {
+                    work: Work::Shared,
+                    ..piece
+                },
+                _ => piece,
+            };
+            return within(pieces, handling).map(mark).collect();
+        }
+        if !sharing::may_hide_a_wait(threads, pieces, reader, handling, walk.whole) {
             return self.behind_others(walk, within(pieces, handling).collect());
         }
         (path.turns, path.overtaken) = sharing::turns(threads, reader, handling);
@@ -210,6 +242,34 @@ impl Request<'_> {
         }
     }
 
+    /// What the process asked of others from the read until the end of `wait`.
+    fn questions(&self, walk: &Walk, wait: Span) -> impl Iterator<Item = Upstream> + use<> {
+        let asked = self.handling.start.to(wait.end);
+        (walk.history.upstreams).asked_within(self.reader.process, asked, self.leg.watched_until)
+    }
+
+    /// A proxy that gives up on a server of its own pod is never woken by that, so no thread leads
+    /// there. What it asked first does.
+    fn follow_into_the_pod(
+        &self,
+        walk: &mut Walk,
+        wait: Span,
+        pieces: &mut Vec<Piece>,
+    ) -> Option<SocketAddr> {
+        let first = self
+            .questions(walk, wait)
+            .next()
+            .filter(|it| !it.answered)?;
+        let (server, span) = (first.server?, first.wait.within(wait)?);
+        let lasted =
+            is_near(pieces, wait.start.to(span.start)) && is_near(pieces, span.end.to(wait.end));
+        lasted.then(|| {
+            let there = asked::server(walk, server, first.peer, self.reader.process, span);
+            replace(pieces, span, there);
+            first.peer
+        })
+    }
+
     /// Looks for a question that spans `wait`. The kernel stamps its answer, throttled or not, so
     /// if it is the request's own then that much of the time was a wait, whatever the threads did.
     fn name_the_upstream(
@@ -220,22 +280,16 @@ impl Request<'_> {
         pieces: &mut Vec<Piece>,
         path: &mut CriticalPath,
     ) {
-        let (leg, asked) = (self.leg, self.handling.start.to(wait.end));
+        let leg = self.leg;
         let is_finished = leg.origin.anchor == Anchor::Reply && !path.interrupted;
-        let is_near = |gap| {
-            let time = split_within(pieces, gap);
-            time.unthrottled_ns() - time.queued_ns < AROUND_A_WAIT_NS.get()
-        };
         let fits = |it: &&Upstream| {
             let (start, end) = (it.wait.start, it.wait.end);
             let outlasted = |close| !is_finished && end.plus(WAKE_UP_NS.get()) >= close;
-            is_near(start.min(wait.start).to(start.max(wait.start)))
-                && ((it.answered && end <= wait.end && is_near(end.to(wait.end)))
+            is_near(pieces, start.min(wait.start).to(start.max(wait.start)))
+                && ((it.answered && end <= wait.end && is_near(pieces, end.to(wait.end)))
                     || leg.given_up.is_some_and(outlasted))
         };
-        let upstreams = walk.history.upstreams;
-        let questions = upstreams.asked_within(self.reader.process, asked, leg.watched_until);
-        let questions = Vec::from_iter(questions.filter(|it| !it.from_traced));
+        let questions = Vec::from_iter(self.questions(walk, wait).filter(|it| it.server.is_none()));
         let found = questions.iter().filter(fits);
         let Some(found) = found.max_by_key(|it| it.wait.len_ns()) else {
             return;
@@ -258,11 +312,7 @@ impl Request<'_> {
                 thread: Some(found.thread),
                 ..Piece::own_wait(span, kind, found.wait.end)
             };
-            let [before, after] = [walk.whole.start.to(span.start), span.end.to(walk.whole.end)];
-            *pieces = (within(pieces, before)
-                .chain([own])
-                .chain(within(pieces, after)))
-            .collect();
+            replace(pieces, span, vec![own]);
         }
         if (is_waiting || has_ended) && path.upstream.is_none_or(|it| it.wait_ns < span.len_ns()) {
             path.upstream = Some(event::Upstream {

@@ -23,7 +23,6 @@ struct Handling<'a> {
     /// From the read to the reply.
     handling: Span,
     whole: Span,
-    is_exec: bool,
 }
 
 pub fn may_hide_a_wait(
@@ -32,7 +31,6 @@ pub fn may_hide_a_wait(
     reader: &SocketCall,
     handling: Span,
     whole: Span,
-    is_exec: bool,
 ) -> bool {
     let seen = Handling {
         threads,
@@ -40,7 +38,6 @@ pub fn may_hide_a_wait(
         reader,
         handling,
         whole,
-        is_exec,
     };
     if reader.schedules_itself() {
         let had_other_work = |tid| seen.was_busy(tid) || seen.read_something_else(tid);
@@ -141,7 +138,7 @@ impl Handling<'_> {
 
         // Whatever its runtime, a thread that has two things in hand may turn from one to the
         // other with no system call. A plain worker answers one request before it reads the next.
-        if tid == self.reader.tid && !self.is_exec && has_worked(self.handling) {
+        if tid == self.reader.tid && has_worked(self.handling) {
             let had_finished =
                 !is_a_loop && did(turn::OTHER_REPLY, self.whole.start.to(self.reader.at));
             if did(turn::OTHER_READ, self.handling) || (self.had_work_in_hand() && !had_finished) {

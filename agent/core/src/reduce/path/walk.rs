@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    net::SocketAddr,
     rc::Rc,
 };
 
@@ -18,11 +19,12 @@ type Stretches = Rc<[(Span, Activity)]>;
 
 pub struct Walk<'a> {
     pub history: &'a History<'a>,
-    same_pod: &'a dyn Fn(CgroupId) -> bool,
+    pub same_pod: &'a dyn Fn(CgroupId) -> bool,
     /// When the pod's records were lost.
     pub lossy: &'a SpanSet,
     pub whole: Span,
     pub given_up: Option<Time>,
+    own_peer: Option<SocketAddr>,
     /// Of the leg that is being walked.
     is_complete: bool,
     stretches: HashMap<Tid, Stretches>,
@@ -37,6 +39,7 @@ impl<'a> Walk<'a> {
         lossy: &'a SpanSet,
         whole: Span,
         given_up: Option<Time>,
+        own_peer: Option<SocketAddr>,
     ) -> Self {
         Self {
             history,
@@ -44,6 +47,7 @@ impl<'a> Walk<'a> {
             lossy,
             whole,
             given_up,
+            own_peer,
             is_complete: false,
             stretches: HashMap::new(),
             room: MAX_STEPS_OF_A_PATH,
@@ -180,7 +184,9 @@ impl<'a> Walk<'a> {
     }
 
     fn asks_the_pod(&self, sleep: &Sleep) -> bool {
-        (sleep.peer).is_some_and(|peer| self.history.upstreams.is_in_pod(peer))
+        let is_in_pod =
+            |peer| Some(peer) == self.own_peer || self.history.upstreams.is_in_pod(peer);
+        sleep.peer.is_some_and(is_in_pod)
     }
 
     /// The pod's server, if it had no rest in `span`. One that slept could have answered.
@@ -241,7 +247,7 @@ impl<'a> Walk<'a> {
     }
 
     /// The peer whose answer ended a sleep on several sockets.
-    fn answerer(&self, sleep: &Sleep, span: Span) -> Option<std::net::SocketAddr> {
+    fn answerer(&self, sleep: &Sleep, span: Span) -> Option<SocketAddr> {
         if sleep.wait != Some(Wait::Socket) || span.len_ns() <= WAKE_UP_NS.get() {
             return None;
         }

@@ -256,7 +256,7 @@ fn a_lost_query_is_one_wait_for_dns_until_it_is_sent_again_and_answered() {
         process: Tid(PROCESS),
         thread: Tid(HANDLER),
         peer: RESOLVER.parse().unwrap(),
-        from_traced: false,
+        server: None,
         answered: true,
         dns: true,
     };
@@ -318,7 +318,9 @@ fn a_peer_is_in_the_pod_if_it_listens_there_or_answers_from_there() {
             let answer = question(900, kind::ANSWERED, 1);
             story = story.then(Record::Question(QuestionRecord { cgroup, ..answer }));
         }
-        story.upstreams(END, &mut OnePod { listening })[0].from_traced
+        story.upstreams(END, &mut OnePod { listening })[0]
+            .server
+            .is_some()
     };
     assert!(from_traced(None, true) && from_traced(Some(APP), false));
     assert!(!from_traced(None, false) && !from_traced(Some(CgroupId(APP.0 + 1)), false));

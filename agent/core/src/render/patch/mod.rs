@@ -112,7 +112,7 @@ pub fn patch_for(report: &Report, all: &[&Advice], file: &str) -> Patch {
     let mut draft = Draft::new(spec, false);
     for advice in all {
         let remark = match (name(advice), advice.fix) {
-            (_, Fix::Parallelism | Fix::ProbeDesign) => continue,
+            (_, Fix::Runtime | Fix::Parallelism | Fix::ProbeDesign) => continue,
             (None, _) => "It leaves out advice for a container whose name is not known.",
             _ if report.gaps.specs.follows(advice) => {
                 "It leaves out what the --pod-spec file already has."

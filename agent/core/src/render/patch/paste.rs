@@ -56,6 +56,28 @@ pub fn to_apply(report: &Report, container: &Container, advice: &Advice) -> Opti
         };
         Some((command, draft.remarks.first().copied()))
     };
+    let for_its_variables = || {
+        let owner = setup.owner.as_ref().filter(|_| !is_disputed)?;
+        // What a list of options holds already is not known, and would be lost.
+        let is_whole = !advice.env.keys().any(|name| name.ends_with("_OPTIONS"));
+        let is_plain = setup
+            .spec
+            .as_ref()
+            .is_some_and(|it| !it.sidecar && it.injected != Some(true));
+        let values = String::from_iter(advice.env.iter().map(|(name, it)| format!(" {name}={it}")));
+        (is_whole && is_plain && !values.is_empty() && Way::of(owner) == Way::Merge(TEMPLATE)).then(
+            || {
+                (
+                    format!(
+                        "set env {} -c {}{values}",
+                        object(owner, '/'),
+                        shell_word(name)
+                    ),
+                    None,
+                )
+            },
+        )
+    };
     let for_the_pod = || {
         // A static pod has a hash for its UID, and only its file on the node can change it.
         let is_static = names.pod_uid.as_ref().is_some_and(|uid| !uid.contains('-'));
@@ -72,7 +94,7 @@ pub fn to_apply(report: &Report, container: &Container, advice: &Advice) -> Opti
         let caveat = "That resizes only this pod, so change its manifest too.";
         Some((command, Some(caveat)))
     };
-    let (command, caveat) = for_the_owner().or_else(for_the_pod)?;
+    let (command, caveat) = (for_the_owner().or_else(for_its_variables)).or_else(for_the_pod)?;
     Some(Paste {
         command: format!("{kubectl} {command}"),
         caveat,

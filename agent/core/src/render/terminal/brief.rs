@@ -76,7 +76,12 @@ fn labelled(label: &str, lines: &str) -> String {
 fn fixes(fixes: &Fixes) -> String {
     let mut out = String::new();
     for (place, step) in fixes.cures.iter().enumerate() {
-        out += &labelled(if place == 0 { "Do this" } else { "And" }, &cure(step));
+        let label = match (place, step.is_alternative) {
+            (0, _) => "Do this",
+            (_, true) => "Or",
+            (_, false) => "And",
+        };
+        out += &labelled(label, &cure(step));
     }
     if !fixes.extras.is_empty() {
         let names = Vec::from_iter(fixes.extras.iter().map(|it| it.gist.as_str())).join("; ");
@@ -127,6 +132,7 @@ fn evidence(section: &Section) -> String {
         line if line.lines().count() == 1 => line,
         _ => indented(share) + &indented(&figures),
     };
+    out.extend(section.spending.as_deref().map(indented));
     out + &paragraphs(MARGIN, &section.requests)
 }
 

@@ -36,7 +36,7 @@ pub fn status(progress: &Progress, width: usize) -> String {
         duration(*stalled_ns),
         count(tally.probes, "probe"),
         tally.failed,
-        tally.timeouts_caused,
+        tally.throttled(),
     );
     clip(&line, width)
 }

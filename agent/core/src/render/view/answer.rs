@@ -1,10 +1,10 @@
 //! The sentence that a report starts with.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::experiment;
 use crate::{
-    event::Split,
+    event::{Kind, Split},
     render::words::{count, percent},
     report::{
         Cause, Certainty, Container, Finding, Outcome, ProbeReport, Reason, Report, Restart, Tally,
@@ -88,16 +88,42 @@ fn what_was_seen(probes: &[&ProbeReport]) -> String {
         let seen_ns = time.total_ns().saturating_sub(time.unknown_ns);
         (seen_ns >= time.unknown_ns).then(|| percent(time.throttled_ns, seen_ns))
     };
-    let errors = share(&|it| it.cause == Some(Cause::AppError) && it.throttling_contributed);
-    let led_to =
-        |cause| (probes.iter()).any(|it| it.cause == Some(cause) && it.throttling_contributed);
-    let sentences = [
-        led_to(Cause::Backlog).then(|| " Throttling filled the accept queue, though.".into()),
-        led_to(Cause::NotListening).then(|| " Throttling delayed the opening of the port.".into()),
-        share(&ProbeReport::is_undecided).map(|it| format!(" The undecided probes were throttled for {it} of their time.")),
-        errors.map(|it| format!(" Errors came after being throttled for {it} of their time, which may have caused them.")),
-    ];
-    sentences.into_iter().flatten().collect()
+    let share = share(&ProbeReport::is_undecided);
+    share.map_or(String::new(), |it| {
+        format!(" The undecided probes were throttled for {it} of their time.")
+    })
+}
+
+/// Of the failures that have a cause of their own, which throttling led to.
+fn led_to(tally: &Tally, probes: &[&ProbeReport]) -> Option<String> {
+    let all = Some(tally.throttling_contributed).filter(|all| *all > 0)?;
+    let how = |probe: &&ProbeReport| match probe.cause {
+        _ if probe.recorded.is_of_a_start => "slowed the start",
+        Some(Cause::Backlog) => "filled the accept queue",
+        _ if probe.kind == Kind::Exec => "made the command miss its own deadline",
+        _ => "held up a handler that then gave an error",
+    };
+    let ways = BTreeSet::from_iter(
+        probes
+            .iter()
+            .filter(|it| it.throttling_contributed)
+            .map(how),
+    );
+    let (failures, ways) = (
+        count(tally.failed, "probe failure"),
+        Vec::from_iter(ways).join(" and "),
+    );
+    let claim = match (
+        all - tally.throttling_contributed_suspected,
+        tally.throttling_contributed_suspected,
+    ) {
+        (0, _) => format!("is suspected of leading to {all} of {failures}"),
+        (_, 0) => format!("led to {all} of {failures}"),
+        (measured, more) => {
+            format!("led to {measured} of {failures} and is suspected of {more} more")
+        }
+    };
+    Some(format!("CPU throttling {claim}: it {ways}."))
 }
 
 fn on_restarts(restarts: &[&Restart]) -> String {
@@ -107,7 +133,8 @@ fn on_restarts(restarts: &[&Restart]) -> String {
             .entry((
                 restart.reason,
                 restart.certainty,
-                restart.cause.zip(restart.cause_certainty),
+                (restart.by_throttling().map(|it| (Cause::Throttling, it)))
+                    .or(restart.cause.zip(restart.cause_certainty)),
             ))
             .or_default() += 1;
     }
@@ -122,7 +149,7 @@ fn on_restarts(restarts: &[&Restart]) -> String {
             };
             let after = match cause {
                 Some((Cause::Throttling, Certainty::Measured)) => " caused by throttling".into(),
-                Some((Cause::Throttling, _)) => " after throttled probes".into(),
+                Some((Cause::Throttling, _)) => " with throttling suspected".into(),
                 Some((cause, _)) => format!(" ({})", cause.name()),
                 None => String::new(),
             };
@@ -193,6 +220,14 @@ fn on_probes(tally: &Tally, containers: &[&Container], probes: &[&ProbeReport]) 
         }
         (1, 0, _) => format!("The one probe seen was answered in time. {throttling}."),
         (seen, 0, _) => format!("All {seen} probes seen were answered in time. {throttling}."),
+        _ if let Some(claim) = led_to(tally, probes) => {
+            let others = match tally.timeouts {
+                0 if tally.failed == tally.throttling_contributed => String::new(),
+                0 => format!(" Other failures: {}.", causes(tally, probes)),
+                _ => format!(" {}", timeouts(tally, probes)),
+            };
+            claim + &others
+        }
         (seen, failed, 0) => {
             format!(
                 "{failed} of {} failed, none by timing out: {}. {throttling}.",
@@ -236,7 +271,7 @@ fn timeouts(tally: &Tally, probes: &[&ProbeReport]) -> String {
         1.. if caused > 0 => format!(" Cannot tell for {undecided} more."),
         _ => String::new(),
     };
-    let others = if tally.failed > caused + undecided {
+    let others = if tally.failed > caused + undecided + tally.throttling_contributed {
         format!(" Other failures: {}.", causes(tally, probes))
     } else {
         String::new()
@@ -250,10 +285,14 @@ fn causes(tally: &Tally, probes: &[&ProbeReport]) -> String {
         let told = match cause {
             Cause::Throttling => tally.timeouts_caused,
             Cause::Unknown => tally.timeouts_undecided,
-            _ => 0,
+            _ => (probes
+                .iter()
+                .filter(|it| it.cause == Some(cause) && it.throttling_contributed))
+            .count() as u64,
         };
         let is_doubted = |it: &&&ProbeReport| {
             it.outcome.is_failure()
+                && !it.throttling_contributed
                 && (it.cause, it.certainty) == (Some(cause), Certainty::Suspected)
                 && (cause, it.outcome) != (Cause::Throttling, Outcome::Timeout)
         };

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::verdict::wait;
+use super::{runtime, start, verdict::wait};
 use crate::{
     escape::{printable_json, shell_word},
     event::Wait,
@@ -18,11 +18,12 @@ pub fn sentences(advice: &Advice) -> String {
     let probe = advice.probe.as_deref().unwrap_or_default();
     let seconds = advice.seconds.unwrap_or(0);
     match &advice.grounds {
-        Grounds::Startup(grounds) => startup(grounds, seconds),
+        Grounds::Startup(grounds) => start::startup_probe(grounds, seconds),
         Grounds::Timeout(grounds) => timeout(grounds, probe, seconds),
         Grounds::Limit(grounds) => limit(advice, grounds),
         Grounds::Request { had, factor } => request(advice, *had, *factor),
-        Grounds::Parallelism(grounds) => parallelism(grounds),
+        Grounds::Runtime(grounds) => runtime::runtime(advice, grounds),
+        Grounds::Parallelism(grounds) => runtime::parallelism(advice, grounds),
         Grounds::CallsADependency {
             peer,
             certainty,
@@ -48,8 +49,21 @@ pub fn sentences(advice: &Advice) -> String {
             "Liveness and readiness share {endpoint}, so what should only take the pod out of service restarts it \
              after {patience_s} s. Give liveness a cheaper endpoint, or a higher failureThreshold."
         ),
-        Grounds::ExecsSpendTheQuota { exec_ns, usage_ns } => format!(
-            "Exec probes used {} of the container's CPU. An httpGet, tcpSocket or grpc probe starts no process.",
+        Grounds::ExecsSpendTheQuota {
+            exec_ns,
+            usage_ns,
+            each_ns,
+            is_least,
+        } => format!(
+            "Replace {probe} by {}, which starts no process. A run of it takes {}{} of CPU, and exec probes \
+             used {} of the container's.",
+            advice
+                .port
+                .map_or("a tcpSocket, httpGet or grpc probe".into(), |port| format!(
+                    "a tcpSocket probe of port {port}"
+                )),
+            if *is_least { "at least " } else { "" },
+            duration(*each_ns),
             percent(*exec_ns.min(usage_ns), *usage_ns)
         ),
         Grounds::WrongPort { asked, opened } => format!(
@@ -100,30 +114,6 @@ fn mend_a_wait(probe: &str, waited: &WaitedFor) -> String {
     format!("{probe} waited {}. {remedy}", wait(waited))
 }
 
-fn startup(grounds: &StartupGrounds, seconds: u64) -> String {
-    let action = match (grounds.has_one, grounds.surely_liveness) {
-        (true, _) => "Let the startupProbe allow",
-        (false, true) => "Add a startupProbe that allows",
-        (false, false) => "If this is a liveness probe, add a startupProbe that allows",
-    };
-    let took = duration(grounds.took_ns);
-    let basis = match grounds.ended {
-        true => format!("Start-up took {took}, and this allows at least twice that."),
-        false => format!(
-            "The port was still closed {took} after the start, so this is a guess: trace again to size it."
-        ),
-    };
-    let (period_s, threshold) = (grounds.period_s, grounds.threshold);
-    let mut text = format!(
-        "{action} {seconds} s: periodSeconds {period_s}, failureThreshold {threshold}. {basis}"
-    );
-    if let Some(share) = grounds.stalled_ns.map(|(part, all)| percent(part, all)) {
-        text +=
-            &format!(" It was throttled for {share} of that, so a higher limit may shorten it.");
-    }
-    text
-}
-
 fn timeout(grounds: &TimeoutGrounds, title: &str, seconds: u64) -> String {
     let setting = match grounds.other_client {
         true => "the client's timeout",
@@ -163,7 +153,7 @@ fn limit(advice: &Advice, grounds: &LimitGrounds) -> String {
     let basis = match grounds.basis {
         Basis::Replay => format!(
             "In a replay, the {} would have passed from {least}m; this adds a margin of {MARGIN}%.",
-            count(grounds.mended, "throttled probe"),
+            count(advice.mends, "throttled probe"),
         ),
         Basis::Arrivals(Growth {
             ratio,
@@ -175,6 +165,18 @@ fn limit(advice: &Advice, grounds: &LimitGrounds) -> String {
             "Its queue is growing: requests come about {ratio:.1} times as fast as it serves them, so they \
              need {least}m; this adds a margin of {MARGIN}%."
         ),
+        Basis::Need { needed_ns, got_ns } => format!(
+            "The exec needed {} when it last passed, and now gets {} in its time, so it needs {least}m; this adds a margin of {MARGIN}%.",
+            duration(needed_ns),
+            duration(got_ns),
+        ),
+        Basis::Start(start, allowed_ns) if start.finished => format!(
+            "Its start fits into {} from {least}m; this adds a margin of {MARGIN}%.",
+            duration(allowed_ns),
+        ),
+        Basis::Start(..) => {
+            "No start was seen to finish, so how much it needs is not known.".into()
+        }
         Basis::Threads(threads) => format!(
             "That is more than its {} can use, so if it is not enough, add workers or replicas.",
             count(threads, "busy thread")
@@ -233,44 +235,6 @@ fn request(advice: &Advice, had: Option<u64>, factor: Option<u64>) -> String {
         text += " The limit must rise with it.";
     }
     text
-}
-
-/// What the setting counts, and the setting with its value.
-pub fn setting(grounds: &ParallelismGrounds) -> (&'static str, String) {
-    let advised = grounds.advised;
-    match grounds.setting {
-        Setting::Go => ("threads", format!("GOMAXPROCS={advised}")),
-        Setting::Jvm => (
-            "threads",
-            format!("-XX:ActiveProcessorCount={advised}, which sizes its GC and JIT threads"),
-        ),
-        Setting::Dotnet => ("threads", format!("DOTNET_PROCESSOR_COUNT={advised}")),
-        Setting::Node => (
-            "threads",
-            format!("UV_THREADPOOL_SIZE and --v8-pool-size to {advised}"),
-        ),
-        Setting::Tokio => ("threads", format!("TOKIO_WORKER_THREADS={advised}")),
-        Setting::Workers => ("processes", format!("--workers {advised}")),
-        Setting::Nginx => ("processes", format!("worker_processes {advised}")),
-    }
-}
-
-fn parallelism(grounds: &ParallelismGrounds) -> String {
-    let ParallelismGrounds {
-        process,
-        busy,
-        millicores,
-        ..
-    } = grounds;
-    let (what, setting) = setting(grounds);
-    let unsure = match grounds.certainty {
-        Certainty::Measured => "",
-        Certainty::Suspected => " Whether that mends the probes is not known.",
-    };
-    format!(
-        "{process} runs {busy} busy {what}. For a limit of {millicores}m, set {setting}. That adds no CPU, \
-         but makes the quota last longer in each period.{unsure}"
-    )
 }
 
 pub fn proposal(proposal: &Proposal) -> String {

@@ -49,7 +49,8 @@ impl Claim {
             Some(cause) => cause,
         };
         let detail = match probe.waited_for.map(|it| (it.peer, it.kind)) {
-            _ if cause != Cause::Blocked => String::new(),
+            _ if probe.throttling_contributed => " by throttling".into(),
+            _ if probe.root_cause() != Some(Cause::Blocked) => String::new(),
             _ if probe.queued_behind_requests => " behind requests".into(),
             Some((Some(peer), _)) => format!(" on {peer}"),
             Some((_, Wait::Timer)) => " on a timer".into(),

@@ -1,6 +1,6 @@
 //! `try` in words: its result, and its phases.
 
-use super::verdict::wait;
+use super::{start, verdict::wait};
 use crate::{
     event::{Halt, Left, Plan},
     render::words::{count, duration, percent, time_of_day},
@@ -35,6 +35,17 @@ pub fn answer(experiment: &Experiment) -> String {
             millicores,
             too_little,
         } => return cured(experiment, millicores, too_little),
+        Conclusion::Starts {
+            millicores,
+            start,
+            allowed_ns,
+        } => {
+            return format!(
+                "Throttling caused it, in {label}, which came up at {up_to}m. {} Its probes allow {}. Set {millicores}m, or give it longer to start.",
+                start::needs(&start, *old),
+                duration(allowed_ns),
+            );
+        }
         Conclusion::FailsUnthrottled(Some(it)) => {
             return format!(
                 "The probes of {label} fail with no throttling too: {}. {both}. A higher limit does not cure that.",

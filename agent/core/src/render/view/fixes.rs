@@ -1,18 +1,15 @@
 //! What to do about one container: the fix for the commonest cause first, a longer timeout last.
 
-use std::cmp::Reverse;
-
-use super::changes::{self, next_step, no_advice_because};
+use super::{
+    changes::{self, next_step, no_advice_because},
+    runtime,
+};
 use crate::{
-    event::Wait,
     render::{
         patch::{self, Paste, Patch},
         words::{capitalized, count, duration},
     },
-    report::{
-        Advice, Basis, Cause, Container, Fix, Grounds, LimitGrounds, Prediction, ProbeReport,
-        Report, WhatIf,
-    },
+    report::{Advice, Basis, Container, Fix, Grounds, LimitGrounds, Prediction, Report, WhatIf},
 };
 
 const MAX_CURES: usize = 3;
@@ -40,6 +37,8 @@ pub struct Step {
     pub text: String,
     /// Without them: a sentence for a cure, and a few words for the others.
     pub gist: String,
+    /// It can take the place of the one before.
+    pub is_alternative: bool,
     pub paste: Option<Paste>,
     /// What the gist must not be read without.
     pub left_open: Option<String>,
@@ -53,18 +52,18 @@ pub struct Predictions {
 impl Fixes {
     /// A container that `needs_attention` always has a cure, if only a sentence on why not.
     pub fn of(report: &Report, container: &Container, needs_attention: bool) -> Self {
-        let (path, advice) = (&container.latest.path, ranked(report, container));
+        let path = &container.latest.path;
+        let advice = Vec::from_iter(report.advice.iter().filter(|it| it.cgroup == *path));
         let proposal = report.experiments.iter().find(|it| it.cgroup == *path);
         let (timeouts, others): (Vec<&Advice>, Vec<_>) =
             advice.iter().partition(|it| it.fix == Fix::Timeout);
-        let mending = others
-            .iter()
-            .filter(|it| failures_behind(container, it) > 0);
+        let mending = others.iter().filter(|it| it.mends > 0);
         let (first, rest) = others.split_at(mending.count().clamp(1, MAX_CURES).min(others.len()));
         let steps = |all: &[&Advice], gist: fn(&Advice) -> String| {
             Vec::from_iter(all.iter().map(|it| Step {
                 text: changes::sentences(it),
                 gist: gist(it),
+                is_alternative: it.alternative,
                 paste: patch::to_apply(report, container, it),
                 left_open: match &it.grounds {
                     Grounds::Limit(grounds) => left_open(report, grounds),
@@ -124,39 +123,6 @@ impl Fixes {
     }
 }
 
-/// How many of the container's failures have the cause that `advice` is aimed at.
-fn failures_behind(container: &Container, advice: &Advice) -> u64 {
-    let is_behind = |probe: &&ProbeReport| match (&advice.grounds, probe.cause) {
-        (Grounds::Request { .. }, Some(Cause::Contention)) => true,
-        (Grounds::Startup(_) | Grounds::WrongPort { .. }, Some(Cause::NotListening)) => true,
-        (Grounds::Queue(..), Some(Cause::Overloaded)) => true,
-        (Grounds::Queue(..), Some(Cause::Blocked)) => probe.queued_behind_requests,
-        (Grounds::Wait(waited), _) => probe.waited_for.is_some_and(|it| it.kind == waited.kind),
-        (Grounds::CallsADependency { .. }, Some(Cause::Blocked)) => probe
-            .waited_for
-            .is_some_and(|it| it.peer.is_some() && it.kind != Wait::Dns),
-        _ => false,
-    };
-    match &advice.grounds {
-        Grounds::Limit(_) if container.latest.setup.is_tried => u64::MAX,
-        Grounds::Limit(grounds) => grounds.mended,
-        _ => container.failures().filter(is_behind).count() as u64,
-    }
-}
-
-/// The fix for the commonest cause first, and a longer timeout, which mends no cause, last.
-fn ranked<'a>(report: &'a Report, container: &Container) -> Vec<&'a Advice> {
-    let own = |it: &&Advice| it.cgroup == container.latest.path;
-    let mut all = Vec::from_iter(report.advice.iter().filter(own));
-    all.sort_by_cached_key(|it| {
-        (
-            it.fix == Fix::Timeout,
-            Reverse(failures_behind(container, it)),
-        )
-    });
-    all
-}
-
 fn without_a_fix(report: &Report, container: &Container, is_open: bool) -> String {
     let causes = container.tally().causes;
     let commonest = causes.iter().max_by_key(|(_, count)| **count);
@@ -202,7 +168,7 @@ fn left_open(report: &Report, grounds: &LimitGrounds) -> Option<String> {
             format!("That leaves {others} with another cause.")
         }),
         match grounds.basis {
-            Basis::Tried => None,
+            Basis::Tried | Basis::Start(..) => None,
             Basis::Threads(_) => Some("If that is not enough, add workers or replicas.".into()),
             _ => Some(format!(
                 "Under load it may still be throttled, and ordinary requests may pay for that. {}",
@@ -219,7 +185,8 @@ fn left_open(report: &Report, grounds: &LimitGrounds) -> Option<String> {
 
 fn in_a_word(advice: &Advice) -> String {
     match &advice.grounds {
-        Grounds::Parallelism(grounds) => format!("Set {}", changes::setting(grounds).1),
+        Grounds::Runtime(_) => capitalized(&runtime::setting(advice, None)),
+        Grounds::Parallelism(grounds) => capitalized(&runtime::setting(advice, Some(grounds))),
         Grounds::Startup(grounds) if grounds.has_one => "Lengthen the startupProbe".into(),
         Grounds::Startup(_) => "Add a startupProbe".into(),
         Grounds::Timeout(_) => "Raise the timeout".into(),

@@ -26,6 +26,8 @@ pub struct Section<'a> {
     pub endings: Vec<(&'a str, String)>,
     /// How often it was throttled, and by what limit.
     pub throttling: String,
+    /// What its quota went to, where throttling may have failed a probe.
+    pub spending: Option<String>,
     /// Its ordinary requests, in the latest instance that had any.
     pub requests: Vec<String>,
     pub instances: Vec<Instance<'a>>,
@@ -47,6 +49,7 @@ impl<'a> Section<'a> {
     fn of(report: &'a Report, container: Container<'a>, needs_attention: bool) -> Self {
         let (latest, label) = (container.latest, container.latest.label());
         let tried = (report.experiment.as_ref()).filter(|_| latest.setup.is_tried);
+        let was_held_up = container.maybe_throttled().next().is_some();
         Self {
             pod: match (&latest.names.namespace, &latest.names.pod) {
                 (Some(namespace), Some(pod)) => format!("{namespace}/{pod}"),
@@ -61,6 +64,7 @@ impl<'a> Section<'a> {
             failures: Failures::of(&container),
             endings: endings::groups(&container.restarts),
             throttling: throttling::under_its_limit(&container),
+            spending: throttling::spent_on(container.spenders()).filter(|_| was_held_up),
             requests: requests::latest(report, &container),
             instances: Instance::all(report, &container),
             container,

@@ -1,5 +1,7 @@
 //! A container's limits, how they bit, and who spent the quota.
 
+use std::{cmp::Reverse, collections::BTreeMap};
+
 use crate::{
     event::{INNER_LEVEL, Limit},
     render::words::{capitalized, count, duration, percent, time_of_day},
@@ -143,35 +145,47 @@ fn level(found: &LimitReport) -> String {
     format!("{whose}, {limit:.0}m, was hit in {share} of periods{changes}.")
 }
 
-fn spender(spender: &SpenderReport, total_ns: u64) -> String {
-    let share = percent(spender.cpu_ns, total_ns);
+fn spender(spender: &SpenderReport) -> String {
     let (Some(process), Some(thread)) = (&spender.process, &spender.thread) else {
-        return format!("{share} to short-lived or unlisted threads");
+        return "short-lived or unlisted threads".into();
     };
     let name = match spender.work {
-        Some(work) => format!("{thread} ({process}, {})", work.to_uppercase()),
+        Some(chore) => return format!("{} in {process}", chore.phrase()),
         None if thread == process => process.clone(),
         None => format!("{thread} ({process})"),
     };
     match (spender.threads, spender.processes) {
-        (_, many @ 2..) => format!("{share} to {many} processes of {name}"),
-        (many @ 2.., _) => format!("{share} to {many} threads of {name}"),
-        _ => format!("{share} to {name}"),
+        (_, many @ 2..) => format!("{many} processes of {name}"),
+        (many @ 2.., _) => format!("{many} threads of {name}"),
+        _ => name,
     }
+}
+
+/// The largest shares. The threads of one chore have one together.
+fn shares(all: &[SpenderReport]) -> String {
+    let mut sums: BTreeMap<String, u64> = BTreeMap::new();
+    for one in all {
+        let sum = sums.entry(spender(one)).or_default();
+        *sum = sum.saturating_add(one.cpu_ns);
+    }
+    let total_ns = SpenderReport::total_ns(all);
+    let mut main = Vec::from_iter(sums.into_iter().filter(|(_, ns)| *ns > total_ns / 20));
+    main.sort_by_key(|(_, ns)| Reverse(*ns));
+    let share = |(whom, ns): &(String, u64)| format!("{} to {whom}", percent(*ns, total_ns));
+    Vec::from_iter(main.iter().take(MAX_LISTED).map(share)).join(", ")
+}
+
+pub fn spent_on(all: &[SpenderReport]) -> Option<String> {
+    let whom = Some(shares(all)).filter(|it| !it.is_empty())?;
+    Some(format!("The quota went {whom}."))
 }
 
 /// Who spent the quota, and how early.
 pub fn spending(cgroup: &CgroupReport) -> Option<String> {
-    let all = cgroup.spenders.iter();
-    let total_ns = (all.clone().map(|one| one.cpu_ns)).fold(0, u64::saturating_add);
-    let main = all
-        .filter(|one| one.cpu_ns > total_ns / 20)
-        .take(MAX_LISTED);
-    let whom = Vec::from_iter(main.map(|one| spender(one, total_ns))).join(", ");
+    let whom = shares(&cgroup.spenders);
     let when = cgroup.quota_spent_after_ns.map(duration);
     Some(match (when, whom.is_empty()) {
-        (None, true) => return None,
-        (None, false) => format!("The quota went {whom}."),
+        (None, _) => return spent_on(&cgroup.spenders),
         (Some(when), true) => format!("The quota was spent in the first {when}."),
         (Some(when), false) => {
             format!("The quota was spent in the first {when} of those periods: {whom}.")

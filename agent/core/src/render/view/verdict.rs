@@ -1,11 +1,11 @@
 //! Puts into words what a verdict rests on.
 
+use super::start;
 use crate::{
     event::{Anchor, Ending, Kind, Probe, Split, Wait, Work},
     render::words::{count, duration, percent, range},
     report::{
-        Cause, Certainty, Doubt, Evidence, PortLater, ProbeReport, Rival, Rule, WaitedFor, Whose,
-        WithoutLimit,
+        Cause, Certainty, Doubt, Evidence, ProbeReport, Rival, Rule, WaitedFor, Whose, WithoutLimit,
     },
     thresholds::MARGIN_PERCENT,
     units::MS,
@@ -15,8 +15,18 @@ use crate::{
 pub fn evidence(report: &ProbeReport) -> Option<String> {
     let evidence = report.evidence.as_deref()?;
     let probe = &evidence.probe;
-    let mut sentences = vec![basis(report, evidence)];
-    if let (Some((whose, limit)), Some(Cause::Throttling)) = (&evidence.limit, report.cause) {
+    let gave_up = (report.own_deadline_ns.zip(report.exit_code)).map(|(ns, code)| {
+        format!(
+            "The command gave up after {}, and exited with code {code}.",
+            duration(ns)
+        )
+    });
+    let asked = (probe.critical_path.asked)
+        .map(|peer| format!("It was waiting for the pod's own server at {peer}."));
+    let mut sentences = Vec::from_iter(gave_up.into_iter().chain(asked));
+    sentences.push(basis(report, evidence));
+    if let (Some((whose, limit)), Some(Cause::Throttling)) = (&evidence.limit, report.root_cause())
+    {
         let whose = match whose {
             Whose::Own => "its own".into(),
             Whose::Container => "the container's".into(),
@@ -80,14 +90,14 @@ pub fn evidence(report: &ProbeReport) -> Option<String> {
     {
         sentences.push("The headers came in time and the body did not; kubelet retries that, then discards the result.".into());
     }
-    sentences.extend(evidence.port.as_ref().map(of_port));
+    sentences.extend(start::evidence(evidence));
     Some(sentences.join(" "))
 }
 
 /// Why its verdict is only suspected, or is open.
 pub fn doubts(probe: &ProbeReport) -> Option<String> {
     let is_open = (probe.evidence.as_ref()).is_some_and(|it| it.rule == Rule::CannotTell);
-    let is_guess = probe.certainty == Certainty::Suspected && probe.cause? != Cause::Unknown;
+    let is_guess = probe.certainty == Certainty::Suspected && probe.root_cause()? != Cause::Unknown;
     let reasons = Vec::from_iter(probe.doubts.iter().copied().map(Doubt::reason));
     ((is_open || is_guess) && !reasons.is_empty())
         .then(|| format!("Not certain, because {}.", reasons.join(", and ")))
@@ -101,7 +111,7 @@ pub fn timed(probe: &ProbeReport) -> Split {
 fn basis(report: &ProbeReport, evidence: &Evidence) -> String {
     let (probe, time) = (&evidence.probe, &evidence.time(|_| true));
     let (throttled, total) = (duration(time.throttled_ns), duration(time.total_ns()));
-    let deadline = duration(report.deadline_ns.unwrap_or(report.duration_ns));
+    let deadline = duration(report.allowed_ns());
     let no_limit = report
         .without_limit
         .filter(says_something)
@@ -139,7 +149,11 @@ fn basis(report: &ProbeReport, evidence: &Evidence) -> String {
         Rule::RepliedInTime => format!("The pod replied after {total}, in time, but the prober did not read the reply in time."),
         Rule::RedirectLoop => "It was redirected too often: kubelet gives up at the tenth request.".into(),
         Rule::InTimeUnthrottled => format!("It was throttled for {throttled} of {total}.{no_limit} The timeout is {deadline}."),
-        Rule::GoodReply | Rule::PassedBefore => starved(report, evidence) + &no_limit,
+        Rule::NotAccepting => format!(
+            "The server went round its loop {} and accepted no connection. It may be at a limit of its own, such as a most for connections.",
+            count(probe.critical_path.turns.unwrap_or(0).into(), "time"),
+        ),
+        Rule::GoodReply | Rule::PassedBefore | Rule::QueueMoved => starved(report, evidence) + &no_limit,
         Rule::UpstreamTooSlow => report.waited_for.map_or(String::new(), |it| {
             format!("Just after it read the probe, the server began a wait of {} {}.", duration(it.len_ns), wait(&it))
         }),
@@ -170,6 +184,11 @@ fn starved(report: &ProbeReport, evidence: &Evidence) -> String {
                 duration(ns)
             )
         }
+        (Rule::QueueMoved, _) => {
+            let served = evidence.probe.critical_path.served_ahead;
+            format!("{stalled} The server answered {served} of them meanwhile.")
+        }
+        _ if report.kind == Kind::Exec => format!("{stalled} The server answered in the end."),
         _ => format!("{stalled} A good reply came in the end."),
     }
 }
@@ -203,6 +222,7 @@ fn what_was_seen(evidence: &Evidence) -> String {
             " The reply came after the prober had gone, and the work may have been cut short."
         }
         Anchor::Reply => "",
+        Anchor::Answer => " The server answered in the end.",
         _ => " No reply was seen.",
     };
     format!(
@@ -238,7 +258,7 @@ fn full_queue(probe: &Probe, report: &ProbeReport) -> String {
 
 fn largest_part(report: &ProbeReport, evidence: &Evidence) -> String {
     let time = evidence.time(|_| true);
-    match report.cause.unwrap_or(Cause::Unknown) {
+    match report.root_cause().unwrap_or(Cause::Unknown) {
         Cause::Blocked => blocked(report, evidence),
         Cause::Contention => {
             let rivals = evidence
@@ -328,39 +348,6 @@ fn unplaced(probe: &Probe, time: &Split) -> String {
     }
 }
 
-/// For a refused probe, once it is known whether its port was opened later.
-fn of_port(port: &PortLater) -> String {
-    let (stalled_ns, traced_ns) = (port.stalled_ns, port.traced_ns);
-    let throttled = |stalled_ns, of_ns| {
-        format!(
-            " The container was throttled for {} of the {} traced",
-            duration(stalled_ns),
-            duration(of_ns)
-        )
-    };
-    let Some(opened) = &port.opened else {
-        let maybe = (stalled_ns > traced_ns / 2)
-            .then(|| throttled(stalled_ns, traced_ns) + ", which may be what slows its start.");
-        return format!(
-            "The port was not opened later.{}",
-            maybe.unwrap_or_default()
-        );
-    };
-    let cpu = duration(opened.cpu_ns);
-    let why = match opened.was_delayed_by_throttling() {
-        true => {
-            throttled(opened.stalled_ns, opened.traced_ns)
-                + &format!(" while the server worked ({cpu} of CPU), which delayed that.")
-        }
-        false => format!(" The thread that opened it had used {cpu} of CPU."),
-    };
-    format!(
-        "Port {} opened {} after the start.{why}",
-        opened.port,
-        duration(opened.after_start_ns)
-    )
-}
-
 impl Doubt {
     pub fn reason(self) -> &'static str {
         match self {
@@ -378,6 +365,10 @@ impl Doubt {
             }
             Self::StolenTime => "the hypervisor took much of its time on a CPU",
             Self::CpuQueue => "with no limit it may be queued for a CPU as long, or hardly at all",
+            Self::UnfinishedStart => {
+                "the start was not seen to finish, so it may wait for something else too"
+            }
+            Self::StartsWork => "with no limit it may not have been up by then either",
             Self::OpenWait => "it may have been waiting for work that was throttled",
         }
     }

@@ -2,7 +2,7 @@
 //! prober left for its reply or for its timer is for the analysis to decide.
 
 use super::reply::{self, Reply};
-use super::{AFTERMATH_NS, Connection, Write};
+use super::{AFTERMATH_NS, Connection, WATCH_NS, Write};
 use crate::{
     event::{Anchor, Ending, Kind, Probe, Work},
     prober::CLOSING_NS,
@@ -14,8 +14,6 @@ use crate::{
     units::{SECOND, Time},
 };
 
-/// How long a late reply is waited for, after the prober has given up.
-const WATCH_NS: u64 = 10 * SECOND;
 /// How long a prober that neither gets a reply nor gives up is followed.
 const MAX_AGE_NS: u64 = 120 * SECOND;
 /// The same if no request has been seen.
@@ -250,6 +248,7 @@ impl Connection {
                 .or(self.accept)
                 .filter(|reader| reader.traced),
             given_up: self.left().filter(|left| *left < origin.at),
+            own_peer: None,
         }
     }
 

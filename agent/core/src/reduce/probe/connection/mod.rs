@@ -1,21 +1,25 @@
 //! One prober's connection, seen from both ends.
 
 mod ending;
+mod question;
 mod reply;
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use bytes::Bytes;
 
+pub use self::question::Question;
 use super::http::{self, Request};
 use crate::reduce::path::SocketCall;
 use crate::{
     event::Kind,
     record::abi::{Endpoint, Server, SocketRecord, flag, kind, tcp},
     reduce::{Destination, NodeFacts},
-    units::{CgroupId, MS, Tid, Time},
+    units::{CgroupId, MS, SECOND, Tid, Time},
 };
 
+/// How long a late reply is waited for, after the prober has given up.
+const WATCH_NS: u64 = 10 * SECOND;
 /// How long a handler is watched after its server has closed the socket unanswered.
 pub const AFTERMATH_NS: u64 = 1500 * MS;
 /// A local handshake takes microseconds.
@@ -136,7 +140,8 @@ impl Connection {
         }
     }
 
-    fn take_in(&mut self, record: &SocketRecord, head: Bytes) {
+    /// As `push`, for a connection whose bytes are of no interest.
+    pub fn take_in(&mut self, record: &SocketRecord, head: Bytes) {
         let (call, is_server) = (SocketCall::of(record), record.flags & flag::SERVER != 0);
         if self.client.is_none() {
             self.infer_client(record, call, &head);

@@ -1,0 +1,77 @@
+//! An experiment on a container that does not come up. Once it is up, the old limit has nothing
+//! left to fail, so the phases cannot be compared. A start that finishes shows what it needs.
+
+use super::{Log, phase::PhaseLog};
+use crate::{
+    analysis::{advice::to_set, observer::Observer},
+    report::{Cause, Conclusion, Culprit, StartReport},
+    thresholds::MARGIN_PERCENT,
+    units::Time,
+};
+
+/// One run of the subject.
+pub struct Instance {
+    began: Option<Time>,
+    has_ended: bool,
+    has_passed: bool,
+    start: Option<StartReport>,
+}
+
+impl Log {
+    pub(in crate::analysis) fn note_instances(&mut self, seen: &Observer) {
+        let all = seen
+            .cgroups
+            .all()
+            .filter(|it| self.plan.is_subject(&it.cgroup));
+        let instances = all.filter_map(|it| {
+            let unit = seen.units.get(&it.cgroup.id)?;
+            Some(Instance {
+                began: it.cgroup.started,
+                has_ended: unit.end().is_some(),
+                has_passed: unit.first_pass.is_some(),
+                start: seen.start_report(&it.cgroup),
+            })
+        });
+        self.instances = instances.collect();
+    }
+
+    fn starts(&self) -> impl Iterator<Item = &StartReport> + Clone {
+        self.instances.iter().filter_map(|it| it.start.as_ref())
+    }
+
+    /// Whether it waits out a back-off, and no start has yet had the phase's limit from the first.
+    pub(super) fn awaits_a_start(&self, phase: &PhaseLog) -> bool {
+        let all = || self.instances.iter();
+        all().all(|it| it.has_ended && it.began < Some(phase.start))
+            && self.starts().any(|it| it.failures > 0)
+    }
+
+    /// `None` unless a start that finished under the raised limit settles it.
+    pub(super) fn by_its_start(&self) -> Option<Conclusion> {
+        let raised = self.phases.get(1)?.start;
+        let was_up = |it: &Instance| {
+            it.start.is_some_and(|start| {
+                start.finished && it.began.is_some_and(|at| at.plus(start.took_ns) <= raised)
+            })
+        };
+        let up = self.instances.iter().find(|it| it.has_passed)?;
+        let start = up.start.filter(|it| it.finished && !was_up(up))?;
+        self.starts().find(|it| it.failures > 0)?;
+        let (allowed_ns, _) = StartReport::allowance(self.starts())?;
+        let unthrottled_ns = start.took_ns.saturating_sub(start.stalled_ns);
+        match start.least_millicores(allowed_ns) {
+            Some(least) if least > self.plan.millicores => Some(Conclusion::Starts {
+                millicores: to_set(least),
+                start,
+                allowed_ns,
+            }),
+            _ => (unthrottled_ns > allowed_ns + MARGIN_PERCENT.of(allowed_ns)).then_some(
+                Conclusion::FailsUnthrottled(Some(Culprit {
+                    cause: Cause::NotListening,
+                    is_measured: true,
+                    waited_for: None,
+                })),
+            ),
+        }
+    }
+}
