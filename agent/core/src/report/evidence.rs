@@ -45,13 +45,14 @@ pub enum Rule {
     RedirectLoop,
     InTimeUnthrottled,
     LargestPart,
-    /// These six are only suspicions.
+    /// These seven are only suspicions.
     NotAccepting,
     UpstreamTooSlow,
     Overtaken,
     GoodReply,
     PassedBefore,
     QueueMoved,
+    CrowdedOut,
     CannotTell,
 }
 

@@ -6,6 +6,7 @@
 use super::{Case, Reply, past::used_ns};
 use crate::{
     event::{Anchor, Part, Seen, State, Wait, Work},
+    prober::DEFAULT_TIMEOUT_NS,
     report::{Cause, Rule},
     thresholds::{self, FORMALITY_NS, OVERTAKEN, USUAL_PERCENT},
 };
@@ -19,7 +20,7 @@ pub struct Guess {
 
 /// The first that fits is taken.
 #[rustfmt::skip]
-pub const GUESSES: [Guess; 8] = [
+pub const GUESSES: [Guess; 9] = [
     Guess { name: "one_long_job",  fits: one_long_job,  cause: Cause::Overloaded, rule: Rule::LargestPart },
     Guess { name: "not_accepting", fits: not_accepting, cause: Cause::Blocked,    rule: Rule::NotAccepting },
     Guess { name: "still_waiting", fits: still_waiting, cause: Cause::Blocked,    rule: Rule::LargestPart },
@@ -28,6 +29,7 @@ pub const GUESSES: [Guess; 8] = [
     Guess { name: "good_reply",    fits: good_reply,    cause: Cause::Throttling, rule: Rule::GoodReply },
     Guess { name: "passed_before", fits: passed_before, cause: Cause::Throttling, rule: Rule::PassedBefore },
     Guess { name: "queue_moved",   fits: queue_moved,   cause: Cause::Throttling, rule: Rule::QueueMoved },
+    Guess { name: "crowded_out",   fits: crowded_out,   cause: Cause::Throttling, rule: Rule::CrowdedOut },
 ];
 
 pub(super) fn guess(case: &Case) -> Option<(Cause, Rule)> {
@@ -47,11 +49,15 @@ fn not_accepting(case: &Case) -> bool {
     path.anchor == Anchor::Nobody && path.turns.map(u64::from) >= Some(OVERTAKEN.get())
 }
 
-/// Most of the deadline went on waits for something known, and one was not over at the close.
+/// Most of the deadline, or all of a usual one, went on waits for something known, and one was not
+/// over at the close.
 fn still_waiting(case: &Case) -> bool {
-    let known = (case.bounds).time(|it| it.seen == Seen::Outside || it.peer.is_some());
-    let at_ns = case.probe.end_ns.saturating_sub(case.margin_ns());
-    case.is_most_of_the_deadline(known.blocked_ns)
+    let (probe, is_of_its_pod) = (case.probe, case.probe.critical_path.asked.is_some());
+    let known = (case.bounds).time(|it| it.seen == Seen::Outside || it.peer.is_some() || is_of_its_pod);
+    let for_a_peer = case.bounds.time(|it| it.seen == Seen::Outside && it.peer.is_some());
+    let end_ns = (probe.exec.and_then(|it| it.gave_up_ns)).unwrap_or(probe.end_ns);
+    let at_ns = end_ns.saturating_sub(case.margin_ns());
+    (case.is_most_of_the_deadline(known.blocked_ns) || for_a_peer.blocked_ns >= DEFAULT_TIMEOUT_NS)
         && case.probe.critical_path.segments.iter().any(|it| {
             let is_wait = it.state == State::Blocked && it.wait != Some(Wait::Lock);
             is_wait && (it.at_ns..it.at_ns.saturating_add(it.len_ns)).contains(&at_ns)
@@ -103,9 +109,7 @@ fn queue_moved(case: &Case) -> bool {
         .past
         .queue
         .is_some_and(|it| it.is_piled_up(case.probe, ahead));
-    case.probe.critical_path.served_ahead > 0
-        && case.is_queued_behind_requests()
-        && case.is_mostly_throttled(|_| true)
+    case.is_swamped()
         && with_hidden_ns(case, |it| it.work != Work::Ahead || !is_piled_up) < case.deadline_ns
 }
 
@@ -122,6 +126,14 @@ fn passed_before(case: &Case) -> bool {
         && !(was_dropped || case.reply.is_good())
         && used_ns(case.probe) <= USUAL_PERCENT.of(needed_ns).max(FORMALITY_NS.get())
         && ahead_ns.saturating_add(needed_ns) < case.deadline_ns
+}
+
+/// Other work left an exec less CPU than any program takes to start, and it waited for nothing else.
+fn crowded_out(case: &Case) -> bool {
+    case.probe.exec.is_some()
+        && case.probe.critical_path.asked.is_none()
+        && case.is_mostly_throttled(|_| true)
+        && used_ns(case.probe) < FORMALITY_NS.get()
 }
 
 fn is_mostly_shared(case: &Case) -> bool {

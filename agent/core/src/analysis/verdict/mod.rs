@@ -16,7 +16,7 @@ use crate::{
     event::{Anchor, Ending, Kind, Part, Probe, Seen, State, Wait, Work},
     report::{Cause, Doubt, Outcome, Rule, WaitedFor, WithoutLimit},
     thresholds::{
-        CLEANING_UP_NS, FORMALITY_NS, MARGIN_PERCENT, MOST_PERCENT, NOTABLE_PERCENT,
+        CLEANING_UP_NS, MARGIN_PERCENT, MOST_PERCENT, NOTABLE_PERCENT,
         OWN_DEADLINE_NS,
     },
     units::SECOND,
@@ -121,7 +121,6 @@ pub fn judge(probe: &Probe, decision: &Decision, past: Past, stalled_ns: u64) ->
     doubts.extend(more.into_iter().flatten());
 
     let has_path = decision.outcome != Outcome::Unknown && case.bounds.time(|_| true).seen_ns() > 0;
-    let queued_behind_requests = case.is_queued_behind_requests();
     Some(Verdict {
         cause,
         late_because,
@@ -133,10 +132,10 @@ pub fn judge(probe: &Probe, decision: &Decision, past: Past, stalled_ns: u64) ->
             most_ns: case.most_ns().filter(|_| rule != Rule::RepliedInTime),
         }),
         waited_for: case.waited_for(rule).filter(|_| cause != Cause::Throttling),
-        queued_behind_requests,
+        queued_behind_requests: case.is_queued_behind_requests(),
         throttling_contributed,
         queued_ns: case.bounds.least(|it| it.seen != Seen::Stolen).queued_ns,
-        is_swamped: case.is_swamped(queued_behind_requests),
+        is_swamped: case.is_swamped(),
         parts: case.bounds.parts,
     })
 }
@@ -349,13 +348,11 @@ impl<'a> Case<'a> {
         })
     }
 
-    /// It stood in a queue that moved or, as an exec, got next to none of the quota.
-    fn is_swamped(&self, is_queued: bool) -> bool {
-        let was_crowded_out = match self.probe.exec {
-            Some(_) => past::used_ns(self.probe) < FORMALITY_NS.get(),
-            None => is_queued && self.probe.critical_path.served_ahead > 0,
-        };
-        was_crowded_out && self.is_mostly_throttled(|_| true)
+    /// It stood in a queue that moved whenever the limit let it.
+    fn is_swamped(&self) -> bool {
+        self.probe.critical_path.served_ahead > 0
+            && self.is_queued_behind_requests()
+            && self.is_mostly_throttled(|_| true)
     }
 
     /// A frozen server, or one that no thread was seen for, is not busy with anything.
