@@ -132,7 +132,7 @@ impl Observer {
     }
 
     /// With no spec, a port that was never opened is known only as the pod's. It is that of the one
-    /// container which is starting and has opened none, or of the most throttled of those.
+    /// container which may be starting, or of the most throttled of those.
     pub(super) fn starting_container(&self, probe: &Probe) -> Option<CgroupId> {
         let pod = (self.cgroups.get(probe.cgroup)).filter(|it| it.cgroup.role == Role::Pod)?;
         let below = self.cgroups.below(pod).into_iter().map(|it| &it.cgroup);
@@ -142,8 +142,8 @@ impl Observer {
             it.role == Role::Container && is_named && self.is_young(it, probe.start)
         });
         let units = young.filter_map(|it| Some((it.id, self.units.get(&it.id)?)));
-        let deaf = units.filter(|(_, unit)| unit.ports.is_empty() && unit.end().is_none());
-        let stalls = Vec::from_iter(deaf.map(|(id, unit)| (unit.stalled.total_ns(), id)));
+        let running = units.filter(|(_, unit)| unit.end().is_none());
+        let stalls = Vec::from_iter(running.map(|(id, unit)| (unit.stalled.total_ns(), id)));
         let (stalled_ns, id) = *stalls.iter().max()?;
         (stalls.len() == 1 || stalled_ns > 0).then_some(id)
     }
@@ -308,9 +308,7 @@ impl Observer {
             .filter(|_| probe.recorded.is_of_a_start)?;
         let allowed_ns = probe.at.since(cgroup.started?);
         let margin_ns = MARGIN_PERCENT.of(allowed_ns);
-        let is_elsewhere = port.is_some() && opened.is_none() && !unit.ports.is_empty();
-        let led_to_it =
-            start.slowed_by_throttling && !is_elsewhere && start.waiting_ns < allowed_ns;
+        let led_to_it = start.slowed_by_throttling && start.waiting_ns < allowed_ns;
         let is_certain = match start.without_limit.most_ns {
             Some(most_ns) if led_to_it => {
                 most_ns.saturating_add(margin_ns) <= allowed_ns && port.is_some()

@@ -185,7 +185,7 @@ pub struct CriticalPath {
     /// How often a request that was read later was answered first, in a turn of its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub overtaken: u32,
-    /// How many other requests were taken up or answered in the work ahead of it.
+    /// How many other requests were answered in the work ahead of it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub served_ahead: u32,
     /// A wait on another connection that may be the request's, as it spans the handling.

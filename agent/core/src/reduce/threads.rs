@@ -380,7 +380,7 @@ impl Threads {
 
     /// How often it accepted, and how often it accepted, read or answered.
     pub fn socket_calls(&self, tid: Tid, span: Span) -> (usize, usize) {
-        let count = |how| self.steps(tid, span).filter(|it| it.is_turn(how)).count();
+        let count = |how| self.count(tid, span, how);
         let accepts = count(turn::ACCEPT);
         (
             accepts,
@@ -422,10 +422,14 @@ impl Threads {
         running.map(|(stretch, _)| stretch.len_ns()).sum()
     }
 
-    /// How often it asked what its sockets are ready for.
-    pub fn polls(&self, tid: Tid, span: Span) -> u64 {
-        let is_one = |it: &&Step| it.is_turn(turn::EPOLL) || it.is_turn(turn::POLL);
-        self.steps(tid, span).filter(is_one).count() as u64
+    /// How often it went round an event loop.
+    pub fn epolls(&self, tid: Tid, span: Span) -> u64 {
+        self.count(tid, span, turn::EPOLL) as u64
+    }
+
+    /// How often it made that kind of [`turn`].
+    pub fn count(&self, tid: Tid, span: Span, how: u32) -> usize {
+        self.steps(tid, span).filter(|it| it.is_turn(how)).count()
     }
 
     /// All of `span`, in order. The gate must have been open throughout it, and a thread with no

@@ -129,7 +129,8 @@ pub fn wrong_port(container: &Container) -> Option<Advice> {
         asked: port,
         opened: other,
     };
-    let mends = same.clone().count();
+    // A server may open other ports on its way up.
+    let mends = same.clone().filter(|it| !it.throttling_contributed).count();
     (opened.all(|opened| opened.port != port) && same.all(|one| one.cause == probe.cause))
         .then(|| advice(container, (probe, grounds), mends))
 }

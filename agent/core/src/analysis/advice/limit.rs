@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::{container::Container, queue, to_set};
-use crate::event::Kind;
 use crate::report::{
     Advice, Basis, Cause, Certainty, Conclusion, Edit, Experiment, Grounds, Growth, Level,
     LimitGrounds, LimitReport, ProbeReport, StartReport,
+};
+use crate::{
+    event::Kind,
+    thresholds::{MOST_PERCENT, NOTABLE_PERCENT},
 };
 
 /// With the margin, a guess is three times the limit that failed.
@@ -22,10 +25,18 @@ pub fn is_replayed(advice: &Advice) -> bool {
 pub fn advise(container: &Container) -> Vec<Advice> {
     // The instances of a container have a cgroup each, and one limit in the spec.
     let mut by_level: BTreeMap<&str, (&LimitReport, Vec<&ProbeReport>)> = BTreeMap::new();
-    // Whatever else is wrong, a probe that never gets its turn cannot pass under this limit.
-    let swamped = (container.failures())
-        .filter(|probe| probe.root_cause() == Some(Cause::Unknown) && probe.recorded.is_swamped);
-    let all = container.throttled().chain(swamped);
+    // Whatever else is wrong, a probe that never gets its turn cannot pass under this limit. Nor
+    // can an exec that uses all the quota there is.
+    let is_starved = |probe: &&ProbeReport| {
+        let time = probe.time.split;
+        let is_at_work = probe.kind == Kind::Exec
+            && time.blocked_ns < NOTABLE_PERCENT.of(time.total_ns())
+            && time.throttled_ns > MOST_PERCENT.of(time.total_ns());
+        probe.root_cause() == Some(Cause::Unknown) && (probe.recorded.is_swamped || is_at_work)
+    };
+    let all = container
+        .throttled()
+        .chain(container.failures().filter(is_starved));
     for probe in all.filter(|probe| !probe.recorded.is_of_a_start) {
         let mut levels = container.instances.iter().flat_map(|one| &one.limits);
         let id = probe.recorded.limit.map(|(id, _)| id);

@@ -3,12 +3,15 @@
 //! Each needs evidence for it, and heavy throttling is none: it is there in every decoy. The
 //! scorecard has a true case of each, and a decoy at the same limit.
 
-use super::{Case, Reply, past::used_ns};
+use super::{
+    Case, Reply,
+    past::{turn_ns, used_ns},
+};
 use crate::{
     event::{Anchor, Part, Seen, State, Wait, Work},
     prober::DEFAULT_TIMEOUT_NS,
     report::{Cause, Rule},
-    thresholds::{self, FORMALITY_NS, OVERTAKEN, USUAL_PERCENT},
+    thresholds::{self, FORMALITY_NS, OVERTAKEN, POLLS, USUAL_PERCENT},
 };
 
 pub struct Guess {
@@ -41,6 +44,7 @@ pub(super) fn guess(case: &Case) -> Option<(Cause, Rule)> {
 fn one_long_job(case: &Case) -> bool {
     let job = |it: &Part| it.work == Work::Ahead && it.seen != Seen::Pile;
     case.bounds.time(job).running_ns >= case.deadline_ns
+        && u64::from(case.probe.critical_path.served_ahead) < POLLS.get()
 }
 
 /// A server that goes round its loop, and accepts nothing, has made a choice.
@@ -53,8 +57,11 @@ fn not_accepting(case: &Case) -> bool {
 /// over at the close.
 fn still_waiting(case: &Case) -> bool {
     let (probe, is_of_its_pod) = (case.probe, case.probe.critical_path.asked.is_some());
-    let known = (case.bounds).time(|it| it.seen == Seen::Outside || it.peer.is_some() || is_of_its_pod);
-    let for_a_peer = case.bounds.time(|it| it.seen == Seen::Outside && it.peer.is_some());
+    let known =
+        (case.bounds).time(|it| it.seen == Seen::Outside || it.peer.is_some() || is_of_its_pod);
+    let for_a_peer = case
+        .bounds
+        .time(|it| it.seen == Seen::Outside && it.peer.is_some());
     let end_ns = (probe.exec.and_then(|it| it.gave_up_ns)).unwrap_or(probe.end_ns);
     let at_ns = end_ns.saturating_sub(case.margin_ns());
     (case.is_most_of_the_deadline(known.blocked_ns) || for_a_peer.blocked_ns >= DEFAULT_TIMEOUT_NS)
@@ -105,11 +112,12 @@ fn good_reply(case: &Case) -> bool {
 /// that would have been short enough, or would not have built up.
 fn queue_moved(case: &Case) -> bool {
     let ahead = case.bounds.time(|it| it.work == Work::Ahead);
-    let is_piled_up = case
-        .past
-        .queue
-        .is_some_and(|it| it.is_piled_up(case.probe, ahead));
+    let path = &case.probe.critical_path;
+    let is_piled_up = turn_ns(case.probe).is_none()
+        || (case.past.queue).is_some_and(|it| it.is_piled_up(case.probe, ahead));
     case.is_swamped()
+        && u64::from(path.served_ahead) >= POLLS.get()
+        && !path.hang_up.is_some_and(|it| it.watched)
         && with_hidden_ns(case, |it| it.work != Work::Ahead || !is_piled_up) < case.deadline_ns
 }
 

@@ -15,10 +15,7 @@ use super::outcome::Decision;
 use crate::{
     event::{Anchor, Ending, Kind, Part, Probe, Seen, State, Wait, Work},
     report::{Cause, Doubt, Outcome, Rule, WaitedFor, WithoutLimit},
-    thresholds::{
-        CLEANING_UP_NS, MARGIN_PERCENT, MOST_PERCENT, NOTABLE_PERCENT,
-        OWN_DEADLINE_NS,
-    },
+    thresholds::{CLEANING_UP_NS, MARGIN_PERCENT, MOST_PERCENT, NOTABLE_PERCENT, OWN_DEADLINE_NS},
     units::SECOND,
 };
 
@@ -368,6 +365,14 @@ impl<'a> Case<'a> {
         // More workers would only wait for the same lock.
         let is_at_a_lock = self.longest_wait().is_some_and(|it| it.behind_lock)
             && self.probe.read_ns.is_some_and(|ns| ns < most_ns);
-        !is_at_a_lock && ahead.total_ns() > most_ns && ahead.unthrottled_ns() > self.margin_ns()
+        // What it is said to have waited for was another request's wait.
+        let is_anothers = self.longest_wait().is_some_and(|wait| {
+            let theirs =
+                |it: &Part| it.work == Work::Ahead && it.peer.is_some() && it.peer == wait.peer;
+            self.bounds.time(theirs).blocked_ns > MOST_PERCENT.of(wait.len_ns.max(self.deadline_ns))
+        });
+        let is_most = ahead.total_ns() > most_ns && ahead.unthrottled_ns() > self.margin_ns();
+        (is_most && !is_at_a_lock)
+            || (is_anothers && self.bounds.time(|it| it.work == Work::Shared).total_ns() > 0)
     }
 }

@@ -1,13 +1,27 @@
-//! Places a wait on the server of the pod that was asked, and has not answered.
+//! Places a wait on the workers that a request was passed to, where none of them was seen to answer.
 
 use std::net::SocketAddr;
 
-use super::{piece::Piece, walk::Walk};
+use super::{
+    piece::{Piece, split},
+    walk::Walk,
+};
 use crate::{
     event::{State, Wait, Work},
+    reduce::threads::{Activity, Threads},
     thresholds::{MOST_PERCENT, POLLS},
     units::{CgroupId, Span, Tid},
 };
+
+/// A thread that ran for less than one part in so many of the busiest's time only keeps house.
+const BUSY_PARTS: u64 = 8;
+
+/// Whether it spent most of `span` in one sleep that is `wanted`.
+fn slept(threads: &Threads, tid: Tid, span: Span, wanted: impl Fn(Activity) -> bool) -> bool {
+    threads.history(tid, span).into_iter().any(|(it, doing)| {
+        !doing.is_awake() && wanted(doing) && it.len_ns() > MOST_PERCENT.of(span.len_ns())
+    })
+}
 
 /// All of `span`, on the threads of `cgroup` that serve requests. The process `asker` is left out.
 pub fn server(
@@ -25,11 +39,7 @@ pub fn server(
     let workers = Vec::from_iter(all.iter().copied().filter(serves));
     // A loop that went round, or a worker with time to sleep, may have it in hand.
     let may_have_it = |tid: &Tid| {
-        let mut stretches = threads.history(*tid, span).into_iter();
-        threads.polls(*tid, span) >= POLLS.get()
-            || stretches.any(|(it, doing)| {
-                !doing.is_awake() && it.len_ns() > MOST_PERCENT.of(span.len_ns())
-            })
+        threads.epolls(*tid, span) >= POLLS.get() || slept(threads, *tid, span, |_| true)
     };
     let work = match workers.is_empty() || workers.iter().any(may_have_it) {
         true => Work::Shared,
@@ -39,10 +49,42 @@ pub fn server(
     let place = |piece: Piece| match piece.state {
         State::Blocked => Piece {
             wait: Some(Wait::Socket),
-            peer: Some(peer),
+            peer: piece.peer.or(Some(peer)),
             ..piece
         },
         _ => Piece { work, ..piece },
     };
     pieces.into_iter().map(place).collect()
+}
+
+/// The same for a loop that leaves the work to other threads of its process. `None` unless those
+/// had no rest, so that the request waited for its turn among them.
+pub fn pool(walk: &mut Walk, reader: Tid, process: Tid, span: Span) -> Option<Vec<Piece>> {
+    let threads = walk.history.threads;
+    let all = Vec::from_iter(threads.of_process(process, span));
+    let is_a_loop = |tid: Tid| tid == reader || threads.epolls(tid, span) >= POLLS.get();
+    let (loops, others): (Vec<_>, Vec<_>) =
+        (all.iter().map(|tid| (*tid, threads.running_ns(*tid, span))))
+            .partition(|it| is_a_loop(it.0));
+    let busy_ns = others.iter().map(|it| it.1).max()? / BUSY_PARTS;
+    let workers = Vec::from_iter(others.iter().filter(|it| it.1 > busy_ns).map(|it| it.0));
+    let is_a_handlers =
+        |doing| matches!(doing, Activity::Asleep(it) if it.until.is_some() || it.peer.is_some());
+    let may_have_it = all
+        .iter()
+        .any(|tid| slept(threads, *tid, span, is_a_handlers))
+        || workers
+            .iter()
+            .any(|tid| slept(threads, *tid, span, |_| true));
+    let sum = |of: &[(Tid, u64)]| of.iter().map(|it| it.1).sum::<u64>();
+    if may_have_it || workers.len() < 2 || sum(&others) < sum(&loops) {
+        return None;
+    }
+    let pieces = walk.group(workers, span);
+    let rested_ns = split(pieces.iter().copied()).blocked_ns;
+    let ahead = pieces.into_iter().map(|piece| Piece {
+        work: Work::Ahead,
+        ..piece
+    });
+    (rested_ns < MOST_PERCENT.of(span.len_ns())).then(|| ahead.collect())
 }

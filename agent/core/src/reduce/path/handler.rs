@@ -3,6 +3,7 @@
 use super::{History, Leg, Origin, SocketCall};
 use crate::{
     event::{Anchor, Wait},
+    record::abi::turn,
     reduce::threads::{Activity, Sleep, Threads},
     thresholds::{FORMALITY_NS, WAKE_UP_NS},
     units::{CgroupId, Span, Tid, Time},
@@ -31,7 +32,8 @@ pub fn turns_with_no_accept(
 ) -> Option<u32> {
     let server =
         server(threads, span, same_pod).filter(|it| threads.socket_calls(*it, span).0 == 0)?;
-    threads.polls(server, span).try_into().ok()
+    let turns = [turn::EPOLL, turn::POLL].map(|how| threads.count(server, span, how));
+    turns.iter().sum::<usize>().try_into().ok()
 }
 
 /// The thread that still had the work at the end: the reader, or an idle or new one that it woke.

@@ -1,6 +1,6 @@
 //! Marks what only the whole path shows of each stretch, and sums the stretches into parts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{hang_up, piece::Piece, walk::Walk};
 use crate::{
@@ -19,7 +19,8 @@ pub fn add_up(walk: &Walk, mut pieces: Vec<Piece>, is_bad_reply: bool, path: &mu
         unmark_expired_waits(&mut pieces);
     }
     mark_polling(&mut pieces, walk.given_up);
-    let mut jobs = jobs(walk, pieces, &mut path.served_ahead);
+    path.served_ahead = served_ahead(walk, &pieces);
+    let mut jobs = jobs(walk, pieces);
     jobs.iter_mut().for_each(|job| mark_clock(walk, job));
     mark_the_pile(&mut jobs);
     path.parts = Part::sum(jobs.iter().flatten().map(Piece::part));
@@ -78,8 +79,27 @@ fn mark_polling(pieces: &mut [Piece], given_up: Option<Time>) {
     }
 }
 
+/// How often the processes whose work was ahead of it wrote to other clients meanwhile.
+fn served_ahead(walk: &Walk, pieces: &[Piece]) -> u32 {
+    let threads = walk.history.threads;
+    let ahead = || pieces.iter().filter(|it| it.work == Work::Ahead);
+    let Some((first, last)) = ahead().next().zip(ahead().next_back()) else {
+        return 0;
+    };
+    let span = first.span.start.to(last.span.end.minus(1));
+    let processes = HashSet::<Tid>::from_iter(ahead().filter_map(|it| threads.process(it.thread?)));
+    let members = (threads.active(span)).filter(|(tid, _)| {
+        threads
+            .process(*tid)
+            .is_some_and(|it| processes.contains(&it))
+    });
+    members
+        .map(|(tid, _)| threads.count(tid, span, turn::OTHER_REPLY) as u32)
+        .sum()
+}
+
 /// Groups the pieces by job: a thread's work from one request or turn of its loop to the next.
-fn jobs(walk: &Walk, pieces: Vec<Piece>, served_ahead: &mut u32) -> Vec<Vec<Piece>> {
+fn jobs(walk: &Walk, pieces: Vec<Piece>) -> Vec<Vec<Piece>> {
     let ends_of_jobs = |tid| {
         let turns = (walk.history.threads).turns(tid, walk.whole, (tid, Time(u64::MAX)));
         Vec::from_iter(turns.filter(|it| !matches!(it.how, turn::POLL | turn::UPSTREAM_READ)))
@@ -105,7 +125,6 @@ fn jobs(walk: &Walk, pieces: Vec<Piece>, served_ahead: &mut u32) -> Vec<Vec<Piec
         while let Some(end) = ends.get(job).filter(|end| end.at < piece.span.end) {
             let span = piece.span.start.to(end.at);
             add(Some((tid, job)), Piece { span, ..piece });
-            *served_ahead += u32::from(piece.work == Work::Ahead && end.how == turn::OTHER_REPLY);
             (piece.span.start, job) = (end.at, job + 1);
         }
         add(Some((tid, job)), piece);

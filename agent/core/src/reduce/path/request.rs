@@ -83,7 +83,10 @@ pub fn follow(walk: &mut Walk, leg: &Leg, span: Span, path: &mut CriticalPath) -
         .filter(|it| it.len_ns() > WAKE_UP_NS.get())
     {
         let is_waiting = goroutine.is_some() || u64::from(path.overtaken) >= OVERTAKEN.get();
-        path.asked = (request.follow_into_the_pod(walk, wait, &mut pieces)).or(path.asked);
+        if let Some(peer) = request.follow_into_the_pod(walk, wait, &mut pieces) {
+            // A proxy answers whatever its server does, in any order.
+            (path.asked, path.overtaken) = (Some(peer), 0);
+        }
         request.name_the_upstream(walk, wait, is_waiting, &mut pieces, path);
     }
     marks::beside_stalls(pieces, &stalls)
@@ -151,7 +154,7 @@ struct Request<'a> {
 
 impl Request<'_> {
     /// The handling, as far as the threads alone show it.
-    fn on_threads(&self, walk: &Walk, pieces: &[Piece], path: &mut CriticalPath) -> Vec<Piece> {
+    fn on_threads(&self, walk: &mut Walk, pieces: &[Piece], path: &mut CriticalPath) -> Vec<Piece> {
         let (threads, reader, handling) = (walk.history.threads, &self.reader, self.handling);
         if self.leg.early == Work::Start {
             // An exec's processes do all of its work, and only that.
@@ -168,7 +171,20 @@ impl Request<'_> {
         if !sharing::may_hide_a_wait(threads, pieces, reader, handling, walk.whole) {
             return self.behind_others(walk, within(pieces, handling).collect());
         }
+        if !self.leg.is_complete()
+            && !reader.schedules_itself()
+            && let Some(in_line) = asked::pool(walk, reader.tid, reader.process, handling)
+        {
+            return in_line;
+        }
         (path.turns, path.overtaken) = sharing::turns(threads, reader, handling);
+        // Where many wait for the same peer at once, those waits are other requests'.
+        let questions = Vec::from_iter(self.questions(walk, handling));
+        let is_crowded = |piece: &Piece| {
+            let at_once = (questions.iter())
+                .filter(|it| Some(it.peer) == piece.peer && it.wait.within(piece.span).is_some());
+            piece.behind_lock && at_once.count() as u64 > SLOW_QUESTIONS.get()
+        };
         let shared = within(pieces, handling).flat_map(|piece| {
             // While another thread of the process is awake, a sleeping one may be waiting for that.
             let all_slept = || split_within(self.process, piece.span).blocked_ns > 0;
@@ -178,7 +194,11 @@ impl Request<'_> {
             }
         });
         Vec::from_iter(shared.map(|piece| Piece {
-            work: Work::Shared,
+            work: if is_crowded(&piece) {
+                Work::Ahead
+            } else {
+                Work::Shared
+            },
             ..piece
         }))
     }

@@ -282,12 +282,9 @@ impl<'a> Walk<'a> {
         }];
         for tid in members {
             for (stretch, doing) in self.stretches(tid).iter() {
-                let is_frozen =
-                    matches!(doing, Activity::Asleep(it) if it.wait == Some(Wait::Frozen));
-                if let Some(part) = stretch
-                    .within(span)
-                    .filter(|_| doing.is_awake() || is_frozen)
-                {
+                let is_held = matches!(doing, Activity::Asleep(it)
+                    if it.wait == Some(Wait::Frozen) || (it.peer.is_some() && !self.asks_the_pod(it)));
+                if let Some(part) = stretch.within(span).filter(|_| doing.is_awake() || is_held) {
                     self.place(
                         Piece::new(part, State::Unknown, Some(tid)),
                         *doing,
