@@ -57,7 +57,7 @@ impl Change {
         let container = match scenario.other_container() {
             _ if scenario.neighbour.is_some() => return Self::Request(millicores),
             _ if scenario.pod_limit_only => None,
-            (other, _) if scenario.is_of_the_sidecar() => Some(other.into()),
+            Some((other, _)) if scenario.is_of_the_sidecar() => Some(other.into()),
             _ => Some("app".into()),
         };
         Self::Limit {
@@ -105,7 +105,7 @@ impl Change {
                 let own = (!scenario.pod_limit_only).then_some("app");
                 if container.as_deref() == own {
                     scenario.millicores = millicores;
-                } else if container.as_deref() != Some(scenario.other_container().0) {
+                } else if container.as_deref() != Some(scenario.other_container()?.0) {
                     return None;
                 } else if let Some(front) = scenario.front {
                     let millicores = Some(millicores);

@@ -81,7 +81,10 @@ fn try_once(scenario: &Scenario, tools: &Toolchain, keeping: Keeping) -> Result<
     if let Some(why) = surprise(scenario, &record) {
         return Ok(Measurement::Invalid(format!("{why}: {}", record.runs())));
     }
-    let tape = keeping.save.map(|_| Tape::publishable(&raw)).transpose();
+    let tape = keeping
+        .save
+        .map(|_| Tape::publishable(&raw, &capture))
+        .transpose();
     let tape = tape.context("the trace saved no tape; build it with the feature `save-records`")?;
     conclude(scenario, tools, keeping, record, &report, tape)
 }

@@ -320,11 +320,12 @@ impl Scenario {
         [self.recipe(), needed, front].into_iter().flatten()
     }
 
-    /// The name of the pod's other container, and its limit.
-    pub fn other_container(&self) -> (&'static str, Option<u64>) {
+    /// The name of the pod's other container, and its limit. A chart's pod has none to spare.
+    pub fn other_container(&self) -> Option<(&'static str, Option<u64>)> {
         match self.front {
-            Some(front) => ("front", front.millicores),
-            None => ("istio-proxy", self.sidecar.map(|it| it.millicores)),
+            Some(front) => Some(("front", front.millicores)),
+            None if self.from_a_chart => None,
+            None => Some(("istio-proxy", self.sidecar.map(|it| it.millicores))),
         }
     }
 

@@ -14,10 +14,17 @@ use throttletrace_tests::report::Report;
 pub struct Tape(pub String);
 
 impl Tape {
-    /// What a trace on this machine has just written.
-    pub fn publishable(path: &Path) -> Result<Self> {
+    /// What a trace on this machine has just written. Only its capture has the pod's spec.
+    pub fn publishable(records: &Path, capture: &Path) -> Result<Self> {
+        let mut text = fs::read_to_string(records)?;
+        let after_header = text.find('\n').map_or(0, |at| at + 1);
+        for line in fs::read_to_string(capture)?.lines() {
+            if line.starts_with(r#"{"type":"spec","#) {
+                text.insert_str(after_header, &format!("{{\"Events\":[{line}]}}\n"));
+            }
+        }
         let own_cgroups = fs::read_to_string("/proc/self/cgroup")?;
-        let text = without_local_names(&fs::read_to_string(path)?, &own_cgroups);
+        let text = without_local_names(&text, &own_cgroups);
         let lines = text.split_inclusive('\n').map(|line| {
             let is_exec = |bytes: &Vec<u8>| bytes.starts_with(&kind::EXEC.to_ne_bytes());
             match record_of(line).filter(is_exec) {

@@ -11,7 +11,7 @@ use crate::third_party::recipes::*;
 pub fn all() -> Vec<Scenario> {
     let burner = |name, recipe| Scenario {
         millicores: 200,
-        appetite: Some(750),
+        appetite: Some(700),
         lead_ms: 2000,
         probes: 4,
         ..chart(name, recipe, Limit(Throttling))
@@ -19,7 +19,7 @@ pub fn all() -> Vec<Scenario> {
     let jvm = |name, env| Scenario {
         env,
         cure: &[("JAVA_TOOL_OPTIONS", "-Xmx512m")],
-        ..at_rate(20, "churn:2", burner(name, &TOMCAT))
+        ..at_rate(14, "churn:2", burner(name, &TOMCAT))
     };
     vec![
         jvm(
@@ -55,8 +55,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario {
             env: &[("GOMEMLIMIT", "10MiB")],
             cure: &[("GOMEMLIMIT", "400MiB")],
-            ..at_rate(
-                40,
+            ..at_rate(26,
                 "",
                 burner("chart-burn-go-memory-limit", &CADDY_TEMPLATES),
             )
@@ -67,17 +66,17 @@ pub fn all() -> Vec<Scenario> {
                 ("KEEP_MIB", "48"),
             ],
             cure: &[("NODE_OPTIONS", "--max-old-space-size=512")],
-            ..at_rate(20, "churn:2", burner("chart-burn-node-heap", &EXPRESS))
+            ..at_rate(14, "churn:2", burner("chart-burn-node-heap", &EXPRESS))
         },
         Scenario {
             env: &[("OMP_NUM_THREADS", "16")],
             cure: &[("OMP_NUM_THREADS", "1")],
-            ..at_rate(20, "forest", burner("chart-burn-openmp", &GUNICORN_MODEL))
+            ..at_rate(14, "forest", burner("chart-burn-openmp", &GUNICORN_MODEL))
         },
         Scenario {
-            appetite: Some(1200),
+            appetite: Some(1000),
             cure: &[("OPENBLAS_NUM_THREADS", "1")],
-            ..at_rate(20, "layers", burner("chart-burn-openblas", &GUNICORN_MODEL))
+            ..at_rate(16, "layers", burner("chart-burn-openblas", &GUNICORN_MODEL))
         },
     ]
 }

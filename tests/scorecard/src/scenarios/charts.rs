@@ -19,7 +19,8 @@ fn etcd(name: &'static str, recipe: &'static Recipe) -> Scenario {
     Scenario {
         appetite: Some(700),
         lead_ms: 4000,
-        probes: 4,
+        // Go serves requests by turns, so some probes get through.
+        probes: 6,
         ..at_rate(20, "", chart(name, recipe, THROTTLED))
     }
 }

@@ -18,7 +18,7 @@ impl Stage<'_> {
             self.wait_for_app()?;
         }
         if let Some(front) = self.scenario.front {
-            let container = self.front_site(front.recipe)?.serve(&self.pods.sidecar)?;
+            let container = self.front_site(front.recipe)?.serve(self.pods.other()?)?;
             self.others.push(container);
         }
         self.warm_up()

@@ -146,6 +146,10 @@ impl<'a> Stage<'a> {
         if scenario.drop_packets {
             stage.network.drop_packets()?;
         }
+        // Its limit is older than the trace, as a real pod's is.
+        if stage.limited && scenario.from_a_chart {
+            stage.pods.limit(scenario)?;
+        }
         stage.kubelet = Some(stage.start_kubelet()?);
         Ok(stage)
     }
@@ -217,7 +221,7 @@ impl<'a> Stage<'a> {
         if self.scenario.established {
             sleep_ms(LEAD_MS);
         }
-        if self.limited && passes == 0 {
+        if self.limited && passes == 0 && !self.scenario.from_a_chart {
             self.pods.limit(self.scenario)?;
         }
         let liveness = self.scenario.liveness;
@@ -361,7 +365,7 @@ impl<'a> Stage<'a> {
         };
         let app = self.address(APP_PORT).to_string();
         let env = self.env(SIDECAR_PORT, &[("HEALTH", sidecar.steps), ("PEER", &app)]);
-        let start = || Process::start(&self.pods.sidecar, &self.tools.go_server, &env);
+        let start = || Process::start(self.pods.other()?, &self.tools.go_server, &env);
         let server = self.network.pod().enter(start)?;
         server.line()?;
         self.servers.push(server);
@@ -397,7 +401,7 @@ impl<'a> Stage<'a> {
         let spender: Option<&Cgroup> = match self.scenario.background {
             Background::None => None,
             Background::App => Some(&self.pods.app),
-            Background::Sidecar => Some(&self.pods.sidecar),
+            Background::Sidecar => Some(self.pods.other()?),
         };
         if let Some(cgroup) = spender {
             self.burners.push(

@@ -35,8 +35,7 @@ impl Stage<'_> {
         let mut containers = vec![container("app", Some(scenario.millicores))];
         let env = (scenario.env.iter()).map(|(name, value)| json!({"name": name, "value": value}));
         containers[0]["env"] = env.collect();
-        if scenario.front.is_some() {
-            let (name, millicores) = scenario.other_container();
+        if let Some((name, millicores)) = scenario.other_container() {
             containers.insert(0, container(name, millicores));
         }
         containers[0][role] = probe;
