@@ -60,6 +60,7 @@ pub struct Restart {
 pub struct Advice {
     pub fix: String,
     pub container: Option<String>,
+    pub text: String,
     /// The variables to set, for `runtime` and `parallelism`.
     #[serde(default)]
     pub env: BTreeMap<String, String>,

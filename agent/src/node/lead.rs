@@ -71,7 +71,9 @@ fn work(used: &Used, pid: u32) -> Lead {
         ns > 0 && procfs::name(tid).is_some_and(|name| schedules_itself(name.as_bytes()))
     };
     let may_wait_for_the_others = is_go
-        || procfs::sleeps_in(pid).map_or(true, |call| call == Some(libc::SYS_futex))
+        || procfs::sleeps_in(pid).map_or(true, |call| {
+            call.is_some_and(|it| it.number == libc::SYS_futex)
+        })
         || threads(used, pid).any(has_tasks);
     Lead {
         // Go runs any goroutine on its first thread.

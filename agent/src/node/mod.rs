@@ -19,7 +19,7 @@ mod updater;
 mod usage;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     net::SocketAddr,
     path::{Path, PathBuf},
     time::Duration,
@@ -49,6 +49,8 @@ use throttletrace_core::{
 const RESURVEYS: [u32; 5] = [0, 1, 3, 10, 30];
 /// Go processes whose programs are read as tracing starts. Others wait for their first probe.
 const MAX_GO_AT_START: usize = 16;
+/// Of those that a container listens on, a capture names this many.
+const MAX_PORTS: usize = 8;
 
 /// Where `kubectl debug node/…` mounts the node, if it is there.
 pub fn default_host_root() -> PathBuf {
@@ -151,13 +153,20 @@ impl Node {
                 processes.extend(own.map(|pid| (*pid, *cgroup, watched.home)));
                 // The kernel reports each listen, so later on this is only for an inherited socket.
                 let is_deaf = watched.cgroup.role != Role::Infrastructure
-                    && !self.network.has_listener(*cgroup);
+                    && self.network.ports(*cgroup).is_empty();
                 with_listeners |= *scans <= RESURVEYS[1] || is_deaf;
             }
             *scans += 1;
             RESURVEYS.iter().any(|later| later >= scans)
         });
         self.network.survey(&processes, with_listeners, now);
+        for cgroup in BTreeSet::from_iter(processes.iter().map(|(_, cgroup, _)| *cgroup)) {
+            let ports = self.network.ports(cgroup).into_iter().take(MAX_PORTS);
+            let ports = Vec::from_iter(ports);
+            if !ports.is_empty() {
+                self.tree.learn(cgroup, |unit| unit.ports = ports);
+            }
+        }
         self.network.read_overflows(now);
         self.forget_networks(now);
     }

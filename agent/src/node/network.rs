@@ -1,7 +1,7 @@
 //! Which addresses and ports are the target's, so that a probe nobody answered can be placed.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
     net::{IpAddr, SocketAddr},
 };
 
@@ -161,9 +161,11 @@ impl Network {
         Ok(())
     }
 
-    pub fn has_listener(&self, cgroup: CgroupId) -> bool {
-        let mut listeners = self.namespaces.values().flat_map(|found| &found.listeners);
-        listeners.any(|(_, owner)| *owner == cgroup)
+    /// Those that it listens on, in order.
+    pub fn ports(&self, cgroup: CgroupId) -> BTreeSet<u16> {
+        let listeners = self.namespaces.values().flat_map(|found| &found.listeners);
+        let own = listeners.filter(|(_, owner)| *owner == cgroup);
+        own.map(|(address, _)| address.port()).collect()
     }
 
     pub fn read_overflows(&mut self, now: Time) {

@@ -1,12 +1,19 @@
 //! Tells a runtime's or a library's own threads from the others, where they have no names.
 
-use std::cell::OnceCell;
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+};
 
 use super::{
     procfs::{self, Status},
     threads::Used,
 };
-use throttletrace_core::{event::Pool, units::MS};
+use crate::kernel::now;
+use throttletrace_core::{
+    event::Pool,
+    units::{MS, SECOND, Time},
+};
 
 const MATH_LIBRARIES: [&str; 7] = [
     "libopenblas",
@@ -17,11 +24,12 @@ const MATH_LIBRARIES: [&str; 7] = [
     "libmkl_",
     "libblis",
 ];
-/// Threads that share an interpreter's lock sleep more often than once in this much CPU time. A
-/// pool that burns quota does so by spinning.
+/// A process's libraries are listed no more often than this.
+const LISTED_NS: u64 = 10 * SECOND;
+/// Threads that share an interpreter's lock sleep more often than once in this much CPU time.
 const RESTLESS_NS: u64 = 10 * MS;
 /// Node starts these in turn: the main thread, a timer, V8's four, and the inspector's.
-const V8_PLACES: std::ops::Range<usize> = 2..6;
+const V8_PLACES: Range<usize> = 2..6;
 const NODES_OWN: usize = 7;
 
 pub struct Process {
@@ -31,7 +39,6 @@ pub struct Process {
     pub resident_bytes: u64,
     /// The oldest first, each with all the CPU time that it has had.
     threads: Vec<(u32, u64)>,
-    has_math: OnceCell<bool>,
 }
 
 impl Process {
@@ -47,25 +54,53 @@ impl Process {
             is_go: status.is_go(),
             resident_bytes: status.number("RssAnon").unwrap_or(0) << 10,
             threads,
-            has_math: OnceCell::new(),
         })
+    }
+}
+
+/// What is remembered of one container's processes, from one sample to the next.
+#[derive(Default)]
+pub struct Pools {
+    /// By process: when its libraries were listed, and where those for mathematics lie.
+    libraries: HashMap<u32, (Time, Vec<Range<u64>>)>,
+    /// By process and thread.
+    math: HashSet<(u32, u32)>,
+}
+
+impl Pools {
+    pub fn keep(&mut self, present: &Used) {
+        let now = now();
+        (self.libraries).retain(|_, (at, _)| now.since(*at) < LISTED_NS);
+        self.math.retain(|thread| present.contains_key(thread));
     }
 
     /// For a thread that has only its process's name.
-    pub fn pool_of(&self, tid: u32) -> Option<Pool> {
-        let place = self.threads.iter().position(|it| it.0 == tid)?;
-        match self.name.as_str() {
-            _ if tid == self.pid || self.is_go => None,
+    pub fn of(&mut self, process: &Process, tid: u32) -> Option<Pool> {
+        let place = process.threads.iter().position(|it| it.0 == tid)?;
+        match process.name.as_str() {
+            _ if tid == process.pid || process.is_go => None,
             "java" => None,
             "node" if V8_PLACES.contains(&place) => Some(Pool::V8),
             "node" => (place >= NODES_OWN).then_some(Pool::Libuv),
-            _ => {
-                let has_math = || procfs::has_loaded(self.pid, &MATH_LIBRARIES);
-                let sleeps = Status::of(tid).number("voluntary_ctxt_switches")?;
-                (self.threads[place].1 / sleeps.max(1) > RESTLESS_NS
-                    && *self.has_math.get_or_init(has_math))
-                .then_some(Pool::Math)
-            }
+            _ => (self.is_math(process.pid, process.threads[place])).then_some(Pool::Math),
         }
+    }
+
+    /// Such a thread waits for work in the library's own code, or by spinning.
+    fn is_math(&mut self, pid: u32, (tid, cpu_ns): (u32, u64)) -> bool {
+        let list = || (now(), procfs::mappings(pid, &MATH_LIBRARIES));
+        let (_, libraries) = self.libraries.entry(pid).or_insert_with(list);
+        let waits_there = || {
+            let call = procfs::sleeps_in(tid).ok().flatten();
+            call.is_some_and(|call| libraries.iter().any(|it| it.contains(&call.from)))
+        };
+        let spins = || {
+            let sleeps = Status::of(tid).number("voluntary_ctxt_switches");
+            sleeps.is_some_and(|sleeps| cpu_ns / sleeps.max(1) > RESTLESS_NS)
+        };
+        let is_known = self.math.contains(&(pid, tid));
+        let is_math = is_known || (!libraries.is_empty() && (waits_there() || spins()));
+        self.math.extend(is_math.then_some((pid, tid)));
+        is_math
     }
 }

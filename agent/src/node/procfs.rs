@@ -5,6 +5,7 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    ops::Range,
     os::unix::fs::MetadataExt,
 };
 
@@ -88,20 +89,36 @@ impl Status {
     }
 }
 
-/// The number of the system call that a process's main thread sleeps in. `Ok(None)` for none.
-pub fn sleeps_in(pid: u32) -> std::io::Result<Option<libc::c_long>> {
-    let text = fs::read_to_string(format!("/proc/{pid}/syscall"))?;
-    Ok(text.split(' ').next().and_then(|it| it.parse().ok()))
+/// The system call that a thread sleeps in.
+pub struct Call {
+    pub number: libc::c_long,
+    /// The address of the code that made it.
+    pub from: u64,
 }
 
-/// Whether it has loaded a file whose name starts in one of these ways.
-pub fn has_loaded(pid: u32, libraries: &[&str]) -> bool {
+/// `Ok(None)` for a thread that is not asleep.
+pub fn sleeps_in(tid: u32) -> std::io::Result<Option<Call>> {
+    let text = fs::read_to_string(format!("/proc/{tid}/syscall"))?;
+    let call = || {
+        Some(Call {
+            number: text.split(' ').next()?.parse().ok()?,
+            from: u64::from_str_radix(text.trim_end().rsplit_once(" 0x")?.1, 16).ok()?,
+        })
+    };
+    Ok(call())
+}
+
+/// Where it has loaded the files whose names start in one of these ways.
+pub fn mappings(pid: u32, libraries: &[&str]) -> Vec<Range<u64>> {
     let maps = File::open(format!("/proc/{pid}/maps")).into_iter();
     let lines = maps.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
-    lines.take(MAX_ITEMS).any(|line| {
-        let file = line.rsplit('/').next().unwrap_or_default();
-        libraries.iter().any(|name| file.starts_with(name))
-    })
+    let found = lines.take(MAX_ITEMS).filter_map(|line| {
+        let (_, file) = line.rsplit_once('/')?;
+        libraries.iter().find(|name| file.starts_with(**name))?;
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+    });
+    found.collect()
 }
 
 /// Rounded down to a clock tick.

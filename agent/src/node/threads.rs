@@ -7,7 +7,12 @@ use std::{
     path::Path,
 };
 
-use super::{lead, pools::Process, procfs, tree::Tree};
+use super::{
+    lead,
+    pools::{Pools, Process},
+    procfs,
+    tree::Tree,
+};
 use throttletrace_core::{
     event::{Event, LONGEST_START_NS, Spender, Spending},
     units::{CgroupId, SECOND, Time},
@@ -24,6 +29,7 @@ pub type Used = BTreeMap<(u32, u32), u64>;
 struct Sample {
     usage_ns: Option<u64>,
     cpu_ns: Used,
+    pools: Pools,
 }
 
 #[derive(Default)]
@@ -51,13 +57,15 @@ impl Sampler {
         let (mut earlier, mut room) = (std::mem::take(&mut self.samples), MAX_PER_ROUND);
         let mut found = Vec::new();
         for unit in std::mem::take(&mut self.throttled) {
-            let Some(sample) = read(tree, unit, room.min(MAX_THREADS)) else {
+            let Some(mut sample) = read(tree, unit, room.min(MAX_THREADS)) else {
                 continue;
             };
             room -= sample.cpu_ns.len();
             found.extend(earlier.remove(&unit).map(|before| {
                 let used = used_between(&before, &sample);
-                let spenders = spenders(&used, &sample.cpu_ns);
+                sample.pools = before.pools;
+                sample.pools.keep(&sample.cpu_ns);
+                let spenders = spenders(&used, &mut sample);
                 let started = tree.watched.get(&unit).and_then(|it| it.cgroup.started);
                 let is_young = started.is_some_and(|at| now.since(at) < LONGEST_START_NS);
                 let usage_ns = (sample.usage_ns.zip(before.usage_ns))
@@ -89,6 +97,7 @@ fn read(tree: &Tree, unit: CgroupId, room: usize) -> Option<Sample> {
             .take(room)
             .filter_map(|(pid, tid)| Some(((pid, tid), cpu_ns(pid, tid)?)))
             .collect(),
+        pools: Pools::default(),
     })
 }
 
@@ -124,19 +133,19 @@ fn used_between(before: &Sample, after: &Sample) -> Used {
     used.collect()
 }
 
-fn spenders(used: &Used, in_all: &Used) -> Vec<Spender> {
+fn spenders(used: &Used, sample: &mut Sample) -> Vec<Spender> {
     // Housekeeping threads wake too, and must not pass for workers.
     let busy_ns = used.values().max().map_or(0, |most_ns| most_ns / 8);
     let mut processes = HashMap::new();
     let mut pools: BTreeMap<_, (Spender, BTreeSet<u32>)> = BTreeMap::new();
     for (&(pid, tid), &ns) in used.iter().filter(|(_, ns)| **ns > 0) {
-        let process = (processes.entry(pid)).or_insert_with(|| Process::read(pid, in_all));
+        let process = (processes.entry(pid)).or_insert_with(|| Process::read(pid, &sample.cpu_ns));
         let (Some(process), Some(name)) = (process, procfs::name(tid)) else {
             continue;
         };
         let is_busy = ns >= busy_ns;
         let pool = (name == process.name)
-            .then(|| process.pool_of(tid))
+            .then(|| sample.pools.of(process, tid))
             .flatten();
         let key = (process.name.clone(), pool_name(&name).to_owned(), pool);
         let (spender, pids) = pools.entry(key.clone()).or_default();

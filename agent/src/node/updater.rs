@@ -240,7 +240,7 @@ impl Updater {
                 // The kernel reports each listen, so this is only for a socket that was inherited.
                 let is_deaf = *age_s == LOOKS[1]
                     && watched.cgroup.role != Role::Infrastructure
-                    && !node.network.has_listener(*id);
+                    && node.network.ports(*id).is_empty();
                 survey(node, *id, is_deaf, now);
             }
             LOOKS.iter().any(|later| later > age_s)

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use throttletrace_tests::report::{Advice, Report};
 
-use crate::scenario::{Front, Liveness, Neighbour, Scenario, Sidecar};
+use crate::scenario::{Front, Liveness, Neighbour, Probe, Scenario, Sidecar};
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -22,6 +22,8 @@ pub enum Change {
     Startup(u64),
     /// From `runtime` or `parallelism`.
     Settings(BTreeMap<String, String>),
+    /// In the place of an exec.
+    TcpProbe,
     /// A `fix` that cannot be applied.
     Other(String),
 }
@@ -41,6 +43,7 @@ impl Change {
             ("timeout", _, Some(seconds)) => Self::Timeout(seconds),
             ("startup_probe", _, Some(seconds)) => Self::Startup(seconds),
             ("runtime" | "parallelism", ..) => Self::Settings(advice.env.clone()),
+            ("probe_design", ..) if advice.text.contains("by a tcpSocket probe") => Self::TcpProbe,
             (fix, ..) => Self::Other(fix.into()),
         }
     }
@@ -130,6 +133,7 @@ impl Change {
                 None => scenario.request_millicores = Some(our_request),
             },
             Self::Timeout(seconds) => scenario.timeout_s = Some(seconds),
+            Self::TcpProbe => scenario.probe = Probe::Tcp,
             Self::Startup(seconds) => {
                 scenario.liveness?;
                 (scenario.probes, scenario.period_ms) = (seconds.try_into().ok()?, 1000);
@@ -171,6 +175,7 @@ impl fmt::Display for Change {
             Self::Request(millicores) => write!(f, "a request of {millicores}m"),
             Self::Timeout(seconds) => write!(f, "a timeout of {seconds} s"),
             Self::Startup(seconds) => write!(f, "{seconds} s to start"),
+            Self::TcpProbe => f.write_str("a TCP probe"),
             Self::Settings(settings) if settings.is_empty() => f.write_str("a setting"),
             Self::Settings(settings) => {
                 let pairs = settings

@@ -78,6 +78,7 @@ impl Analysis {
                 life,
                 cpus: self.seen.header.cpus,
                 is_tried,
+                ports: cgroup.ports.clone(),
                 go_follows_the_limit: cgroup.go_follows_the_limit,
                 spec: (self.seen.specs.of_container(&cgroup.names)).map(|(_, spec)| spec.clone()),
                 owner: (self.seen.specs.of_pod(&cgroup.names)).and_then(|spec| spec.owner.clone()),

@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     event::{
-        Cgroup, Ending, Event, Header, Kind, Limit, PodEvent, Probe, ProbeRole, ProbeSpec, Role,
-        Says, Tick, Window, bare_path,
+        Anchor, Cgroup, Ending, Event, Header, Kind, Limit, PodEvent, Probe, ProbeRole, ProbeSpec,
+        Role, Says, Tick, Window, bare_path,
     },
     prober::SAME_KUBELET_NS,
     report::{Gaps, Outcome, ProbeReport},
@@ -219,9 +219,9 @@ impl Observer {
         found.into_iter().map(|(_, spec)| spec.clone()).collect()
     }
 
-    /// A refusal comes as that of the container which last had the port. If another has taken its
-    /// place since, it is that one's. A new container's name may be learnt late.
-    fn refused_by(&self, probe: &Probe) -> Option<CgroupId> {
+    /// A probe that nobody took up comes as that of the container which last had the port. It is
+    /// that of the instance which ran when it was sent. A new container's name may be learnt late.
+    fn instance_of(&self, probe: &Probe) -> Option<CgroupId> {
         let last = &self.cgroups.unit_of(probe.cgroup)?.cgroup;
         let ended = self.units.get(&last.id)?.end();
         let is_an_instance = |it: &&Cgroup| match &it.names.container {
@@ -261,8 +261,10 @@ impl Observer {
             let hops = probe.hop.iter_mut().flat_map(|hop| &mut hop.path);
             (probe.path.iter_mut().chain(hops)).for_each(|path| *path = bare_path(path));
         }
-        if probe.hop.as_ref().map_or(probe.ending, |hop| hop.ending) == Ending::Refused {
-            probe.cgroup = self.refused_by(&probe).unwrap_or(probe.cgroup);
+        let was_refused =
+            probe.hop.as_ref().map_or(probe.ending, |hop| hop.ending) == Ending::Refused;
+        if was_refused || probe.critical_path.anchor == Anchor::Nobody {
+            probe.cgroup = self.instance_of(&probe).unwrap_or(probe.cgroup);
         }
         let specs = self.match_spec(&mut probe);
         if probe.ending == Ending::Refused {

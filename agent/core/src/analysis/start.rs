@@ -142,7 +142,7 @@ impl Observer {
             it.role == Role::Container && is_named && self.is_young(it, probe.start)
         });
         let units = young.filter_map(|it| Some((it.id, self.units.get(&it.id)?)));
-        let running = units.filter(|(_, unit)| unit.end().is_none());
+        let running = units.filter(|(_, unit)| unit.end().is_none_or(|end| end > probe.start));
         let stalls = Vec::from_iter(running.map(|(id, unit)| (unit.stalled.total_ns(), id)));
         let (stalled_ns, id) = *stalls.iter().max()?;
         (stalls.len() == 1 || stalled_ns > 0).then_some(id)

@@ -140,6 +140,9 @@ pub struct Cgroup {
     /// A process of it that may be Go's has read a probe, and its goroutines cannot be followed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub go_unreadable: Option<GoUnreadable>,
+    /// Some that it was found to listen on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<u16>,
     /// It runs a Go program that sets `GOMAXPROCS` by the CPU limit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub go_follows_the_limit: bool,

@@ -86,6 +86,7 @@ pub enum Grounds {
         /// The most that one run used, and whether that one was cut short.
         each_ns: u64,
         is_least: bool,
+        listens: bool,
     },
     WrongPort {
         asked: u16,

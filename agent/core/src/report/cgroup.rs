@@ -349,6 +349,8 @@ pub struct Setup {
     /// It is what `try` raised the limit of.
     pub is_tried: bool,
     pub go_follows_the_limit: bool,
+    /// Some that it listens on.
+    pub ports: Vec<u16>,
     pub spec: Option<ContainerSpec>,
     pub owner: Option<Owner>,
     /// Of its pod, or of the workload that makes that.

@@ -55,7 +55,8 @@ pub fn all() -> Vec<Scenario> {
         Scenario {
             env: &[("GOMEMLIMIT", "10MiB")],
             cure: &[("GOMEMLIMIT", "400MiB")],
-            ..at_rate(26,
+            ..at_rate(
+                26,
                 "",
                 burner("chart-burn-go-memory-limit", &CADDY_TEMPLATES),
             )

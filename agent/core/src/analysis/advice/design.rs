@@ -19,8 +19,9 @@ pub fn advise(container: &Container) -> (Option<Advice>, Vec<Advice>) {
         shares_an_endpoint(container).map(|it| advice(container, it, 0)),
     ];
     // It ends the failures whatever the exec needs, and a limit does so only if that is known.
+    let listens = !container.latest.setup.ports.is_empty();
     let (first, later) = match spends_the_quota(container) {
-        Some(it) if container.throttled().next().is_none() => (Some(it), None),
+        Some(it) if listens && container.throttled().next().is_none() => (Some(it), None),
         other => (None, other),
     };
     (
@@ -105,14 +106,16 @@ fn spends_the_quota(container: &Container) -> Option<Advice> {
         usage_ns,
         each_ns: dearest.cpu_ns?,
         is_least: dearest.was_late(),
+        listens: !container.latest.setup.ports.is_empty(),
     };
     let mends = container
         .maybe_throttled()
         .filter(|it| it.kind == Kind::Exec)
         .count();
-    let opened = container.latest.ports_opened.first().map(|it| it.port);
+    let ports = &container.latest.setup.ports;
+    let only = ports.first().copied().filter(|_| ports.len() == 1);
     (exec_ns > usage_ns / 4).then(|| Advice {
-        port: execs().find_map(|it| it.recorded.port).or(opened),
+        port: execs().find_map(|it| it.recorded.port).or(only),
         ..advice(container, (dearest, grounds), mends)
     })
 }

@@ -159,7 +159,8 @@ pub fn advise(
         .and_then(|((start, had), (ns, _))| limit::to_start(container, start, had, ns));
     let grounds = StartupGrounds {
         has_one: existing.is_some(),
-        surely_liveness: is_liveness(worst.failure).is_some(),
+        surely_liveness: is_liveness(worst.failure).is_some()
+            || container.restarts.iter().any(|it| it.reason.is_a_probes()),
         period_s,
         threshold,
         took_ns: longest_ns,

@@ -15,7 +15,10 @@ use super::outcome::Decision;
 use crate::{
     event::{Anchor, Ending, Kind, Part, Probe, Seen, State, Wait, Work},
     report::{Cause, Doubt, Outcome, Rule, WaitedFor, WithoutLimit},
-    thresholds::{CLEANING_UP_NS, MARGIN_PERCENT, MOST_PERCENT, NOTABLE_PERCENT, OWN_DEADLINE_NS},
+    thresholds::{
+        CLEANING_UP_NS, FORMALITY_NS, MARGIN_PERCENT, MOST_PERCENT, NOTABLE_PERCENT,
+        OWN_DEADLINE_NS,
+    },
     units::SECOND,
 };
 
@@ -272,8 +275,13 @@ impl<'a> Case<'a> {
         let handling = |part: &Part| part.work != Work::Ahead || is_passed_on;
         match rule {
             Rule::FullQueue => self.is_mostly_throttled(|_| true),
-            // Starting a process is always throttled, so an exec shows nothing by that.
-            Rule::BadAnswer if self.probe.exec.is_none() => {
+            // One that is slow to start is always throttled, and shows nothing by that. A script's
+            // deadline is a second or more.
+            Rule::BadAnswer if let Some(exec) = self.probe.exec => {
+                let running = self.bounds.time(|part| part.work != Work::Start);
+                exec.cpu_ns < FORMALITY_NS.get() && running.throttled_ns >= SECOND
+            }
+            Rule::BadAnswer => {
                 self.is_mostly_throttled(handling)
                     && self.bounds.time(handling).throttled_ns >= OWN_DEADLINE_NS.get()
             }

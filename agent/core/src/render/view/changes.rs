@@ -54,18 +54,24 @@ pub fn sentences(advice: &Advice) -> String {
             usage_ns,
             each_ns,
             is_least,
-        } => format!(
-            "Replace {probe} by {}, which starts no process. A run of it takes {}{} of CPU, and exec probes \
-             used {} of the container's.",
-            advice
-                .port
-                .map_or("a tcpSocket, httpGet or grpc probe".into(), |port| format!(
-                    "a tcpSocket probe of port {port}"
-                )),
-            if *is_least { "at least " } else { "" },
-            duration(*each_ns),
-            percent(*exec_ns.min(usage_ns), *usage_ns)
-        ),
+            listens,
+        } => {
+            let cheaper = match (advice.port, listens) {
+                (Some(port), _) => {
+                    &format!("a tcpSocket probe of port {port}, which starts no process")
+                }
+                (None, true) => "a tcpSocket probe of the server's port, which starts no process",
+                (None, false) => {
+                    "a cheaper one, such as an httpGet, or a test of a file that the program keeps fresh"
+                }
+            };
+            format!(
+                "Replace {probe} by {cheaper}. A run of it takes {}{} of CPU, and exec probes used {} of the container's.",
+                if *is_least { "at least " } else { "" },
+                duration(*each_ns),
+                percent(*exec_ns.min(usage_ns), *usage_ns)
+            )
+        }
         Grounds::WrongPort { asked, opened } => format!(
             "Check the probe's port: the container opened {opened}, and was never seen to open {asked}."
         ),

@@ -38,7 +38,7 @@ pub fn setting(advice: &Advice, grounds: Option<&ParallelismGrounds>) -> String 
             format!("set worker_processes {}", it.advised)
         }
         (_, Some((name, value))) if name.ends_with("_OPTIONS") => format!("add {value} to {name}"),
-        (_, Some(_)) => format!("set {}", each.join(" and ")),
+        (_, Some(_)) => format!("set {}", each.join(", ")),
         (_, None) => "double the size that it may grow to".into(),
     }
 }
@@ -56,12 +56,14 @@ pub fn runtime(advice: &Advice, grounds: &RuntimeGrounds) -> String {
     }
     let size = match grounds.resident_bytes >> 20 {
         0 => String::new(),
-        mib => format!(
-            " That is about twice the {mib} MiB that it has now, and a size on its command line overrides it."
-        ),
+        mib => format!(" It has {mib} MiB now."),
+    };
+    let unless = match advice.env.keys().any(|name| name.ends_with("_OPTIONS")) {
+        true => ", or to its command line if that sets a size",
+        false => "",
     };
     format!(
-        "Give {process} a larger heap: {share}. To do so, {setting}.{size} Raise limits.memory too, unless it has the room."
+        "Give {process} a larger heap: {share}. To do so, {setting}{unless}.{size} Raise limits.memory too, unless it has the room."
     )
 }
 

@@ -7,7 +7,10 @@ use crate::{
 
 fn cpu_and_waiting(start: &StartReport) -> String {
     let [cpu, waiting] = [start.cpu_ns, start.waiting_ns].map(duration);
-    format!("{cpu} of CPU and {waiting} of waiting")
+    match start.waiting_ns {
+        0 => format!("{cpu} of CPU and no waiting"),
+        _ => format!("{cpu} of CPU and {waiting} of waiting"),
+    }
 }
 
 pub fn needs(start: &StartReport, millicores: u64) -> String {

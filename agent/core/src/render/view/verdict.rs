@@ -129,6 +129,9 @@ fn basis(report: &ProbeReport, evidence: &Evidence) -> String {
         Rule::NetworkError => "The network answered the connect with an error.".into(),
         Rule::Dropped => "The pod ended the connection without a proper reply.".into(),
         Rule::BadAnswer => match (report.exit_code, probe.hop.as_ref().and_then(|hop| hop.status).or(probe.status)) {
+            (Some(code), _) if report.throttling_contributed && evidence.start.is_none() => format!(
+                "The command exited with code {code}, after being throttled for {throttled}. It may have a deadline of its own."
+            ),
             (Some(code), _) => format!("The command exited with code {code}."),
             (_, Some(status)) if report.throttling_contributed => format!(
                 "The pod answered with status {status}, after being throttled for {} of its time. It may have a deadline of its own.",
