@@ -53,6 +53,8 @@ pub struct Restart {
     pub certainty: Certainty,
     pub evidence: String,
     pub cause: Option<Cause>,
+    #[serde(default)]
+    pub throttling_contributed: bool,
     pub restarted: bool,
 }
 

@@ -6,13 +6,15 @@
 //! | `serve [THREADS]` | is the Rust test server; in trouble, that many threads spin beside it |
 //! | `accept` | takes TCP probes, and in trouble leaves its accept queue full |
 //! | `check` | passes as an exec probe, but in trouble too late |
+//! | `ask PORT` | prints `ok` once the server there has answered, as a chart's script wants it |
 //! | `fail` | fails as an exec probe, with code 4 |
 //! | `probe PORT SECONDS` | sends one probe as kubelet does, with that timeout, and prints its outcome |
 //! | `crash`, `leak` | waits for trouble, then exits with code 3, or takes memory without end |
 //! | `quit` | as a preStop hook, makes the server exit by itself |
 
 use std::hint::black_box;
-use std::net::{Ipv4Addr, TcpListener};
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -38,6 +40,7 @@ fn main() -> Result<()> {
         ["serve", threads] => serve(threads.parse()?)?,
         ["accept"] => accept()?,
         ["check"] => sleep_ms(10_000 * u64::from(is_in_trouble())),
+        ["ask", port] => ask(port.parse()?)?,
         ["fail"] => process::exit(4),
         ["probe", port, seconds] => probe(port.parse()?, seconds.parse()?)?,
         ["crash"] => {
@@ -68,6 +71,14 @@ fn probe(port: u16, seconds: u64) -> Result<()> {
         timeout: Duration::from_secs(seconds),
     })?;
     println!("{}", serde_json::to_string(&attempt.outcome)?);
+    Ok(())
+}
+
+fn ask(port: u16) -> Result<()> {
+    let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+    server.write_all(b"GET /healthz HTTP/1.0\r\n\r\n")?;
+    server.read_exact(&mut [0])?;
+    println!("ok");
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A stage is a script in `guest/cluster/job/stages`, and a module here that checks its output.
 
+mod charts;
 mod endings;
 mod example;
 mod fixed;
@@ -74,6 +75,7 @@ fn check_stage(stage: &str, evidence: &Evidence) -> Result<Checks> {
         "recorder" => recorder::check(evidence),
         "endings" => endings::check(evidence),
         "try" => Ok(tried::check(evidence)),
+        "charts" => Ok(charts::check(evidence)),
         "outage" => Ok(outage::check(evidence)),
         _ => bail!("it has no checks"),
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{container::Container, queue, to_set};
 use crate::report::{
     Advice, Basis, Cause, Certainty, Conclusion, Edit, Experiment, Grounds, Growth, Level,
-    LimitGrounds, LimitReport, ProbeReport, StartReport,
+    LimitGrounds, LimitReport, ProbeReport, Runtime, StartReport,
 };
 use crate::{
     event::Kind,
@@ -69,10 +69,17 @@ fn size(container: &Container, probes: &[&ProbeReport], had: u64) -> (u64, Basis
     let replayed = probes.iter().filter_map(replay).max();
     let (least, basis) = match (queue::growth(container), replayed.filter(|_| is_known)) {
         (Some(growth), _) => {
-            // Where the growth is only a lower bound, it is taken twice.
-            let ratio = match growth.is_least {
-                true => (2.0 * growth.ratio - 1.0).max(GUESS_FACTOR),
-                false => growth.ratio,
+            // Go lets a probe in after one time slice of each request, however much more those need.
+            let is_sliced = (container.spenders().iter()).any(|it| it.runtime == Some(Runtime::Go));
+            let growth = Growth {
+                is_least: growth.is_least || is_sliced,
+                ..growth
+            };
+            let ratio = growth.ratio + f64::from(is_sliced) * (growth.ratio - 1.0);
+            let ratio = if growth.is_least {
+                ratio.max(GUESS_FACTOR)
+            } else {
+                ratio
             };
             ((had as f64 * ratio) as u64, Basis::Arrivals(growth))
         }

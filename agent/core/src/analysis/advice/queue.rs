@@ -2,7 +2,7 @@
 
 use super::container::Container;
 use crate::{
-    report::{Growth, ProbeReport, Runtime},
+    report::{Growth, ProbeReport},
     units::SECOND,
 };
 
@@ -35,11 +35,8 @@ pub fn growth(container: &Container) -> Option<Growth> {
     let rise_ns = wait_ns(last).saturating_sub(wait_ns(first));
     let growth = rise_ns as f64 / last.at.since(first.at).max(SECOND) as f64;
     let has_risen = wait_ns(longest) as f64 >= wait_ns(first) as f64 * LEAST_RISE;
-    // Go lets a probe in after one time slice of each request, however much more those need.
-    let mut spenders = container.instance(last).spenders.iter();
-    let is_sliced = spenders.any(|it| it.runtime == Some(Runtime::Go));
     (rising.len() >= 3 && growth >= LEAST_GROWTH && has_risen).then_some(Growth {
         ratio: 1.0 + growth,
-        is_least: last_read.is_none() || is_sliced,
+        is_least: last_read.is_none(),
     })
 }
