@@ -24,7 +24,7 @@ tests:
     interval: 1m
     input_series:
       - { series: 'throttletrace_probe_failures_total{namespace="shop",pod="api",container="app",cause="throttling",certainty="measured"}', values: 0x15 3x30 }
-      - { series: 'throttletrace_restarts_total{namespace="shop",pod="api",container="app",reason="liveness"}', values: 0x16 1x29 }
+      - { series: 'throttletrace_throttling_restarts_total{namespace="shop",pod="api",container="app",certainty="suspected"}', values: 0x16 1x29 }
     alert_rule_test:
       - alertname: ThrottlingRestartsContainer
         eval_time: 18m
@@ -43,11 +43,26 @@ tests:
     interval: 1m
     input_series:
       - { series: 'throttletrace_probe_failures_total{namespace="shop",pod="api",container="app",cause="throttling",certainty="suspected"}', values: 0+6x30 }
-      - { series: 'throttletrace_restarts_total{namespace="shop",pod="api",container="app",reason="liveness"}', values: 0+1x30 }
+      - { series: 'throttletrace_throttling_restarts_total{namespace="shop",pod="api",container="app",certainty="suspected"}', values: 0+1x30 }
     promql_expr_test:
       - expr: count by (alertname, severity) (ALERTS)
         eval_time: 20m
-        exp_samples: [{ labels: '{alertname="ThrottlingMayFailProbes",severity="warning"}', value: 1 }]
+        exp_samples:
+          - { labels: '{alertname="ThrottlingMayFailProbes",severity="warning"}', value: 1 }
+          - { labels: '{alertname="ThrottlingMayRestartContainer",severity="warning"}', value: 1 }
+
+  - name: a startup probe's kill alerts, though its failures do not
+    interval: 1m
+    input_series:
+      - { series: 'throttletrace_probe_failures_total{namespace="shop",pod="api",container="app",cause="not_listening",certainty="measured"}', values: 0+6x30 }
+      - { series: 'throttletrace_throttling_restarts_total{namespace="shop",pod="api",container="app",certainty="measured"}', values: 0+1x30 }
+      - { series: 'throttletrace_throttling_restarts_total{namespace="shop",pod="db",container="app",certainty="suspected"}', values: 0+1x30 }
+    promql_expr_test:
+      - expr: count by (alertname, pod) (ALERTS)
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="ThrottlingRestartsContainer",pod="api"}', value: 1 }
+          - { labels: '{alertname="ThrottlingMayRestartContainer",pod="db"}', value: 1 }
 
   - name: the recorder's own troubles
     interval: 1m
