@@ -20,9 +20,10 @@ use throttletrace_tests::miss::{Shows, known_miss};
 use throttletrace_tests::node::{Driver, Node};
 use throttletrace_tests::product::Running;
 use throttletrace_tests::report::{Cause, Outcome, Probe, Report};
-use throttletrace_tests::workload::SPEND_CPU;
 use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::prober::TIMEOUT;
+use throttletrace_tests::workload::server::{Config, Server};
+use throttletrace_tests::workload::{ASK, SPEND_CPU};
 use throttletrace_tests::{Unsupported, ensure_eq};
 
 use crate::staging::playable;
@@ -34,6 +35,8 @@ pub fn tests() -> Vec<Trial> {
         regular_runs_are_probes,
         busy_child_is_throttled,
         busy_child_that_passed_before_is_throttled,
+        a_script_is_followed_into_its_throttled_server,
+        a_script_whose_server_sleeps_is_not_throttlings,
         joined_by_itself,
         handed_over_as_by_runc,
         cloned_into_the_cgroup,
@@ -75,7 +78,7 @@ enum Entry {
 struct Case {
     name: &'static str,
     entry: Entry,
-    /// `spend MS` uses that much CPU time in a child.
+    /// `spend MS` uses that much CPU time in a child. `ask PATH` waits 0.6 s for the container's server.
     script: &'static str,
     starts_ms: &'static [u64],
     /// `None` if it is killed at the timeout.
@@ -107,6 +110,18 @@ const CASES: &[Case] = &[
     Case {
         name: "slowed",
         limited_from: Some(1),
+        ..BUSY
+    },
+    Case {
+        name: "asking",
+        script: "ask /cpu/150; exit $?",
+        exit_code: Some(1),
+        ..BUSY
+    },
+    Case {
+        name: "asking-a-sleeper",
+        script: "ask /sleep/1300; exit $?",
+        exit_code: Some(1),
         ..BUSY
     },
     Case {
@@ -175,13 +190,18 @@ static RUN: LazyLock<Result<Run>> = once!(|| {
     let (sandbox, dir) = (Sandbox::new()?, TempDir::new()?);
     let node = Node::new(&sandbox, Driver::Cgroupfs)?;
     let (pod, []) = node.deploy("api", [])?;
-    let (mut cgroups, mut residents) = (Vec::new(), Vec::new());
+    let (mut cgroups, mut residents, mut servers) = (Vec::new(), Vec::new(), Vec::new());
     for case in CASES {
         let cgroup = node.container(&pod, case.name)?.cgroup;
-        if case.name != "new" {
+        let mut port = 0;
+        if case.script.starts_with("ask") {
+            let server = Server::start(&cgroup, Config::default())?;
+            port = server.address.port();
+            servers.push(server);
+        } else if case.name != "new" {
             residents.push(Burner::start(&cgroup, Load::Busy { threads: 0 })?);
         }
-        cgroups.push(cgroup);
+        cgroups.push((cgroup, port));
     }
     let capture = dir.path().join("capture.jsonl");
     let mut command = node.trace([&pod.spec.name])?;
@@ -196,11 +216,15 @@ static RUN: LazyLock<Result<Run>> = once!(|| {
     })
 });
 
-fn play(case: &Case, cgroup: &Cgroup) -> Result<Played> {
+fn play(case: &Case, (cgroup, port): &(Cgroup, u16)) -> Result<Played> {
     if case.entry == Entry::CloneInto && !cgroup.is_v2() {
         bail!(Unsupported("CLONE_INTO_CGROUP needs cgroup v2".into()));
     }
-    let script = format!("spend() {{ \"$0\" {SPEND_CPU} $1; }}; {}", case.script);
+    let spend = format!("spend() {{ \"$0\" {SPEND_CPU} $1; }}");
+    let script = format!(
+        "{spend}; ask() {{ \"$0\" {ASK} {port} $1 600; }}; {}",
+        case.script
+    );
     let (began, mut entries, mut longest) = (Instant::now(), Vec::new(), Duration::ZERO);
     for (run, &start_ms) in case.starts_ms.iter().enumerate() {
         if case.limited_from == Some(run) {
@@ -414,6 +438,28 @@ fn busy_child_that_passed_before_is_throttled() -> Result<()> {
     let probes = probes("slowed", REGULAR.len())?;
     probes[0].ended(Outcome::Ok, None)?;
     (probes[1..].iter()).try_for_each(|probe| check_timeout(probe, Cause::Throttling))
+}
+
+fn check_gave_up(name: &str, late_because: Cause) -> Result<()> {
+    for probe in probes(name, REGULAR.len())? {
+        probe.ended(Outcome::Failed, Some(Cause::AppError))?;
+        let expected = (Some(late_because), late_because == Cause::Throttling);
+        ensure_eq!(
+            (probe.late_because, probe.throttling_contributed),
+            expected,
+            "{probe:#?}"
+        );
+        ensure!(probe.own_deadline_ns >= Some(600 * MS), "{probe:#?}");
+    }
+    Ok(())
+}
+
+fn a_script_is_followed_into_its_throttled_server() -> Result<()> {
+    check_gave_up("asking", Cause::Throttling)
+}
+
+fn a_script_whose_server_sleeps_is_not_throttlings() -> Result<()> {
+    check_gave_up("asking-a-sleeper", Cause::Blocked)
 }
 
 fn joined_by_itself() -> Result<()> {

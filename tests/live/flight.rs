@@ -18,7 +18,7 @@ use crate::subject::Subject;
 pub struct Site {
     pub node: Node,
     pods: Cgroup,
-    sandbox: Sandbox,
+    pub sandbox: Sandbox,
 }
 
 impl Site {

@@ -57,6 +57,7 @@ mod restarts;
 mod sidecar;
 mod skipped_hooks;
 mod staging;
+mod starts;
 mod subject;
 mod targets;
 mod tiers;
@@ -106,6 +107,7 @@ fn main() -> ExitCode {
         skipped_hooks::tests(),
         tiers::tests(),
         restarts::tests(),
+        starts::tests(),
         targets::tests(),
         output::tests(),
         capture::tests(),

@@ -3,6 +3,7 @@
 mod advice;
 mod attach;
 mod bad_input;
+mod charts;
 mod cluster;
 mod crun;
 mod cut;

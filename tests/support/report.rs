@@ -185,6 +185,8 @@ pub struct Probe {
     pub certainty: Certainty,
     pub doubts: Vec<String>,
     pub deadline_ns: Option<u64>,
+    pub own_deadline_ns: Option<u64>,
+    pub late_because: Option<Cause>,
     pub duration_ns: u64,
     pub overlap_ns: u64,
     pub connect_ns: Option<u64>,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::{Node, tree::Watched};
 use throttletrace_core::{
-    event::{Event, Reading, Role},
+    event::{Cgroup, Ending, Event, Probe, Reading, Role},
     units::{CgroupId, MS, SECOND, Time},
 };
 
@@ -15,6 +15,8 @@ const THROTTLED_GAP_NS: u64 = 4 * SECOND;
 const TROUBLED_GAP_NS: u64 = 400 * MS;
 const SLOW_PROBE_NS: u64 = 500 * MS;
 const TROUBLED_FOR_NS: u64 = 60 * SECOND;
+/// A start must be watched from the first, as its probes fail only later.
+const STARTING_NS: u64 = 300 * SECOND;
 /// A window that ends this soon before a reading may not be in it, as its clock is converted.
 const MARGIN_NS: u64 = 2 * MS;
 
@@ -23,31 +25,60 @@ struct Pace {
     read: Time,
     due: Time,
     troubled_until: Time,
+    /// Its new containers that have yet to pass a probe, and when each began.
+    starting: BTreeMap<CgroupId, Time>,
 }
 
-/// By home: the pod, or else the target.
-#[derive(Default)]
-pub struct Readings(HashMap<CgroupId, Pace>);
-
-impl Readings {
-    pub fn want(&mut self, home: CgroupId) {
-        self.0.entry(home).and_modify(|pace| pace.due = Time(0));
+impl Pace {
+    fn is_troubled(&self) -> bool {
+        self.read < self.troubled_until
+            || (self.starting.values()).any(|at| self.read.since(*at) < STARTING_NS)
     }
 
-    /// It has lately had a slow probe.
+    fn meet(&mut self, cgroup: &Cgroup, since: Time) {
+        // The sandbox has no name.
+        let is_named = cgroup.names.container.is_some() || cgroup.names.pod_uid.is_none();
+        let is_new = |at: &Time| *at > since && is_named && cgroup.id == cgroup.unit;
+        let read = self.read;
+        self.starting.retain(|_, at| read.since(*at) < STARTING_NS);
+        (self.starting).extend(cgroup.started.filter(is_new).map(|at| (cgroup.id, at)));
+    }
+}
+
+fn has_passed(probe: &Probe) -> bool {
+    matches!(probe.ending, Ending::Answered | Ending::Connected)
+        && !probe.has_bad_reply()
+        && probe.exec.is_none_or(|it| it.exit_code == Some(0))
+}
+
+pub struct Readings {
+    since: Time,
+    /// By home: the pod, or else the target.
+    paces: HashMap<CgroupId, Pace>,
+}
+
+impl Readings {
+    pub fn new(since: Time) -> Self {
+        let paces = HashMap::new();
+        Self { since, paces }
+    }
+
+    pub fn want(&mut self, home: CgroupId) {
+        self.paces.entry(home).and_modify(|pace| pace.due = Time(0));
+    }
+
+    /// It has lately had a slow probe, or is starting.
     pub fn is_troubled(&self, home: CgroupId) -> bool {
-        self.0
-            .get(&home)
-            .is_some_and(|pace| pace.read < pace.troubled_until)
+        self.paces.get(&home).is_some_and(Pace::is_troubled)
     }
 
     pub fn is_any_wanted(&self) -> bool {
-        self.0.values().any(|pace| pace.due == Time(0))
+        self.paces.values().any(|pace| pace.due == Time(0))
     }
 
     /// Each reading that is due, with the time just before it.
     pub fn read(&mut self, node: &mut Node, now: Time) -> Vec<(Time, Reading)> {
-        let due = self.0.iter().filter(|(_, pace)| pace.due <= now);
+        let due = self.paces.iter().filter(|(_, pace)| pace.due <= now);
         let mut members: BTreeMap<CgroupId, Vec<CgroupId>> =
             due.map(|(home, _)| (*home, Vec::new())).collect();
         if members.is_empty() {
@@ -101,7 +132,7 @@ impl Readings {
         for (at, Reading { home, .. }) in &readings {
             // Spread out, as most pods are first read at the same moment.
             let gap_ns = IDLE_GAP_NS + home.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) % IDLE_GAP_NS;
-            self.0
+            self.paces
                 .entry(*home)
                 .and_modify(|pace| (pace.read, pace.due) = (*at, at.plus(gap_ns)));
         }
@@ -113,13 +144,13 @@ impl Readings {
         let cgroup = match event {
             Event::Cgroup(cgroup) if cgroup.role != Role::Ancestor => cgroup.id,
             Event::Gone { cgroup, .. } => {
-                self.0.remove(cgroup);
+                self.paces.remove(cgroup);
                 return;
             }
             Event::Limit(change) => change.cgroup,
             Event::Exit(exit) => exit.cgroup,
             Event::Window(window) => window.cgroup,
-            Event::Probe(probe) if probe.end_ns >= SLOW_PROBE_NS => probe.cgroup,
+            Event::Probe(probe) => probe.cgroup,
             _ => return,
         };
         let watched = &node.tree.watched;
@@ -127,11 +158,22 @@ impl Readings {
         let Some(home) = home.filter(|home| home.gone.is_none()) else {
             return;
         };
-        let pace = self.0.entry(home.cgroup.id).or_default();
+        let pace = self.paces.entry(home.cgroup.id).or_default();
         match event {
-            Event::Probe(probe) => pace.troubled_until = probe.start.plus(TROUBLED_FOR_NS),
+            Event::Probe(probe) => {
+                if probe.end_ns >= SLOW_PROBE_NS || probe.ending == Ending::Refused {
+                    pace.troubled_until = probe.start.plus(TROUBLED_FOR_NS);
+                }
+                if let Some(unit) = node.tree.unit(cgroup).filter(|_| has_passed(probe)) {
+                    pace.starting.remove(&unit.cgroup.id);
+                }
+            }
+            Event::Cgroup(cgroup) => {
+                pace.meet(cgroup, self.since);
+                pace.due = Time(0);
+            }
             Event::Window(_) => {
-                let gap_ns = match pace.read < pace.troubled_until {
+                let gap_ns = match pace.is_troubled() {
                     true => TROUBLED_GAP_NS,
                     false => THROTTLED_GAP_NS,
                 };

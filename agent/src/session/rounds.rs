@@ -30,7 +30,7 @@ impl Rounds {
         let (mut session, events) = Session::start(plan)?;
         let mut rounds = Self {
             updater: Updater::new(&mut session.node, kernel::now()),
-            readings: Readings::default(),
+            readings: Readings::new(kernel::now()),
             session,
         };
         let readings = rounds

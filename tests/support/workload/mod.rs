@@ -16,9 +16,11 @@ pub mod visitor;
 pub mod waits;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
 use std::path::PathBuf;
 use std::process::exit;
+use std::time::Duration;
 use std::{env, hint, thread};
 
 use anyhow::{Context, Result};
@@ -33,6 +35,9 @@ const VARIABLE: &str = "THROTTLETRACE_WORKLOAD";
 
 /// With this argument and a number, the executable ends once it has used that many ms of CPU.
 pub const SPEND_CPU: &str = "--spend-cpu";
+
+/// With this argument, a port, a path and a number, it fails unless loopback answers within that many ms.
+pub const ASK: &str = "--ask";
 
 #[derive(Deserialize, Serialize)]
 enum Role {
@@ -56,10 +61,22 @@ pub fn play_role_if_asked() {
         spend_cpu((ms * MS).saturating_sub(thread_cpu_ns()));
         exit(0);
     }
+    if let [_, first, port, path, ms] = &Vec::from_iter(env::args())[..]
+        && first == ASK
+    {
+        exit(ask(port, path, ms).is_err().into());
+    }
     if env::var_os(VARIABLE).is_some() {
         exit_on_error(play_role());
         exit(0);
     }
+}
+
+pub fn ask(port: &str, path: &str, ms: &str) -> Result<()> {
+    let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port.parse()?))?;
+    server.set_read_timeout(Some(Duration::from_millis(ms.parse()?)))?;
+    server.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    Ok(server.read_exact(&mut [0])?)
 }
 
 fn play_role() -> Result<()> {

@@ -72,8 +72,17 @@ impl Server {
     }
 
     pub fn open(&mut self) -> Result<()> {
-        self.process.send(&())?;
+        self.open_after("")?;
         self.process.receive::<SocketAddr>().map(drop)
+    }
+
+    /// Has it run those steps first, and returns at once.
+    pub fn open_after(&mut self, steps: &str) -> Result<()> {
+        self.process.send(&steps)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
     }
 
     /// Waits for the answer to a request for `path`, which may come long after its client gave up.
@@ -106,8 +115,8 @@ pub(super) fn run(config: Config) -> Result<()> {
 pub(super) fn run_closed(config: Config) -> Result<()> {
     let socket = bind((config.ip, 0).into())?;
     send(&socket.local_addr()?.as_socket())?;
-    match receive()? {
-        Some(()) => listen(socket, config),
+    match receive::<String>()? {
+        Some(steps) => request::start_up(&steps).and_then(|()| listen(socket, config)),
         None => Ok(()),
     }
 }

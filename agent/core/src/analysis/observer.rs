@@ -351,7 +351,11 @@ impl Observer {
         let pod = (subject.parent)
             .filter(|_| subject.names.pod_uid.is_some() && subject.role != Role::Pod);
         let key = (pod.unwrap_or(subject.id), exec.command);
-        Some(self.execs.add(key, judged.probe.start, judged, periods_ns))
+        let span = judged
+            .probe
+            .start
+            .to(judged.probe.start.plus(judged.probe.end_ns));
+        Some(self.execs.add(key, span, judged, periods_ns))
     }
 
     fn count(&mut self, probe: &mut ProbeReport) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use crate::{
     prober::{OUT_OF_STEP_PERCENT, SHORTEST_PERIOD_NS},
-    units::{CgroupId, Time},
+    units::{CgroupId, Span, Time},
 };
 
 /// Runs held for each command, and commands held in all.
@@ -37,6 +37,9 @@ struct Command<T> {
     held: VecDeque<(Time, T)>,
     /// Runs that were out of step had a period of their own, so it has no one schedule.
     has_several: bool,
+    last_run: Option<Span>,
+    /// How many in a row began as the one before ended, which is what a probe does that outlasts its period.
+    back_to_back: usize,
 }
 
 pub struct Schedules<T>(BTreeMap<Key, Command<T>>);
@@ -89,7 +92,13 @@ impl<T> Command<T> {
         (self.starts).drain(..self.starts.len().saturating_sub(MAX_RUNS));
     }
 
-    fn add(&mut self, start: Time, run: T, periods_ns: &[u64], sorted: &mut Sorted<T>) {
+    fn add(&mut self, span: Span, run: T, periods_ns: &[u64], sorted: &mut Sorted<T>) {
+        let start = span.start;
+        let follows = self.last_run.replace(span).is_some_and(|last| {
+            last.len_ns() >= SHORTEST_PERIOD_NS
+                && start.0.abs_diff(last.end.0) <= slack_ns(last.len_ns())
+        });
+        self.back_to_back = if follows { self.back_to_back + 1 } else { 0 };
         let next = self.next(periods_ns);
         // kubelet never runs a probe early, so that is somebody's own run of the command.
         let is_early = next.is_some_and(|(last, ns)| start < last.plus(ns - slack_ns(ns)));
@@ -106,7 +115,9 @@ impl<T> Command<T> {
             self.held.partition_point(|(at, _)| *at <= start),
             (start, run),
         );
-        if is_regular(&Vec::from_iter(self.held.iter().map(|(at, _)| *at))) {
+        if self.back_to_back >= 2
+            || is_regular(&Vec::from_iter(self.held.iter().map(|(at, _)| *at)))
+        {
             self.has_several = is_early;
             let runs = std::mem::take(&mut self.held);
             self.accept(runs, sorted);
@@ -118,7 +129,7 @@ impl<T> Command<T> {
 
 impl<T> Schedules<T> {
     /// `periods_ns` are those of the spec's probes that have this command.
-    pub fn add(&mut self, key: Key, start: Time, run: T, periods_ns: &[u64]) -> Sorted<T> {
+    pub fn add(&mut self, key: Key, span: Span, run: T, periods_ns: &[u64]) -> Sorted<T> {
         let mut sorted = Sorted::default();
         if self.0.len() >= MAX_COMMANDS && !self.0.contains_key(&key) {
             // The command that has not run for longest makes room, and a probe's last of all.
@@ -141,8 +152,10 @@ impl<T> Schedules<T> {
             starts: Vec::new(),
             held: VecDeque::new(),
             has_several: false,
+            last_run: None,
+            back_to_back: 0,
         });
-        command.add(start, run, periods_ns, &mut sorted);
+        command.add(span, run, periods_ns, &mut sorted);
         sorted
     }
 
@@ -162,7 +175,8 @@ mod tests {
     fn others(starts_ms: &[u64], periods_s: &[u64]) -> Vec<u64> {
         let mut schedules = Schedules::default();
         let periods_ns = Vec::from_iter(periods_s.iter().map(|s| s * SECOND));
-        let add = |ms: &u64| schedules.add((CgroupId(1), 1), Time(ms * MS), *ms, &periods_ns);
+        let span = |ms: u64| Time(ms * MS).to(Time(ms * MS + MS));
+        let add = |ms: &u64| schedules.add((CgroupId(1), 1), span(*ms), *ms, &periods_ns);
         let probes = Vec::from_iter(starts_ms.iter().map(add).flat_map(|it| it.probes));
         (starts_ms.iter().copied().filter(|ms| !probes.contains(ms))).collect()
     }
@@ -174,6 +188,16 @@ mod tests {
         assert_eq!(others(&[0, 10_000], &[]), [0, 10_000]);
         assert_eq!(others(&[0, 10_400, 19_990, 33_000], &[]), NONE);
         assert_eq!(others(&[0], &[10]), NONE);
+    }
+
+    #[test]
+    fn runs_that_outlast_their_period_follow_each_other() {
+        let mut schedules = Schedules::default();
+        let found = [(0, 11_300), (11_320, 19_000), (19_050, 31_000)].map(|(from, to)| {
+            let span = Time(from * MS).to(Time(to * MS));
+            schedules.add((CgroupId(1), 1), span, (), &[]).probes.len()
+        });
+        assert_eq!(found, [0, 0, 3]);
     }
 
     #[test]

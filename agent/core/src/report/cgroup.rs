@@ -135,7 +135,34 @@ pub struct StartReport {
     pub limit: Option<(CgroupId, Limit)>,
 }
 
+/// What a start needs, or as much of it as was seen, and how long that takes under a limit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Needs {
+    pub finished: bool,
+    pub cpu_ns: u64,
+    pub waiting_ns: u64,
+    pub millicores: u64,
+    pub takes_ns: u64,
+}
+
 impl StartReport {
+    pub fn needs(&self, millicores: u64) -> Needs {
+        Needs {
+            finished: self.finished,
+            cpu_ns: self.cpu_ns,
+            waiting_ns: self.waiting_ns,
+            millicores,
+            takes_ns: match self.limit {
+                Some((_, had))
+                    if had.millicores().round() as u64 == millicores && !self.finished =>
+                {
+                    self.took_ns
+                }
+                _ => self.at_ns(millicores),
+            },
+        }
+    }
+
     /// How long so much of it takes under that limit.
     pub fn at_ns(&self, millicores: u64) -> u64 {
         let limited_ns = self.cpu_ns.saturating_mul(1000) / millicores.max(1);

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Cause, HistogramReport, Phase, StartReport, WaitedFor};
+use super::{Cause, HistogramReport, Needs, Phase, WaitedFor};
 use crate::event::{Goal, Halt, Left, Plan};
 
 #[derive(Clone, Debug, Serialize)]
@@ -45,7 +45,7 @@ pub enum Conclusion {
     /// A start that its probes did not allow for at the old limit finished under the raised one.
     Starts {
         millicores: u64,
-        start: StartReport,
+        needs: Needs,
         allowed_ns: u64,
     },
     /// With the commonest cause under the raised limit, if it is probes that fail.

@@ -13,8 +13,7 @@
 //! | `quit` | as a preStop hook, makes the server exit by itself |
 
 use std::hint::black_box;
-use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -40,7 +39,8 @@ fn main() -> Result<()> {
         ["serve", threads] => serve(threads.parse()?)?,
         ["accept"] => accept()?,
         ["check"] => sleep_ms(10_000 * u64::from(is_in_trouble())),
-        ["ask", port] => ask(port.parse()?)?,
+        ["ask", port] => throttletrace_tests::workload::ask(port, "/healthz", "60000")
+            .map(|()| println!("ok"))?,
         ["fail"] => process::exit(4),
         ["probe", port, seconds] => probe(port.parse()?, seconds.parse()?)?,
         ["crash"] => {
@@ -71,14 +71,6 @@ fn probe(port: u16, seconds: u64) -> Result<()> {
         timeout: Duration::from_secs(seconds),
     })?;
     println!("{}", serde_json::to_string(&attempt.outcome)?);
-    Ok(())
-}
-
-fn ask(port: u16) -> Result<()> {
-    let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
-    server.write_all(b"GET /healthz HTTP/1.0\r\n\r\n")?;
-    server.read_exact(&mut [0])?;
-    println!("ok");
     Ok(())
 }
 

@@ -62,7 +62,7 @@ impl Log {
         match start.least_millicores(allowed_ns) {
             Some(least) if least > self.plan.millicores => Some(Conclusion::Starts {
                 millicores: to_set(least),
-                start,
+                needs: start.needs(self.plan.millicores),
                 allowed_ns,
             }),
             _ => (unthrottled_ns > allowed_ns + MARGIN_PERCENT.of(allowed_ns)).then_some(

@@ -262,6 +262,10 @@ impl Request<'_> {
         }
     }
 
+    fn was_at_work(&self, span: Span) -> bool {
+        split_within(self.process, span).blocked_ns < MOST_PERCENT.of(span.len_ns())
+    }
+
     /// What the process asked of others from the read until the end of `wait`.
     fn questions(&self, walk: &Walk, wait: Span) -> impl Iterator<Item = Upstream> + use<> {
         let asked = self.handling.start.to(wait.end);
@@ -285,7 +289,14 @@ impl Request<'_> {
             is_near(pieces, wait.start.to(span.start)) && is_near(pieces, span.end.to(wait.end));
         lasted.then(|| {
             let there = asked::server(walk, server, first.peer, self.reader.process, span);
-            replace(pieces, span, there);
+            // Within one container it may have asked itself, and then its own work may be the answer.
+            let there = there.into_iter().flat_map(|piece| match piece.state {
+                State::Blocked if server == self.reader.cgroup && self.was_at_work(piece.span) => {
+                    as_work(Work::Shared, self.process, piece.span).collect()
+                }
+                _ => vec![piece],
+            });
+            replace(pieces, span, there.collect());
             first.peer
         })
     }

@@ -37,12 +37,12 @@ pub fn answer(experiment: &Experiment) -> String {
         } => return cured(experiment, millicores, too_little),
         Conclusion::Starts {
             millicores,
-            start,
+            needs,
             allowed_ns,
         } => {
             return format!(
                 "Throttling caused it, in {label}, which came up at {up_to}m. {} Its probes allow {}. Set {millicores}m, or give it longer to start.",
-                start::needs(&start, *old),
+                start::needs(needs),
                 duration(allowed_ns),
             );
         }

@@ -2,10 +2,10 @@
 
 use crate::{
     render::words::{duration, percent},
-    report::{Evidence, Rule, StartReport, StartupGrounds},
+    report::{Evidence, Needs, Rule, StartupGrounds},
 };
 
-fn cpu_and_waiting(start: &StartReport) -> String {
+fn cpu_and_waiting(start: Needs) -> String {
     let [cpu, waiting] = [start.cpu_ns, start.waiting_ns].map(duration);
     match start.waiting_ns {
         0 => format!("{cpu} of CPU and no waiting"),
@@ -13,8 +13,9 @@ fn cpu_and_waiting(start: &StartReport) -> String {
     }
 }
 
-pub fn needs(start: &StartReport, millicores: u64) -> String {
-    let (both, took) = (cpu_and_waiting(start), duration(start.at_ns(millicores)));
+pub fn needs(start: Needs) -> String {
+    let (both, took) = (cpu_and_waiting(start), duration(start.takes_ns));
+    let millicores = start.millicores;
     match start.finished {
         true => format!("Its start needs {both}, which takes {took} at {millicores}m."),
         false => format!(
@@ -31,7 +32,7 @@ pub fn startup_probe(grounds: &StartupGrounds, seconds: u64) -> String {
     };
     let took = duration(grounds.took_ns);
     let basis = match (grounds.slowed, grounds.ended) {
-        (Some((start, had)), _) => needs(&start, had),
+        (Some((start, had)), _) => needs(start.needs(had)),
         (None, true) => format!("Start-up took {took}."),
         (None, false) => format!("It was still not up {took} after its start."),
     };

@@ -177,7 +177,10 @@ fn shares(all: &[SpenderReport]) -> String {
 
 pub fn spent_on(all: &[SpenderReport]) -> Option<String> {
     let whom = Some(shares(all)).filter(|it| !it.is_empty())?;
-    Some(format!("The quota went {whom}."))
+    Some(format!(
+        "Of the quota, {}.",
+        whom.replacen(" to ", " went to ", 1)
+    ))
 }
 
 /// Who spent the quota, and how early.
