@@ -5,6 +5,7 @@ mod busy;
 mod charts;
 mod connections;
 mod field;
+mod first_sight;
 mod handlers;
 mod kinds;
 mod lookalikes;
@@ -60,6 +61,7 @@ pub fn all() -> Vec<Scenario> {
         charts::all(),
         starts::all(),
         burners::all(),
+        first_sight::all(),
     ]
     .concat()
 }
