@@ -2,7 +2,7 @@
 
 use super::container::{Container, is_liveness};
 use crate::{
-    event::{Kind, ProbeRole, ProbeSpec, Wait},
+    event::{Kind, ProbeRole, ProbeSpec, Wait, Work},
     report::{Advice, Cause, Grounds, ProbeReport},
 };
 
@@ -54,6 +54,16 @@ fn asks_its_own_server(probe: &ProbeReport) -> bool {
 }
 
 fn calls_a_dependency<'a>(container: &Container<'a>) -> Found<'a> {
+    // On a thread that it shares, a wait for a peer that other requests wait for may be theirs.
+    let is_theirs = |probe: &ProbeReport| {
+        let peer = |it: &ProbeReport| it.waited_for.and_then(|wait| wait.peer);
+        let own = probe
+            .evidence
+            .as_ref()
+            .map(|it| it.time(|work| work == Work::Own));
+        own.is_none_or(|it| it.blocked_ns == 0)
+            && (container.failures()).any(|it| it.queued_behind_requests && peer(it) == peer(probe))
+    };
     let blocked = container.failures().filter(|probe| {
         probe.root_cause() == Some(Cause::Blocked)
             && is_liveness(probe) != Some(false)
@@ -62,7 +72,8 @@ fn calls_a_dependency<'a>(container: &Container<'a>) -> Found<'a> {
             && !asks_its_own_server(probe)
             && probe.hops.is_empty()
     });
-    let probe = blocked.min_by_key(|probe| (is_liveness(probe).is_none(), probe.certainty))?;
+    let probe = blocked.min_by_key(|probe| (is_liveness(probe).is_none(), probe.certainty));
+    let probe = probe.filter(|it| !is_theirs(it))?;
     let grounds = Grounds::CallsADependency {
         peer: probe.waited_for?.peer?,
         certainty: probe.certainty,

@@ -373,14 +373,16 @@ impl<'a> Case<'a> {
         // More workers would only wait for the same lock.
         let is_at_a_lock = self.longest_wait().is_some_and(|it| it.behind_lock)
             && self.probe.read_ns.is_some_and(|ns| ns < most_ns);
-        // What it is said to have waited for was another request's wait.
+        // It was not seen to make that wait itself, and other requests were.
         let is_anothers = self.longest_wait().is_some_and(|wait| {
-            let theirs =
-                |it: &Part| it.work == Work::Ahead && it.peer.is_some() && it.peer == wait.peer;
-            self.bounds.time(theirs).blocked_ns > MOST_PERCENT.of(wait.len_ns.max(self.deadline_ns))
+            let by = |work| {
+                let is_it =
+                    |it: &Part| it.work == work && it.peer.is_some() && it.peer == wait.peer;
+                self.bounds.time(is_it).blocked_ns
+            };
+            by(Work::Own) == 0 && by(Work::Ahead) > MOST_PERCENT.of(self.deadline_ns)
         });
         let is_most = ahead.total_ns() > most_ns && ahead.unthrottled_ns() > self.margin_ns();
-        (is_most && !is_at_a_lock)
-            || (is_anothers && self.bounds.time(|it| it.work == Work::Shared).total_ns() > 0)
+        (is_most && !is_at_a_lock) || is_anothers
     }
 }
