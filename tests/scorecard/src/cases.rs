@@ -1,5 +1,6 @@
 //! Judges each scenario on a third-party server as a whole: its cause, and its first advice. Pure.
 
+use serde::{Deserialize, Serialize};
 use throttletrace_tests::markdown::table;
 use throttletrace_tests::report::Report;
 
@@ -9,8 +10,14 @@ use crate::score::Scored;
 use crate::table::share;
 use crate::trial::{Advised, Trial, millicores};
 
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Case {
-    scenario: Scenario,
+    pub name: String,
+    #[serde(skip)]
+    pub is_for_first_sight: bool,
+    is_the_limits: bool,
+    /// A setting is known that ends its failures at the same limit.
+    has_a_cure: bool,
     misleads: bool,
     has_the_cause: bool,
     first: Option<Change>,
@@ -36,7 +43,10 @@ impl Case {
             (false, _) => Some(!first.as_ref().is_some_and(Change::blames_the_limit)),
         };
         Some(Self {
-            scenario: *scenario,
+            name: scenario.name.into(),
+            is_for_first_sight: scenario.first_sight,
+            is_the_limits: scenario.truth.is_limit(),
+            has_a_cure: !scenario.cure.is_empty(),
             misleads: scored.misleads(),
             has_the_cause: scored.has_the_cause(),
             first,
@@ -64,7 +74,7 @@ impl Case {
             (_, true) => "right",
             _ => "missed",
         };
-        let result = match (self.scenario.truth.is_limit(), self.first_is_right) {
+        let result = match (self.is_the_limits, self.first_is_right) {
             (_, None) => "not tried",
             (true, Some(true)) => "ends them",
             (true, Some(false)) => "they go on",
@@ -73,7 +83,7 @@ impl Case {
         };
         let limit = |value| self.smallest.map_or(String::new(), |_| millicores(value));
         [
-            self.scenario.name.into(),
+            self.name.clone(),
             cause.into(),
             (self.first.as_ref()).map_or("none".into(), Change::to_string),
             result.into(),
@@ -105,16 +115,13 @@ fn column<'a>(cases: impl Iterator<Item = &'a Case> + Clone) -> [String; 4] {
             Some((least, most)) => format!("{least:.2} to {most:.2} times; 1 to 2 in {near}"),
             None => near,
         },
-        of(
-            |case| !case.scenario.cure.is_empty(),
-            Case::is_mended_for_free,
-        ),
+        of(|case| case.has_a_cure, Case::is_mended_for_free),
     ]
 }
 
-pub fn figures(cases: &[Case]) -> String {
+pub fn figures(cases: &[Case], at_first_sight: &[Case]) -> String {
     let all = column(cases.iter());
-    let fresh = column(cases.iter().filter(|case| case.scenario.first_sight));
+    let fresh = column(at_first_sight.iter());
     let names = [
         ("`measured`, and wrong", "0"),
         (
@@ -131,17 +138,17 @@ pub fn figures(cases: &[Case]) -> String {
         ),
     ];
     let rows = (names.into_iter().zip(all).zip(fresh))
-        .map(|(((what, goal), all), fresh)| [what.into(), all, fresh, goal.into()]);
+        .map(|(((what, goal), all), fresh)| [what.into(), fresh, all, goal.into()]);
     let head = [
         "On third-party servers",
-        "All scenarios",
         "At first sight",
+        "All scenarios, after tuning",
         "Goal",
     ];
     table(head, &Vec::from_iter(rows))
 }
 
-pub fn render(cases: &[Case]) -> String {
+pub fn rows(cases: &[Case]) -> String {
     let head = [
         "Scenario",
         "Cause",
@@ -152,6 +159,9 @@ pub fn render(cases: &[Case]) -> String {
         "Smallest",
         "Ratio",
     ];
-    let rows = Vec::from_iter(cases.iter().map(Case::cells));
-    format!("{}\n{}", figures(cases), table(head, &rows))
+    table(head, &Vec::from_iter(cases.iter().map(Case::cells)))
+}
+
+pub fn render(cases: &[Case], at_first_sight: &[Case]) -> String {
+    format!("{}\n{}", figures(cases, at_first_sight), rows(cases))
 }

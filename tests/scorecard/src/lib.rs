@@ -5,6 +5,7 @@ pub mod cases;
 pub mod change;
 pub mod ci;
 pub mod experiment;
+pub mod first_sight;
 pub mod install;
 pub mod measure;
 pub mod readme;

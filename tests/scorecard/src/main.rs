@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use throttletrace_scorecard::cases::{self, Case};
+use throttletrace_scorecard::first_sight;
 use throttletrace_scorecard::measure::{Keeping, Measurement, measure, retry};
 use throttletrace_scorecard::record::{Record, Saved, captures_dir};
 use throttletrace_scorecard::scenario::Scenario;
@@ -167,8 +168,14 @@ fn replay(arguments: &Arguments, dir: &Path) -> Result<bool> {
     if !advice.is_empty() {
         print!("\n### Advice, not applied\n\n{}", trial::compare(&advice));
     }
+    if arguments.save.is_some() {
+        first_sight::keep(&cases)?;
+    }
     if !cases.is_empty() {
-        print!("\n### The first advice\n\n{}", cases::render(&cases));
+        print!(
+            "\n### The first advice\n\n{}",
+            cases::render(&cases, &first_sight::read()?)
+        );
     }
     if arguments.write_docs {
         // The machine and the trials are still those of the run that made the tapes.
@@ -182,16 +189,17 @@ fn replay(arguments: &Arguments, dir: &Path) -> Result<bool> {
 }
 
 fn write_advice(all: &[Scored], trials: &[(&str, Trial)], cases: &[Case]) -> Result<()> {
-    markdown::write_docs(ADVICE, "scorecard", &advice_tables(trials, cases))?;
+    markdown::write_docs(ADVICE, "scorecard", &advice_tables(trials, cases)?)?;
+    markdown::write_docs(ADVICE, "first-sight", &cases::rows(&first_sight::read()?))?;
     readme::write_verdicts(all, trials, cases)
 }
 
-fn advice_tables(trials: &[(&str, Trial)], cases: &[Case]) -> String {
-    format!(
+fn advice_tables(trials: &[(&str, Trial)], cases: &[Case]) -> Result<String> {
+    Ok(format!(
         "### The first advice\n\n{}\n### The limit, the request and the timeout\n\n{}",
-        cases::render(cases),
+        cases::render(cases, &first_sight::read()?),
         trial::render(trials)
-    )
+    ))
 }
 
 fn without(arguments: &Arguments, dir: &Path, wanted: Option<&str>) -> Result<()> {
@@ -311,8 +319,11 @@ fn publish(
     }
     let text = format!("{setting}\n\n{}", table::render(&all, &unscored));
     print!("{text}");
+    if arguments.save.is_some() {
+        first_sight::keep(&cases)?;
+    }
     if !(trials.is_empty() && cases.is_empty()) {
-        print!("\n{}", advice_tables(&trials, &cases));
+        print!("\n{}", advice_tables(&trials, &cases)?);
     }
     if arguments.write_docs {
         markdown::write_docs(RESULTS, "scorecard", &text)?;

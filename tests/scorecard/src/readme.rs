@@ -4,6 +4,7 @@ use anyhow::Result;
 use throttletrace_tests::markdown::{table, write_docs};
 
 use crate::cases::{self, Case};
+use crate::first_sight;
 use crate::score::{ALERT_PERCENT, Scored};
 use crate::table::{answers, share, total};
 use crate::trial::{Applied, Trial};
@@ -33,7 +34,7 @@ pub fn write_verdicts(scored: &[Scored], trials: &[(&str, Trial)], cases: &[Case
     ];
     let head = format!("In {} scenarios", scored.len());
     let text = [
-        cases::figures(cases),
+        cases::figures(cases, &first_sight::read()?),
         answers(scored),
         table(["What", &head], &rows),
     ]
