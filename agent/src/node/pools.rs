@@ -74,14 +74,15 @@ impl Pools {
         self.math.retain(|thread| present.contains_key(thread));
     }
 
-    /// For a thread that has only its process's name.
-    pub fn of(&mut self, process: &Process, tid: u32) -> Option<Pool> {
+    /// A program that gives itself a title leaves its earlier threads with the runtime's `name`.
+    pub fn of(&mut self, process: &Process, tid: u32, name: &str) -> Option<Pool> {
         let place = process.threads.iter().position(|it| it.0 == tid)?;
-        match process.name.as_str() {
+        match name {
             _ if tid == process.pid || process.is_go => None,
             "java" => None,
             "node" if V8_PLACES.contains(&place) => Some(Pool::V8),
             "node" => (place >= NODES_OWN).then_some(Pool::Libuv),
+            _ if name != process.name => None,
             _ => (self.is_math(process.pid, process.threads[place])).then_some(Pool::Math),
         }
     }

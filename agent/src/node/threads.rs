@@ -144,9 +144,7 @@ fn spenders(used: &Used, sample: &mut Sample) -> Vec<Spender> {
             continue;
         };
         let is_busy = ns >= busy_ns;
-        let pool = (name == process.name)
-            .then(|| sample.pools.of(process, tid))
-            .flatten();
+        let pool = sample.pools.of(process, tid, &name);
         let key = (process.name.clone(), pool_name(&name).to_owned(), pool);
         let (spender, pids) = pools.entry(key.clone()).or_default();
         pids.extend(is_busy.then_some(pid));

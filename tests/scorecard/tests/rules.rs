@@ -30,6 +30,11 @@ const THRESHOLDS: &[(&str, u64, &str)] = &[
 /// Each guess, a scenario that it gets right, and one that looks alike and has another cause.
 const GUESSES: &[(&str, &str, &str)] = &[
     ("one_long_job", "node-loop-held", "node-loop-held-briefly"),
+    (
+        "not_accepting",
+        "chart-http-haproxy-maxconn",
+        "nginx-fixed-rate",
+    ),
     ("still_waiting", "redis-paused", "exec-quick-database"),
     (
         "slow_upstream",
@@ -39,6 +44,21 @@ const GUESSES: &[(&str, &str, &str)] = &[
     ("overtaken", "node-busy-sleep", "node-busy-cpu"),
     ("good_reply", "asyncio-job", "asyncio-job-timer"),
     ("passed_before", "exec-passed-before", "exec-slow-since"),
+    (
+        "queue_moved",
+        "chart-http-puma",
+        "first-http-httpd-max-workers",
+    ),
+    (
+        "crowded_out",
+        "chart-exec-postgres-fixed-rate",
+        "exec-slow-script-100m",
+    ),
+    (
+        "still_at_work",
+        "chart-exec-mongosh",
+        "chart-exec-mongosh-1s",
+    ),
 ];
 
 fn find(name: &str) -> Result<(Scenario, Saved)> {

@@ -125,6 +125,7 @@ impl Totals {
             _ if spender.go => Some(Runtime::Go),
             "java" => Some(Runtime::Jvm),
             "node" => Some(Runtime::Node),
+            _ if spender.thread == "node" => Some(Runtime::Node),
             process => (self.spenders.values())
                 .filter(|other| other.process == process)
                 .find_map(|other| Some(known(&other.thread)?.0)),

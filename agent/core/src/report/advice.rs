@@ -88,6 +88,12 @@ pub enum Grounds {
         is_least: bool,
         listens: bool,
     },
+    /// It had opened the port, and the probes were refused all the same.
+    WrongAddress {
+        port: u16,
+    },
+    /// Its loop goes round, and leaves connections waiting.
+    NotAccepting,
     WrongPort {
         asked: u16,
         opened: u16,
@@ -107,7 +113,7 @@ impl Grounds {
             Self::Request { .. } => Fix::CpuRequest,
             Self::Runtime(_) => Fix::Runtime,
             Self::Parallelism(_) => Fix::Parallelism,
-            Self::Queue(..) => Fix::Workers,
+            Self::Queue(..) | Self::NotAccepting => Fix::Workers,
             Self::Wait(_) => Fix::Wait,
             _ => Fix::ProbeDesign,
         }

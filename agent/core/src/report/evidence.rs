@@ -45,7 +45,7 @@ pub enum Rule {
     RedirectLoop,
     InTimeUnthrottled,
     LargestPart,
-    /// These seven are only suspicions.
+    /// These eight are only suspicions.
     NotAccepting,
     UpstreamTooSlow,
     Overtaken,
@@ -53,6 +53,7 @@ pub enum Rule {
     PassedBefore,
     QueueMoved,
     CrowdedOut,
+    StillAtWork,
     CannotTell,
 }
 

@@ -3,11 +3,11 @@
 use super::container::{Container, is_liveness};
 use crate::{
     event::{Kind, ProbeRole, ProbeSpec, Wait, Work},
-    report::{Advice, Cause, Grounds, ProbeReport},
+    report::{Advice, Basis, Cause, Grounds, ProbeReport},
 };
 
 /// What comes before a higher limit, and what after.
-pub fn advise(container: &Container) -> (Option<Advice>, Vec<Advice>) {
+pub fn advise(container: &Container, limit: Option<&Advice>) -> (Option<Advice>, Vec<Advice>) {
     let is_of_a_dependency = |it: &&ProbeReport| {
         it.root_cause() == Some(Cause::Blocked)
             && (it.waited_for).is_some_and(|it| it.peer.is_some() && it.kind != Wait::Dns)
@@ -20,8 +20,10 @@ pub fn advise(container: &Container) -> (Option<Advice>, Vec<Advice>) {
     ];
     // It ends the failures whatever the exec needs, and a limit does so only if that is known.
     let listens = !container.latest.setup.ports.is_empty();
+    let is_sized = limit
+        .is_some_and(|it| matches!(&it.grounds, Grounds::Limit(it) if it.basis != Basis::Guess));
     let (first, later) = match spends_the_quota(container) {
-        Some(it) if listens && container.throttled().next().is_none() => (Some(it), None),
+        Some(it) if listens && !is_sized => (Some(it), None),
         other => (None, other),
     };
     (
@@ -135,16 +137,22 @@ pub fn wrong_port(container: &Container) -> Option<Advice> {
     let probe = container
         .failures()
         .find(|probe| probe.cause == Some(Cause::NotListening) && probe.hops.is_empty())?;
-    let port = probe.address?.port();
-    let mut opened = container.instances.iter().flat_map(|one| &one.ports_opened);
-    let other = opened.clone().next()?.port;
+    let asked = probe.address?.port();
     let mut same = (container.probes.iter()).filter(|other| other.address == probe.address);
-    let grounds = Grounds::WrongPort {
-        asked: port,
-        opened: other,
+    let mut opened = container.instances.iter().flat_map(|one| &one.ports_opened);
+    let was_open = |probe: &&&ProbeReport| {
+        let mut ports = container.instance(probe).ports_opened.iter();
+        !probe.during_restart && ports.any(|it| it.port == asked && it.at < probe.at)
+    };
+    let grounds = match opened.clone().next()?.port {
+        _ if same.clone().any(|it| was_open(&it)) => Grounds::WrongAddress { port: asked },
+        other if opened.all(|it| it.port != asked) => Grounds::WrongPort {
+            asked,
+            opened: other,
+        },
+        _ => return None,
     };
     // A server may open other ports on its way up.
     let mends = same.clone().filter(|it| !it.throttling_contributed).count();
-    (opened.all(|opened| opened.port != port) && same.all(|one| one.cause == probe.cause))
-        .then(|| advice(container, (probe, grounds), mends))
+    (same.all(|one| one.cause == probe.cause)).then(|| advice(container, (probe, grounds), mends))
 }

@@ -14,6 +14,8 @@ use crate::{
 
 /// With the margin, a guess is three times the limit that failed.
 const GUESS_FACTOR: f64 = 2.4;
+/// And a figure from a path that is in doubt is at least twice that limit.
+const UNSURE_FACTOR: f64 = 1.6;
 /// A container that uses this share of its limit over the whole trace takes all that it is given.
 const SATURATED: f64 = 0.9;
 
@@ -128,10 +130,15 @@ fn for_level(
         .map(|(_, limit)| limit.millicores().round() as u64)
         .max()?;
     let (least, basis) = size(container, probes, had);
-    // They did fail, whatever the model makes of their luck.
-    let least = least.max(had.saturating_add(1));
-    let millicores = to_set(least);
     let is_measured = probes.iter().any(|it| it.certainty == Certainty::Measured);
+    // They did fail, whatever the model makes of their luck.
+    let least = match basis {
+        Basis::Replay | Basis::Need { .. } if !is_measured => {
+            least.max((had as f64 * UNSURE_FACTOR) as u64)
+        }
+        _ => least.max(had.saturating_add(1)),
+    };
+    let millicores = to_set(least);
     let is_saturated = |probe: &&ProbeReport| {
         container.instance(probe).average_cores() * 1e3 >= had as f64 * SATURATED
     };

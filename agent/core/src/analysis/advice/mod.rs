@@ -57,7 +57,7 @@ pub fn add_to(report: &mut Report) {
                 .map(|advised| what_if::around(&container, advised)),
         );
         // Of those that mend as many failures, the earlier here comes first.
-        let (before_the_limit, after_it) = design::advise(&container);
+        let (before_the_limit, after_it) = design::advise(&container, limits.first());
         let mut all = Vec::from_iter(design::wrong_port(&container));
         all.extend(startup);
         all.extend(runtime::advise(&container, limits.first()));

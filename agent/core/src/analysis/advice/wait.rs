@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::container::Container;
 use crate::{
     event::Wait,
-    report::{Advice, Cause, Grounds},
+    report::{Advice, Cause, Grounds, Rule},
 };
 
 pub fn advise(container: &Container) -> Vec<Advice> {
@@ -15,6 +15,9 @@ pub fn advise(container: &Container) -> Vec<Advice> {
     let mut found = BTreeMap::new();
     for probe in surest_first {
         let (key, grounds) = match (probe.root_cause(), probe.waited_for) {
+            _ if (probe.evidence.as_ref()).is_some_and(|it| it.rule == Rule::NotAccepting) => {
+                (None, Grounds::NotAccepting)
+            }
             (Some(Cause::Overloaded), _) => (None, Grounds::Queue(None, probe.certainty)),
             (Some(Cause::Blocked | Cause::Mixed), Some(wait))
                 if matches!(

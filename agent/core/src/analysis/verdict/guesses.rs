@@ -11,7 +11,7 @@ use crate::{
     event::{Anchor, Part, Seen, State, Wait, Work},
     prober::DEFAULT_TIMEOUT_NS,
     report::{Cause, Rule},
-    thresholds::{self, FORMALITY_NS, OVERTAKEN, POLLS, USUAL_PERCENT},
+    thresholds::{self, FORMALITY_NS, NOTABLE_PERCENT, OVERTAKEN, POLLS, USUAL_PERCENT},
 };
 
 pub struct Guess {
@@ -23,7 +23,7 @@ pub struct Guess {
 
 /// The first that fits is taken.
 #[rustfmt::skip]
-pub const GUESSES: [Guess; 9] = [
+pub const GUESSES: [Guess; 10] = [
     Guess { name: "one_long_job",  fits: one_long_job,  cause: Cause::Overloaded, rule: Rule::LargestPart },
     Guess { name: "not_accepting", fits: not_accepting, cause: Cause::Blocked,    rule: Rule::NotAccepting },
     Guess { name: "still_waiting", fits: still_waiting, cause: Cause::Blocked,    rule: Rule::LargestPart },
@@ -33,6 +33,7 @@ pub const GUESSES: [Guess; 9] = [
     Guess { name: "passed_before", fits: passed_before, cause: Cause::Throttling, rule: Rule::PassedBefore },
     Guess { name: "queue_moved",   fits: queue_moved,   cause: Cause::Throttling, rule: Rule::QueueMoved },
     Guess { name: "crowded_out",   fits: crowded_out,   cause: Cause::Throttling, rule: Rule::CrowdedOut },
+    Guess { name: "still_at_work", fits: still_at_work, cause: Cause::Throttling, rule: Rule::StillAtWork },
 ];
 
 pub(super) fn guess(case: &Case) -> Option<(Cause, Rule)> {
@@ -116,6 +117,7 @@ fn queue_moved(case: &Case) -> bool {
     let is_piled_up = turn_ns(case.probe).is_none()
         || (case.past.queue).is_some_and(|it| it.is_piled_up(case.probe, ahead));
     case.is_swamped()
+        && case.past.queue.is_none_or(|it| it.cause != Cause::Blocked)
         && u64::from(path.served_ahead) >= POLLS.get()
         && !path.hang_up.is_some_and(|it| it.watched)
         && with_hidden_ns(case, |it| it.work != Work::Ahead || !is_piled_up) < case.deadline_ns
@@ -136,12 +138,25 @@ fn passed_before(case: &Case) -> bool {
         && ahead_ns.saturating_add(needed_ns) < case.deadline_ns
 }
 
-/// Other work left an exec less CPU than any program takes to start, and it waited for nothing else.
+/// Other work left an exec less CPU than any program takes to start, before it waited for anything else.
 fn crowded_out(case: &Case) -> bool {
+    let own = case.bounds.time(|it| it.work == Work::Own);
     case.probe.exec.is_some()
-        && case.probe.critical_path.asked.is_none()
+        && (case.probe.critical_path.asked.is_none()
+            || case.is_most_of_the_deadline(own.throttled_ns))
         && case.is_mostly_throttled(|_| true)
         && used_ns(case.probe) < FORMALITY_NS.get()
+}
+
+/// An exec was killed at work, with a timeout that somebody chose to fit it. kubelet's own says
+/// nothing of what the command needs, and one that has passed is judged by that.
+fn still_at_work(case: &Case) -> bool {
+    let is_elsewhere = |it: &Part| it.work != Work::Own || it.state == State::Blocked;
+    case.probe.exec.is_some_and(|it| it.gave_up_ns.is_none())
+        && case.deadline_ns.saturating_add(case.margin_ns()) >= 2 * DEFAULT_TIMEOUT_NS
+        && (case.past.needed_ns).is_none_or(|ns| used_ns(case.probe) <= USUAL_PERCENT.of(ns))
+        && case.is_mostly_throttled(|_| true)
+        && case.bounds.time(is_elsewhere).total_ns() < NOTABLE_PERCENT.of(case.deadline_ns)
 }
 
 fn is_mostly_shared(case: &Case) -> bool {

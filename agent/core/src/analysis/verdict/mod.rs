@@ -182,9 +182,20 @@ impl<'a> Case<'a> {
         ns > MOST_PERCENT.of(self.deadline_ns)
     }
 
+    /// Each refill releases the pod's threads at once, and they then queue behind each other.
+    fn released_ns(&self, wanted: impl Fn(&Part) -> bool) -> u64 {
+        let is_its_own = |it: &Part| !matches!(it.seen, Seen::Outside | Seen::Stolen);
+        let queued_ns = self
+            .bounds
+            .time(|it| wanted(it) && is_its_own(it))
+            .queued_ns;
+        queued_ns.min(self.bounds.time(&wanted).throttled_ns)
+    }
+
     fn is_mostly_throttled(&self, wanted: impl Fn(&Part) -> bool) -> bool {
-        let time = self.bounds.time(wanted);
-        time.throttled_ns > MOST_PERCENT.of(time.seen_ns())
+        let time = self.bounds.time(&wanted);
+        time.throttled_ns.saturating_add(self.released_ns(&wanted))
+            > MOST_PERCENT.of(time.seen_ns())
     }
 
     fn most_ns(&self) -> Option<u64> {
@@ -382,7 +393,9 @@ impl<'a> Case<'a> {
             };
             by(Work::Own) == 0 && by(Work::Ahead) > MOST_PERCENT.of(self.deadline_ns)
         });
-        let is_most = ahead.total_ns() > most_ns && ahead.unthrottled_ns() > self.margin_ns();
+        let released_ns = self.released_ns(|it| it.work == Work::Ahead);
+        let is_most = ahead.total_ns().saturating_add(released_ns) > most_ns
+            && ahead.unthrottled_ns() > self.margin_ns();
         (is_most && !is_at_a_lock) || is_anothers
     }
 }

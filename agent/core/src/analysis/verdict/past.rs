@@ -33,7 +33,7 @@ pub struct Queue {
     at: Time,
     /// `None` if its turn was not seen to come.
     waited_ns: Option<u64>,
-    is_throttlings: bool,
+    pub cause: Cause,
 }
 
 impl Queue {
@@ -46,7 +46,7 @@ impl Queue {
             let work = (ahead.running_ns + ahead.blocked_ns) as f64 / ahead.total_ns() as f64;
             now_ns > before_ns + NOTABLE_PERCENT.of(before_ns) && (1.0 + growth) * work < 1.0
         };
-        self.is_throttlings || self.waited_ns.zip(turn_ns(probe)).is_some_and(keeps_up)
+        self.cause == Cause::Throttling || self.waited_ns.zip(turn_ns(probe)).is_some_and(keeps_up)
     }
 }
 
@@ -86,7 +86,7 @@ impl Past {
         self.queue = (verdict.filter(|it| it.queued_behind_requests)).map(|it| Queue {
             at: probe.start,
             waited_ns: turn_ns(probe),
-            is_throttlings: it.late_because.unwrap_or(it.cause) == Cause::Throttling,
+            cause: it.late_because.unwrap_or(it.cause),
         });
         // In a restart loop none may pass, and the last is killed before its reply.
         let would_have_passed = |it: &Verdict| {

@@ -2,7 +2,7 @@
 
 use super::{History, Leg, Origin, SocketCall};
 use crate::{
-    event::{Anchor, Wait},
+    event::{Anchor, Wait, Work},
     record::abi::turn,
     reduce::threads::{Activity, Sleep, Threads},
     thresholds::{FORMALITY_NS, WAKE_UP_NS},
@@ -89,7 +89,15 @@ pub fn holder(
         };
         (holder, since) = (next, at);
     }
-    Some(holder)
+    // In a pipeline, the last to be started may only wait for another.
+    let family = (leg.early == Work::Start).then(|| threads.family(reader.process, until));
+    let awake = family
+        .into_iter()
+        .flatten()
+        .filter(|tid| state(*tid).is_awake());
+    let busiest = awake.map(|tid| (threads.running_ns(tid, until), tid)).max();
+    let at_work = busiest.filter(|(ns, _)| *ns > FORMALITY_NS.get());
+    Some(at_work.map_or(holder, |(_, tid)| tid))
 }
 
 /// An event loop drops the connection when the prober does, and never replies. If its whole process

@@ -72,6 +72,12 @@ pub fn sentences(advice: &Advice) -> String {
                 percent(*exec_ns.min(usage_ns), *usage_ns)
             )
         }
+        Grounds::WrongAddress { port } => format!(
+            "Have the server listen on 0.0.0.0, if it listens on localhost: it opened port {port}, and yet every probe of the pod's address was refused."
+        ),
+        Grounds::NotAccepting => format!(
+            "Raise the server's own limit on connections or workers, or close idle connections sooner: it seems to have left {probe} waiting for a free place."
+        ),
         Grounds::WrongPort { asked, opened } => format!(
             "Check the probe's port: the container opened {opened}, and was never seen to open {asked}."
         ),

@@ -197,6 +197,8 @@ fn in_a_word(advice: &Advice) -> String {
         }
         Grounds::ExecsSpendTheQuota { .. } => "Replace the exec probe".into(),
         Grounds::WrongPort { .. } => "Check the probe's port".into(),
+        Grounds::WrongAddress { .. } => "Check the address that it listens on".into(),
+        Grounds::NotAccepting => "Allow more connections".into(),
         Grounds::Queue(..) => "Add workers".into(),
         Grounds::Wait(_) => "Shorten a wait".into(),
     }

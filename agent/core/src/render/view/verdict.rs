@@ -156,7 +156,7 @@ fn basis(report: &ProbeReport, evidence: &Evidence) -> String {
             "The server went round its loop {} and accepted no connection. It may be at a limit of its own, such as a most for connections.",
             count(probe.critical_path.turns.unwrap_or(0).into(), "time"),
         ),
-        Rule::GoodReply | Rule::PassedBefore | Rule::QueueMoved | Rule::CrowdedOut => starved(report, evidence) + &no_limit,
+        Rule::GoodReply | Rule::PassedBefore | Rule::QueueMoved | Rule::CrowdedOut | Rule::StillAtWork => starved(report, evidence) + &no_limit,
         Rule::UpstreamTooSlow => report.waited_for.map_or(String::new(), |it| {
             format!("Just after it read the probe, the server began a wait of {} {}.", duration(it.len_ns), wait(&it))
         }),
@@ -188,6 +188,7 @@ fn starved(report: &ProbeReport, evidence: &Evidence) -> String {
             )
         }
         (Rule::CrowdedOut, _) => format!("{stalled} Other work took nearly all of the quota."),
+        (Rule::StillAtWork, _) => format!("{stalled} It was still at work when it was killed."),
         (Rule::QueueMoved, _) => {
             let served = evidence.probe.critical_path.served_ahead;
             format!("{stalled} The server answered {served} of them meanwhile.")
