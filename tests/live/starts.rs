@@ -1,5 +1,6 @@
 //! A start that is too slow for its probes: what the recorder counts, and what `try` finds.
 
+use std::net::Ipv4Addr;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
@@ -38,22 +39,23 @@ struct Starting {
     network: PodNetwork,
 }
 
-fn config() -> Config {
+fn config(network: &PodNetwork) -> Config {
     Config {
-        ip: PodNetwork::POD_ADDRESS.into(),
+        ip: network.pod_address.into(),
         ..Config::default()
     }
 }
 
 impl Starting {
-    fn new(site: &Site, name: &str) -> Result<Self> {
-        let (network, pod) = (PodNetwork::new()?, site.pod(name)?);
+    fn new(site: &Site, name: &str, subnet: u8) -> Result<Self> {
+        let [node, pod] = [1, 2].map(|host| Ipv4Addr::new(10, 73, subnet, host));
+        let (network, pod) = (PodNetwork::between(node, pod)?, site.pod(name)?);
         let kubelet = site.sandbox.child("kubelet")?;
         let prober = network.node.enter(|| Prober::start(&kubelet))?;
         let cgroup = site.node.container(&pod, "app")?.cgroup;
         let server = network
             .pod
-            .enter(|| Server::start_closed(&cgroup, config()))?;
+            .enter(|| Server::start_closed(&cgroup, config(&network)))?;
         cgroup.set_limit(LIMIT)?;
         Ok(Self {
             pod,
@@ -65,7 +67,7 @@ impl Starting {
     }
 
     /// As kubelet does after a delay and three refusals. Returns the next container's process.
-    fn restart(&mut self, site: &Site) -> Result<Server> {
+    fn restart(&mut self, site: &Site, other_work: Option<Burner>) -> Result<Server> {
         sleep_ms(5000);
         for _ in 0..3 {
             sleep_ms(1000);
@@ -73,9 +75,11 @@ impl Starting {
         }
         let pid = Pid::from_raw(self.server.pid().try_into()?).context("no process")?;
         kill_process(pid, Signal::TERM)?;
-        sleep_ms(500);
+        sleep_ms(300);
+        drop(other_work);
+        sleep_ms(300);
         let next = site.node.container(&self.pod, "app")?.cgroup;
-        (self.network.pod).enter(|| Server::start_closed(&next, config()))
+        (self.network.pod).enter(|| Server::start_closed(&next, config(&self.network)))
     }
 }
 
@@ -90,13 +94,13 @@ static RUN: LazyLock<Result<Vec<Killed>>> = once!(|| {
     let (site, dir) = (Site::new()?, TempDir::new()?);
     let recorder = site.record(dir.path(), &[])?;
     let played = in_parallel(
-        [("working", "cpu:5000"), ("sleeping", "sleep:60000")],
-        |(name, steps)| {
-            let mut starting = Starting::new(&site, name)?;
+        [("working", "cpu:5000", 1), ("sleeping", "sleep:60000", 2)],
+        |(name, steps, subnet)| {
+            let mut starting = Starting::new(&site, name, subnet)?;
             starting.server.open_after(steps)?;
             let busy = || Burner::start(&starting.cgroup, Load::Busy { threads: 1 });
-            let _other_work = (name == "sleeping").then(busy).transpose()?;
-            let _next = starting.restart(&site)?;
+            let other_work = (name == "sleeping").then(busy).transpose()?;
+            let _next = starting.restart(&site, other_work)?;
             let pod = starting.pod.spec.name.as_str();
             let scrape = recorder.wait_for("restarts_total", &[("pod", pod)], 1.0)?;
             let saved = || {
@@ -148,7 +152,7 @@ fn a_start_that_sleeps_beside_busy_work_is_not() -> Result<()> {
 
 fn try_names_the_limit_at_which_it_starts_in_time() -> Result<()> {
     let site = Site::new()?;
-    let mut starting = Starting::new(&site, "api")?;
+    let mut starting = Starting::new(&site, "api", 1)?;
     starting.server.open_after("cpu:2000")?;
     let mut command = site.node.try_limit(&starting.cgroup.path(), 4000)?;
     let mut running = Running::tracing(command.args(["--yes", "--json", "--up-to", "800m"]))?;
@@ -163,8 +167,13 @@ fn try_names_the_limit_at_which_it_starts_in_time() -> Result<()> {
     }
     let report = running.wait()?.live_report()?;
     let experiment = report.experiment.as_ref().context("no experiment")?;
-    ensure_eq!(experiment.result, Cure::Cured, "{}", report.summary.answer);
     let start = &report.json["cgroups"][0]["start"];
+    ensure_eq!(
+        experiment.result,
+        Cure::Cured,
+        "{} {start:#}",
+        report.summary.answer
+    );
     let [cpu_ns, allowed_ns] = ["cpu_ns", "allowed_ns"].map(|it| start[it].as_u64().unwrap_or(1));
     ensure!((1700..2600).contains(&(cpu_ns / 1_000_000)), "{start:#}");
     let least = 2_000_000_000_000 / allowed_ns;

@@ -80,7 +80,7 @@ impl Drop for Netns {
 pub struct PodNetwork {
     pub node: Netns,
     pub pod: Netns,
-    pod_address: Ipv4Addr,
+    pub pod_address: Ipv4Addr,
 }
 
 impl PodNetwork {

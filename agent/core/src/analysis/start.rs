@@ -33,6 +33,8 @@ struct Samples {
     /// Throttled while its main thread worked, and while that or the threads which it may wait for did.
     surely_held_ns: u64,
     held_ns: u64,
+    /// Throttled, whatever it did.
+    stalled_ns: u64,
     /// Other work had the CPU, and the start had no use for it.
     idle_ns: u64,
     last_at_work: Option<Time>,
@@ -65,6 +67,7 @@ impl Start {
             stalled.overlap_ns(span),
             NOTABLE_PERCENT.of(sample.usage_ns),
         );
+        samples.stalled_ns += stalled_ns;
         if lead.process_ns > notable_ns {
             samples.held_ns += stalled_ns;
             samples.surely_held_ns += stalled_ns * u64::from(lead.thread_ns > notable_ns);
@@ -244,10 +247,14 @@ impl Observer {
         let has_worked =
             |it: &PortOpened| it.cpu_ns > NOTABLE_PERCENT.of(took_ns.saturating_sub(stalled_ns));
         let is_sampled = samples.last_at_work.is_some() || samples.idle_ns > 0;
+        let scaled = |ns: u64, by: u64, of: u64| (ns as f64 * by as f64 / of.max(1) as f64) as u64;
+        // What came before the trace is taken to have been throttled as much, and what no sample
+        // covers to have been like the rest.
+        let all_stalls_ns = scaled(stalled_ns, took_ns, traced_ns);
         let held_back_ns = match opening.map(|(_, it)| has_worked(it)) {
             Some(false) => samples.surely_held_ns,
-            Some(true) if !is_sampled => stalled_ns,
-            _ => samples.held_ns,
+            Some(true) if !is_sampled => all_stalls_ns,
+            _ => scaled(all_stalls_ns, samples.held_ns, samples.stalled_ns),
         };
         // One that has come to rest short of its end is waiting for something else.
         let until = unit.stop().map_or(at, |stop| stop.min(at));
@@ -255,11 +262,9 @@ impl Observer {
             || samples
                 .last_at_work
                 .is_some_and(|it| until.since(it) < LATELY_NS);
-        let scaled = |ns: u64, by: u64, of: u64| (ns as f64 * by as f64 / of.max(1) as f64) as u64;
         let awake_ns = took_ns.saturating_sub(samples.idle_ns);
         let cpu_ns = scaled(cpu_ns.unwrap_or(0), awake_ns, took_ns);
-        // What came before the trace is taken to have been throttled as much.
-        let busy_ns = scaled(stalled_ns, took_ns, traced_ns).saturating_add(cpu_ns);
+        let busy_ns = all_stalls_ns.saturating_add(cpu_ns);
         let waiting_ns = took_ns - busy_ns.min(awake_ns);
         let allowance = self.allowance(cgroup, unit);
         Some(StartReport {
@@ -269,7 +274,7 @@ impl Observer {
             waiting_ns,
             stalled_ns,
             held_back_ns,
-            slowed_by_throttling: goes_on && held_back_ns > NOTABLE_PERCENT.of(traced_ns),
+            slowed_by_throttling: goes_on && held_back_ns > NOTABLE_PERCENT.of(took_ns),
             without_limit: WithoutLimit {
                 least_ns: waiting_ns,
                 most_ns: up.map(|_| took_ns.saturating_sub(samples.surely_held_ns)),

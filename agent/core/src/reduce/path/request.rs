@@ -159,7 +159,17 @@ impl Request<'_> {
         if self.leg.early == Work::Start {
             // An exec's processes do all of its work, and only that.
             let family = threads.family(reader.process, walk.whole);
+            let stalls = walk.stalls(&Vec::from_iter(family.iter().copied()));
+            // A runtime's idle threads sleep on timers while those with the work are held back.
+            let is_idle = |it: &Piece| {
+                (it.state, it.wait, it.behind_lock) == (State::Blocked, Some(Wait::Timer), true)
+                    && stalls.overlap_ns(it.span) > MOST_PERCENT.of(it.len_ns())
+            };
             let mark = |piece: Piece| match piece.thread {
+                _ if is_idle(&piece) => Piece {
+                    work: Work::Shared,
+                    ..Piece::new(piece.span, State::Throttled, piece.thread)
+                },
                 Some(tid) if !family.contains(&tid) && piece.work == Work::Own => Piece {
                     work: Work::Shared,
                     ..piece
