@@ -129,7 +129,7 @@ fn on_file(record: &mut SleepRecord, task: Task<true>, descriptor: u32, is_write
         return if between_processes == call::LOG {
             call::LOG
         } else {
-            call::PROCESS
+            call::UNIX
         };
     } else if sock.is_udp() {
         call::DATAGRAM

@@ -49,14 +49,17 @@ fn begin(sock: Sock<true>, server: bool) -> bool {
 
 /// Follows the connection if an exec makes it to its own pod, as `redis-cli ping` does. The server
 /// is then seen to take it up and answer, even once the exec has gone.
-#[inline(never)]
+#[inline(always)]
 fn begin_for_an_exec(sock: Sock<true>) -> bool {
-    let Some(exec) = gate::followed(processes::exec_above().into()) else {
+    let process = processes::exec_above();
+    process != 0 && Sock(sock.0.untyped()).is_to_itself() && follow_for(process, sock)
+}
+
+#[inline(never)]
+fn follow_for(process: u32, sock: Sock<true>) -> bool {
+    let Some(exec) = gate::followed(process.into()).filter(|it| it.writes < MAX_OF_AN_EXEC) else {
         return false;
     };
-    if exec.writes >= MAX_OF_AN_EXEC || !Sock(sock.0.untyped()).is_to_itself() {
-        return false;
-    }
     exec.writes += 1;
     let (of, state) = (exec.id, gate::fresh(0, exec.pod));
     if !gate::follow(sock.0.address(), &state) {

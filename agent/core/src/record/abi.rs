@@ -191,7 +191,7 @@ pub mod call {
     pub const PIPE: u32 = 7;
     /// The same, to standard output or error.
     pub const LOG: u32 = 8;
-    /// A wait for a child, or for what is at the other end of a pipe or a Unix socket.
+    /// A wait for a child, or for what is at the other end of a pipe.
     pub const PROCESS: u32 = 9;
     pub const DISK: u32 = 10;
     /// A page fault, or a stall for memory.
@@ -201,6 +201,8 @@ pub mod call {
     pub const FROZEN: u32 = 13;
     /// Given only for a thread that stays runnable: it was reading a clock of real time.
     pub const WALL_CLOCK: u32 = 14;
+    /// A wait for one Unix socket.
+    pub const UNIX: u32 = 15;
 }
 
 /// [`SocketRecord::flags`].

@@ -50,9 +50,8 @@ pub struct Sleep {
     pub on_lock: bool,
     /// A timer ended it.
     pub expired: bool,
-    /// For a child, or the other end of a pipe or Unix socket that it reads. That may be a
-    /// throttled process of the pod.
-    pub on_process: bool,
+    /// Whose other end may be a throttled process of the pod.
+    pub on_unix_socket: bool,
     /// The full pipe is its standard output or error.
     pub on_log: bool,
     /// When a plain sleep of over a millisecond is due to end, whether or not it lasts that long.
@@ -679,7 +678,7 @@ impl Step {
             wait,
             on_lock: wait == Some(Wait::Lock),
             expired: false,
-            on_process: call == call::PROCESS,
+            on_unix_socket: call == call::UNIX,
             on_log: call == call::LOG,
             until: awaited.and_then(|it| it.until),
             peer,

@@ -69,6 +69,33 @@ fn exec() -> Vec<Scenario> {
                 ),
             )
         },
+        Scenario {
+            probes: 4,
+            lead_ms: 2000,
+            ..at_rate(
+                18,
+                REDIS_SCRIPT,
+                chart(
+                    "chart-exec-redis-unix-socket",
+                    &REDIS_UNIX_SOCKET,
+                    Limit(AppError),
+                ),
+            )
+        },
+        Scenario {
+            env: &[("CLIENTS", "40")],
+            period_ms: 8000,
+            lead_ms: 4000,
+            ..at_rate(
+                30,
+                "",
+                chart(
+                    "chart-exec-postgres-unix-socket",
+                    &POSTGRES_UNIX_SOCKET,
+                    Limit(AppError),
+                ),
+            )
+        },
         etcd("chart-exec-etcdctl", &ETCD_ETCDCTL),
         // In these three the server is idle, and the probe itself is the cost.
         Scenario {
@@ -92,18 +119,28 @@ fn exec() -> Vec<Scenario> {
 }
 
 fn exec_decoys() -> Vec<Scenario> {
-    let redis = |name, work| Scenario {
+    let redis = |name, recipe, work| Scenario {
         millicores: 200,
         background: Background::App,
         traffic: Traffic::Burst(1),
         work,
         probes: 4,
-        ..chart(name, &REDIS_OWN_DEADLINE, Other(AppError))
+        ..chart(name, recipe, Other(AppError))
     };
     vec![
-        redis("chart-exec-redis-paused", "CLIENT PAUSE 2000"),
+        redis(
+            "chart-exec-redis-paused",
+            &REDIS_OWN_DEADLINE,
+            "CLIENT PAUSE 2000",
+        ),
+        redis(
+            "chart-exec-redis-unix-paused",
+            &REDIS_UNIX_SOCKET,
+            "CLIENT PAUSE 2000",
+        ),
         redis(
             "chart-exec-redis-new-password",
+            &REDIS_OWN_DEADLINE,
             "CONFIG SET requirepass new",
         ),
         Scenario {

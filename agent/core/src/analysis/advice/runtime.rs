@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::container::Container;
-use crate::report::{Advice, Chore, Grounds, Runtime, RuntimeGrounds, Share, SpenderReport};
+use crate::report::{Advice, Basis, Chore, Grounds, Runtime, RuntimeGrounds, Share, SpenderReport};
 
 /// A healthy runtime spends less than one part in so many on a chore.
 const USUAL_PARTS: u64 = 5;
@@ -42,6 +42,8 @@ pub fn mends(
     };
     let left = 1.0 - unseen * share.cpu_ns as f64 / share.of_ns as f64;
     let is_enough = limit.is_some_and(|it| match &it.grounds {
+        // A startup probe comes first in any case.
+        Grounds::Limit(it) if matches!(it.basis, Basis::Start(..)) => left < 2.0 / 3.0,
         Grounds::Limit(it) => it.least as f64 * left <= it.had as f64,
         _ => false,
     });

@@ -11,7 +11,9 @@ use crate::{
     event::{Anchor, Part, Seen, State, Wait, Work},
     prober::DEFAULT_TIMEOUT_NS,
     report::{Cause, Rule},
-    thresholds::{self, FORMALITY_NS, NOTABLE_PERCENT, OVERTAKEN, POLLS, USUAL_PERCENT},
+    thresholds::{
+        self, FORMALITY_NS, MOST_PERCENT, NOTABLE_PERCENT, OVERTAKEN, POLLS, USUAL_PERCENT,
+    },
 };
 
 pub struct Guess {
@@ -141,11 +143,12 @@ fn passed_before(case: &Case) -> bool {
 /// Other work left an exec less CPU than any program takes to start, before it waited for anything else.
 fn crowded_out(case: &Case) -> bool {
     let own = case.bounds.time(|it| it.work == Work::Own);
-    case.probe.exec.is_some()
+    let all = case.bounds.time(|_| true);
+    (case.probe.exec).is_some_and(|it| it.cpu_ns < FORMALITY_NS.get())
         && (case.probe.critical_path.asked.is_none()
             || case.is_most_of_the_deadline(own.throttled_ns))
         && case.is_mostly_throttled(|_| true)
-        && used_ns(case.probe) < FORMALITY_NS.get()
+        && all.blocked_ns < MOST_PERCENT.of(MOST_PERCENT.of(case.deadline_ns))
 }
 
 /// An exec was killed at work, with a timeout that somebody chose to fit it. kubelet's own says

@@ -1,15 +1,16 @@
 //! Places a wait on the workers that a request was passed to, where none of them was seen to answer.
 
-use std::net::SocketAddr;
+use std::{collections::HashSet, net::SocketAddr};
 
 use super::{
+    handler,
     piece::{Piece, split},
     walk::Walk,
 };
 use crate::{
-    event::{State, Wait, Work},
+    event::{Seen, State, Wait, Work},
     reduce::threads::{Activity, Threads},
-    thresholds::{MOST_PERCENT, POLLS},
+    thresholds::{MOST_PERCENT, POLLS, WAKE_UP_NS},
     units::{CgroupId, Span, Tid},
 };
 
@@ -24,10 +25,11 @@ fn slept(threads: &Threads, tid: Tid, span: Span, wanted: impl Fn(Activity) -> b
 }
 
 /// All of `span`, on the threads of `cgroup` that serve requests. The process `asker` is left out.
+/// With no `peer` it is only likely that they were asked, so their rest shows nothing.
 pub fn server(
     walk: &mut Walk,
     cgroup: CgroupId,
-    peer: SocketAddr,
+    peer: Option<SocketAddr>,
     asker: Tid,
     span: Span,
 ) -> Vec<Piece> {
@@ -49,12 +51,42 @@ pub fn server(
     let place = |piece: Piece| match piece.state {
         State::Blocked => Piece {
             wait: Some(Wait::Socket),
-            peer: piece.peer.or(Some(peer)),
+            peer: piece.peer.or(peer),
+            seen: if peer.is_some() {
+                piece.seen
+            } else {
+                Seen::Nothing
+            },
             ..piece
         },
         _ => Piece { work, ..piece },
     };
     pieces.into_iter().map(place).collect()
+}
+
+/// The same for an exec's `family` that waited on a Unix socket until the end of `life`. Nothing
+/// shows who is at its other end, so the pod's busiest server stands in.
+pub fn by_unix_socket(
+    walk: &mut Walk,
+    family: &HashSet<Tid>,
+    life: Span,
+) -> Option<(Span, Vec<Piece>)> {
+    let threads = walk.history.threads;
+    let last_waits = family.iter().filter_map(|tid| {
+        let mut stretches = threads.history(*tid, life).into_iter();
+        let (wait, _) = stretches.rfind(|(it, doing)| {
+            matches!(doing, Activity::Asleep(sleep) if sleep.on_unix_socket)
+                && life.end.since(it.end) < WAKE_UP_NS.get()
+        })?;
+        Some((wait.start, *tid))
+    });
+    let (asked, asker) = last_waits.max()?;
+    let span = asked.to(life.end);
+    let cgroup = threads.cgroup(handler::server(threads, span, walk.same_pod)?)?;
+    Some((
+        span,
+        server(walk, cgroup, None, threads.process(asker)?, span),
+    ))
 }
 
 /// The same for a loop that leaves the work to other threads of its process. `None` unless those

@@ -201,7 +201,13 @@ impl History<'_> {
             probe.unarmed_ns = self.threads.unarmed_ns(whole);
             path.collecting = self.threads.collecting(whole, &same_pod);
             path.segments = piece::segments(&pieces, probe.start);
-            marks::add_up(&walk, pieces.clone(), probe.has_bad_reply(), &mut path);
+            let gave_up = probe.exec.is_some_and(|it| it.gave_up_ns.is_some());
+            marks::add_up(
+                &walk,
+                pieces.clone(),
+                probe.has_bad_reply() || gave_up,
+                &mut path,
+            );
             (path.rivals, path.holders) = (rivals(&pieces, node), self.holders(&pieces));
         }
         probe.critical_path = path;

@@ -157,26 +157,7 @@ impl Request<'_> {
     fn on_threads(&self, walk: &mut Walk, pieces: &[Piece], path: &mut CriticalPath) -> Vec<Piece> {
         let (threads, reader, handling) = (walk.history.threads, &self.reader, self.handling);
         if self.leg.early == Work::Start {
-            // An exec's processes do all of its work, and only that.
-            let family = threads.family(reader.process, walk.whole);
-            let stalls = walk.stalls(&Vec::from_iter(family.iter().copied()));
-            // A runtime's idle threads sleep on timers while those with the work are held back.
-            let is_idle = |it: &Piece| {
-                (it.state, it.wait, it.behind_lock) == (State::Blocked, Some(Wait::Timer), true)
-                    && stalls.overlap_ns(it.span) > MOST_PERCENT.of(it.len_ns())
-            };
-            let mark = |piece: Piece| match piece.thread {
-                _ if is_idle(&piece) => Piece {
-                    work: Work::Shared,
-                    ..Piece::new(piece.span, State::Throttled, piece.thread)
-                },
-                Some(tid) if !family.contains(&tid) && piece.work == Work::Own => Piece {
-                    work: Work::Shared,
-                    ..piece
-                },
-                _ => piece,
-            };
-            return within(pieces, handling).map(mark).collect();
+            return self.of_an_exec(walk, pieces);
         }
         if !sharing::may_hide_a_wait(threads, pieces, reader, handling, walk.whole) {
             return self.behind_others(walk, within(pieces, handling).collect());
@@ -211,6 +192,40 @@ impl Request<'_> {
             },
             ..piece
         }))
+    }
+
+    /// Its processes do all of its work, and only that.
+    fn of_an_exec(&self, walk: &mut Walk, pieces: &[Piece]) -> Vec<Piece> {
+        let (threads, reader, handling) = (walk.history.threads, &self.reader, self.handling);
+        let family = threads.family(reader.process, walk.whole);
+        let stalls = walk.stalls(&Vec::from_iter(family.iter().copied()));
+        // A runtime's idle threads sleep on timers while those with the work are held back.
+        let is_idle = |it: &Piece| {
+            (it.state, it.wait, it.behind_lock) == (State::Blocked, Some(Wait::Timer), true)
+                && stalls.overlap_ns(it.span) > MOST_PERCENT.of(it.len_ns())
+        };
+        let mark = |piece: Piece| match piece.thread {
+            _ if is_idle(&piece) => Piece {
+                work: Work::Shared,
+                ..Piece::new(piece.span, State::Throttled, piece.thread)
+            },
+            Some(tid) if !family.contains(&tid) && piece.work == Work::Own => Piece {
+                work: Work::Shared,
+                ..piece
+            },
+            _ => piece,
+        };
+        let mut pieces = Vec::from_iter(within(pieces, handling).map(mark));
+        let given_up = self
+            .leg
+            .given_up
+            .map(|at| handling.start.to(at.min(handling.end)));
+        if let Some((span, there)) =
+            given_up.and_then(|it| asked::by_unix_socket(walk, &family, it))
+        {
+            replace(&mut pieces, span, there);
+        }
+        pieces
     }
 
     /// A worker that has yet to answer another request is ahead of this one. So is a crowd at a
@@ -298,7 +313,7 @@ impl Request<'_> {
         let lasted =
             is_near(pieces, wait.start.to(span.start)) && is_near(pieces, span.end.to(wait.end));
         lasted.then(|| {
-            let there = asked::server(walk, server, first.peer, self.reader.process, span);
+            let there = asked::server(walk, server, Some(first.peer), self.reader.process, span);
             // Within one container it may have asked itself, and then its own work may be the answer.
             let there = there.into_iter().flat_map(|piece| match piece.state {
                 State::Blocked if server == self.reader.cgroup && self.was_at_work(piece.span) => {

@@ -201,10 +201,10 @@ fn a_wait_has_its_name_before_it_ends_and_whatever_ends_it() {
 
 #[test]
 fn an_unfinished_wait_for_another_process_has_no_name() {
-    let sleep = Story::new().sleeps(0, call::PROCESS).sleep();
-    assert_eq!((sleep.wait, sleep.on_process), (None, true));
+    let sleep = Story::new().sleeps(0, call::UNIX).sleep();
+    assert_eq!((sleep.wait, sleep.on_unix_socket), (None, true));
     let sleep = Story::new().sleeps(0, call::POLL).sleep();
-    assert_eq!((sleep.wait, sleep.on_process), (None, false));
+    assert_eq!((sleep.wait, sleep.on_unix_socket), (None, false));
 }
 
 #[test]
