@@ -54,7 +54,7 @@ fn a_throttled_decoy_passes_the_gate() -> Result<()> {
 fn a_probe_that_is_the_cost_gets_a_cheaper_one() -> Result<()> {
     let phrases = [
         "Replace exec mongosh by a tcpSocket probe of port 8080",
-        "A run of it takes",
+        "A run takes",
     ];
     gated("chart-exec-mongosh")?.prints(&phrases).map(drop)
 }

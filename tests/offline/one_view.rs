@@ -148,7 +148,7 @@ fn has_the_gists(block: &str, fixes: &[String]) -> Result<()> {
         let (label, text) = part.split_at_checked(9).unwrap_or_default();
         let mut next = || fixes.next().with_context(|| format!("only it has {text}"));
         match label.trim() {
-            "Do this" | "And" => {
+            "Do this" | "And" | "Or" => {
                 let (fix, text) = (next()?, squeezed(text));
                 let action = part
                     .split(". ")

@@ -4,10 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    procfs::{self, Status},
-    threads::Used,
-};
+use super::procfs::{self, Status, Used};
 use throttletrace_core::{
     event::Lead,
     reduce::schedules_itself,

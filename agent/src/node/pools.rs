@@ -5,10 +5,7 @@ use std::{
     ops::Range,
 };
 
-use super::{
-    procfs::{self, Status},
-    threads::Used,
-};
+use super::procfs::{self, Status, Used};
 use crate::kernel::now;
 use throttletrace_core::{
     event::Pool,

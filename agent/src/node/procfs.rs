@@ -1,7 +1,7 @@
 //! Reads a process, and its network namespace, through /proc.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     fs::{self, File},
     io::{BufRead, BufReader},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
@@ -14,6 +14,9 @@ use rustix::time::ClockId;
 use super::files::{Files, Folder, Owner};
 use crate::kernel::{clock_ns, now};
 use throttletrace_core::units::{MS, Time};
+
+/// CPU time, by (process, thread).
+pub type Used = BTreeMap<(u32, u32), u64>;
 
 /// USER_HZ is 100 on every architecture that BPF runs on.
 pub const CLOCK_TICK_NS: u64 = 10 * MS;

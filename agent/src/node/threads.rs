@@ -10,7 +10,7 @@ use std::{
 use super::{
     lead,
     pools::{Pools, Process},
-    procfs,
+    procfs::{self, Used},
     tree::Tree,
 };
 use throttletrace_core::{
@@ -22,9 +22,6 @@ use throttletrace_core::{
 const MAX_THREADS: usize = 512;
 const MAX_PER_ROUND: usize = 2048;
 const MAX_SPENDERS: usize = 8;
-
-/// CPU time, by (process, thread).
-pub type Used = BTreeMap<(u32, u32), u64>;
 
 struct Sample {
     usage_ns: Option<u64>,

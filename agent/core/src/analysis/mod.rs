@@ -17,6 +17,7 @@ mod schedule;
 mod specs;
 mod spending;
 mod start;
+mod start_log;
 mod streaks;
 mod timeline;
 mod totals;

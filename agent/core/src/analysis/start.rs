@@ -1,82 +1,19 @@
 //! A start is a long probe: it needs so much CPU and so much waiting before the container is up
 //! (docs/verdicts.md).
 
-use super::{observer::Observer, unit::Unit};
+use super::{
+    observer::Observer,
+    start_log::{LATELY_NS, Progress, SAMPLE_NS},
+    unit::Unit,
+};
 use crate::{
-    event::{Cgroup, LONGEST_START_NS, Listen, Probe, ProbeRole, Role, Spending, USUAL_THRESHOLD},
+    event::{Cgroup, LONGEST_START_NS, Listen, Probe, ProbeRole, Role, USUAL_THRESHOLD},
     report::{
         Cause, Certainty, Doubt, Outcome, PortOpened, ProbeReport, Rule, StartReport, WithoutLimit,
     },
-    spans::SpanSet,
     thresholds::{MARGIN_PERCENT, NOTABLE_PERCENT},
     units::{CgroupId, SECOND, Time},
 };
-
-/// A throttled container's threads are sampled this often.
-const SAMPLE_NS: u64 = SECOND;
-/// Work that was last seen longer ago than this has stopped, or is no longer throttled.
-const LATELY_NS: u64 = 3 * SAMPLE_NS;
-
-/// How far a start had got.
-#[derive(Clone, Copy, Default)]
-struct Progress {
-    at: Time,
-    /// Its container's in all, without that of exec probes.
-    cpu_ns: Option<u64>,
-    stalled_ns: u64,
-    samples: Samples,
-}
-
-/// What the samples of its threads add up to.
-#[derive(Clone, Copy, Default)]
-struct Samples {
-    /// Throttled while its main thread worked, and while that or the threads which it may wait for did.
-    surely_held_ns: u64,
-    held_ns: u64,
-    /// Throttled, whatever it did.
-    stalled_ns: u64,
-    /// Other work had the CPU, and the start had no use for it.
-    idle_ns: u64,
-    last_at_work: Option<Time>,
-}
-
-#[derive(Default)]
-pub struct Start {
-    samples: Samples,
-    last_sample: Time,
-    /// At each of the unit's `ports`.
-    openings: Vec<Progress>,
-    at_first_pass: Option<Progress>,
-    /// The last probe that failed before that, with its port if it was refused.
-    last_failure: Option<(Time, Option<u16>)>,
-    /// How many failed because it was not up, and when they came to kubelet's usual threshold.
-    failures: u32,
-    usual_kill: Option<Time>,
-}
-
-impl Start {
-    pub fn add(&mut self, sample: &Spending, stalled: &SpanSet) {
-        let last = std::mem::replace(&mut self.last_sample, sample.at);
-        let Some(lead) = sample.lead else { return };
-        let from = match sample.at.since(last) {
-            ..LATELY_NS => last,
-            _ => sample.at.minus(SAMPLE_NS),
-        };
-        let (span, samples) = (from.to(sample.at), &mut self.samples);
-        let (stalled_ns, notable_ns) = (
-            stalled.overlap_ns(span),
-            NOTABLE_PERCENT.of(sample.usage_ns),
-        );
-        samples.stalled_ns += stalled_ns;
-        if lead.process_ns > notable_ns {
-            samples.held_ns += stalled_ns;
-            samples.surely_held_ns += stalled_ns * u64::from(lead.thread_ns > notable_ns);
-            samples.last_at_work = Some(sample.at);
-        } else {
-            samples.idle_ns += span.len_ns();
-        }
-    }
-}
 
 fn refused_port(probe: &ProbeReport) -> Option<u16> {
     let address = probe.hops.last().map_or(probe.address, |hop| hop.address);

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::{
-    histogram::Histogram, phases::Phases, requests::RequestTotals, spending::Totals, start::Start,
-    streaks::Streaks,
+    histogram::Histogram, phases::Phases, requests::RequestTotals, spending::Totals,
+    start_log::StartLog, streaks::Streaks,
 };
 use crate::{
     event::{Exit, Limit, ProbeRole, Requests, Signal},
@@ -32,7 +32,7 @@ pub struct Unit {
     pub tally: Tally,
     pub exec_cpu_ns: u64,
     pub ports: Vec<PortOpened>,
-    pub start: Start,
+    pub start: StartLog,
     pub phases: Phases,
     pub spending: Totals,
     /// By port.

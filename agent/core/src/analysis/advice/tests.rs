@@ -118,9 +118,9 @@ fn question(millicores: u64) -> Question {
 }
 
 #[test]
-fn measured_throttling_gets_a_timeout_and_then_a_limit() {
+fn measured_throttling_gets_a_limit_and_then_a_timeout() {
     let report = starved(Story::pod(), 1).report();
-    assert_eq!(fixes(&report), [Fix::Timeout, Fix::CpuLimit]);
+    assert_eq!(fixes(&report), [Fix::CpuLimit, Fix::Timeout]);
     assert_eq!(advice(&report, Fix::Timeout).seconds, Some(3));
     // 200 ms of CPU within a second takes 200m.
     let millicores = advice(&report, Fix::CpuLimit).millicores.unwrap();
@@ -204,7 +204,7 @@ fn a_late_error_is_not_mended_by_waiting_for_it() {
 fn contention_gets_a_higher_request() {
     let story = with_spec(&[ProbeRole::Liveness]).probe(late(split(0, 1500, 100, 0)));
     let report = story.report();
-    assert_eq!(fixes(&report), [Fix::Timeout, Fix::CpuRequest]);
+    assert_eq!(fixes(&report), [Fix::CpuRequest, Fix::Timeout]);
     assert_eq!(advice(&report, Fix::CpuRequest).millicores, Some(150));
 }
 

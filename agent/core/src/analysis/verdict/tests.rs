@@ -197,7 +197,7 @@ fn with_no_throttling_in_the_pod_every_part_counts() {
         (Some(Cause::Overloaded), Measured)
     );
     assert!(found.queued_behind_requests);
-    assert!(render::sentences(report.advice.last().unwrap()).contains("replicas"));
+    assert!(render::sentences(&report.advice[0]).contains("replicas"));
 }
 
 #[test]

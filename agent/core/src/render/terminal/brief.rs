@@ -128,11 +128,11 @@ fn evidence(section: &Section) -> String {
         format!("{name}: {}, p50 {p50}, p99 {p99}.", it.count())
     });
     let (share, figures) = (&section.throttling, Vec::from_iter(figures).join(" "));
-    out += &match indented(format!("{share} {figures}").trim_end()) {
-        line if line.lines().count() == 1 => line,
+    let spending = section.spending.as_deref().unwrap_or_default();
+    out += &match indented(format!("{share} {figures} {spending}").trim_end()) {
+        lines if lines.lines().count() == 1 || !spending.is_empty() => lines,
         _ => indented(share) + &indented(&figures),
     };
-    out.extend(section.spending.as_deref().map(indented));
     out + &paragraphs(MARGIN, &section.requests)
 }
 
@@ -168,10 +168,11 @@ fn rows(groups: &[Group]) -> String {
     let heading = groups.first().map(|_| (heading, "cause".into()));
     let rows = Vec::from_iter(heading.into_iter().chain(groups.iter().map(row)));
     let width = |column: usize| rows.iter().map(|it| display_width(&it.0[column])).max();
+    let columns = 3 + usize::from(groups.iter().any(|it| it.without_limit.is_some()));
     let mut out = String::new();
     for (cells, cause) in &rows {
         let mut lead = MARGIN.to_owned();
-        for (column, cell) in cells.iter().enumerate() {
+        for (column, cell) in cells.iter().enumerate().take(columns) {
             lead += cell;
             lead += &" ".repeat(width(column).unwrap_or(0) + 2 - display_width(cell));
         }

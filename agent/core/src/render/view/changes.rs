@@ -61,12 +61,10 @@ pub fn sentences(advice: &Advice) -> String {
                     &format!("a tcpSocket probe of port {port}, which starts no process")
                 }
                 (None, true) => "a tcpSocket probe of the server's port, which starts no process",
-                (None, false) => {
-                    "a cheaper one, such as an httpGet, or a test of a file that the program keeps fresh"
-                }
+                (None, false) => "an httpGet, or a test of a file that the program keeps fresh",
             };
             format!(
-                "Replace {probe} by {cheaper}. A run of it takes {}{} of CPU, and exec probes used {} of the container's.",
+                "Replace {probe} by {cheaper}. A run takes {}{} of CPU, and execs used {} of the container's.",
                 if *is_least { "at least " } else { "" },
                 duration(*each_ns),
                 percent(*exec_ns.min(usage_ns), *usage_ns)

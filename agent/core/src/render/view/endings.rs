@@ -76,13 +76,11 @@ fn run_of_failures(title: &str, times: u64, run: Run) -> String {
             format!("{title} failed {times} in a row, with a threshold of {threshold}.")
         }
         Run::AllTraced => format!("{title} had failed each of the {times} traced."),
-        Run::NoSpec { ever_passed } => format!(
-            "{title} failed {times} in a row, and the stop followed. Its role is inferred: it needs a --pod-spec with that probe.{}",
-            if ever_passed {
-                ""
-            } else {
-                " It was never seen to pass, so it may be a startup probe."
-            }
+        Run::NoSpec { ever_passed: true } => format!(
+            "{title} failed {times} in a row, and the stop followed. Its role is inferred: it needs a --pod-spec with that probe."
+        ),
+        Run::NoSpec { ever_passed: false } => format!(
+            "{title} failed {times} in a row, and the stop followed. With no --pod-spec, it may be a startup probe."
         ),
     }
 }

@@ -51,7 +51,7 @@ pub fn runtime(advice: &Advice, grounds: &RuntimeGrounds) -> String {
     );
     if grounds.share.chore == Chore::Jit {
         return format!(
-            "Have {process} compile less: {share}. To do so, {setting}. Code that runs for long is then somewhat slower."
+            "Have {process} compile less, as {share}: {setting}. Long runs get a little slower."
         );
     }
     let size = match grounds.resident_bytes >> 20 {

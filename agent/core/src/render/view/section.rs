@@ -7,7 +7,7 @@ use super::{
     instance::Instance,
     requests, throttling,
 };
-use crate::report::{Container, Report};
+use crate::report::{Container, Fix, Report};
 
 pub struct Section<'a> {
     pub label: String,
@@ -26,7 +26,7 @@ pub struct Section<'a> {
     pub endings: Vec<(&'a str, String)>,
     /// How often it was throttled, and by what limit.
     pub throttling: String,
-    /// What its quota went to, where throttling may have failed a probe.
+    /// What its quota went to, where throttling may have failed a probe and no fix says so.
     pub spending: Option<String>,
     /// Its ordinary requests, in the latest instance that had any.
     pub requests: Vec<String>,
@@ -49,6 +49,10 @@ impl<'a> Section<'a> {
     fn of(report: &'a Report, container: Container<'a>, needs_attention: bool) -> Self {
         let (latest, label) = (container.latest, container.latest.label());
         let tried = (report.experiment.as_ref()).filter(|_| latest.setup.is_tried);
+        let is_told = report
+            .advice
+            .iter()
+            .any(|it| it.cgroup == container.latest.path && it.fix == Fix::Runtime && it.mends > 0);
         let was_held_up = container.maybe_throttled().next().is_some();
         Self {
             pod: match (&latest.names.namespace, &latest.names.pod) {
@@ -64,7 +68,8 @@ impl<'a> Section<'a> {
             failures: Failures::of(&container),
             endings: endings::groups(&container.restarts),
             throttling: throttling::under_its_limit(&container),
-            spending: throttling::spent_on(container.spenders()).filter(|_| was_held_up),
+            spending: throttling::spent_on(container.spenders())
+                .filter(|_| was_held_up && !is_told),
             requests: requests::latest(report, &container),
             instances: Instance::all(report, &container),
             container,

@@ -56,6 +56,7 @@ pub fn evidence(evidence: &Evidence) -> Option<String> {
             it.port,
             duration(it.after_start_ns)
         )),
+        None if evidence.start.is_some_and(|it| it.slowed_by_throttling) => None,
         None => (evidence.rule == Rule::Refused).then(|| "The port was not opened later.".into()),
     };
     let start = evidence.start.filter(|it| it.stalled_ns > 0).map(|it| {

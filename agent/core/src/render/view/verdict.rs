@@ -25,8 +25,9 @@ pub fn evidence(report: &ProbeReport) -> Option<String> {
         .map(|peer| format!("It was waiting for the pod's own server at {peer}."));
     let mut sentences = Vec::from_iter(gave_up.into_iter().chain(asked));
     sentences.push(basis(report, evidence));
-    if let (Some((whose, limit)), Some(Cause::Throttling)) = (&evidence.limit, report.root_cause())
-    {
+    // A start is held back by all its stalls, and not by those at the moment of a probe.
+    let limit = evidence.limit.as_ref().filter(|_| evidence.start.is_none());
+    if let (Some((whose, limit)), Some(Cause::Throttling)) = (limit, report.root_cause()) {
         let whose = match whose {
             Whose::Own => "its own".into(),
             Whose::Container => "the container's".into(),
@@ -370,9 +371,7 @@ impl Doubt {
             }
             Self::StolenTime => "the hypervisor took much of its time on a CPU",
             Self::CpuQueue => "with no limit it may be queued for a CPU as long, or hardly at all",
-            Self::UnfinishedStart => {
-                "the start was not seen to finish, so it may wait for something else too"
-            }
+            Self::UnfinishedStart => "the start was not seen to finish",
             Self::StartsWork => "with no limit it may not have been up by then either",
             Self::OpenWait => "it may have been waiting for work that was throttled",
         }
