@@ -4,6 +4,7 @@
 use anyhow::{Context, Result, ensure};
 use throttletrace_tests::ensure_eq;
 use throttletrace_tests::product::Finished;
+use throttletrace_tests::report::Cure;
 
 use crate::{replay, report, unpacked};
 
@@ -117,6 +118,15 @@ fn gomaxprocs_is_not_advised_where_go_follows_the_limit() -> Result<()> {
             advice.iter().any(|it| it.env.contains_key("GOMAXPROCS")),
             expected
         );
+    }
+    Ok(())
+}
+
+#[test]
+fn try_settles_a_restart_loop_at_start_up() -> Result<()> {
+    for (name, result) in [("tomcat", Cure::Cured), ("tomcat-sleeps", Cure::NotCured)] {
+        let found = report(unpacked(&format!("try-start-{name}.jsonl.gz"))?)?;
+        ensure_eq!(found.experiment.map(|it| it.result), Some(result), "{name}");
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use rustix::thread::{CpuSet, sched_setaffinity};
+use throttletrace_tests::cgroup::Limit;
 use throttletrace_tests::workload::process::Process;
 
 use super::{APP_PORT, Stage, contended_cpu};
@@ -80,8 +81,11 @@ impl Stage<'_> {
     pub(super) fn restart_app(&mut self) -> Result<()> {
         self.container.take().context("no container")?.stop()?;
         self.pods.renew_app()?;
-        if self.limited {
-            self.pods.limit(self.scenario)?;
+        // The runtime sets only the container's limit.
+        if self.limited && !self.scenario.pod_limit_only {
+            self.pods
+                .app
+                .set_limit(Limit::millicores(self.scenario.millicores))?;
         }
         if let Some(kubelet) = &mut self.kubelet {
             kubelet.follow(&self.pods.app);

@@ -5,7 +5,7 @@ use super::{Log, phase::PhaseLog};
 use crate::{
     analysis::{advice::to_set, observer::Observer},
     report::{Cause, Conclusion, Culprit, StartReport},
-    thresholds::MARGIN_PERCENT,
+    thresholds::{MARGIN_PERCENT, NOTABLE_PERCENT},
     units::Time,
 };
 
@@ -13,6 +13,7 @@ use crate::{
 pub struct Instance {
     began: Option<Time>,
     has_ended: bool,
+    was_stopped: bool,
     has_passed: bool,
     start: Option<StartReport>,
 }
@@ -28,6 +29,7 @@ impl Log {
             Some(Instance {
                 began: it.cgroup.started,
                 has_ended: unit.end().is_some(),
+                was_stopped: unit.stop().is_some() && unit.end().is_some(),
                 has_passed: unit.first_pass.is_some(),
                 start: seen.start_report(&it.cgroup),
             })
@@ -46,7 +48,8 @@ impl Log {
             && self.starts().any(|it| it.failures > 0)
     }
 
-    /// `None` unless a start that finished under the raised limit settles it.
+    /// `None` unless a start that finished under the raised limit settles it, or one that was killed
+    /// though it was hardly throttled.
     pub(super) fn by_its_start(&self) -> Option<Conclusion> {
         let raised = self.phases.get(1)?.start;
         let was_up = |it: &Instance| {
@@ -54,7 +57,20 @@ impl Log {
                 start.finished && it.began.is_some_and(|at| at.plus(start.took_ns) <= raised)
             })
         };
-        let up = self.instances.iter().find(|it| it.has_passed)?;
+        let not_up = Conclusion::FailsUnthrottled(Some(Culprit {
+            cause: Cause::NotListening,
+            is_measured: true,
+            waited_for: None,
+        }));
+        let failed_anyway = |it: &Instance| {
+            let is_unthrottled = |it: StartReport| {
+                it.failures > 0 && it.stalled_ns <= NOTABLE_PERCENT.of(it.took_ns)
+            };
+            it.was_stopped && it.began >= Some(raised) && it.start.is_some_and(is_unthrottled)
+        };
+        let Some(up) = self.instances.iter().find(|it| it.has_passed) else {
+            return self.instances.iter().any(failed_anyway).then_some(not_up);
+        };
         let start = up.start.filter(|it| it.finished && !was_up(up))?;
         self.starts().find(|it| it.failures > 0)?;
         let (allowed_ns, _) = StartReport::allowance(self.starts())?;
@@ -65,13 +81,7 @@ impl Log {
                 needs: start.needs(self.plan.millicores),
                 allowed_ns,
             }),
-            _ => (unthrottled_ns > allowed_ns + MARGIN_PERCENT.of(allowed_ns)).then_some(
-                Conclusion::FailsUnthrottled(Some(Culprit {
-                    cause: Cause::NotListening,
-                    is_measured: true,
-                    waited_for: None,
-                })),
-            ),
+            _ => (unthrottled_ns > allowed_ns + MARGIN_PERCENT.of(allowed_ns)).then_some(not_up),
         }
     }
 }
