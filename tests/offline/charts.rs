@@ -125,7 +125,7 @@ fn gomaxprocs_is_not_advised_where_go_follows_the_limit() -> Result<()> {
 #[test]
 fn try_settles_a_restart_loop_at_start_up() -> Result<()> {
     for (name, result) in [("tomcat", Cure::Cured), ("tomcat-sleeps", Cure::NotCured)] {
-        let found = report(unpacked(&format!("try-start-{name}.jsonl.gz"))?)?;
+        let found = report(unpacked(&format!("try/start-{name}.jsonl.gz"))?)?;
         ensure_eq!(found.experiment.map(|it| it.result), Some(result), "{name}");
     }
     Ok(())
