@@ -75,7 +75,8 @@ impl Starting {
         }
         let pid = Pid::from_raw(self.server.pid().try_into()?).context("no process")?;
         kill_process(pid, Signal::TERM)?;
-        sleep_ms(300);
+        // It outlives the server for a sample or two, as a shutdown hook would.
+        sleep_ms(1500);
         drop(other_work);
         sleep_ms(300);
         let next = site.node.container(&self.pod, "app")?.cgroup;

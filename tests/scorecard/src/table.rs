@@ -11,7 +11,10 @@ const GROUPS: [(&str, Option<Group>); 8] = [
     ("Our own servers", Some(Group::OwnServers)),
     ("Third-party servers", Some(Group::ThirdParty)),
     ("Probes of public charts", Some(Group::Charts)),
-    ("At first sight", Some(Group::FirstSight)),
+    (
+        "Those named `first-`, after tuning",
+        Some(Group::FirstSight),
+    ),
     ("Busy Go and Node", Some(Group::BusyGoOrNode)),
     ("Exec probes", Some(Group::Exec)),
     ("Cases from the field", Some(Group::FieldCases)),

@@ -80,7 +80,9 @@ impl Observer {
                 .for_each(|unit| unit.exit = unit.exit.or(Some(exit))),
             Event::Window(window) => self.window(&window),
             Event::Listen(listen) => self.listen(&listen),
+            // What it does once it is told to stop is no part of its start.
             Event::Spending(sample) => (self.unit(sample.cgroup).into_iter())
+                .filter(|unit| !unit.is_ending(sample.at))
                 .for_each(|unit| unit.start.add(&sample, &unit.stalled)),
             Event::Probe(probe) => return self.probe(*probe).unwrap_or_default(),
             Event::Spec(spec) => self.specs.add(*spec),
