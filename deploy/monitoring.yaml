@@ -122,12 +122,23 @@ spec:
       rules:
         - alert: ThrottlingRestartsContainer
           expr: |
-            sum by (namespace, pod, container) (increase(throttletrace_restarts_total{reason=~"liveness|startup"}[10m])) > 0
+            sum by (namespace, pod, container) (increase(throttletrace_throttling_restarts_total{certainty="measured"}[10m])) > 0
+            or
+            sum by (namespace, pod, container) (increase(throttletrace_throttling_restarts_total{certainty="suspected"}[10m])) > 0
             and
             sum by (namespace, pod, container) (increase(throttletrace_probe_failures_total{cause="throttling", certainty="measured"}[10m])) > 0
           labels: { severity: critical }
           annotations:
             summary: A probe killed {{ $labels.namespace }}/{{ $labels.pod }}, whose probes CPU throttling is failing.
+            description: Run `kubectl throttletrace incidents {{ $labels.namespace }}/{{ $labels.pod }}`.
+        - alert: ThrottlingMayRestartContainer
+          expr: |
+            sum by (namespace, pod, container) (increase(throttletrace_throttling_restarts_total{certainty="suspected"}[10m])) > 0
+            unless
+            sum by (namespace, pod, container) (increase(throttletrace_probe_failures_total{cause="throttling", certainty="measured"}[10m])) > 0
+          labels: { severity: warning }
+          annotations:
+            summary: A probe killed {{ $labels.namespace }}/{{ $labels.pod }}, and CPU throttling is suspected, as when it slows a start.
             description: Run `kubectl throttletrace incidents {{ $labels.namespace }}/{{ $labels.pod }}`.
         - alert: ThrottlingFailsProbes
           expr: |

@@ -194,10 +194,10 @@ static RUN: LazyLock<Result<Run>> = once!(|| {
     for case in CASES {
         let cgroup = node.container(&pod, case.name)?.cgroup;
         let mut port = 0;
-        if case.script.starts_with("ask") {
+        if let Some(rest) = case.script.strip_prefix("ask ") {
             let server = Server::start(&cgroup, Config::default())?;
             port = server.address.port();
-            servers.push(server);
+            servers.push((server, rest.split(';').next().unwrap_or(rest)));
         } else if case.name != "new" {
             residents.push(Burner::start(&cgroup, Load::Busy { threads: 0 })?);
         }
@@ -209,6 +209,10 @@ static RUN: LazyLock<Result<Run>> = once!(|| {
     let tracer = Running::tracing(&mut command)?;
     let play = |(case, cgroup)| play(case, cgroup);
     let played = playable(in_parallel(CASES.iter().zip(&cgroups), play))?;
+    // A verdict needs the late answer, so the trace must outlast the last one.
+    for (server, path) in &servers {
+        (REGULAR.iter()).try_for_each(|_| server.wait_for_answer(path))?;
+    }
     Ok(Run {
         report: tracer.report()?,
         capture: fs::read_to_string(capture)?,
