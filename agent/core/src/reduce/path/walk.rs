@@ -275,7 +275,9 @@ impl<'a> Walk<'a> {
 
     /// Places `span` on several threads as if they were one: at each moment, on the one that is
     /// nearest to running.
-    pub fn group(&mut self, members: Vec<Tid>, span: Span) -> Vec<Piece> {
+    pub fn group(&mut self, mut members: Vec<Tid>, span: Span) -> Vec<Piece> {
+        // The first of equals is taken, and a replay must take the same.
+        members.sort_unstable();
         let mut all = vec![Piece {
             seen: Seen::Outside,
             ..Piece::new(span, State::Blocked, None)
