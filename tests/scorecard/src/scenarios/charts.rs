@@ -26,20 +26,13 @@ fn etcd(name: &'static str, recipe: &'static Recipe) -> Scenario {
 }
 
 fn exec() -> Vec<Scenario> {
+    let redis = |name, recipe| Scenario {
+        probes: 4,
+        lead_ms: 2000,
+        ..at_rate(18, REDIS_SCRIPT, chart(name, recipe, Limit(AppError)))
+    };
     vec![
-        Scenario {
-            probes: 4,
-            lead_ms: 2000,
-            ..at_rate(
-                18,
-                REDIS_SCRIPT,
-                chart(
-                    "chart-exec-redis-own-deadline",
-                    &REDIS_OWN_DEADLINE,
-                    Limit(AppError),
-                ),
-            )
-        },
+        redis("chart-exec-redis-own-deadline", &REDIS_OWN_DEADLINE),
         Scenario {
             env: &[("CLIENTS", "16")],
             probes: 5,
@@ -69,19 +62,7 @@ fn exec() -> Vec<Scenario> {
                 ),
             )
         },
-        Scenario {
-            probes: 4,
-            lead_ms: 2000,
-            ..at_rate(
-                18,
-                REDIS_SCRIPT,
-                chart(
-                    "chart-exec-redis-unix-socket",
-                    &REDIS_UNIX_SOCKET,
-                    Limit(AppError),
-                ),
-            )
-        },
+        redis("chart-exec-redis-unix-socket", &REDIS_UNIX_SOCKET),
         Scenario {
             env: &[("CLIENTS", "40")],
             period_ms: 8000,
