@@ -33,6 +33,7 @@ macro_rules! once {
 mod advice;
 mod capture;
 mod causes;
+mod clocks;
 mod comparisons;
 mod counting;
 mod demo;
@@ -99,6 +100,7 @@ fn main() -> ExitCode {
         goroutines::tests(),
         requests::tests(),
         counting::tests(),
+        clocks::tests(),
         comparisons::tests(),
         advice::tests(),
         try_safety::tests(),

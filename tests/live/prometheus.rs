@@ -67,7 +67,8 @@ fn scrapes_alerts_and_answers_the_dashboard() -> Result<()> {
     ))?;
     finds(&format!(
         r#"ALERTS{{alertname="ThrottlingFailsProbes", pod="{pod}"}}"#
-    ))?;
+    ))
+    .with_context(|| recorder.running.stderr())?;
     let dashboard: Value = serde_json::from_str(DASHBOARD)?;
     let panels = dashboard["panels"].as_array().filter(|all| !all.is_empty());
     for panel in panels.context("no panels")? {

@@ -34,9 +34,10 @@ pub fn is_reading_wall_clock() -> bool {
     if next.wrapping_sub(memory.read(layout!(memory_vdso))) >= VDSO_BYTES || next == 0 {
         return false;
     }
-    // The vDSO passes a CPU-time clock on to the kernel. On the way there its id is still in
-    // place, and an interrupt that was held back during the call comes right after it.
-    let [mask, system_call] = [layout!(call_opcode[0]), layout!(call_opcode[1])];
+    // The vDSO passes a CPU-time clock on to the kernel, with its id in the first register. That is
+    // gone after the call, or once a hardened vDSO clears its registers: 0 is CLOCK_REALTIME.
+    let last = user::<u32>(next.wrapping_sub(4));
     !is_cpu_clock(registers.read(layout!(regs_args[0])))
-        && user::<u32>(next.wrapping_sub(4)) & mask != system_call
+        && last & layout!(leaving_opcodes[0]) != layout!(leaving_opcodes[1])
+        && last & layout!(leaving_opcodes[2]) != layout!(leaving_opcodes[3])
 }

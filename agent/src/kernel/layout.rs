@@ -41,8 +41,8 @@ mod arch {
     pub const FIRST_AS_GIVEN: &str = "pt_regs.di";
     pub const CALL: &str = "pt_regs.orig_ax";
     pub const INSTRUCTION: &str = "pt_regs.ip";
-    /// `syscall`, which takes two bytes.
-    pub const CALL_OPCODE: [u32; 2] = [0xffff_0000, 0x050f_0000];
+    /// `syscall`, which takes two bytes, and `xor` of two registers.
+    pub const LEAVING_OPCODES: [u32; 4] = [0xffff_0000, 0x050f_0000, 0xc0ff_0000, 0xc031_0000];
     pub const GOROUTINE: &str = "pt_regs.r14";
     pub const SENDFILE: libc::c_long = libc::SYS_sendfile;
     pub const OLD_CALLS: [libc::c_long; 3] =
@@ -60,8 +60,8 @@ mod arch {
     pub const FIRST_AS_GIVEN: &str = "pt_regs.orig_x0";
     pub const CALL: &str = "pt_regs.syscallno";
     pub const INSTRUCTION: &str = "pt_regs.pc";
-    /// `svc #0`.
-    pub const CALL_OPCODE: [u32; 2] = [u32::MAX, 0xd400_0001];
+    /// `svc #0`, and `mov` of 0 to a register.
+    pub const LEAVING_OPCODES: [u32; 4] = [u32::MAX, 0xd400_0001, 0x7fff_ffe0, 0x5280_0000];
     pub const GOROUTINE: &str = "pt_regs.regs[28]";
     /// The libc crate does not name it for every C library.
     pub const SENDFILE: libc::c_long = 71;
@@ -244,7 +244,7 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         .map(|call| call as u32),
         sleep_calls: [libc::SYS_nanosleep, libc::SYS_clock_nanosleep].map(|call| call as u32),
         clock_calls: [libc::SYS_clock_gettime, libc::SYS_gettimeofday].map(|call| call as u32),
-        call_opcode: arch::CALL_OPCODE,
+        leaving_opcodes: arch::LEAVING_OPCODES,
         child_calls: [libc::SYS_wait4, libc::SYS_waitid].map(|call| call as u32),
         sync_calls: [
             libc::SYS_fsync,

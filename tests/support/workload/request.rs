@@ -7,6 +7,7 @@
 //! | Step | Does |
 //! |---|---|
 //! | `cpu`, `spin`, `sleep` | uses that many ms of CPU, computes for that long, or waits that long |
+//! | `meter` | uses that many ms of CPU on nothing but reading its CPU time |
 //! | `trouble` | waits that long, if [`TROUBLE_FILE`] exists |
 //! | `status` | sets the status |
 //! | `reset` | sends a TCP reset |
@@ -38,7 +39,7 @@ use socket2::SockRef;
 
 use super::prober::{self, Client, LONG_TIMEOUT, TIMEOUT};
 use super::{grpc, send, spawn_thread, spend_cpu, tls, waits};
-use crate::clock::{MS, sleep_ms};
+use crate::clock::{MS, sleep_ms, thread_cpu_ns};
 
 /// In a header and the body of every reply. It must never reach a capture or a report.
 pub const PRIVATE_TEXT: &str = "private-reply-text";
@@ -253,6 +254,10 @@ fn head(status: u64, location: Option<String>) -> String {
 fn pass_time(name: &str, number: u64) -> Result<()> {
     match name {
         "cpu" => spend_cpu(number * MS),
+        "meter" => {
+            let end_ns = thread_cpu_ns() + number * MS;
+            while thread_cpu_ns() < end_ns {}
+        }
         "spin" => {
             let end = Instant::now() + Duration::from_millis(number);
             while Instant::now() < end {

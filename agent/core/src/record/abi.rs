@@ -431,8 +431,9 @@ shared! {
         pub sleep_calls: [u32; 2],
         /// clock_gettime and gettimeofday.
         pub clock_calls: [u32; 2],
-        /// A mask for the four bytes that end with a system call instruction, and their value.
-        pub call_opcode: [u32; 2],
+        /// For a system call, then for clearing a register: a mask for the four bytes that end with
+        /// that instruction, and their value.
+        pub leaving_opcodes: [u32; 4],
         pub child_calls: [u32; 2],
         pub sync_calls: [u32; 4],
         pub connect_call: u32,
