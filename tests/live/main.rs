@@ -44,6 +44,7 @@ mod goroutines;
 mod http;
 mod known_answers;
 mod lost_records;
+mod margins;
 mod mesh;
 mod other_clients;
 mod output;
@@ -101,6 +102,7 @@ fn main() -> ExitCode {
         requests::tests(),
         counting::tests(),
         clocks::tests(),
+        margins::tests(),
         comparisons::tests(),
         advice::tests(),
         try_safety::tests(),

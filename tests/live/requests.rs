@@ -28,6 +28,7 @@ pub fn tests() -> Vec<Trial> {
         every_way_to_reply,
         tls_handshakes_and_tickets_are_no_requests,
         time_counts_from_the_first_segment_and_before_the_accept,
+        time_counts_from_the_connect_and_to_the_last_byte,
         stalled_share_follows_throttling,
         unanswered_requests_stay_in_the_tail,
         http2_is_said_to_multiplex,
@@ -45,8 +46,10 @@ const SILENT_PORT: &str = "8081";
 const ASKS: usize = 6;
 const SLEEP: &str = "/sleep/30";
 const SLEEP_MS: u64 = 30;
-/// Between requests, and after a handshake. It is no part of any request's time.
+/// Between requests, and after a connection that is made in advance. Neither is a request's time.
 const PAUSE_MS: u64 = 60;
+const IDLE_MS: u64 = 600;
+const STREAM: &str = "/stream/260";
 const GIVE_UP_MS: u64 = 300;
 
 #[derive(Debug, Deserialize)]
@@ -103,14 +106,24 @@ impl Case {
     }
 
     fn keep_asking(&mut self, path: &str, gap_ms: u64) -> Result<()> {
-        self.ask_on(&mut self.visit()?, path, gap_ms)
+        let start_ns = monotonic_ns();
+        let mut visitor = self.visit()?;
+        visitor.ask(path, gap_ms)?;
+        self.times.push(monotonic_ns() - start_ns);
+        self.ask_on(&mut visitor, path, gap_ms)
     }
 
     fn ask_anew(&mut self, pause_ms: u64) -> Result<()> {
         for _ in 0..ASKS {
+            let start_ns = monotonic_ns();
             let mut visitor = self.visit()?;
             sleep_ms(pause_ms);
-            self.times.push(visitor.ask(SLEEP, 0)?);
+            let asked_ns = visitor.ask(SLEEP, 0)?;
+            self.times.push(if pause_ms == 0 {
+                monotonic_ns() - start_ns
+            } else {
+                asked_ns
+            });
         }
         Ok(())
     }
@@ -136,7 +149,7 @@ struct Run {
 }
 
 /// The text report shows only the first few.
-const CASES: [(&str, Wire, Call); 19] = [
+const CASES: [(&str, Wire, Call); 22] = [
     ("given-up", Wire::Http, Call::Write),
     ("never-answered", Wire::Http, Call::Write),
     ("http2", Wire::Http2, Call::Write),
@@ -152,6 +165,9 @@ const CASES: [(&str, Wire, Call); 19] = [
     ("tls-opened-earlier", Wire::Tls13, Call::Write),
     ("segments", Wire::Http, Call::Write),
     ("slow-accept", Wire::Http, Call::Write),
+    ("slow-handshake", Wire::Tls13, Call::Write),
+    ("stream", Wire::Http, Call::Write),
+    ("tls-stream", Wire::Tls13, Call::Write),
     ("throttled", Wire::Http, Call::Write),
     ("http2-tls", Wire::Http2OverTls, Call::Write),
     ("probed", Wire::Http, Call::Write),
@@ -166,7 +182,7 @@ fn start_cases(sandbox: &Cgroup) -> Result<HashMap<&'static str, Case>> {
             _ => Ipv4Addr::new(127, 0, 0, host).into(),
         };
         let config = Config {
-            accept_after_ms: if name == "slow-accept" { 100 } else { 0 },
+            accept_after_ms: if name.starts_with("slow-") { 100 } else { 0 },
             ..config((ip, PORT), wire, call)
         };
         Ok((name, Case::start(sandbox.child(name)?, config)?))
@@ -188,12 +204,13 @@ fn play(name: &str, case: &mut Case, open: &mut HashMap<&str, Visitor>) -> Resul
         "opened-earlier" | "tls-opened-earlier" => {
             case.ask_on(open.get_mut(name).context("not open")?, SLEEP, 0)
         }
-        "anew" | "slow-accept" | "http2" | "http2-tls" => case.ask_anew(0),
+        "anew" | "slow-accept" | "slow-handshake" | "http2" | "http2-tls" => case.ask_anew(0),
         "tls12" | "tls13" => {
             case.ask_anew(0)?;
-            case.ask_anew(PAUSE_MS)?;
+            case.ask_anew(IDLE_MS)?;
             case.keep_asking(SLEEP, 0)
         }
+        "stream" | "tls-stream" => case.keep_asking(STREAM, 0),
         "segments" => case.keep_asking(SLEEP, 100),
         "throttled" => {
             case.cgroup.set_limit(Limit::ms(10, 100))?;
@@ -339,6 +356,13 @@ fn time_counts_from_the_first_segment_and_before_the_accept() -> Result<()> {
     timed("slow-accept", 50 + SLEEP_MS).map(drop)
 }
 
+fn time_counts_from_the_connect_and_to_the_last_byte() -> Result<()> {
+    timed("slow-handshake", 50 + SLEEP_MS)?;
+    ["stream", "tls-stream"]
+        .iter()
+        .try_for_each(|name| timed(name, 250).map(drop))
+}
+
 fn stalled_share_follows_throttling() -> Result<()> {
     let throttled = timed("throttled", 100)?;
     ensure!(throttled.stalled_share > 0.5, "{throttled:?}");
@@ -413,6 +437,7 @@ fn crowd(
     let Site { address, wire, .. } = *site;
     let clients = in_parallel(0..CLIENTS, |client| {
         let mut visitor = network.enter(|| Visitor::connect(address, wire))?;
+        sleep_ms(IDLE_MS);
         let asks = (0..EACH).map(|ask| {
             let before_ns = queued_ns()?;
             let took_ns = visitor.ask(&path(ask * CLIENTS + client), 0)?;

@@ -12,6 +12,7 @@ use throttletrace_tests::clock::{sleep_ms, wait_until};
 use throttletrace_tests::ensure_eq;
 use throttletrace_tests::product::{self, Running, Signal};
 use throttletrace_tests::report::{Cure, Experiment, Report};
+use throttletrace_tests::workload::burner::{Burner, Load};
 use throttletrace_tests::workload::server::{Config, Server};
 use throttletrace_tests::workload::site::{self, Call, Site, Wire};
 use throttletrace_tests::workload::visitor::Visitor;
@@ -26,6 +27,8 @@ pub fn tests() -> Vec<Trial> {
         a_spin_on_the_clock_is_not_cured,
         a_goal_gives_the_limit_that_meets_it,
         a_replay_gives_the_same_report_and_a_page_with_the_phases,
+        a_job_that_comes_and_goes_gets_a_limit_that_meets_it,
+        a_goal_is_refused_where_requests_cannot_be_timed,
         a_stopped_try_is_undone_by_its_guard,
     ]
 }
@@ -37,6 +40,7 @@ const MOST_REQUESTS: usize = 5000;
 
 struct Tried {
     report: Report,
+    said: String,
     dir: TempDir,
 }
 
@@ -75,9 +79,14 @@ fn run(
     (0..MOST_REQUESTS)
         .take_while(|_| !running.has_ended())
         .try_for_each(|_| ask())?;
-    let report = running.wait()?.live_report()?;
+    let ended = running.wait()?;
+    let report = ended.live_report()?;
     ensure_eq!(cgroup.quota_us()?, Some(OLD.quota_us));
-    Ok(Tried { report, dir })
+    Ok(Tried {
+        report,
+        said: ended.stderr,
+        dir,
+    })
 }
 
 fn probed(sandbox: &Cgroup, name: &str, up_to: &str, path: &str, pause_ms: u64) -> Result<Tried> {
@@ -111,16 +120,20 @@ fn spinning(sandbox: &Cgroup) -> Result<Tried> {
     probed(sandbox, "spinning", "1500m", "/spin/1200", 0)
 }
 
-/// Within 50 ms, a request must fit into the quota of one period: 150m, and a little for the rest.
-fn goal(sandbox: &Cgroup) -> Result<Tried> {
-    let cgroup = sandbox.child("goal")?;
+fn serve(cgroup: &Cgroup, wire: Wire) -> Result<Site> {
     let config = site::Config {
         address: "127.0.0.1:0".parse()?,
-        wire: Wire::Http,
+        wire,
         call: Call::Write,
         accept_after_ms: 0,
     };
-    let site = Site::start(&cgroup, config)?;
+    Site::start(cgroup, config)
+}
+
+/// Within 50 ms, a request must fit into the quota of one period: 150m, and a little for the rest.
+fn goal(sandbox: &Cgroup) -> Result<Tried> {
+    let cgroup = sandbox.child("goal")?;
+    let site = serve(&cgroup, Wire::Http)?;
     let mut visitor = Visitor::connect(site.address, site.wire)?;
     let mut command = command(&cgroup, "600m")?;
     command.args([
@@ -213,25 +226,80 @@ fn a_replay_gives_the_same_report_and_a_page_with_the_phases() -> Result<()> {
     Ok(())
 }
 
-/// As after Ctrl-Z, or when its output goes to a connection that hangs.
-fn a_stopped_try_is_undone_by_its_guard() -> Result<()> {
+/// In its lulls the handler passes at any limit. Beside the job it gets a third of the quota.
+fn a_job_that_comes_and_goes_gets_a_limit_that_meets_it() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let running = Running::tracing(&mut command(&sandbox, "80m")?)?;
-    wait_until("it is raised", || Ok(sandbox.quota_us()? == Some(8000)))?;
-    running.send(Signal::STOP)?;
-    wait_until("it is back", || {
-        Ok(sandbox.quota_us()? == Some(OLD.quota_us))
+    let mut subject = Subject::new(&sandbox, "periodic")?;
+    let job = Load::Periodic {
+        threads: 2,
+        each_ms: PHASE_MS,
+    };
+    let _job = Burner::start(&subject.cgroup, job)?;
+    let mut command = command(&subject.cgroup, "600m")?;
+    let tried = run(&subject.cgroup, &mut command, || {
+        subject.prober.probe(subject.server.address, "/cpu/35")?;
+        subject
+            .server
+            .wait_for_answer("/cpu/35")
+            .map(|()| sleep_ms(200))
     })?;
-    running.send(Signal::CONT)?;
-    let experiment = running
-        .wait()?
-        .report()?
-        .experiment
-        .context("no experiment")?;
-    ensure_eq!(
-        (experiment.result, experiment.restored),
-        (Cure::Inconclusive, Some(true))
+    let experiment = tried.is(Cure::Cured)?;
+    ensure!(experiment.millicores >= Some(80), "{experiment:#?}");
+    ensure!(
+        tried.said.contains("Throttling is the cause"),
+        "{}",
+        tried.said
     );
+    Ok(())
+}
+
+fn a_goal_is_refused_where_requests_cannot_be_timed() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let site = serve(&sandbox, Wire::Http2)?;
+    let mut command = command(&sandbox, "600m")?;
+    command.args([
+        "--goal=p75=50ms",
+        &format!("--requests={}", site.address.port()),
+    ]);
+    let running = Running::tracing(&mut command)?;
+    Visitor::connect(site.address, site.wire)?.ask("/cpu/1", 0)?;
+    let ended = running.wait()?;
+    ended
+        .exits(1)?
+        .prints(&["the goal cannot be judged", "1 multiplexed connection"])?;
     ensure_eq!(sandbox.quota_us()?, Some(OLD.quota_us));
     Ok(())
+}
+
+/// As after Ctrl-Z, or when its output goes to a connection that hangs. What somebody sets after
+/// that is theirs, even if it is the limit that was tried.
+fn a_stopped_try_is_undone_by_its_guard() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let stories = in_parallel(
+        [(OLD, true), (Limit::ms(8, 100), false)],
+        |(then, restored)| {
+            let cgroup = sandbox.child(&format!("restored-{restored}"))?;
+            let running = Running::tracing(&mut command(&cgroup, "80m")?)?;
+            wait_until("it is raised", || Ok(cgroup.quota_us()? == Some(8000)))?;
+            running.send(Signal::STOP)?;
+            wait_until("the guard has done", || {
+                Ok(running.stderr().contains("killed or stuck"))
+            })?;
+            ensure_eq!(cgroup.quota_us()?, Some(OLD.quota_us));
+            cgroup.set_limit(then)?;
+            running.send(Signal::CONT)?;
+            let experiment = running
+                .wait()?
+                .report()?
+                .experiment
+                .context("no experiment")?;
+            ensure_eq!(
+                (experiment.result, experiment.restored),
+                (Cure::Inconclusive, Some(restored))
+            );
+            ensure_eq!(cgroup.quota_us()?, Some(then.quota_us));
+            Ok(())
+        },
+    );
+    stories.into_iter().collect()
 }

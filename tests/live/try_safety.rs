@@ -27,6 +27,8 @@ pub fn tests() -> Vec<Trial> {
         it_is_back_when_the_reader_of_the_capture_leaves,
         it_follows_a_restart_and_is_back_after_it,
         someone_elses_limit_is_left,
+        a_burst_of_someone_elses_is_kept_and_the_quota_is_back,
+        a_dry_run_shows_the_plan_and_changes_nothing,
         a_second_try_is_refused,
         each_level_that_binds_is_raised_and_no_shared_one,
         with_no_probes_it_ends_by_itself_and_asks_for_longer_phases,
@@ -259,6 +261,35 @@ fn someone_elses_limit_is_left() -> Result<()> {
         [Some(7000), Some(4000), Some(3000)],
         "{ended}"
     );
+    Ok(())
+}
+
+fn a_burst_of_someone_elses_is_kept_and_the_quota_is_back() -> Result<()> {
+    // The kernel allows no burst above the quota.
+    for (burst_us, kept_us) in [(1000, 1000), (5000, APP.quota_us)] {
+        let site = Site::new()?;
+        let running = site.raise()?;
+        site.app.set_burst_us(burst_us)?;
+        site.is_back(&running.wait()?, 0)?;
+        let name = if site.app.is_v2() {
+            "cpu.max.burst"
+        } else {
+            "cpu.cfs_burst_us"
+        };
+        let burst = fs::read_to_string(site.app.dir().join(name))?;
+        ensure_eq!(burst.trim(), kept_us.to_string());
+    }
+    Ok(())
+}
+
+fn a_dry_run_shows_the_plan_and_changes_nothing() -> Result<()> {
+    let site = Site::new()?;
+    let ended = product::run(site.command()?.args(["--dry-run", "--yes"]))?;
+    ended
+        .exits(0)?
+        .prints(&["never above 60m", "on the node", "nothing was changed"])?;
+    ensure!(!ended.stderr.contains("Tracing "), "{ended}");
+    ensure_eq!(site.quotas()?, AS_IT_WAS);
     Ok(())
 }
 

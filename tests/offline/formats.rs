@@ -83,6 +83,32 @@ fn fail_on_exits_3_after_the_report() -> Result<()> {
 }
 
 #[test]
+fn fail_on_matches_what_may_be_throttling_and_any_restart() -> Result<()> {
+    let undecided = "../scorecard/captures/python-spin.jsonl.gz";
+    let blocked = "../scorecard/captures/caddy-slow-upstream.jsonl.gz";
+    for (name, conditions, code) in [
+        (undecided, &["--fail-on=throttling"][..], 3),
+        (blocked, &["--fail-on=restart"], 0),
+        (blocked, &["--fail-on=restart", "--fail-on=failure"], 3),
+        (
+            "cluster-example-plugin-6.12.jsonl.gz",
+            &["--fail-on=restart"],
+            3,
+        ),
+    ] {
+        throttletrace_tests::product::run(
+            throttletrace_tests::product::replay(crate::capture_path(name))?.args(conditions),
+        )?
+        .exits(code)?;
+    }
+    let cut = SAMPLE.trim_end().rsplit_once('\n').unwrap_or_default().0;
+    replay(cut, &["--fail-on=restart"])?
+        .exits(1)?
+        .says(&["ends before"])
+        .map(drop)
+}
+
+#[test]
 fn unknown_record_types_are_skipped() -> Result<()> {
     let record = json!({"type": "from_the_future", "at": "soon", "probe": {"start": []}});
     let found = report(sample_with(record.to_string().as_bytes()))?;

@@ -46,6 +46,13 @@ pub struct Cluster {
     pub cpu_requests: Vec<Value>,
     /// What comes before the path of each request.
     pub prefix: &'static str,
+    pub may_resize: bool,
+    /// A resize to this is refused.
+    pub forbidden_limit: &'static str,
+    /// What else there is, by the last word of its path.
+    pub others: Vec<(&'static str, Reply)>,
+    /// The limit of each resize, with the request's query.
+    pub resizes: Vec<(Value, String)>,
     pub created: Option<Value>,
     pub deleted: Vec<String>,
 }
@@ -74,6 +81,10 @@ impl Default for Cluster {
             out_of_cpu: 0,
             cpu_requests: Vec::new(),
             prefix: "",
+            may_resize: true,
+            forbidden_limit: "",
+            others: Vec::new(),
+            resizes: Vec::new(),
             created: None,
             deleted: Vec::new(),
         }
@@ -138,10 +149,26 @@ impl Server {
                 .flat_map(|word| word.trim_start_matches(&root).split('/')),
         );
 
+        let query = request.split(' ').nth(1).and_then(|it| it.split_once('?'));
+        let query = query.map_or("", |it| it.1);
+
         let mut cluster = self.cluster();
         let (code, reply) = match words[..] {
             ["GET", "shop", "pods", _] => cluster.subject.clone(),
             ["GET", "shop", "events"] => cluster.events.clone(),
+            ["POST", .., "selfsubjectaccessreviews"] => {
+                (201, json!({ "status": { "allowed": cluster.may_resize } }))
+            }
+            ["PATCH", "shop", "pods", _, "resize"] => {
+                let limit = serde_json::from_slice::<Value>(&body)?[2]["value"].clone();
+                let is_allowed = limit != cluster.forbidden_limit;
+                cluster.resizes.push((limit, query.into()));
+                match is_allowed {
+                    true => (200, json!({})),
+                    false => refusal(403, "minimum cpu usage per Container is 300m"),
+                }
+            }
+            ["POST", "throttletrace", "pods"] if query == "dryRun=All" => cluster.creation.clone(),
             ["POST", "throttletrace", "pods"] => {
                 let pod: Value = serde_json::from_slice(&body)?;
                 let requests = &pod["spec"]["containers"][0]["resources"]["requests"];
@@ -173,7 +200,9 @@ impl Server {
                 }
                 return Ok(());
             }
-            _ => refusal(404, "not found"),
+            _ => (cluster.others.iter())
+                .find(|it| words.last() == Some(&it.0))
+                .map_or(refusal(404, "not found"), |it| it.1.clone()),
         };
         let reply = format!("HTTP/1.1 {code} Mock\r\nConnection: close\r\n\r\n{reply}");
         Ok(connection.write_all(reply.as_bytes())?)

@@ -317,3 +317,27 @@ fn no_debug_pod_is_made_for_what_cannot_be_traced() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn each_printed_command_goes_to_the_cluster_that_was_named() -> Result<()> {
+    let undecided = crate::unpacked("../scorecard/captures/python-spin.jsonl.gz")?;
+    let laptop = Laptop::new(|it| it.log = undecided)?;
+    let live = laptop
+        .run("api --json --context mock --image example.invalid/it")?
+        .report()?;
+    ensure_eq!(live.json, report(laptop.capture()?)?.json);
+    let trial = &live.json["experiments"][0];
+    let (flags, image) = (
+        "--kubeconfig config --context mock",
+        "--image example.invalid/it",
+    );
+    let plugins = trial["try_commands"][0].as_str().unwrap_or_default();
+    ensure!(plugins.ends_with(&format!("{flags} {image}")), "{trial}");
+    let by_hand = trial["command"].as_str().unwrap_or_default();
+    ensure_eq!(
+        by_hand.matches(&format!("kubectl {flags} ")).count(),
+        2,
+        "{trial}"
+    );
+    Ok(())
+}

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use throttletrace_tests::ensure_eq;
 
-use crate::mock_api::refusal;
+use crate::mock_api::{Cluster, Reply, refusal};
 use crate::plugin::Laptop;
 
 type Change = fn(&mut Value);
@@ -29,7 +29,7 @@ fn what_cannot_be_resized_is_refused_with_the_way_to_go_on() -> Result<()> {
                     json!([{ "resourceName": "cpu", "restartPolicy": "RestartContainer" }]);
                 pod["spec"]["containers"][0]["resizePolicy"] = policy;
             },
-            &["would restart it", "kubectl set resources"],
+            &["would restart it", "set resources"],
         ),
         (
             |pod| pod["metadata"]["annotations"] = json!({ "kubernetes.io/config.mirror": "1" }),
@@ -122,4 +122,113 @@ fn a_missing_account_names_its_file() -> Result<()> {
         .exits(1)?
         .says(&["deploy/rbac-try.yaml"])
         .map(drop)
+}
+
+#[test]
+fn a_dry_run_rehearses_both_ways_names_the_cluster_and_changes_nothing() -> Result<()> {
+    let laptop = laptop(|_| {})?;
+    let ended = laptop.run("try api --dry-run --yes --context mock")?;
+    let cluster = format!("context mock, at http://{}", laptop.server.address);
+    let back = "kubectl --kubeconfig config --context mock patch pod api";
+    ended
+        .exits(0)?
+        .prints(&[&cluster, back, "nothing was changed"])?;
+    let cluster = laptop.server.cluster();
+    let rehearsed = ["2000m", "200m"].map(|it| (json!(it), "dryRun=All".to_owned()));
+    ensure_eq!(cluster.resizes, rehearsed);
+    ensure!(cluster.created.is_none());
+    Ok(())
+}
+
+/// A list with one autoscaler of the Deployment web.
+fn autoscaler(mut spec: Value) -> Reply {
+    let target = json!({ "kind": "Deployment", "name": "web" });
+    (spec["targetRef"], spec["scaleTargetRef"]) = (target.clone(), target);
+    let metadata = json!({ "name": "auto", "namespace": "shop" });
+    let one = json!({ "metadata": metadata, "spec": spec, "status": { "currentReplicas": 3 } });
+    (200, json!({ "items": [one] }))
+}
+
+fn vertical(cluster: &mut Cluster, spec: Value) {
+    cluster
+        .others
+        .push(("verticalpodautoscalers", autoscaler(spec)));
+}
+
+fn horizontal(cluster: &mut Cluster, resource: &str, most: u64) {
+    let metrics = json!([{ "resource": { "name": resource } }]);
+    let spec = json!({ "minReplicas": 2, "maxReplicas": most, "metrics": metrics });
+    cluster
+        .others
+        .push(("horizontalpodautoscalers", autoscaler(spec)));
+}
+
+fn guaranteed(cluster: &mut Cluster, policy: &str) {
+    cluster.subject.1["status"]["qosClass"] = json!("Guaranteed");
+    let config = json!({ "kubeletconfig": { "cpuManagerPolicy": policy } });
+    cluster.others.push(("configz", (200, config)));
+}
+
+#[test]
+fn it_refuses_only_what_the_cluster_would_defeat() -> Result<()> {
+    type Case = (fn(&mut Cluster), &'static [&'static str]);
+    let cases: [Case; _] = [
+        (
+            |it| it.may_resize = false,
+            &["you may not resize", "throttletrace-resize"],
+        ),
+        (
+            |it| it.forbidden_limit = "200m",
+            &["back to 200m", "not put back"],
+        ),
+        (
+            |it| vertical(it, json!({})),
+            &[
+                "VerticalPodAutoscaler",
+                "kubectl --kubeconfig config patch verticalpodautoscaler auto",
+            ],
+        ),
+        (
+            |it| vertical(it, json!({ "updatePolicy": { "updateMode": "Off" } })),
+            &[],
+        ),
+        (
+            |it| {
+                it.subject.1["metadata"]["annotations"] =
+                    json!({ "vpaObservedContainers": "proxy, app" });
+                it.others
+                    .push(("verticalpodautoscalers", refusal(403, "forbidden")));
+            },
+            &["marked by a VerticalPodAutoscaler"],
+        ),
+        (
+            |it| horizontal(it, "cpu", 9),
+            &["HorizontalPodAutoscaler", r#""minReplicas":3"#],
+        ),
+        (|it| horizontal(it, "cpu", 3), &[]),
+        (|it| horizontal(it, "memory", 9), &[]),
+        (
+            |it| {
+                horizontal(it, "cpu", 3);
+                guaranteed(it, "none");
+            },
+            &["HorizontalPodAutoscaler"],
+        ),
+        (
+            |it| guaranteed(it, "static"),
+            &["static CPU manager", "set resources"],
+        ),
+        (|it| guaranteed(it, "none"), &[]),
+    ];
+    for (change, phrases) in cases {
+        let laptop = laptop(|pod| {
+            let owner = json!({ "kind": "ReplicaSet", "name": "web-7d9c", "controller": true });
+            pod["metadata"]["ownerReferences"] = json!([owner]);
+            pod["metadata"]["labels"] = json!({ "pod-template-hash": "7d9c" });
+        })?;
+        change(&mut laptop.server.cluster());
+        let ended = laptop.run("try api --dry-run")?;
+        ended.exits(i32::from(!phrases.is_empty()))?.says(phrases)?;
+    }
+    Ok(())
 }

@@ -83,7 +83,7 @@ pub struct Experiment {
     pub phases: Vec<TriedPhase>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cure {
     Cured,
@@ -93,6 +93,7 @@ pub enum Cure {
 
 #[derive(Debug, Deserialize)]
 pub struct TriedPhase {
+    pub duration_ns: u64,
     pub millicores: u64,
     pub probes: usize,
     pub failed: usize,

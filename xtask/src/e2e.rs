@@ -17,7 +17,7 @@ pub const PACKAGE: &str = "throttletrace-cluster-tests";
 
 const JOBS: [&str; 3] = ["crun", "kubelet", "cluster"];
 /// In the order in which they run. `patched` needs `example`.
-const STAGES: [&str; 9] = [
+const STAGES: [&str; 10] = [
     "manifests",
     "fixed",
     "example",
@@ -25,6 +25,7 @@ const STAGES: [&str; 9] = [
     "recorder",
     "endings",
     "try",
+    "loop",
     "charts",
     "outage",
 ];

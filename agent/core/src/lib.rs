@@ -7,6 +7,7 @@
 //! file), [`analysis`], [`report`], [`render`].
 
 pub mod analysis;
+pub mod backlog;
 pub mod capture;
 pub mod escape;
 pub mod event;

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::{
     args::{Compare, Specs},
     exit::Exit,
-    output, report,
+    gate, output, report,
 };
 use throttletrace_core::{
     analysis::{Analysis, compare::compare},
@@ -28,5 +28,5 @@ pub fn run(flags: &Compare) -> Result<Exit> {
         false => render::comparison(&comparison),
     };
     output::print(anstream::stdout(), &text)?;
-    Ok(output::exit(&after, flags.fail_on))
+    gate::exit(&after, &flags.fail_on)
 }

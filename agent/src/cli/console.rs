@@ -1,8 +1,15 @@
 //! Standard error. A closed stream must not end tracing, so failed writes are let go.
 
-use std::io::Write;
+use std::{io::Write, sync::OnceLock};
 
-use throttletrace_core::escape::printable;
+use throttletrace_core::{escape::printable, event::Reach};
+
+static REACH: OnceLock<Reach> = OnceLock::new();
+
+/// From now on, the commands that an error suggests go to the cluster that the user named.
+pub fn reach(reach: Reach) {
+    REACH.get_or_init(|| reach);
+}
 
 pub fn say(text: &str) {
     let _ = writeln!(anstream::stderr(), "{text}");
@@ -18,7 +25,12 @@ pub fn ctrl_c(changes_a_limit: bool) -> &'static str {
 
 /// The first line says what failed and why; the rest say what to do.
 pub fn error(error: &anyhow::Error) {
-    let lines: Vec<String> = format!("{error:#}").lines().map(printable).collect();
+    let text = REACH
+        .get()
+        .cloned()
+        .unwrap_or_default()
+        .within(&format!("{error:#}"));
+    let lines: Vec<String> = text.lines().map(printable).collect();
     say(&format!("error: {}", lines.join("\n")));
 }
 

@@ -17,7 +17,7 @@ pub fn list(replay: &Replay) -> Result<Exit> {
     ensure!(
         flags.html.is_none()
             && flags.patch.is_none()
-            && flags.fail_on.is_none()
+            && flags.fail_on.is_empty()
             && flags.what_if.is_empty()
             && replay.specs.files.is_empty(),
         "{} is a folder, which can only be listed\nGive `report` one of its files.",

@@ -6,6 +6,7 @@ mod compare;
 mod console;
 mod exit;
 mod files;
+mod gate;
 mod incidents;
 mod manual;
 mod output;
@@ -42,6 +43,7 @@ use self::{
     },
     exit::Exit,
 };
+use throttletrace_core::event::Reach;
 
 pub fn run() -> ExitCode {
     attach::wait_for_kubectl();
@@ -59,18 +61,31 @@ pub fn run() -> ExitCode {
 fn dispatch_plugin(arguments: &PluginArguments) -> Result<Exit> {
     console::start_logging(arguments.verbose);
     match &arguments.command {
-        Some(PluginCommand::Report(flags)) => report::run(flags),
+        Some(PluginCommand::Report {
+            replay,
+            cluster,
+            image,
+        }) => {
+            let image = image.clone();
+            report::run(
+                replay,
+                &Reach {
+                    image,
+                    ..cluster.reach()
+                },
+            )
+        }
         Some(PluginCommand::Compare(flags)) => compare::run(flags),
         Some(PluginCommand::Incidents(flags)) => plugin_incidents::run(flags),
-        Some(PluginCommand::Try { reach, trying }) => plugin::try_limit(reach, trying),
-        None => plugin::run(&arguments.reach, arguments.duration),
+        Some(PluginCommand::Try { visit, trying }) => plugin::try_limit(visit, trying),
+        None => plugin::run(&arguments.visit, arguments.duration),
     }
 }
 
 fn dispatch(arguments: Arguments) -> Result<Exit> {
     console::start_logging(arguments.verbose);
     match arguments.command {
-        Some(Command::Report(flags)) => report::run(&flags),
+        Some(Command::Report(flags)) => report::run(&flags, &Reach::default()),
         Some(Command::Compare(flags)) => compare::run(&flags),
         Some(Command::Completions { shell }) => manual::completions(shell),
         Some(Command::Man) => manual::man(),

@@ -9,10 +9,11 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{
-    args::{FailOn, Output, Results, Specs},
+    args::{Output, Results, Specs},
     console,
     exit::Exit,
     files::OutFile,
+    gate,
 };
 use crate::captures::Writer;
 use throttletrace_core::{
@@ -183,20 +184,8 @@ pub fn report(mut report: Report, flags: &Output, to_stderr: bool) -> Result<Exi
     let printed = print_report(&report, flags, to_stderr);
     let all_written = write_files(&report, flags);
     printed?;
-    Ok(match all_written {
-        true => exit(&report, flags.fail_on),
-        false => Exit::Error,
-    })
-}
-
-pub fn exit(report: &Report, fail_on: Option<FailOn>) -> Exit {
-    let matches = match fail_on {
-        Some(FailOn::Throttling) => report.summary.throttled(),
-        Some(FailOn::Failure) => report.summary.failed,
-        None => 0,
-    };
-    match matches {
-        0 => Exit::Done,
-        _ => Exit::Matched,
+    match all_written {
+        true => gate::exit(&report, &flags.fail_on),
+        false => Ok(Exit::Error),
     }
 }

@@ -7,7 +7,10 @@ use clap::ValueEnum;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    args::{Results, Trying, plugin::Reach},
+    args::{
+        Trying,
+        plugin::{Cluster, Visit},
+    },
     console,
     exit::Exit,
     runtime::block_on,
@@ -16,9 +19,9 @@ use super::{
 };
 use crate::cluster::{
     Feed, Interest,
-    api::Api,
-    plugin::{DebugPod, Kubectl, Log, Settings, Subject, Work, log_in},
+    plugin::{DebugPod, Kubectl, Log, Login, Settings, Subject, Work, log_in},
     resizable::Resizable,
+    rivals,
 };
 use throttletrace_core::{
     escape::printable,
@@ -32,81 +35,117 @@ const TOO_SOON: &str = "stopped before tracing began, so there is no report";
 /// For the debug pod of `try` to get ready, and to put the limit back.
 const TRY_MARGIN: Duration = Duration::from_secs(120);
 
-pub fn run(flags: &Reach, duration: Duration) -> Result<Exit> {
-    in_debug_pod(flags, |_| {
-        Ok(Work {
+/// The cluster, and the pod in it that was named.
+struct Found<'a> {
+    flags: &'a Visit,
+    login: Login,
+    subject: Subject,
+}
+
+pub fn run(flags: &Visit, duration: Duration) -> Result<Exit> {
+    block_on(async {
+        let found = Found::new(flags).await?;
+        let work = Work {
             duration,
             experiment: None,
-        })
+        };
+        found.visit(work).await
     })
 }
 
 /// The whole experiment runs in the debug pod, so that it ends well if the laptop is lost.
-pub fn try_limit(flags: &Reach, trying: &Trying) -> Result<Exit> {
-    in_debug_pod(flags, |subject| {
-        let container = Resizable::of(&subject.pod, flags.container.as_deref())?;
-        subject.target = container.label();
+pub fn try_limit(flags: &Visit, trying: &Trying) -> Result<Exit> {
+    block_on(async {
+        let mut found = Found::new(flags).await?;
+        let container = Resizable::of(&found.subject.pod, flags.container.as_deref())?;
+        found.subject.target = container.label();
+        let (Login { api, cluster, .. }, pod) = (&found.login, &found.subject.pod);
         let plan = Plan {
-            label: printable(&subject.target),
+            label: printable(&container.label()),
             millicores: container.millicores,
             up_to: Plan::highest(container.millicores, trying.up_to).map_err(anyhow::Error::msg)?,
             phase_ns: trying.phase_ns(),
             goal: trying.goal,
             ..Plan::default()
         };
-        let how = [
-            container.how(),
+        container.check_the_right(api).await?;
+        let mut how = vec![
+            container.how(cluster),
             "It stops lower if the node has less CPU free.".into(),
         ];
-        trying.ask(&render::experiment::plan(
-            &plan,
-            &how,
-            &[container.by_hand()],
-        ))?;
-        Ok(Work {
+        how.extend(rivals::check(api, pod, &container, found.resizes_guaranteed().await).await?);
+        container.rehearse(api, pod, plan.up_to).await?;
+        let shown = render::experiment::plan(&plan, &how, &[container.by_hand(&flags.reach())]);
+        let work = Work {
             duration: Duration::from_nanos(plan.longest_ns()) + TRY_MARGIN,
             experiment: Some(plan),
-        })
+        };
+        found
+            .debug_pod(work.clone())
+            .rehearse(&found.subject)
+            .await?;
+        match trying.ask(&shown)? {
+            true => found.visit(work).await,
+            false => Ok(Exit::Done),
+        }
     })
 }
 
-fn in_debug_pod(flags: &Reach, settle: impl FnOnce(&mut Subject) -> Result<Work>) -> Result<Exit> {
-    (flags.results).spare_kubeconfig(flags.kubeconfig.as_deref())?;
-    flags.results.check()?;
-    let (kubeconfig, context) = (flags.kubeconfig.as_deref(), flags.context.as_deref());
-    let hooks = flags.hooks.to_possible_value().unwrap_or_default();
-    block_on(async {
-        let (api, default_namespace) = log_in(kubeconfig, context).await?;
-        let (namespace, name) = flags.namespace_and_pod(&default_namespace)?;
-        let mut subject =
-            Subject::find(&api, &namespace, &name, flags.container.as_deref()).await?;
-        let work = settle(&mut subject)?;
+impl<'a> Found<'a> {
+    async fn new(flags: &'a Visit) -> Result<Self> {
+        let Cluster {
+            kubeconfig,
+            context,
+        } = &flags.cluster;
+        console::reach(flags.reach());
+        flags.results.spare_kubeconfig(kubeconfig.as_deref())?;
+        flags.results.check()?;
+        let login = log_in(kubeconfig.as_deref(), context.as_deref()).await?;
+        let (namespace, name) = flags.namespace_and_pod(&login.namespace)?;
+        let subject =
+            Subject::find(&login.api, &namespace, &name, flags.container.as_deref()).await?;
+        Ok(Self {
+            flags,
+            login,
+            subject,
+        })
+    }
+
+    /// Asked only for a pod that it matters to.
+    async fn resizes_guaranteed(&self) -> Option<bool> {
+        let pod = Some(&self.subject.pod).filter(|it| it["status"]["qosClass"] == "Guaranteed")?;
+        rivals::resizes_guaranteed(&self.login.api, pod).await
+    }
+
+    fn debug_pod(&self, work: Work) -> DebugPod {
+        let Visit { cluster, hooks, .. } = self.flags;
+        let settings = Settings {
+            namespace: self.flags.debug_namespace.clone(),
+            image: self.flags.image.clone(),
+            privileged: self.flags.privileged,
+            hooks: hooks
+                .to_possible_value()
+                .unwrap_or_default()
+                .get_name()
+                .into(),
+            request_ports: self.flags.requests.ports.clone(),
+            work,
+        };
+        let kubectl = Kubectl::new(cluster.kubeconfig.as_deref(), cluster.context.as_deref());
+        DebugPod::new(self.login.api.clone(), kubectl, settings)
+    }
+
+    async fn visit(&self, work: Work) -> Result<Exit> {
         let announcement = format!(
             "Tracing {} for up to {}. {}",
-            printable(&subject.target),
+            printable(&self.subject.target),
             humantime::format_duration(work.duration),
             console::ctrl_c(work.experiment.is_some())
         );
-        let settings = Settings {
-            namespace: flags.debug_namespace.clone(),
-            image: flags.image.clone(),
-            privileged: flags.privileged,
-            hooks: hooks.get_name().into(),
-            request_ports: flags.requests.ports.clone(),
-            work,
-        };
         // From here on a signal must not end the process before the pod is deleted.
         let mut stop = Stop::listen()?;
-        let mut pod = DebugPod::new(api.clone(), Kubectl::new(kubeconfig, context), settings);
-        let traced = trace(
-            api,
-            &subject,
-            &mut pod,
-            &mut stop,
-            &flags.results,
-            &announcement,
-        )
-        .await;
+        let mut pod = self.debug_pod(work);
+        let traced = trace(self, &mut pod, &mut stop, &announcement).await;
         match pod.delete().await {
             Ok(()) => traced,
             Err(error) => {
@@ -114,21 +153,24 @@ fn in_debug_pod(flags: &Reach, settle: impl FnOnce(&mut Subject) -> Result<Work>
                 traced.map(|_| Exit::Error)
             }
         }
-    })
+    }
 }
 
 async fn trace(
-    api: Api,
-    subject: &Subject,
+    found: &Found<'_>,
     pod: &mut DebugPod,
     stop: &mut Stop,
-    results: &Results,
     announcement: &str,
 ) -> Result<Exit> {
-    let (mut log, first) = start(subject, pod, stop).await?;
+    let resizes_guaranteed = found.resizes_guaranteed().await;
+    let (mut log, mut first) = start(&found.subject, pod, stop).await?;
+    if let Some(Event::Header(header)) = first.first_mut() {
+        (header.reach, header.resizes_guaranteed) = (found.flags.reach(), resizes_guaranteed);
+    }
 
+    let api = found.login.api.clone();
     let mut feed = Feed::start(Interest::TracedPods, move || Ok(api))?;
-    let mut sink = Sink::new(results, false)?;
+    let mut sink = Sink::new(&found.flags.results, false)?;
     console::say(wrap("", announcement).trim_end());
 
     let mut events = first;

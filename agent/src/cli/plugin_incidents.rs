@@ -18,7 +18,10 @@ const NODES_AT_ONCE: usize = 8;
 
 impl Incidents {
     fn kubectl(&self) -> Kubectl {
-        Kubectl::new(self.kubeconfig.as_deref(), self.context.as_deref())
+        Kubectl::new(
+            self.cluster.kubeconfig.as_deref(),
+            self.cluster.context.as_deref(),
+        )
     }
 
     /// As `Listing::keep` takes it.
@@ -38,7 +41,11 @@ impl Incidents {
 
 pub fn run(flags: &Incidents) -> Result<Exit> {
     block_on(async {
-        let (api, _) = log_in(flags.kubeconfig.as_deref(), flags.context.as_deref()).await?;
+        let cluster = &flags.cluster;
+        console::reach(cluster.reach());
+        let api = log_in(cluster.kubeconfig.as_deref(), cluster.context.as_deref())
+            .await?
+            .api;
         let mut recorders = Recorder::all(&api, &flags.recorder_namespace).await?;
         if let Some(node) = &flags.node {
             recorders.retain(|recorder| recorder.node == *node);
@@ -62,8 +69,9 @@ pub fn run(flags: &Incidents) -> Result<Exit> {
             }
         }
         let next = format!(
-            "`kubectl throttletrace report {}` explains one.",
-            dir.join("FILE").display()
+            "`kubectl throttletrace report {}{}` explains one.",
+            dir.join("FILE").display(),
+            cluster.reach().plugin_flags()
         );
         let exit = incidents::show(&listing, all, flags.json, &next)?;
         Ok(if has_failed { Exit::Error } else { exit })

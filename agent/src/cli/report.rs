@@ -23,7 +23,7 @@ use throttletrace_core::{
     },
     capture,
     escape::printable,
-    event::{Event, SpecSource},
+    event::{Event, Reach, SpecSource},
     render::{count, notes, some_of},
     report::Report,
 };
@@ -115,7 +115,8 @@ pub fn analyse(
     Ok(report)
 }
 
-pub fn run(replay: &Replay) -> Result<Exit> {
+/// What `reach` has takes the place of what the capture was made with.
+pub fn run(replay: &Replay, reach: &Reach) -> Result<Exit> {
     if replay.file.is_dir() {
         return super::incidents::list(replay);
     }
@@ -128,12 +129,13 @@ pub fn run(replay: &Replay) -> Result<Exit> {
     let capture = [("the capture", replay.file.as_path())];
     flags.spare(capture.into_iter().chain(replay.specs.inputs()))?;
     flags.check(None)?;
-    let report = analyse(
+    let mut report = analyse(
         &replay.file,
         &replay.specs,
         replay.pod.as_deref(),
         flags.analysis(),
     )?;
+    report.reach = std::mem::take(&mut report.reach).overridden_by(reach);
     // Whoever pipes the JSON on should still learn that a file was not sound.
     if flags.json {
         notes(&report)

@@ -102,16 +102,16 @@ impl<'a> Sink<'a> {
             .experiment
             .as_ref()
             .is_some_and(Experiment::went_wrong);
-        let exit = output::report(report, &self.flags.output, self.flags.captures_to_stdout())?;
+        let exit = output::report(report, &self.flags.output, self.flags.captures_to_stdout());
         if self.capture_failed {
             console::say("error: the capture is incomplete; the report above is whole");
         }
-        ended.map(|()| {
-            if self.capture_failed || went_wrong {
-                Exit::Error
-            } else {
-                exit
-            }
+        // Why tracing failed comes before what the report could not judge.
+        let exit = ended.and(exit)?;
+        Ok(if self.capture_failed || went_wrong {
+            Exit::Error
+        } else {
+            exit
         })
     }
 }

@@ -40,6 +40,8 @@ impl<'a> Ready<'a> {
         let (mut plan, sources) =
             watch::prepare(watch, targets, Interest::TracedPods, plugins_spec)?;
         plan.request_ports.clone_from(&flags.requests.ports);
+        plan.reach.kubeconfig = (watch.kubeconfig.as_ref()).map(|it| it.to_string_lossy().into());
+        console::reach(plan.reach.clone());
         results.check()?;
         Ok(Self {
             flags,

@@ -22,11 +22,12 @@ pub fn run(flags: &Try) -> Result<Exit> {
     };
     let setup = Setup::new(&mut ready.plan, &wish)?;
     match &tracing.for_plugin {
-        None => trying.ask(&render::experiment::plan(
-            &setup.plan,
-            &setup.how,
-            &setup.by_hand(),
-        ))?,
+        None => {
+            let by_hand = setup.by_hand(&ready.plan.reach);
+            if !trying.ask(&render::experiment::plan(&setup.plan, &setup.how, &by_hand))? {
+                return Ok(Exit::Done);
+            }
+        }
         // The plugin has asked, about the limit that it saw.
         Some(spec) => ensure!(
             (spec.containers.iter()).any(|it| Some(&it.name) == setup.plan.container.as_ref()
@@ -42,15 +43,16 @@ pub fn run(flags: &Try) -> Result<Exit> {
 }
 
 pub fn undo(pipe: Option<&Path>) -> Result<Exit> {
-    let pipe = guard::listen(pipe)?;
+    let journals = guard::listen(pipe)?;
     // Its handlers stay for good. The signal that ends an experiment must not end its guard.
     block_on(async { Stop::listen().map(drop) })?;
-    match guard::keep(pipe)? {
+    match guard::keep(journals)? {
         Some(Left::Raised(why)) => bail!("the limit is still raised: {why}"),
         Some(Left::AsItWas) => {
             console::say("`try` was killed or stuck. The limit is back as it was.")
         }
         _ => {}
     }
+    pipe.map_or(Ok(()), std::fs::remove_file)?;
     Ok(Exit::Done)
 }

@@ -90,6 +90,19 @@ pub fn granted(file: Option<&Path>) -> Result<Option<Config>> {
     }
 }
 
+/// Without any password that the server's address holds.
+pub fn cluster_name(context: Option<&str>, server: &str) -> String {
+    let server = server
+        .rsplit('@')
+        .next()
+        .unwrap_or_default()
+        .trim_end_matches('/');
+    match context {
+        Some(context) => format!("the cluster of the context {context}, at {server}"),
+        None => format!("the cluster at {server}"),
+    }
+}
+
 /// Makes a name safe in a path or a query.
 pub fn escape(name: &str) -> String {
     let escaped = name.bytes().map(|byte| match byte {
@@ -144,7 +157,6 @@ impl Api {
     }
 
     /// `operations` are those of a JSON patch.
-    #[cfg(target_os = "linux")]
     pub async fn patch(&self, path: &str, operations: &Value) -> Result<Value, Fault> {
         self.ask(Method::PATCH, path, operations.to_string().into())
             .await

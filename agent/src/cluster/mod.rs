@@ -6,6 +6,8 @@ pub mod plugin;
 mod pod_events;
 mod poller;
 pub mod resizable;
+pub mod resize;
+pub mod rivals;
 #[cfg(target_os = "linux")]
 mod sources;
 pub mod spec;

@@ -4,8 +4,8 @@ use anyhow::{Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{items, spec::millicores, text};
-use throttletrace_core::escape::shell_word;
+use super::{api::pod_path, items, spec::millicores, text};
+use throttletrace_core::{escape::shell_word, event::Reach};
 
 /// What to do where a resize is no way.
 pub const BY_ROLLOUT: &str = "By hand: save a capture, raise the limit in the pod's owner, such as with \
@@ -133,6 +133,10 @@ impl Resizable {
         format!("{}/{}/{}", self.namespace, self.pod, self.container)
     }
 
+    pub fn path(&self) -> String {
+        pod_path(&self.namespace, &self.pod)
+    }
+
     /// Of `resources`, those that a resize sets.
     pub fn fields(&self) -> &'static [&'static str] {
         match self.is_guaranteed {
@@ -142,12 +146,13 @@ impl Resizable {
     }
 
     /// The command that puts its limit back.
-    pub fn by_hand(&self) -> String {
+    pub fn by_hand(&self, reach: &Reach) -> String {
         let cpu = json!({ "cpu": format!("{}m", self.millicores) });
         let resources = Value::from_iter(self.fields().iter().map(|field| (*field, cpu.clone())));
         let container = json!({ "name": self.container, "resources": resources });
         format!(
-            "kubectl patch pod {} -n {} --subresource resize -p {}",
+            "{} patch pod {} -n {} --subresource resize -p {}",
+            reach.kubectl(),
             shell_word(&self.pod),
             shell_word(&self.namespace),
             shell_word(&json!({ "spec": { &self.list: [container] } }).to_string())
@@ -155,11 +160,11 @@ impl Resizable {
     }
 
     /// For the plan.
-    pub fn how(&self) -> String {
+    pub fn how(&self, cluster: &str) -> String {
         let request = match self.is_guaranteed {
             true => " The pod is Guaranteed, so its request rises too.",
             false => "",
         };
-        format!("The pod is resized in place, with no restart.{request}")
+        format!("The pod is resized in place, with no restart, in {cluster}.{request}")
     }
 }

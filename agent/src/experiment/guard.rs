@@ -9,7 +9,7 @@ use std::{
         fd::OwnedFd,
         unix::{fs::OpenOptionsExt, process::CommandExt},
     },
-    path::Path,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::mpsc::{self, RecvTimeoutError},
     thread,
@@ -33,7 +33,13 @@ const UNDO_PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Guard {
     pipe: File,
-    child: Option<Child>,
+    keeper: Keeper,
+}
+
+enum Keeper {
+    Child(Child),
+    /// It listens on this named pipe, and removes that once the limit is back.
+    Neighbour(PathBuf),
 }
 
 /// Whichever end comes first makes it.
@@ -57,7 +63,7 @@ impl Guard {
         let pipe = child.stdin.take().context("the guard has no pipe")?;
         Ok(Self {
             pipe: OwnedFd::from(pipe).into(),
-            child: Some(child),
+            keeper: Keeper::Child(child),
         })
     }
 
@@ -69,7 +75,12 @@ impl Guard {
         options.write(true).custom_flags(libc::O_NONBLOCK);
         loop {
             match options.open(path) {
-                Ok(pipe) => return Ok(Self { pipe, child: None }),
+                Ok(pipe) => {
+                    return Ok(Self {
+                        pipe,
+                        keeper: Keeper::Neighbour(path.into()),
+                    });
+                }
                 Err(_) if Instant::now() < deadline => thread::sleep(Duration::from_millis(100)),
                 Err(error) => {
                     let why = "the container that puts the limit back after a kill has not started";
@@ -84,10 +95,20 @@ impl Guard {
         Ok(self.pipe.write_all(line.as_bytes())?)
     }
 
+    /// Whether it has taken this process for dead, and has put the limit back.
+    pub fn has_taken_over(&mut self) -> bool {
+        match &mut self.keeper {
+            Keeper::Child(child) => {
+                matches!(child.try_wait(), Ok(Some(status)) if status.success())
+            }
+            Keeper::Neighbour(pipe) => !pipe.exists(),
+        }
+    }
+
     pub fn dismiss(mut self) {
         let _ = self.pipe.write_all(b"null\n");
         drop(self.pipe);
-        if let Some(mut child) = self.child {
+        if let Keeper::Child(mut child) = self.keeper {
             let _ = child.wait();
         }
     }

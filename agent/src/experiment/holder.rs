@@ -16,6 +16,8 @@ use throttletrace_core::event::{Halt, Left};
 
 /// Errors pass: an API server restarts, or cgroup v1 still counts a container that has just ended.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// For kubelet too. A debug pod that is deleted has 30 s in all.
+const UNDO_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Holder {
     /// Closing it has the limit put back.
@@ -35,7 +37,10 @@ impl Holder {
             if let Some(halt) = held.unwrap_or_else(failed) {
                 let _ = complain.send(halt);
             }
-            let left = journal.undo(PATIENCE);
+            if guard.has_taken_over() {
+                journal.disown();
+            }
+            let left = journal.undo(UNDO_PATIENCE);
             // Otherwise the guard goes on trying.
             if !matches!(left, Left::Raised(_)) {
                 guard.dismiss();
@@ -106,7 +111,10 @@ fn hold(dial: &mut dyn Dial, guard: &mut Guard, millicores: u64) -> Result<Optio
     }
     if guard.tell(&dial.journal()).is_err() {
         let why = "the process that would put it back after a kill has ended";
-        return Ok(Some(Halt::Failed(why.into())));
+        return Ok(Some(match guard.has_taken_over() {
+            true => Halt::Interrupted,
+            false => Halt::Failed(why.into()),
+        }));
     }
     dial.turn().map(|()| None)
 }

@@ -12,16 +12,19 @@ use super::{
     room::room_for,
     subject::{Limited, Subject},
 };
-use crate::{cluster::resizable::BY_ROLLOUT, node::hierarchy::Hierarchy, session};
+use crate::{
+    cluster::resizable::BY_ROLLOUT,
+    node::{hierarchy::Hierarchy, kubelet},
+    session,
+};
 use throttletrace_core::{
+    analysis::experiment::GRAIN_MILLICORES,
     escape::printable,
-    event::{Goal, Names, Plan},
+    event::{Goal, Names, Plan, Reach},
 };
 
 /// A smaller raise would show nothing.
 const LEAST_FACTOR: f64 = 1.2;
-/// systemd rounds a limit up to this.
-const GRAIN_MILLICORES: u64 = 10;
 
 pub struct Wish<'a> {
     pub up_to: Option<u64>,
@@ -44,14 +47,10 @@ pub struct Setup {
 /// The most that the limit may be, and the reason.
 type Ceiling = (u64, String);
 
-fn millicores(level: &Limited) -> u64 {
-    level.limit.millicores().round() as u64
-}
-
 fn ceiling(level: &Limited) -> Ceiling {
     let path = printable(&level.path.to_string_lossy());
     (
-        millicores(level),
+        level.millicores(),
         format!("the limit of {path}, which others share"),
     )
 }
@@ -59,7 +58,7 @@ fn ceiling(level: &Limited) -> Ceiling {
 /// The limits that are the subject's to raise, parents first, and those that are not.
 fn survey(hierarchy: &Hierarchy, subject: &Subject) -> (Vec<Limited>, Vec<Limited>) {
     let (outer, inner) = (subject.outer(hierarchy), subject.inner(hierarchy));
-    let tightest = outer.iter().chain(&inner).map(millicores).min();
+    let tightest = outer.iter().chain(&inner).map(Limited::millicores).min();
     let holds_nothing_else = |level: &Limited| {
         let mut all = hierarchy.walk(&level.path).into_iter();
         all.all(|(_, path)| {
@@ -69,7 +68,7 @@ fn survey(hierarchy: &Hierarchy, subject: &Subject) -> (Vec<Limited>, Vec<Limite
     let (mut raised, shared): (Vec<_>, _) =
         outer.into_iter().partition(|level| match subject.pod() {
             Some(pod) => level.path.starts_with(pod),
-            None => Some(millicores(level)) == tightest || holds_nothing_else(level),
+            None => Some(level.millicores()) == tightest || holds_nothing_else(level),
         });
     raised.extend(inner);
     (raised, shared)
@@ -98,9 +97,8 @@ fn lock(hierarchy: &Hierarchy, subject: &Subject) -> Result<Vec<File>> {
     locks.collect()
 }
 
-/// Returns the highest limit, and a sentence if that is less than was asked for.
-fn highest(old: u64, asked: Option<u64>, ceilings: Vec<Ceiling>) -> Result<(u64, Option<String>)> {
-    let asked = Plan::highest(old, asked).map_err(anyhow::Error::msg)?;
+/// Returns the highest limit, and what that is if it is less than was asked for.
+fn highest(old: u64, asked: u64, ceilings: Vec<Ceiling>) -> Result<(u64, Option<String>)> {
     let Some((most, why)) = ceilings.into_iter().filter(|(most, _)| *most < asked).min() else {
         return Ok((asked, None));
     };
@@ -109,10 +107,7 @@ fn highest(old: u64, asked: Option<u64>, ceilings: Vec<Ceiling>) -> Result<(u64,
         most as f64 >= old as f64 * LEAST_FACTOR,
         "there is no room to raise {old}m: {most}m is {why}\nA higher limit would not bring more CPU. Make room, or try on a node that has some."
     );
-    Ok((
-        most,
-        Some(format!("It stops short of {asked}m, as {most}m is {why}.")),
-    ))
+    Ok((most, Some(why)))
 }
 
 fn by_quotas(
@@ -125,7 +120,7 @@ fn by_quotas(
         !subject.is_between_runs(hierarchy),
         "{label} is not running, so its limit cannot be read\nRun this again once it has restarted, or use `kubectl throttletrace try`, which need not wait."
     );
-    let old = raised.iter().map(millicores).min().with_context(|| {
+    let old = raised.iter().map(Limited::millicores).min().with_context(|| {
         format!(
             "{label} has no CPU limit to raise\nTrace it without `try` to see what makes it late."
         )
@@ -165,7 +160,11 @@ fn by_resize(
             "{label} is not a named container of a pod, so it cannot be resized\nName one as namespace/pod/container, or leave out --kubeconfig to have its quota written."
         );
     };
-    let resize = Resize::find(kubeconfig, [namespace, pod, container].map(String::as_str))?;
+    let resize = Resize::find(
+        kubeconfig,
+        subject,
+        [namespace, pod, container].map(String::as_str),
+    )?;
     let in_spec = resize.state.container.millicores;
     match in_kernel {
         Some(limit) if limit.abs_diff(in_spec) >= GRAIN_MILLICORES => bail!(
@@ -193,7 +192,11 @@ impl Setup {
         let mut ceilings = Vec::from_iter(shared.iter().map(ceiling));
 
         let (old, journal, resize) = if wish.resizes {
-            let tightest = raised.iter().map(millicores).min().unwrap_or(u64::MAX);
+            let tightest = raised
+                .iter()
+                .map(Limited::millicores)
+                .min()
+                .unwrap_or(u64::MAX);
             let in_kernel = (!subject.is_between_runs(hierarchy)).then_some(tightest);
             let resize = by_resize(&subject, in_kernel, wish.kubeconfig)?;
             if resize.state.container.is_guaranteed {
@@ -210,12 +213,18 @@ impl Setup {
             (old, journal, None)
         };
         ceilings.push((room_for(old)?, "all that the node has free".into()));
-        let (up_to, shortfall) = highest(old, wish.up_to, ceilings)?;
+        let asked = Plan::highest(old, wish.up_to).map_err(anyhow::Error::msg)?;
+        let (up_to, ceiling) = highest(old, asked, ceilings)?;
+        let shortfall = (ceiling.as_ref())
+            .map(|why| format!("It stops short of {asked}m, as {up_to}m is {why}."));
         let how = match resize {
-            Some(resize) => resize
-                .rehearse(up_to)
-                .map(|()| resize.state.container.how())?,
-            None => "The quota is written to the files below; a pod's spec does not change.".into(),
+            Some(resize) => {
+                resize.rehearse(up_to, kubelet::resizes_guaranteed(&traced.host_root))?
+            }
+            None => vec![format!(
+                "The quota is written to the files below, on the node {}; a pod's spec does not change.",
+                rustix::system::uname().nodename().to_string_lossy()
+            )],
         };
         Ok(Self {
             plan: Plan {
@@ -224,29 +233,30 @@ impl Setup {
                 container: subject.container,
                 millicores: old,
                 up_to,
+                ceiling,
                 phase_ns: wish.phase_ns,
                 goal: wish.goal,
             },
-            how: shortfall.into_iter().chain([how]).collect(),
+            how: shortfall.into_iter().chain(how).collect(),
             journal,
             locks,
         })
     }
 
-    pub fn by_hand(&self) -> Vec<String> {
-        self.journal.by_hand()
+    pub fn by_hand(&self, reach: &Reach) -> Vec<String> {
+        self.journal.by_hand(reach)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::highest;
+    use super::{Plan, highest};
 
     #[test]
     fn the_highest_limit_is_the_least_of_the_wish_and_each_ceiling() {
         let ceilings = |free: u64| vec![(free, "free".to_owned()), (3000, "shared".to_owned())];
         let found = |old, asked, free| {
-            highest(old, asked, ceilings(free))
+            highest(old, Plan::highest(old, asked).ok()?, ceilings(free))
                 .map(|(most, _)| most)
                 .ok()
         };

@@ -42,6 +42,10 @@ impl Limited {
             path: path.into(),
         })
     }
+
+    pub fn millicores(&self) -> u64 {
+        self.limit.millicores().round() as u64
+    }
 }
 
 /// The cgroups at and below `top` that have a limit, parents first.

@@ -187,6 +187,7 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         tcp_send_next: at("tcp_sock.snd_nxt")?,
         tcp_read_next: at("tcp_sock.copied_seq")?,
         tcp_write_next: at("tcp_sock.write_seq")?,
+        tcp_sent_at: at("tcp_sock.first_tx_mstamp")?,
         packet_len: at("sk_buff.len")?,
         packet_paged_len: at("sk_buff.data_len")?,
         packet_protocol: at("sk_buff.protocol")?,

@@ -4,6 +4,7 @@ mod files;
 mod go_programs;
 pub mod hierarchy;
 mod index;
+pub mod kubelet;
 pub mod layout;
 mod lead;
 pub mod names;

@@ -27,7 +27,7 @@ use crate::{
     },
 };
 use throttletrace_core::{
-    event::{Counters, Event, FORMAT, Header, Tick},
+    event::{Counters, Event, FORMAT, Header, Reach, Tick},
     record::{
         Record,
         abi::{FollowedRecord, MAX_REQUEST_PORTS},
@@ -56,6 +56,7 @@ pub struct Plan {
     /// Paths whose requests count as probes, whoever sends them.
     pub probe_paths: Vec<String>,
     pub hooks: Choice,
+    pub reach: Reach,
     /// The time between two rounds.
     pub gap: Duration,
 }
@@ -81,6 +82,7 @@ impl Plan {
             request_ports: Vec::new(),
             probe_paths: Vec::new(),
             hooks,
+            reach: Reach::default(),
             gap: TICK,
         })
     }
@@ -150,6 +152,7 @@ impl Session {
         if let Some(unmet) = tracer.unmet() {
             return Err(unmet.into());
         }
+        let resizes_guaranteed = crate::node::kubelet::resizes_guaranteed(&plan.host_root);
         let cgroup_mode = plan.hierarchy.mode.name().into();
         let mut node = Node::new(plan.hierarchy, &plan.host_root, plan.targets);
         if node.is_all_gone() {
@@ -182,6 +185,8 @@ impl Session {
             probe_paths: probe_paths.clone(),
             request_ports: plan.request_ports,
             incident: None,
+            reach: plan.reach,
+            resizes_guaranteed,
         };
         let mut events = vec![Event::Header(Box::new(header))];
         events.extend(node.take_events());

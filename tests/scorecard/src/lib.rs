@@ -10,6 +10,7 @@ pub mod install;
 pub mod measure;
 pub mod readme;
 pub mod record;
+pub mod rhythm;
 pub mod rules;
 pub mod scenario;
 pub mod scenarios;

@@ -1,5 +1,6 @@
 //! The command line of the scorecard.
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -7,12 +8,14 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use throttletrace_scorecard::cases::{self, Case};
+use throttletrace_scorecard::experiment::Tried;
 use throttletrace_scorecard::first_sight;
 use throttletrace_scorecard::measure::{Keeping, Measurement, measure, retry};
 use throttletrace_scorecard::record::{Record, Saved, captures_dir};
+use throttletrace_scorecard::rhythm::Rhythm;
 use throttletrace_scorecard::scenario::Scenario;
 use throttletrace_scorecard::schedule::{self, Finished};
 use throttletrace_scorecard::score::Scored;
@@ -61,9 +64,14 @@ struct Arguments {
     #[arg(long, conflicts_with_all = ["ci", "verdicts_only", "replay"])]
     search: bool,
 
-    /// Score `throttletrace try` instead; --save=DIR keeps its captures there
-    #[arg(long = "try", conflicts_with_all = ["ci", "verdicts_only", "replay"])]
+    /// Score `throttletrace try` instead; --save adds the results to its docs, and --save=DIR does
+    /// not. Its captures are left in DIR, or else in the temporary folder
+    #[arg(long = "try", conflicts_with_all = ["ci", "verdicts_only", "replay", "write_docs"])]
     tries: bool,
+
+    /// The loads to try under [default: all]
+    #[arg(long, value_delimiter = ',', requires = "tries")]
+    load: Vec<Rhythm>,
 
     /// Stage nothing, and score the saved tapes [default: tests/scorecard/captures]
     #[arg(long, value_name = "DIR", require_equals = true)]
@@ -121,6 +129,12 @@ fn main() -> Result<ExitCode> {
 
 fn choose(arguments: &Arguments) -> Result<Vec<Scenario>> {
     let mut chosen = scenarios::all();
+    if arguments.tries {
+        let mut rhythms = Rhythm::value_variants().to_vec();
+        rhythms.retain(|it| arguments.load.is_empty() || arguments.load.contains(it));
+        let under = |rhythm| chosen.iter().map(move |one| Scenario { rhythm, ..*one });
+        chosen = rhythms.into_iter().flat_map(under).collect();
+    }
     chosen.retain(|one| {
         let named = arguments.filters.iter().any(|part| one.name.contains(part));
         (named || arguments.filters.is_empty())
@@ -249,22 +263,28 @@ fn run(arguments: &Arguments) -> Result<bool> {
     }
     let start = Instant::now();
     if arguments.tries {
-        let captures = arguments.save.clone().flatten();
+        let captures = arguments
+            .save
+            .clone()
+            .map(|dir| dir.unwrap_or_else(|| env::temp_dir().join("throttletrace-try")));
         let results = schedule::run(&chosen, arguments.jobs.into(), |scenario| {
             experiment::run(scenario, &tools, captures.as_deref())
         });
-        ensure!(!STOP.load(Ordering::Relaxed), "interrupted");
-        let text = format!(
-            "{}\n\n{}",
-            setting(&tools, start.elapsed())?,
-            experiment::render(&results)
-        );
-        print!("{text}");
-        if arguments.write_docs {
+        let all_ran = results.iter().all(|(_, result)| result.is_ok());
+        let tried = Vec::from_iter(results.into_iter().filter_map(|(_, result)| result.ok()));
+        let is_sound = all_ran && !tried.iter().any(Tried::is_wrong);
+        print!("{}", experiment::render(&tried));
+        if arguments.save == Some(None) {
+            let kept = experiment::keep(tried)?;
+            let text = format!(
+                "Measured on {}.\n\n{}",
+                markdown::machine()?,
+                experiment::render(&kept)
+            );
             markdown::write_docs("results/try.md", "scorecard", &text)?;
-            readme::write_try(&experiment::figures(&results))?;
+            readme::write_try(&experiment::figures(&kept))?;
         }
-        return Ok(experiment::meets_goal(&results));
+        return Ok(is_sound);
     }
     let save = folder(&arguments.save);
     let keeping = Keeping {

@@ -5,6 +5,7 @@ use throttletrace_tests::report::{Cause, Wait};
 pub use throttletrace_tests::workload::process::Entry;
 
 use crate::record::Attempt;
+use crate::rhythm::Rhythm;
 use crate::third_party::Recipe;
 
 /// Environment variables.
@@ -218,6 +219,7 @@ pub struct Scenario {
     /// Settings that end the failures at the same limit, where the runtime burns the quota.
     pub cure: Settings,
     pub traffic: Traffic,
+    pub rhythm: Rhythm,
     /// From the start of the load to the first probe.
     pub lead_ms: u64,
     /// The clients connect before the limit is set, so none is in the accept queue.
@@ -280,6 +282,7 @@ impl Scenario {
             env: &[],
             cure: &[],
             traffic: Traffic::None,
+            rhythm: Rhythm::Steady,
             lead_ms: 1000,
             established: false,
             background: Background::None,

@@ -7,8 +7,8 @@ use throttletrace_scorecard::scenario::Scenario;
 use throttletrace_scorecard::scenarios;
 use throttletrace_scorecard::score::Scored;
 use throttletrace_scorecard::trial::Advised;
-use throttletrace_tests::ensure_eq;
 use throttletrace_tests::report::Cause;
+use throttletrace_tests::{ensure_eq, product};
 
 /// The scenarios in which some probe is wrongly suspected, and of what (docs/scorecard.md).
 const KNOWN_MISSES: &[(&str, Cause)] = &[("go-cleans-up", Cause::Throttling)];
@@ -119,6 +119,30 @@ fn a_limit_is_advised_for_certain_only_where_it_helps_and_then_within_twice_the_
                 "{advised:?}, and the smallest is {smallest}"
             );
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn what_if_approves_no_limit_that_was_seen_to_fail() {
+    check_each(|scenario, saved| {
+        let Some(trial) = saved.trial.as_ref().filter(|it| !it.of_request) else {
+            return Ok(());
+        };
+        // The search stops within a tenth, or two steps of 10m.
+        let smallest = trial.smallest_millicores.unwrap_or(0);
+        let too_little = smallest.saturating_sub((smallest / 10).max(20));
+        let file = captures_dir().join(format!("{}.jsonl.gz", scenario.name));
+        let mut command = product::replay(file)?;
+        command.args(["--json", &format!("--what-if=cpu={}m", too_little.max(10))]);
+        let report = product::run(&mut command)?.report()?;
+        let tables = report.json["what_if"].as_array().into_iter().flatten();
+        let mut rows = tables.map(|it| &it["predictions"][1]);
+        let is_doubted = rows.any(|it| it["failures"] != 0 || it["unknown"] != 0);
+        ensure!(
+            is_doubted,
+            "{too_little}m is approved, and the smallest is {smallest}m"
+        );
         Ok(())
     });
 }

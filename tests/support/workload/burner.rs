@@ -26,6 +26,8 @@ pub enum Load {
         work_us: u64,
         sleep_us: u64,
     },
+    /// Threads that are busy together for so long, and then rest for as long.
+    Periodic { threads: usize, each_ms: u64 },
     /// One thread on one CPU, in long system calls. From Linux 6.18 a limit cannot interrupt those.
     InKernel { cpu: usize },
     /// One busy thread on one CPU, which notes each gap in its own clock.
@@ -66,6 +68,7 @@ pub(super) fn run(load: Load) -> Result<()> {
             work_us,
             sleep_us,
         } => (threads, work_us * 1000, Duration::from_micros(sleep_us)),
+        Load::Periodic { threads, each_ms } => return periodic(threads, each_ms * MS),
         Load::InKernel { cpu } => return in_kernel(cpu),
         Load::Stopwatch { cpu } => return stopwatch(cpu),
         Load::Yielding { cpu } => return yielding(cpu),
@@ -75,6 +78,21 @@ pub(super) fn run(load: Load) -> Result<()> {
             loop {
                 spend_cpu(work_ns);
                 thread::sleep(sleep);
+            }
+        });
+    }
+    send(&())?;
+    receive::<()>().map(drop)
+}
+
+fn periodic(threads: usize, each_ns: u64) -> Result<()> {
+    for _ in 0..threads {
+        spawn_thread(move || {
+            loop {
+                match monotonic_ns() % (2 * each_ns) {
+                    ns if ns < each_ns => spend_cpu(MS),
+                    ns => thread::sleep(Duration::from_nanos(2 * each_ns - ns)),
+                }
             }
         });
     }

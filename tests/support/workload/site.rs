@@ -1,6 +1,7 @@
 //! A server for ordinary traffic, which keeps its connections alive. `visitor.rs` is its client.
 //!
 //! A request for `/sleep/MS` or `/cpu/MS` waits that long, or uses that much CPU, before its reply.
+//! One for `/stream/MS` gets its first line at once, and the rest in many writes over that time.
 
 use std::io::{self, BufRead, BufReader, IoSlice, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -108,24 +109,37 @@ fn serve(stream: &TcpStream, config: Config) -> Result<()> {
     }
     let reply = format!("HTTP/1.1 204 No Content\r\nSet-Cookie: {PRIVATE_TEXT}\r\n\r\n");
     loop {
-        if config.wire == Wire::Http {
-            work(&read_head(&mut input)?)?;
-            reply_by(config.call, stream, reply.as_bytes())?;
+        let is_clear = config.wire == Wire::Http;
+        let request = if is_clear {
+            read_head(&mut input)?
         } else {
-            work(&tls::read_text(&mut input)?)?;
-            tls::write_text(stream, &reply)?;
-        }
+            tls::read_text(&mut input)?
+        };
+        answer(&request, &reply, |text| match is_clear {
+            true => reply_by(config.call, stream, text.as_bytes()),
+            false => Ok(tls::write_text(stream, text)?),
+        })?;
     }
 }
 
-fn work(request: &str) -> Result<()> {
+fn answer(request: &str, reply: &str, write: impl Fn(&str) -> Result<()>) -> Result<()> {
+    const PIECES: u64 = 20;
     let mut words = request.split([' ', '/', '?']).skip(2);
     let (step, ms) = words.next().zip(words.next()).context("no step")?;
+    let ms: u64 = ms.parse()?;
     match step {
-        "cpu" => spend_cpu(ms.parse::<u64>()? * MS),
-        _ => sleep_ms(ms.parse()?),
+        "cpu" => spend_cpu(ms * MS),
+        "stream" => {
+            write(reply.strip_suffix("\r\n").unwrap_or_default())?;
+            for _ in 0..PIECES {
+                sleep_ms(ms / PIECES);
+                write("Another-Line: of the same reply, and no shorter than one\r\n")?;
+            }
+            return write("Last-Line: of the same reply, and no shorter than one\r\n\r\n");
+        }
+        _ => sleep_ms(ms),
     }
-    Ok(())
+    write(reply)
 }
 
 fn reply_by(call: Call, mut stream: &TcpStream, reply: &[u8]) -> Result<()> {

@@ -57,7 +57,7 @@ impl Visitor {
             }
             Wire::Tls12 | Wire::Tls13 => {
                 self.send(path, gap_ms)?;
-                while !tls::read_text(&mut self.input)?.starts_with("HTTP/") {}
+                while !tls::read_text(&mut self.input)?.ends_with("\r\n\r\n") {}
             }
             Wire::Http2 => drop(grpc::check(&mut self.input, output, path)?),
             Wire::Http2OverTls => {

@@ -24,12 +24,19 @@ use crate::{
 
 /// Arrivals, and writes, reported in each turn.
 const MAX_STEPS: u8 = 8;
+/// A later write is reported only this long after the last, and this share of the turn's age. So a
+/// reply's end is known that closely, and a stream of an hour takes under 500 records.
+const LEAST_GAP_NS: u64 = 1_000_000;
+const GAP_DIVISOR: u64 = 32;
 /// These records give way before any others.
 const RING_QUARTERS: u64 = 2;
 
 #[repr(C)]
 struct Connection {
     since: u64,
+    /// The times of this turn's start, and of the last step that was reported.
+    turn_at: u64,
+    reported_at: u64,
     server: Server,
     turn: u32,
     /// The odds at which this turn was drawn; 0 if it was not.
@@ -137,7 +144,7 @@ impl Step {
 impl Connection {
     #[inline(never)]
     fn report(&mut self, sock: Sock<false>, step: &Step) {
-        self.is_known = true;
+        (self.is_known, self.reported_at) = (true, step.at);
         let room = room_below(quarters_of_the_ring(RING_QUARTERS));
         let Some((flags, mut entry)) =
             room.and_then(|flags| Some((flags, RECORDS.reserve::<StepRecord>(0)?)))
@@ -153,6 +160,7 @@ impl Connection {
             (*record).at = step.at;
             (*record).socket = sock.0.address();
             (*record).since = self.since;
+            (*record).sent_at = sock.0.read(layout!(tcp_sent_at));
             (*record).cgroup = step.cgroup;
             (*record).server = self.server;
             (*record).one_in = self.one_in;
@@ -206,8 +214,16 @@ impl Connection {
             if at != 0 {
                 step.at = at;
             }
+            self.turn_at = step.at;
             self.report(sock, &step);
         }
+    }
+
+    #[inline(always)]
+    fn is_due(&self) -> bool {
+        let at = now();
+        let gap = (at.wrapping_sub(self.turn_at) / GAP_DIVISOR).max(LEAST_GAP_NS);
+        at.wrapping_sub(self.reported_at) >= gap
     }
 
     /// Finds by the sequence numbers what no hook saw.
@@ -242,7 +258,7 @@ impl Connection {
             return true;
         }
         (self.last_write, self.is_waiting) = (position, false);
-        let is_reported = self.one_in != 0 && self.writes < MAX_STEPS;
+        let is_reported = self.one_in != 0 && (self.writes < MAX_STEPS || self.is_due());
         if self.has_written && !is_reported {
             return true;
         }
@@ -253,7 +269,7 @@ impl Connection {
             servers::note_writer(&self.server, is_traced);
         }
         if is_traced && is_reported {
-            self.writes += 1;
+            self.writes = self.writes.saturating_add(1);
             let step = Step {
                 cgroup,
                 bytes: *bytes,
@@ -291,6 +307,8 @@ fn add(sock: Sock<false>, turn: u32) {
     }
     let mut connection = Connection {
         since,
+        turn_at: since,
+        reported_at: since,
         server,
         turn,
         one_in: if turn == 0 { draw() } else { 0 },

@@ -11,6 +11,9 @@ use crate::{
     units::SECOND,
 };
 
+/// Passes must be this unlikely at the old failure rate before they count as a fix.
+const CHANCE: f64 = 0.05;
+
 /// A container whose first probe came this soon after its start was traced as it started.
 const STARTING_NS: u64 = 60 * SECOND;
 
@@ -169,7 +172,7 @@ fn doubt(before: &Traced, after: &Traced) -> Option<Caveat> {
     let mut seen = BTreeSet::new();
     for failure in failures().filter(|probe| seen.insert(probe.endpoint())) {
         let ((all, failed), (passes, _)) = (before.of(failure), after.of(failure));
-        let needed = passes_needed(failed, all);
+        let needed = passes_needed(failed, all, CHANCE);
         if passes < needed {
             let endpoint = failure.endpoint();
             return Some(Caveat::TooFewPasses {

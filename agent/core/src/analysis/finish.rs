@@ -76,6 +76,7 @@ impl Analysis {
             setup: Setup {
                 started: cgroup.started,
                 life,
+                backlog: (self.backlogs.get(&cgroup.id).map(|it| it.0.clone())).unwrap_or_default(),
                 cpus: self.seen.header.cpus,
                 is_tried,
                 ports: cgroup.ports.clone(),
@@ -251,6 +252,8 @@ impl Analysis {
             targets,
             probe_paths,
             request_ports,
+            reach,
+            resizes_guaranteed,
             ..
         } = self.seen.header;
         let mut report = Report {
@@ -262,6 +265,8 @@ impl Analysis {
             targets,
             probe_paths,
             request_ports,
+            reach,
+            resizes_guaranteed,
             requests,
             experiment,
             start: wall,

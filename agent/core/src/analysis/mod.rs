@@ -24,14 +24,18 @@ mod totals;
 mod unit;
 mod verdict;
 
+use std::collections::HashMap;
+
 pub use self::verdict::GUESSES;
 use self::{
     observer::{Judged, Observer},
     timeline::TimelineBuilder,
 };
 use crate::{
+    backlog::Backlog,
     event::{Cost, Event, Requests, Window},
     report::{KeptPaths, MAX_POINTS, OtherExec, ProbeReport, Tally, label},
+    units::CgroupId,
 };
 
 /// Probes listed in a report. When it is full, a failure takes the place of a pass.
@@ -62,6 +66,8 @@ pub struct Analysis {
     others: Vec<ProbeReport>,
     other_execs: Vec<OtherExec>,
     paths: KeptPaths,
+    /// For each unit, with the CPU time that it had used at the last tick.
+    backlogs: HashMap<CgroupId, (Backlog, u64)>,
     timeline: Option<TimelineBuilder>,
     experiment: Option<experiment::Log>,
 }
@@ -94,13 +100,34 @@ impl Analysis {
         }
         let is_a_tick = matches!(event, Event::Tick(_));
         let sorted = self.seen.push(event);
+        if is_a_tick {
+            self.note_usage(self.seen.last_tick.since(last_tick));
+        }
         if let Some(log) = self.experiment.as_mut().filter(|_| is_a_tick) {
-            log.tick(&self.seen.cgroups, last_tick.to(self.seen.last_tick));
             log.note_instances(&self.seen);
+            log.tick(&self.seen.cgroups, last_tick.to(self.seen.last_tick));
         }
         self.list_other_execs(sorted.others);
         let probes = sorted.probes.into_iter();
         probes.filter_map(|judged| self.count(judged)).collect()
+    }
+
+    fn note_usage(&mut self, len_ns: u64) {
+        let cgroups = &self.seen.cgroups;
+        let running = self
+            .seen
+            .units
+            .iter()
+            .filter(|(_, unit)| unit.life.1.is_none());
+        for (id, used_ns) in
+            running.filter_map(|(id, _)| Some((id, cgroups.usage_below(cgroups.get(*id)?)?)))
+        {
+            let (backlog, before_ns) = self.backlogs.entry(*id).or_default();
+            backlog.add(
+                len_ns,
+                used_ns.saturating_sub(std::mem::replace(before_ns, used_ns)),
+            );
+        }
     }
 
     fn window(&mut self, window: &Window) {
@@ -126,7 +153,9 @@ impl Analysis {
     }
 
     fn count(&mut self, judged: Judged) -> Option<Failure> {
-        let probe = judged.report;
+        let mut probe = judged.report;
+        (self.experiment.iter())
+            .for_each(|log| log.doubt(&self.seen.cgroups, &mut probe, &judged.probe));
         let unit = self.seen.units.get_mut(&probe.unit)?;
         unit.count(&probe, judged.limit);
         unit.spending

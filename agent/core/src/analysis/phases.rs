@@ -11,23 +11,24 @@ use crate::{
 const MAX_PHASES: usize = 256;
 /// Fewer probes than this under the higher limit prove nothing.
 const ENOUGH_PROBES: u64 = 2;
-/// Passes must be this unlikely at the old failure rate before they count as a cure.
-const CHANCE: f64 = 0.05;
 const LEAST_PASSES: u64 = 3;
 
-/// How many passes in a row rule out luck, where `failed` of `all` probes failed before.
-pub fn passes_needed(failed: u64, all: u64) -> u64 {
-    let needed = CHANCE.ln() / (1.0 - failed as f64 / all as f64).ln();
+/// How many passes in a row rule out luck, where `failed` of `all` probes failed before: they
+/// must have no more than this `chance` at that rate.
+pub fn passes_needed(failed: u64, all: u64, chance: f64) -> u64 {
+    let needed = chance.ln() / (1.0 - failed as f64 / all as f64).ln();
     (needed.ceil() as u64).max(LEAST_PASSES)
 }
 
-pub fn is_much(stalled_ns: u64, probe: &ProbeReport) -> bool {
-    stalled_ns > probe.duration_ns / 33
-}
-
-/// Whether its path, or its container meanwhile, was throttled for more than a little.
-pub fn was_throttled(probe: &ProbeReport) -> bool {
-    is_much(probe.overlap_ns.max(probe.time.split.throttled_ns), probe)
+/// Whether so few failures are unlikely at the rate of before. Both are (failed, all).
+pub fn is_no_luck((failed, all): (u64, u64), before: (u64, u64), chance: f64) -> bool {
+    let rate = before.0 as f64 / before.1 as f64;
+    let none = all as f64 * (1.0 - rate).ln();
+    let logs = (0..failed).scan(none, |log, count| {
+        *log += ((all - count) as f64 / (count + 1) as f64 * rate / (1.0 - rate)).ln();
+        Some(*log)
+    });
+    logs.chain([none]).map(f64::exp).sum::<f64>() <= chance
 }
 
 /// Two servers in one traced cgroup may share a path, each under a limit of its own.
@@ -52,7 +53,7 @@ impl Phases {
             phase.probes += 1;
             phase.timeouts += u64::from(timed_out);
             phase.timeouts_throttled +=
-                u64::from(timed_out && is_much(probe.time.split.throttled_ns, probe));
+                u64::from(timed_out && probe.is_much(probe.time.split.throttled_ns));
         }
     }
 
@@ -69,7 +70,7 @@ impl Phases {
     }
 }
 
-pub fn pattern(lower: Phase, higher: Phase) -> Pattern {
+fn pattern(lower: Phase, higher: Phase) -> Pattern {
     match (higher.timeouts, higher.timeouts_throttled) {
         _ if higher.probes < ENOUGH_PROBES => Pattern::TooFew,
         (0, _) if lower.timeouts_throttled == 0 => Pattern::PassButWereNotThrottled,

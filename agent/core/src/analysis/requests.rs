@@ -32,6 +32,8 @@ pub struct RequestTotals {
     multiplexed: u64,
     untimed: u64,
     has_unvetted: bool,
+    overflowed: bool,
+    to_first_byte: bool,
 }
 
 fn drawn_rank(request: &Request) -> u32 {
@@ -52,6 +54,8 @@ impl RequestTotals {
         self.multiplexed = self.multiplexed.saturating_add(requests.multiplexed);
         self.untimed = self.untimed.saturating_add(requests.untimed);
         self.has_unvetted |= requests.unvetted != 0;
+        self.overflowed |= requests.overflowed;
+        self.to_first_byte |= !requests.whole;
         for request in &requests.timed {
             self.least_rank = self.least_rank.max(drawn_rank(request));
             let sums = self.sums.entry(rank(request)).or_default();
@@ -86,6 +90,8 @@ impl RequestTotals {
             untimed: self.untimed,
             multiplexed_connections: self.multiplexed,
             may_hide_multiplexing: self.has_unvetted,
+            overflowed: self.overflowed,
+            to_first_byte: self.to_first_byte,
         }
     }
 }
@@ -115,6 +121,7 @@ mod tests {
         Requests {
             cgroup: APP,
             port: 8080,
+            whole: true,
             arrived: timed.iter().map(|it| u64::from(it.one_in)).sum(),
             timed,
             ..Requests::default()

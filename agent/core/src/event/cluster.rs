@@ -19,6 +19,9 @@ pub struct Spec {
     /// What a patch must change: the workload that makes the pod, or else the `Pod` itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<Owner>,
+    /// It has `spec.resources`, and so cannot be resized.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub has_own_resources: bool,
 }
 
 /// A later spec with the same one replaces the earlier.

@@ -44,6 +44,9 @@ pub struct Plan {
     /// The limit that it had.
     pub millicores: u64,
     pub up_to: u64,
+    /// What `up_to` is, where that is less than was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<String>,
     pub phase_ns: u64,
     pub goal: Option<Goal>,
 }
@@ -60,14 +63,17 @@ impl Plan {
         }
     }
 
-    /// Four phases to find the cause, about six to find the limit, and one to check the load.
+    /// Four phases to find the cause, and about three to find the limit.
     pub fn usual_ns(&self) -> u64 {
-        self.phase_ns.saturating_add(SECOND).saturating_mul(11)
+        self.phase_ns.saturating_add(SECOND).saturating_mul(7)
     }
 
-    /// It stops then, wherever it has got to.
+    /// It stops then, wherever it has got to. Phases wait for the load, and for two of kubelet's
+    /// longest back-offs.
     pub fn longest_ns(&self) -> u64 {
-        self.phase_ns.saturating_add(4 * SECOND).saturating_mul(24)
+        self.phase_ns
+            .saturating_mul(40)
+            .saturating_add(600 * SECOND)
     }
 
     /// Whether `cgroup` is the one under test, or an instance of it.

@@ -7,11 +7,12 @@ mod cluster;
 mod experiment;
 mod parts;
 mod probe;
+mod reach;
 mod requests;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{cluster::*, experiment::*, parts::*, probe::*, requests::*};
+pub use self::{cluster::*, experiment::*, parts::*, probe::*, reach::*, requests::*};
 use crate::units::{CgroupId, Cpu, SECOND, Span, Tid, Time};
 
 pub const FORMAT: u32 = 2;
@@ -76,6 +77,11 @@ pub struct Header {
     pub request_ports: Vec<u16>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub incident: Option<Incident>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reach: Reach,
+    /// Whether its kubelet resizes a Guaranteed pod, which it does not with the static CPU manager.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resizes_guaranteed: Option<bool>,
 }
 
 /// Why the recorder saved this capture.

@@ -23,15 +23,21 @@ pub struct Requests {
     /// How many of `timed` are on TLS connections whose handshakes were not seen.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unvetted: u64,
+    /// An accept queue of its network namespace was full, so some connections were dropped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overflowed: bool,
+    /// Its times go on to the end of each reply. In older captures they stop at the first byte.
+    #[serde(default)]
+    pub whole: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Request {
-    /// When it arrived at the socket.
+    /// When it arrived at the socket, or when its connection did, if that was made for it.
     pub start: Time,
-    /// Until the first byte of the reply.
+    /// Until the last byte of the reply.
     pub latency_ns: u64,
-    /// The connection or the trace ended before any reply, so `latency_ns` is only the least.
+    /// The connection or the trace ended before the reply, so `latency_ns` is only the least.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unanswered: bool,
     /// The odds at which it was drawn, and so how many requests it stands for.

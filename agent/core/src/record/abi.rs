@@ -375,6 +375,7 @@ shared! {
         pub tcp_send_next: u32,
         pub tcp_read_next: u32,
         pub tcp_write_next: u32,
+        pub tcp_sent_at: u32,
         pub net_inode: u32,
         pub net_common: u32,
         pub net_ids: u32,
@@ -576,6 +577,9 @@ shared! {
         pub socket: u64,
         /// When the connection was first seen, which tells it from others at that `socket`.
         pub since: u64,
+        /// In microseconds: when the latest data was sent that has been acknowledged, or else the
+        /// first that has not. A long write goes on well after its call began.
+        pub sent_at: u64,
         /// The writer's.
         pub cgroup: u64,
         pub server: Server,

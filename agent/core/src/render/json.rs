@@ -48,11 +48,11 @@ fn of_restart(end: &Restart) -> Value {
     json!({ "evidence": endings::evidence(end), "timeline": Value::from_iter(moments) })
 }
 
-fn of_proposal(proposal: &Proposal) -> Value {
+fn of_proposal(report: &Report, proposal: &Proposal) -> Value {
     json!({
         "text": changes::proposal(proposal),
-        "command": changes::resize_command(proposal),
-        "try_commands": changes::try_commands(proposal),
+        "command": super::patch::to_try(report, proposal),
+        "try_commands": changes::try_commands(proposal, &report.reach),
     })
 }
 
@@ -74,6 +74,7 @@ struct Document<'a> {
     experiments: Vec<Worded<'a, Proposal>>,
     experiment: Option<Worded<'a, Experiment>>,
     no_advice_because: Option<String>,
+    at_risk: Vec<Risk>,
     what_if: Vec<Worded<'a, WhatIf>>,
     restarts: Vec<Worded<'a, Restart>>,
     cgroups: Vec<Worded<'a, CgroupReport>>,
@@ -99,9 +100,10 @@ pub fn report(report: &Report) -> Result<String> {
             &report.advice,
             |it| json!({ "text": changes::sentences(it) }),
         ),
-        experiments: worded(&report.experiments, of_proposal),
+        experiments: worded(&report.experiments, |it| of_proposal(report, it)),
         experiment: worded(&report.experiment, of_experiment).pop(),
         no_advice_because: changes::no_advice_because(report),
+        at_risk: Vec::from_iter(Container::all(report).iter().filter_map(Container::risk)),
         what_if: worded(
             &report.what_if,
             |_| json!({ "assumptions": changes::ASSUMPTIONS }),

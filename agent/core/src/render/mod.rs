@@ -12,7 +12,7 @@ mod words;
 pub use self::{
     html::html,
     metrics::Exporter,
-    patch::patch,
+    patch::{patch, to_try},
     terminal::{
         brief::brief,
         compare::comparison,
@@ -24,11 +24,6 @@ pub use self::{
         screen::{Key, Screen},
         top,
     },
-    view::{
-        answer::answer,
-        changes::{resize_command, sentences},
-        notes::notes,
-        verdict::evidence,
-    },
+    view::{answer::answer, changes::sentences, notes::notes, verdict::evidence},
     words::{count, duration, percent, some_of},
 };

@@ -176,6 +176,8 @@ pub enum Basis {
     Guess,
     /// `try` saw it pass.
     Tried,
+    /// `try` saw a higher limit help, and could not try this one.
+    Helped,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -241,8 +243,6 @@ pub struct Proposal {
     pub level: (Level, String),
     #[serde(skip)]
     pub names: Names,
-    #[serde(skip)]
-    pub guaranteed: bool,
 }
 
 /// A change to the pod's spec that follows the advice.
@@ -283,6 +283,8 @@ pub struct Question {
 pub struct WhatIf {
     pub cgroup: String,
     pub probes: u64,
+    /// What it used while it was busiest, or what its growing queue shows that it was asked for.
+    pub load_millicores: u64,
     /// By `--what-if`, and not offered beside the advice.
     #[serde(skip)]
     pub is_asked: bool,
@@ -301,6 +303,9 @@ pub struct Prediction {
     pub failures: u64,
     /// Probes that may or may not fail besides.
     pub unknown: u64,
+    /// The load exceeds the limit.
+    #[serde(rename = "overloaded")]
+    pub is_overloaded: bool,
     /// `None` where no probe is known to lead to a restart.
     pub restarts: Option<u64>,
     pub restarts_at_most: Option<u64>,

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::{Report, Tally, WithoutLimit};
 use crate::{
+    backlog::Backlog,
     event::{ContainerSpec, Limit, Names, Owner, ProbeRole, SpecSource},
     units::{CgroupId, Span, Time},
 };
@@ -307,6 +308,12 @@ impl CgroupReport {
         self.cpu_usage_ns.unwrap_or(0) as f64 / self.setup.life.len_ns().max(1) as f64
     }
 
+    /// What it used while it was busiest, or on average if that is more.
+    pub fn used_millicores(&self) -> u64 {
+        let average = (self.average_cores() * 1e3).round() as u64;
+        average.max(self.setup.backlog.busiest_millicores)
+    }
+
     pub fn label(&self) -> String {
         label(&self.names, &self.path)
     }
@@ -371,6 +378,7 @@ pub struct Setup {
     pub started: Option<Time>,
     /// As far as it was traced.
     pub life: Span,
+    pub backlog: Backlog,
     /// Of the node.
     pub cpus: u32,
     /// It is what `try` raised the limit of.

@@ -50,7 +50,13 @@ impl<'a> Container<'a> {
             let (tally, stalled_ns) = (it.tally(), it.sum(|it| it.stalled_ns));
             let was_killed = it.restarts.iter().any(|it| it.reason.is_a_probes());
             let harm = (it.is_hurt(), was_killed, tally.failed, it.restarts.len());
-            Reverse((harm, tally.near_misses, tally.probes > 0, stalled_ns))
+            Reverse((
+                harm,
+                it.risk().is_some(),
+                tally.near_misses,
+                tally.probes > 0,
+                stalled_ns,
+            ))
         });
         all
     }

@@ -10,6 +10,7 @@ mod paths;
 mod probe;
 mod requests;
 mod restart;
+mod risk;
 mod specs;
 mod timeline;
 
@@ -19,12 +20,12 @@ use serde::Serialize;
 
 use crate::{
     capture::Flaws,
-    event::{Cost, GoUnreadable, HookSet, Ignored},
+    event::{Cost, GoUnreadable, HookSet, Ignored, Reach},
 };
 
 pub use self::{
     advice::*, cgroup::*, container::*, evidence::*, experiment::*, paths::*, probe::*,
-    requests::*, restart::*, specs::*, timeline::*,
+    requests::*, restart::*, risk::*, specs::*, timeline::*,
 };
 
 pub const REPORT_FORMAT: u32 = 1;
@@ -43,6 +44,11 @@ pub struct Report {
     pub probe_paths: Vec<String>,
     #[serde(skip)]
     pub request_ports: Vec<u16>,
+    /// What every printed command has to carry.
+    #[serde(skip)]
+    pub reach: Reach,
+    #[serde(skip)]
+    pub resizes_guaranteed: Option<bool>,
     pub requests: Vec<RequestsReport>,
     pub start: String,
     pub duration_ns: u64,
@@ -109,13 +115,16 @@ pub struct Tally {
     /// Failures with another cause that throttling led to, and how many of those are only suspected.
     pub throttling_contributed: u64,
     pub throttling_contributed_suspected: u64,
+    /// Late probes that met throttling, and have no certain cause.
+    #[serde(skip)]
+    pub may_be_throttling: u64,
     /// Of the failed probes.
     pub causes: BTreeMap<Cause, u64>,
 }
 
 impl Tally {
     /// The probes of a running container that have a known result.
-    pub(crate) fn decided(&self) -> u64 {
+    pub fn decided(&self) -> u64 {
         self.probes - self.undecided - self.during_restarts
     }
 
@@ -140,6 +149,7 @@ impl Tally {
             timeouts_undecided: (timeout && probe.is_undecided()).into(),
             throttling_contributed: led_to.into(),
             throttling_contributed_suspected: (led_to && suspected).into(),
+            may_be_throttling: (cause.is_some() && probe.may_be_throttling()).into(),
             causes: BTreeMap::from_iter(cause.map(|it| (it, 1))),
         }
     }
@@ -170,7 +180,7 @@ impl Tally {
         }
         each!(probes failed near_misses undecided during_restarts timeouts timeouts_coincided);
         each!(timeouts_caused timeouts_caused_suspected timeouts_in_doubt timeouts_undecided);
-        each!(throttling_contributed throttling_contributed_suspected);
+        each!(throttling_contributed throttling_contributed_suspected may_be_throttling);
         for (cause, count) in &other.causes {
             let own = self.causes.entry(*cause).or_default();
             *own = with(*own, *count);

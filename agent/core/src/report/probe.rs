@@ -110,6 +110,22 @@ impl ProbeReport {
             && self.overlap_ns.max(self.time.split.throttled_ns) > 0
     }
 
+    /// Whether its path, or its container meanwhile, was throttled for more than a little.
+    pub fn was_throttled(&self) -> bool {
+        self.is_much(self.overlap_ns.max(self.time.split.throttled_ns))
+    }
+
+    pub fn is_much(&self, stalled_ns: u64) -> bool {
+        stalled_ns > self.duration_ns / 33
+    }
+
+    /// It was late, and throttling is not ruled out as the cause.
+    pub fn may_be_throttling(&self) -> bool {
+        self.was_late()
+            && self.certainty == Certainty::Suspected
+            && (self.was_throttled() || self.is_undecided())
+    }
+
     pub fn title(&self) -> String {
         self.role.map_or_else(
             || self.endpoint(),

@@ -28,4 +28,8 @@ pub struct RequestsReport {
     pub multiplexed_connections: u64,
     /// Some were on TLS connections whose handshakes were not seen.
     pub may_hide_multiplexing: bool,
+    /// A full accept queue dropped connections, whose clients' waits are not seen.
+    pub overflowed: bool,
+    /// It is from an older capture, which timed neither the handshake nor the rest of a reply.
+    pub to_first_byte: bool,
 }

@@ -14,8 +14,10 @@ use super::{
     trying::Trying,
     values::{parse_duration, parse_since},
 };
+use throttletrace_core::event::Reach;
 
 const NAME: &str = "kubectl-throttletrace";
+const DEBUG_NAMESPACE: &str = "throttletrace";
 
 /// A release names its own registry.
 const IMAGE: &str = match option_env!("THROTTLETRACE_IMAGE") {
@@ -48,7 +50,7 @@ pub struct PluginArguments {
     pub command: Option<PluginCommand>,
 
     #[command(flatten)]
-    pub reach: Reach,
+    pub visit: Visit,
 
     /// Stop after this long, such as 30s or 5m, unless Ctrl-C comes first
     #[arg(long, value_parser = parse_duration, default_value = "1h")]
@@ -61,7 +63,7 @@ pub struct PluginArguments {
 
 /// What every command needs that starts a debug pod.
 #[derive(Args)]
-pub struct Reach {
+pub struct Visit {
     /// The pod to trace: NAME, pod/NAME or NAMESPACE/NAME
     #[arg(required = true)]
     pod: Option<String>,
@@ -85,7 +87,7 @@ pub struct Reach {
     pub image: String,
 
     /// Where the debug pod runs; its Pod Security level must be privileged
-    #[arg(long, value_name = "NAMESPACE", default_value = "throttletrace")]
+    #[arg(long, value_name = "NAMESPACE", default_value = DEBUG_NAMESPACE)]
     pub debug_namespace: String,
 
     /// Run the debug pod privileged, for a node on which its four capabilities are not enough
@@ -96,6 +98,12 @@ pub struct Reach {
     #[arg(long, default_value = "auto")]
     pub hooks: Hooks,
 
+    #[command(flatten)]
+    pub cluster: Cluster,
+}
+
+#[derive(Args)]
+pub struct Cluster {
     /// The kubeconfig to use [default: kubectl's]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
@@ -110,12 +118,20 @@ pub enum PluginCommand {
     /// Raise a CPU limit for a while, to prove the cause and find the right limit; then put it back
     Try {
         #[command(flatten)]
-        reach: Box<Reach>,
+        visit: Box<Visit>,
         #[command(flatten)]
         trying: Trying,
     },
     /// Print the report of a capture
-    Report(Replay),
+    Report {
+        #[command(flatten)]
+        replay: Replay,
+        #[command(flatten)]
+        cluster: Cluster,
+        /// The image for the printed commands to name
+        #[arg(long)]
+        image: Option<String>,
+    },
     /// Show whether a fix worked, from a capture before it and one after
     Compare(Compare),
     /// List or fetch the incidents that the recorders on the nodes have saved
@@ -155,13 +171,8 @@ pub struct Incidents {
     #[arg(long, value_name = "NAMESPACE", default_value = "throttletrace")]
     pub recorder_namespace: String,
 
-    /// The kubeconfig to use [default: kubectl's]
-    #[arg(long, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig's context to use [default: its current one]
-    #[arg(long)]
-    pub context: Option<String>,
+    #[command(flatten)]
+    pub cluster: Cluster,
 }
 
 impl PluginArguments {
@@ -170,17 +181,36 @@ impl PluginArguments {
         let program = env::args_os().next()?;
         (Path::new(&program).file_stem()? == NAME).then(|| {
             let arguments = Self::parse();
-            let reach = match &arguments.command {
-                Some(PluginCommand::Try { reach, .. }) => reach,
-                _ => &arguments.reach,
+            let visit = match &arguments.command {
+                Some(PluginCommand::Try { visit, .. }) => visit,
+                _ => &arguments.visit,
             };
-            reach.results.exit_on_conflict::<Self>();
+            visit.results.exit_on_conflict::<Self>();
             arguments
         })
     }
 }
 
-impl Reach {
+impl Cluster {
+    pub fn reach(&self) -> Reach {
+        Reach {
+            context: self.context.clone(),
+            kubeconfig: (self.kubeconfig.as_ref()).map(|it| it.to_string_lossy().into()),
+            ..Reach::default()
+        }
+    }
+}
+
+impl Visit {
+    pub fn reach(&self) -> Reach {
+        Reach {
+            image: Some(self.image.clone()).filter(|it| it != IMAGE),
+            debug_namespace: Some(self.debug_namespace.clone()).filter(|it| it != DEBUG_NAMESPACE),
+            privileged: self.privileged,
+            ..self.cluster.reach()
+        }
+    }
+
     pub fn namespace_and_pod(&self, default_namespace: &str) -> Result<(String, String)> {
         let given = self.pod.as_deref().unwrap_or_default();
         let flag = self.namespace.as_deref();

@@ -42,9 +42,9 @@ pub struct Compare {
     #[arg(long)]
     pub json: bool,
 
-    /// Exit with status 3 if a probe in AFTER failed in this way
+    /// Exit with status 3 if this happened in AFTER, and with 1 if it saw too little; may be repeated
     #[arg(long, value_name = "WHAT")]
-    pub fail_on: Option<FailOn>,
+    pub fail_on: Vec<FailOn>,
 }
 
 #[derive(Args)]
@@ -149,9 +149,9 @@ pub struct Output {
     #[arg(long, requires = "written")]
     pub force: bool,
 
-    /// Exit with status 3 if a probe failed in this way
+    /// Exit with status 3 if this happened, and with 1 if it saw no probe or lost its target; may be repeated
     #[arg(long, value_name = "WHAT")]
-    pub fail_on: Option<FailOn>,
+    pub fail_on: Vec<FailOn>,
 }
 
 #[derive(Args)]
@@ -199,8 +199,10 @@ pub enum Hooks {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum FailOn {
-    /// A failure that throttling caused, or is suspected of causing
+    /// A failure that throttling caused, or may have caused
     Throttling,
     /// Any failed probe
     Failure,
+    /// A container that ended, other than by an ordinary stop
+    Restart,
 }

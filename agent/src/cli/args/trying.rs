@@ -35,6 +35,10 @@ pub struct Trying {
     /// Go ahead without asking
     #[arg(short, long)]
     yes: bool,
+
+    /// Print the plan, check that it would be allowed, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 fn parse_cpu(text: &str) -> Result<u64, String> {
@@ -73,11 +77,18 @@ impl Trying {
         self.phase.as_nanos() as u64
     }
 
-    /// Shows `plan`, and fails unless the user agrees to it.
-    pub fn ask(&self, plan: &str) -> Result<()> {
+    /// Shows `plan`, and fails unless the user agrees to it. False for a dry run.
+    pub fn ask(&self, plan: &str) -> Result<bool> {
+        if self.dry_run {
+            let _ = writeln!(
+                anstream::stdout(),
+                "{plan}\nThis was a dry run, so nothing was changed."
+            );
+            return Ok(false);
+        }
         console::say(plan);
         if self.yes {
-            return Ok(());
+            return Ok(true);
         }
         ensure!(
             io::stdin().is_terminal(),
@@ -90,6 +101,6 @@ impl Trying {
             matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"),
             "the answer was not yes, so nothing was changed"
         );
-        Ok(())
+        Ok(true)
     }
 }

@@ -75,6 +75,14 @@ impl DebugPod {
         fault.map_or(Ok(()), |fault| Err(self.refusal(&fault)))
     }
 
+    /// Asks whether it would be admitted, and creates nothing.
+    pub async fn rehearse(&self, subject: &Subject) -> Result<()> {
+        let manifest = manifest("throttletrace-dry-run", subject, &self.settings, 0)?;
+        let pods = pods_path(&self.settings.namespace) + "?dryRun=All";
+        let created = self.api.create(&pods, &manifest).await;
+        created.map(drop).map_err(|fault| self.refusal(&fault))
+    }
+
     fn refusal(&self, fault: &Fault) -> anyhow::Error {
         let (namespace, message) = (&self.settings.namespace, fault.to_string());
         let other = "or name a namespace that allows such pods with --debug-namespace";

@@ -62,30 +62,47 @@ impl Kubectl {
     }
 
     #[cfg(unix)]
-    async fn proxy(&self) -> Result<(Api, String)> {
-        let field = "--output=jsonpath={.contexts[0].context.namespace}";
-        let namespace = String::from_utf8(self.run(&["config", "view", "--minify", field]).await?)?;
-        let namespace = Some(namespace.trim()).filter(|it| !it.is_empty());
-        let api = super::proxy::api(self.flags.clone());
-        Ok((api, namespace.unwrap_or("default").into()))
+    async fn proxy(&self) -> Result<Login> {
+        let fields = r#"--output=jsonpath={.contexts[0].context.namespace}{"\n"}{.current-context}{"\n"}{.clusters[0].cluster.server}"#;
+        let said = String::from_utf8(self.run(&["config", "view", "--minify", fields]).await?)?;
+        let mut lines = said
+            .lines()
+            .map(|it| Some(it.trim()).filter(|it| !it.is_empty()));
+        let mut next = || lines.next().flatten();
+        Ok(Login {
+            api: super::proxy::api(self.flags.clone()),
+            namespace: next().unwrap_or("default").into(),
+            cluster: api::cluster_name(next(), next().unwrap_or_default()),
+        })
     }
 }
 
-/// The API server, and the context's namespace. Without a kubectl that can use the kubeconfig, it
-/// is read here, which also explains what is wrong with it.
-pub async fn log_in(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<(Api, String)> {
+pub struct Login {
+    pub api: Api,
+    /// The context's.
+    pub namespace: String,
+    /// In words.
+    pub cluster: String,
+}
+
+/// Without a kubectl that can use the kubeconfig, it is read here, which also explains what is
+/// wrong with it.
+pub async fn log_in(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Login> {
     let failed = |fault| super::failed("log in", &fault);
     #[cfg(unix)]
     match Kubectl::new(kubeconfig, context).proxy().await {
-        Ok((api, namespace)) => {
-            api.log_in().await.map_err(failed)?;
-            return Ok((api, namespace));
+        Ok(login) => {
+            login.api.log_in().await.map_err(failed)?;
+            return Ok(login);
         }
         Err(error) => ::log::debug!("{error:#}"),
     }
     let is_default = kubeconfig.is_none() && context.is_none();
     let config = api::kubeconfig(kubeconfig, context)
         .or_else(|error| Config::incluster().ok().filter(|_| is_default).ok_or(error))?;
-    let namespace = config.default_namespace.clone();
-    Ok((Api::new(config).map_err(failed)?, namespace))
+    Ok(Login {
+        namespace: config.default_namespace.clone(),
+        cluster: api::cluster_name(context, &config.cluster_url.to_string()),
+        api: Api::new(config).map_err(failed)?,
+    })
 }

@@ -20,6 +20,7 @@ pub const TRY_ACCOUNT: &str = "throttletrace-try";
 const SPOOL_FOLDER: &str = "/spool";
 const GUARD_FOLDER: &str = "/guard";
 
+#[derive(Clone)]
 pub struct Work {
     /// At most.
     pub duration: Duration,

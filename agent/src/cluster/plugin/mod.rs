@@ -14,7 +14,7 @@ use anyhow::anyhow;
 
 pub use self::{
     debug_pod::DebugPod,
-    kubectl::{Kubectl, log_in},
+    kubectl::{Kubectl, Login, log_in},
     log::Log,
     manifest::{Settings, Work},
     recorders::Recorder,

@@ -66,6 +66,9 @@ pub fn reduce(object: &Value, source: SpecSource) -> Result<Option<Spec>> {
         containers: containers.collect::<Result<_>>()?,
         owner: owner(object, name.as_deref()),
         kind: word(&metadata["name"]).and(kind(object)),
+        has_own_resources: pod["resources"]
+            .as_object()
+            .is_some_and(|it| !it.is_empty()),
         name,
     }))
 }

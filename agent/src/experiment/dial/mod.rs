@@ -11,7 +11,7 @@ use std::{
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use throttletrace_core::event::{Halt, Left};
+use throttletrace_core::event::{Halt, Left, Reach};
 
 const PAUSE: Duration = Duration::from_millis(250);
 
@@ -35,22 +35,30 @@ pub trait Dial {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Journal {
     Quotas(quotas::State),
-    Resize(resize::State),
+    Resize(Box<resize::State>),
 }
 
 impl Journal {
     pub fn open(self) -> Result<Box<dyn Dial>> {
         Ok(match self {
             Self::Quotas(state) => Box::new(quotas::Quotas::open(state)?),
-            Self::Resize(state) => Box::new(resize::Resize::open(state)?),
+            Self::Resize(state) => Box::new(resize::Resize::open(*state)?),
         })
     }
 
     /// Shell commands that put the limit back.
-    pub fn by_hand(&self) -> Vec<String> {
+    pub fn by_hand(&self, reach: &Reach) -> Vec<String> {
         match self {
             Self::Quotas(state) => state.by_hand(),
-            Self::Resize(state) => vec![state.by_hand()],
+            Self::Resize(state) => vec![state.container.by_hand(reach)],
+        }
+    }
+
+    /// After the guard has put the limit back, a value like ours is somebody else's.
+    pub fn disown(&mut self) {
+        match self {
+            Self::Quotas(state) => state.disown(),
+            Self::Resize(state) => state.disown(),
         }
     }
 
@@ -61,8 +69,8 @@ impl Journal {
             match self.clone().open().and_then(|mut dial| dial.undo()) {
                 Ok(left) => return left,
                 Err(error) if Instant::now() > deadline => {
-                    let commands = self.by_hand().join("; ");
-                    return Left::Raised(format!("{error:#}. Put it back with: {commands}"));
+                    let commands = self.by_hand(&Reach::default()).join("; ");
+                    return Left::Raised(format!("{error:#}. Put it back with `{commands}`."));
                 }
                 Err(_) => sleep(PAUSE),
             }

@@ -30,6 +30,11 @@ struct Level {
     wanted: Limit,
 }
 
+/// The burst is not ours to set, or to put back.
+fn has_quota_of(limit: Limit, other: Limit) -> bool {
+    (limit.quota_us, limit.period_us) == (other.quota_us, other.period_us)
+}
+
 impl Level {
     fn new(hierarchy: &Hierarchy, Limited { id, path, limit }: Limited) -> Self {
         let name = match hierarchy.mode {
@@ -61,7 +66,22 @@ impl Level {
     }
 
     fn is_ours(&self, limit: Limit) -> bool {
-        [self.held, self.wanted].contains(&limit)
+        [self.held, self.wanted]
+            .iter()
+            .any(|ours| has_quota_of(limit, *ours))
+    }
+
+    /// The kernel refuses a quota below the burst, which somebody may have set meanwhile.
+    fn trim_burst(&self, hierarchy: &Hierarchy, burst_us: u64) -> Result<()> {
+        let file = self.file.with_file_name(match hierarchy.mode {
+            Mode::V2 => "cpu.max.burst",
+            Mode::V1 | Mode::Hybrid => "cpu.cfs_burst_us",
+        });
+        if burst_us > self.wanted.quota_us {
+            fs::write(&file, self.wanted.quota_us.to_string())
+                .with_context(|| format!("cannot write to {}", file.display()))?;
+        }
+        Ok(())
     }
 
     /// Both versions keep the period if only a quota is written.
@@ -99,6 +119,10 @@ impl State {
         }
     }
 
+    pub fn disown(&mut self) {
+        (self.levels.iter_mut()).for_each(|it| (it.held, it.wanted) = (it.was, it.was));
+    }
+
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.levels.iter().map(|level| level.file.as_path())
     }
@@ -132,7 +156,11 @@ impl Dial for Quotas {
         state.levels.retain_mut(|level| {
             let now = level.read(hierarchy);
             match now {
-                Some(Some(limit)) if level.is_ours(limit) => level.held = limit,
+                Some(Some(limit))
+                    if level.is_ours(limit) && limit.burst_us == level.was.burst_us =>
+                {
+                    level.held = limit
+                }
                 Some(_) => is_overruled = true,
                 None => {}
             }
@@ -183,10 +211,11 @@ impl Dial for Quotas {
         for level in state.levels.iter_mut().rev() {
             match level.read(hierarchy) {
                 None => {}
-                Some(Some(limit)) if limit == level.was => {}
+                Some(Some(limit)) if has_quota_of(limit, level.was) => {}
                 Some(Some(limit)) if level.is_ours(limit) => {
                     let room = (level.was.millicores() + theirs).min(limit.millicores());
                     level.wanted = level.raised_to(room);
+                    level.trim_burst(hierarchy, limit.burst_us)?;
                     level.write(hierarchy)?;
                 }
                 Some(limit) => {

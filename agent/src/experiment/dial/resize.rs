@@ -5,34 +5,48 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
 use super::{Dial, Journal};
 use crate::cluster::{
     api::{self, Api, Fault, escape, pod_path},
     items,
-    resizable::{self, BY_ROLLOUT, Resizable},
+    resizable::{self, Resizable},
+    resize, rivals,
     spec::millicores,
     text,
 };
-use throttletrace_core::event::{Halt, Left};
+use crate::{
+    experiment::subject::{Limited, Subject},
+    node::hierarchy::Hierarchy,
+};
+use throttletrace_core::{
+    analysis::experiment::GRAIN_MILLICORES,
+    event::{Halt, Left},
+};
 
 /// An API client for a thread that has no runtime.
 struct Client {
     api: Api,
     runtime: Runtime,
+    cluster: String,
 }
 
 impl Client {
     fn new(kubeconfig: Option<&Path>) -> Result<Self> {
         let config = api::granted(kubeconfig)?.context("this pod has no service account")?;
+        let cluster = api::cluster_name(None, &config.cluster_url.to_string());
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let api = runtime.block_on(async { Api::new(config) });
         let api = api.map_err(|fault| refused("log in", &fault))?;
-        Ok(Self { api, runtime })
+        Ok(Self {
+            api,
+            runtime,
+            cluster,
+        })
     }
 
     fn get(&self, path: &str) -> Result<Value, Fault> {
@@ -41,23 +55,13 @@ impl Client {
 }
 
 fn refused(what: &str, fault: &Fault) -> anyhow::Error {
-    let message = fault.to_string();
-    let next = match fault.code() {
-        Some(401 | 403) if message.contains("cannot ") || message.contains("Unauthorized") => {
-            "It needs the role of `kubectl apply -f deploy/rbac-try.yaml`."
-        }
-        Some(404 | 405) => &format!("In-place resize needs Kubernetes 1.33 or later. {BY_ROLLOUT}"),
-        Some(_) => {
-            &format!("If a quota or a LimitRange is the reason, give a lower --up-to. {BY_ROLLOUT}")
-        }
-        None => "Check that the API server can be reached from the node.",
-    };
-    anyhow!("cannot {what}: {message}\n{next}")
+    resize::refused(what, fault, "")
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct State {
     kubeconfig: Option<PathBuf>,
+    subject: Subject,
     pub container: Resizable,
     uid: String,
     /// The millicores that it had when it was last read or written, and those that it is to have.
@@ -66,14 +70,16 @@ pub struct State {
 }
 
 impl State {
-    pub fn by_hand(&self) -> String {
-        self.container.by_hand()
+    pub fn disown(&mut self) {
+        (self.held, self.wanted) = (self.container.millicores, self.container.millicores);
     }
 }
 
 pub struct Resize {
     pub state: State,
     client: Client,
+    /// The plugin's guard sees no cgroups.
+    hierarchy: Option<Hierarchy>,
     /// As last read.
     pod: Value,
 }
@@ -82,25 +88,34 @@ impl Resize {
     pub fn open(state: State) -> Result<Self> {
         Ok(Self {
             client: Client::new(state.kubeconfig.as_deref())?,
+            hierarchy: Hierarchy::find(&state.subject.host_root).ok(),
             state,
             pod: Value::Null,
         })
     }
 
     /// Refuses a container that cannot be resized.
-    pub fn find(kubeconfig: Option<&Path>, [namespace, pod, container]: [&str; 3]) -> Result<Self> {
+    pub fn find(
+        kubeconfig: Option<&Path>,
+        subject: &Subject,
+        [namespace, pod, container]: [&str; 3],
+    ) -> Result<Self> {
         let client = Client::new(kubeconfig)?;
         let pod = client.get(&pod_path(namespace, pod));
         let pod = pod.map_err(|fault| refused("read the pod", &fault))?;
         let container = Resizable::of(&pod, Some(container))?;
         let state = State {
             kubeconfig: kubeconfig.map(Path::to_path_buf),
+            subject: subject.clone(),
             uid: text(&pod["metadata"]["uid"]).into(),
             held: container.millicores,
             wanted: container.millicores,
             container,
         };
-        Ok(Self { state, client, pod })
+        Ok(Self {
+            pod,
+            ..Self::open(state)?
+        })
     }
 
     /// The most that its request may be, given what the node has not promised to others.
@@ -122,15 +137,28 @@ impl Resize {
         Ok(self.state.container.millicores + free)
     }
 
-    /// Asks whether a resize to `millicores` would be admitted, and changes nothing.
-    pub fn rehearse(&self, millicores: u64) -> Result<()> {
-        let what = format!("resize {} to {millicores}m", self.state.container.label());
-        let rehearsed = self.patch(millicores, "?dryRun=All");
-        rehearsed.map_err(|fault| refused(&what, &fault))
-    }
-
-    fn path(&self) -> String {
-        pod_path(&self.state.container.namespace, &self.state.container.pod)
+    /// Fails if it would not work, and changes nothing. Returns sentences for the plan.
+    pub fn rehearse(&self, up_to: u64, resizes_guaranteed: Option<bool>) -> Result<Vec<String>> {
+        let (
+            Client {
+                api,
+                runtime,
+                cluster,
+            },
+            container,
+        ) = (&self.client, &self.state.container);
+        runtime.block_on(async {
+            let resizes = match resizes_guaranteed {
+                None if container.is_guaranteed => rivals::resizes_guaranteed(api, &self.pod).await,
+                known => known,
+            };
+            let unknown = rivals::check(api, &self.pod, container, resizes).await?;
+            container.rehearse(api, &self.pod, up_to).await?;
+            Ok([container.how(cluster)]
+                .into_iter()
+                .chain(unknown)
+                .collect())
+        })
     }
 
     fn container(&self) -> &Value {
@@ -139,7 +167,7 @@ impl Resize {
 
     /// Returns its limit in millicores; `None` if the pod is gone.
     fn read(&mut self) -> Result<Option<u64>> {
-        self.pod = match self.client.get(&self.path()) {
+        self.pod = match self.client.get(&self.state.container.path()) {
             Err(fault) if fault.code() == Some(404) => Value::Null,
             read => read.map_err(|fault| anyhow!("{fault}"))?,
         };
@@ -151,22 +179,55 @@ impl Resize {
         [self.state.held, self.state.wanted].contains(&millicores)
     }
 
-    /// The server refuses it if the pod or its limit is no longer the one that was read.
-    fn patch(&self, millicores: u64, query: &str) -> Result<(), Fault> {
-        let Resizable { list, index, .. } = &self.state.container;
-        let field = |which: &str| format!("/spec/{list}/{index}/resources/{which}/cpu");
-        let limit = &self.container()["resources"]["limits"]["cpu"];
-        let tests = [
-            json!({ "op": "test", "path": "/metadata/uid", "value": self.state.uid }),
-            json!({ "op": "test", "path": field("limits"), "value": limit }),
-        ];
-        let value = format!("{millicores}m");
-        let changes = (self.state.container.fields().iter())
-            .map(|which| json!({ "op": "replace", "path": field(which), "value": value }));
-        let operations = Value::from_iter(tests.into_iter().chain(changes));
-        let (Client { api, runtime }, path) =
-            (&self.client, format!("{}/resize{query}", self.path()));
-        runtime.block_on(api.patch(&path, &operations)).map(drop)
+    fn patch(&self, millicores: u64) -> Result<()> {
+        let Client { api, runtime, .. } = &self.client;
+        let resize = self.state.container.resize(api, &self.pod, millicores, "");
+        runtime.block_on(resize).map_err(|fault| anyhow!("{fault}"))
+    }
+
+    /// The limit that kubelet says it has given the container, if that is running.
+    fn by_kubelet(&self) -> Option<u64> {
+        let lists = ["containerStatuses", "initContainerStatuses"];
+        let mut all = lists
+            .iter()
+            .flat_map(|list| items(&self.pod["status"][list]));
+        let own = all.find(|it| it["name"] == *self.state.container.container)?;
+        resizable::cpu(own, "limits").filter(|_| own["state"]["running"].is_object())
+    }
+
+    /// The limits of the running container and of its pod.
+    fn in_the_kernel(&self) -> Option<(u64, Option<u64>)> {
+        let (subject, hierarchy) = (&self.state.subject, self.hierarchy.as_ref()?);
+        let own = subject
+            .inner(hierarchy)
+            .iter()
+            .map(Limited::millicores)
+            .min()?;
+        let pod = Limited::read(hierarchy, subject.pod()?);
+        Some((own, pod.as_ref().map(Limited::millicores)))
+    }
+
+    /// What to ask for, to get `millicores` where the spec has `limit`.
+    ///
+    /// Up to 1.34, a resize of a container that is not running misses its pod's cgroup, which then
+    /// holds it to the old limit. Any resize of the running container mends that.
+    fn to_ask_for(&self, millicores: u64, limit: u64) -> u64 {
+        let is_held_back =
+            |(own, pod): (u64, Option<u64>)| pod.is_some_and(|pod| pod + GRAIN_MILLICORES <= own);
+        let nudged = millicores.saturating_sub(1);
+        match self.in_the_kernel().is_some_and(is_held_back) {
+            true if millicores > self.state.container.millicores
+                && [millicores, nudged].contains(&limit) =>
+            {
+                let is_applied = self.by_kubelet() == Some(limit);
+                if is_applied {
+                    millicores + nudged - limit
+                } else {
+                    limit
+                }
+            }
+            _ => millicores,
+        }
     }
 }
 
@@ -178,16 +239,22 @@ impl Dial for Resize {
             Some(limit) => limit,
         };
         if let Some(why) = resizable::pending(&self.pod) {
-            let why = format!("the node does not take {limit}m ({why}); give a lower --up-to");
+            let why = match why.contains("Manager") {
+                true => rivals::static_manager()
+                    .replace('\n', ". ")
+                    .trim_end_matches('.')
+                    .into(),
+                false => format!("the node does not take {limit}m ({why}); give a lower --up-to"),
+            };
             return Ok(Some(Halt::Failed(why)));
         }
-        (self.state.held, self.state.wanted) = (limit, millicores);
+        (self.state.held, self.state.wanted) = (limit, self.to_ask_for(millicores, limit));
         Ok(None)
     }
 
     fn turn(&mut self) -> Result<()> {
         if self.state.held != self.state.wanted {
-            (self.patch(self.state.wanted, "")).map_err(|fault| anyhow!("{fault}"))?;
+            self.patch(self.state.wanted)?;
             self.state.held = self.state.wanted;
         }
         Ok(())
@@ -195,19 +262,23 @@ impl Dial for Resize {
 
     fn undo(&mut self) -> Result<Left> {
         let old = self.state.container.millicores;
-        Ok(match self.read()? {
-            None => Left::Gone,
-            Some(limit) if limit == old => Left::AsItWas,
-            Some(limit) if !self.is_ours(limit) => Left::Theirs,
-            Some(_) => {
-                self.patch(old, "").map_err(|fault| anyhow!("{fault}"))?;
-                Left::AsItWas
-            }
-        })
+        match self.read()? {
+            None => return Ok(Left::Gone),
+            Some(limit) if limit == old => {}
+            Some(limit) if !self.is_ours(limit) => return Ok(Left::Theirs),
+            Some(_) => self.patch(old)?,
+        }
+        // A container that is not running starts with its spec's limit.
+        let in_force = (self.in_the_kernel().map(|it| it.0).or(self.by_kubelet())).unwrap_or(old);
+        ensure!(
+            in_force < old + GRAIN_MILLICORES,
+            "the spec says {old}m again, but kubelet has left the container at {in_force}m"
+        );
+        Ok(Left::AsItWas)
     }
 
     fn journal(&self) -> Journal {
-        Journal::Resize(self.state.clone())
+        Journal::Resize(Box::new(self.state.clone()))
     }
 
     fn period(&self) -> Duration {

@@ -6,6 +6,7 @@ mod charts;
 mod endings;
 mod example;
 mod fixed;
+mod looping;
 mod manifests;
 mod outage;
 mod output;
@@ -75,6 +76,7 @@ fn check_stage(stage: &str, evidence: &Evidence) -> Result<Checks> {
         "recorder" => recorder::check(evidence),
         "endings" => endings::check(evidence),
         "try" => Ok(tried::check(evidence)),
+        "loop" => Ok(looping::check(evidence)),
         "charts" => Ok(charts::check(evidence)),
         "outage" => Ok(outage::check(evidence)),
         _ => bail!("it has no checks"),

@@ -41,7 +41,7 @@ const ENDS: [(&str, &str, &str, &[&str]); 4] = [
 
 const REFUSALS: [(&str, &[&str]); 3] = [
     ("policy", &["would restart it", "kubectl set resources"]),
-    ("no-role", &["deploy/rbac-try.yaml"]),
+    ("no-role", &["you may not resize", "deploy/rbac-try.yaml"]),
     ("second", &["another `try` is running"]),
 ];
 

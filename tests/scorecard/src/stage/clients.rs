@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 use throttletrace_tests::clock::{PATIENCE, sleep_ms};
 
 use super::grpc;
+use crate::rhythm::Beat;
 use crate::scenario::Request;
 
 /// No run is as long, so a load ends even if nobody stops it.
-const LONGEST_LOAD: Duration = Duration::from_secs(600);
+const LONGEST_LOAD: Duration = Duration::from_secs(1800);
 
 impl Request {
     fn send(self, mut stream: &TcpStream) -> io::Result<()> {
@@ -102,7 +103,13 @@ pub struct Clients(Arc<AtomicBool>);
 
 impl Clients {
     /// A closed loop: each waits for its reply, pauses, and asks again.
-    pub fn steady(address: SocketAddr, request: Request, clients: usize, pause_ms: u64) -> Self {
+    pub fn steady(
+        address: SocketAddr,
+        request: Request,
+        clients: usize,
+        pause_ms: u64,
+        beat: Beat,
+    ) -> Self {
         let load = Self(Arc::default());
         for client in 0..clients {
             let goes_on = load.goes_on();
@@ -110,6 +117,10 @@ impl Clients {
                 sleep_ms(pause_ms * client as u64 / clients as u64);
                 let mut kept = None;
                 while goes_on() {
+                    if !beat.is_on() {
+                        sleep_ms(10);
+                        continue;
+                    }
                     let stream = kept.take().map_or_else(|| TcpStream::connect(address), Ok);
                     match stream.and_then(|stream| Ok((request.exchange(&stream)?, stream))) {
                         Ok((keeps, stream)) => kept = keeps.then_some(stream),
@@ -124,13 +135,15 @@ impl Clients {
     }
 
     /// An open loop: a new client comes on time, however many are still waiting.
-    pub fn at_rate(address: SocketAddr, request: Request, per_second: u32) -> Self {
+    pub fn at_rate(address: SocketAddr, request: Request, per_second: u32, beat: Beat) -> Self {
         let load = Self(Arc::default());
         let goes_on = load.goes_on();
         thread::spawn(move || {
             let mut due = Instant::now();
             while goes_on() {
-                thread::spawn(move || request.ask(address));
+                if beat.is_on() {
+                    thread::spawn(move || request.ask(address));
+                }
                 due += Duration::from_secs(1) / per_second;
                 thread::sleep(due.saturating_duration_since(Instant::now()));
             }

@@ -38,6 +38,7 @@ use self::pods::Pods;
 use self::recipe::Site;
 use crate::install::cache;
 use crate::record::Attempt;
+use crate::rhythm::Beat;
 use crate::scenario::{Background, Entry, Probe, Request, Scenario, Traffic, Trouble};
 use crate::third_party::Work;
 use crate::toolchain::Toolchain;
@@ -217,7 +218,12 @@ impl<'a> Stage<'a> {
             sleep_until(well_from + self.period() * (index + 1));
             attempts.push(self.probe_once()?);
         }
-        self.start_load()?;
+        let beat = Beat {
+            rhythm: self.scenario.rhythm,
+            period_ms: self.scenario.period_ms,
+            start: Instant::now(),
+        };
+        self.start_load(beat)?;
         if self.scenario.established {
             sleep_ms(LEAD_MS);
         }
@@ -249,7 +255,7 @@ impl<'a> Stage<'a> {
                 }
                 Traffic::None | Traffic::Steady { .. } | Traffic::Rate { .. } => None,
             };
-            if let Some((address, request, count)) = burst {
+            if let Some((address, request, count)) = burst.filter(|_| beat.is_on()) {
                 waiting.extend(
                     self.network
                         .node()
@@ -396,7 +402,7 @@ impl<'a> Stage<'a> {
         self.network.node().enter(start)
     }
 
-    fn start_load(&mut self) -> Result<()> {
+    fn start_load(&mut self, beat: Beat) -> Result<()> {
         fs::write(self.dir.path().join("trouble"), "")?;
         let spender: Option<&Cgroup> = match self.scenario.background {
             Background::None => None,
@@ -433,10 +439,10 @@ impl<'a> Stage<'a> {
         self.clients = self.network.node().enter(|| {
             Ok(match traffic {
                 Traffic::Steady { clients, pause_ms } => {
-                    Some(Clients::steady(address, request, clients, pause_ms))
+                    Some(Clients::steady(address, request, clients, pause_ms, beat))
                 }
                 Traffic::Rate { per_second } => {
-                    Some(Clients::at_rate(address, request, per_second))
+                    Some(Clients::at_rate(address, request, per_second, beat))
                 }
                 _ => None,
             })

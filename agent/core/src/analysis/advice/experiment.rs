@@ -1,10 +1,7 @@
 //! The change of limit that would settle a suspected verdict.
 
 use super::{container::Container, round_up};
-use crate::{
-    analysis::phases::was_throttled,
-    report::{Certainty, Doubt, Finding, Outcome, Proposal},
-};
+use crate::report::{Certainty, Doubt, Finding, Outcome, Proposal};
 
 /// A trial should leave no doubt, so it goes well past what might be enough.
 const FACTOR: f64 = 4.0;
@@ -20,15 +17,13 @@ pub fn propose(container: &Container) -> Option<Proposal> {
     };
     let has_started = (container.instances.iter()).any(|it| it.start.is_some_and(|it| it.finished));
     let open = container.failures().filter(|probe| {
-        let in_doubt = probe.was_late()
-            && probe.certainty == Certainty::Suspected
-            && (was_throttled(probe) || probe.is_undecided());
         let may_have_led_to_it = match probe.recorded.is_of_a_start {
             // One that was seen to finish has shown what it needs.
             true => probe.doubts.contains(&Doubt::UnfinishedStart) && !has_started,
             false => probe.throttling_contributed,
         };
-        (in_doubt || may_have_led_to_it) && container.finding(probe) == Finding::Inconclusive
+        (probe.may_be_throttling() || may_have_led_to_it)
+            && container.finding(probe) == Finding::Inconclusive
     });
     // A kill cuts the last probe of a run short; the others have settled that one already.
     let mut verdicts = std::collections::HashMap::new();
@@ -55,6 +50,5 @@ pub fn propose(container: &Container) -> Option<Proposal> {
         failures: open.len() as u64,
         level: (level.level, level.path.clone()),
         names: container.latest.names.clone(),
-        guaranteed: container.is_guaranteed(),
     })
 }

@@ -170,10 +170,21 @@ pub fn tried(container: &Container, experiment: &Experiment) -> Option<Advice> {
     let levels = || container.latest.limits.iter();
     let own = levels().find(|level| level.level == Level::Own);
     let level = own.or_else(|| levels().max_by_key(|level| level.throttled_periods))?;
-    let change = (experiment.plan.millicores, experiment.millicores?);
-    matches!(experiment.conclusion, Conclusion::Cured { .. }).then(|| Advice {
+    let (millicores, basis) = match experiment.conclusion {
+        Conclusion::Cured { millicores, .. } => (millicores, Basis::Tried),
+        Conclusion::Helps { millicores, .. } | Conclusion::GotThrough { millicores } => {
+            (millicores, Basis::Helped)
+        }
+        _ => return None,
+    };
+    let mut advice = raise(container, level, (experiment.plan.millicores, millicores));
+    if let Grounds::Limit(grounds) = &mut advice.grounds {
+        grounds.basis = basis;
+    }
+    Some(Advice {
         mends: u64::MAX,
-        ..raise(container, level, change)
+        starting_point: basis == Basis::Helped,
+        ..advice
     })
 }
 

@@ -45,8 +45,8 @@ pub fn add_to(report: &mut Report) {
         let tried = (report.experiment.as_ref()).filter(|_| container.latest.setup.is_tried);
         let (startup, to_start) = startup::advise(&container, tried).unzip();
         let mut limits = match tried {
-            Some(experiment) => Vec::from_iter(limit::tried(&container, experiment)),
-            None => limit::advise(&container),
+            Some(it) if !it.adds_nothing() => Vec::from_iter(limit::tried(&container, it)),
+            _ => limit::advise(&container),
         };
         limit::merge(&mut limits, to_start.flatten());
         let advised = limits.first().and_then(|advice| advice.millicores);

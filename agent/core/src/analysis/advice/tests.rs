@@ -133,8 +133,8 @@ fn suspected_throttling_gets_an_experiment_and_a_limit_to_start_from() {
     let probe = suspected();
     let report = Story::pod().probe(probe).report();
     assert!(advice(&report, Fix::CpuLimit).starting_point);
-    let command = render::resize_command(&report.experiments[0]).unwrap();
-    assert!(command.starts_with("kubectl patch pod api -n shop --subresource resize"));
+    let command = render::to_try(&report, &report.experiments[0]).unwrap();
+    assert!(command.contains("&& kubectl -n shop patch pod api --subresource resize"));
 }
 
 /// Probes that each wait this long behind other requests, at the story's 100m.

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::{container::Container, model::Model, round_up};
+use super::{container::Container, model::Model, queue, round_up};
 use crate::{
     event::{ProbeRole, USUAL_THRESHOLD},
     report::{Cause, Certainty, Doubt, Outcome, Prediction, ProbeReport, Question, WhatIf},
     units::SECOND,
 };
+
+/// Under another limit, a probe passes only with this share of its time to spare, as a model errs.
+const SPARE_PERCENT: u64 = 15;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fate {
@@ -16,7 +19,8 @@ enum Fate {
     Fails,
 }
 
-fn fate(probe: &ProbeReport, model: &Model, question: Question) -> Fate {
+/// `queued_ns` is the longest that the container's recorded work would have waited under that limit.
+fn fate(probe: &ProbeReport, model: &Model, question: Question, queued_ns: u64) -> Fate {
     let had = (probe.recorded.limit).map(|(_, limit)| limit.millicores().round() as u64);
     let limit = question.millicores.unwrap_or(had);
     let change = limit.unwrap_or(u64::MAX).cmp(&had.unwrap_or(u64::MAX));
@@ -36,12 +40,23 @@ fn fate(probe: &ProbeReport, model: &Model, question: Question) -> Fate {
     );
     let time = probe.time;
     // More CPU cannot slow a probe, nor less speed it up.
-    let predicted_ns = match (change, model.predict_ns(limit).0) {
-        (std::cmp::Ordering::Equal, _) => time.total_ns,
-        (std::cmp::Ordering::Less, ns) => ns.max(time.total_ns),
-        (std::cmp::Ordering::Greater, ns) => ns.min(time.total_ns),
+    let bound = |ns: u64| match change {
+        std::cmp::Ordering::Equal => time.total_ns,
+        std::cmp::Ordering::Less => ns.max(time.total_ns),
+        std::cmp::Ordering::Greater => ns.min(time.total_ns),
     };
+    let (usual_ns, longest_ns) = model.predict_ns(limit);
+    let (predicted_ns, own_ns) = (bound(usual_ns), time.split.unthrottled_ns());
+    let longest_ns = match change.is_lt() {
+        true => bound(longest_ns).max(queued_ns.saturating_add(own_ns)),
+        false => bound(longest_ns),
+    };
+    // What it takes under any limit is known, so only the rest needs room.
+    let spare_ns = deadline_ns.saturating_sub(own_ns) / 100 * SPARE_PERCENT;
     let by_time = |ns| match ns <= deadline_ns {
+        true if change.is_ne() && longest_ns.saturating_add(spare_ns) > deadline_ns => {
+            Fate::Unknown
+        }
         true => Fate::Passes,
         false => Fate::Fails,
     };
@@ -115,14 +130,37 @@ pub fn answer(container: &Container, questions: &[Question]) -> WhatIf {
         .last()
         .or(container.probes.last().copied());
     let had = last.and_then(|probe| probe.recorded.limit);
+    let had = had.map(|(_, limit)| limit.millicores().round() as u64);
+    let instances = || container.instances.iter();
+    let used = instances()
+        .map(|it| it.used_millicores())
+        .max()
+        .unwrap_or(0);
+    let asked_for = (queue::growth(container).zip(had)).map(|(it, had)| it.ratio * had as f64);
+    let load_millicores = used.max(asked_for.unwrap_or(0.0) as u64);
     let predict = |&question: &Question| {
+        let millicores = question.millicores.unwrap_or(had);
+        // What it has used within its limit says nothing against that limit.
+        let is_overloaded = question != Question::default()
+            && millicores
+                .is_some_and(|it| it < load_millicores && (asked_for.is_some() || Some(it) != had));
+        let waits =
+            instances().filter_map(|it| Some(it.setup.backlog.longest_wait_ns(millicores?)));
+        let queued_ns = waits.max().unwrap_or(0);
+        let at_best = if is_overloaded {
+            Fate::Unknown
+        } else {
+            Fate::Passes
+        };
         let probes = container.probes.iter().zip(&models);
-        let fates = Vec::from_iter(probes.map(|(probe, model)| fate(probe, model, question)));
+        let fates = Vec::from_iter(
+            probes.map(|(probe, model)| fate(probe, model, question, queued_ns).max(at_best)),
+        );
         let count = |wanted| fates.iter().filter(|fate| **fate == wanted).count() as u64;
         Prediction {
             question,
-            millicores: (question.millicores)
-                .unwrap_or(had.map(|(_, limit)| limit.millicores().round() as u64)),
+            millicores,
+            is_overloaded,
             timeout_ns: question.timeout_ns,
             failures: count(Fate::Fails),
             unknown: count(Fate::Unknown),
@@ -132,6 +170,7 @@ pub fn answer(container: &Container, questions: &[Question]) -> WhatIf {
     };
     WhatIf {
         is_asked: false,
+        load_millicores,
         cgroup: container.latest.path.clone(),
         probes: container.probes.len() as u64,
         predictions: ([Question::default()].iter().chain(questions))

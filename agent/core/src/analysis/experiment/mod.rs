@@ -1,29 +1,38 @@
 //! `try`: the phases of an experiment, what they show, and what to do next (docs/try.md).
 
+mod demand;
 mod judge;
 mod phase;
+mod search;
+mod standing;
 mod start;
 mod steer;
 
 use std::collections::BTreeSet;
 
-pub use self::steer::Next;
 use self::{
     phase::{PhaseLog, Seen},
     start::Instance,
 };
+pub use self::{search::GRAIN_MILLICORES, steer::Next};
 use super::{Analysis, clock::Clock, totals::CgroupTree};
 use crate::{
-    event::{Halt, Left, Plan, Requests, Role, Step},
-    report::{Conclusion, Experiment, PhaseReport, ProbeReport},
+    event::{Halt, Left, Plan, Probe, Reach, Requests, Role, Split, Step, Work},
+    report::{
+        Cause, Certainty, Conclusion, Doubt, Experiment, PhaseReport, ProbeReport, Timing,
+        WithoutLimit,
+    },
     spans::SpanSet,
-    units::{CgroupId, Span, Time},
+    units::{CgroupId, SECOND, Span, Time},
 };
 
 /// Far more than a plan has time for.
 const MAX_PHASES: usize = 256;
 /// Of all phases. Later ones are not counted.
 const MAX_PROBES: usize = 200_000;
+
+/// An overflow of the accept queue is reported within this time.
+const OVERFLOW_LAG_NS: u64 = 2 * SECOND;
 
 /// All that has happened in an experiment so far.
 #[derive(Default)]
@@ -42,6 +51,7 @@ pub struct Log {
     instances: Vec<Instance>,
     /// Other containers' endpoints that the subject has held up, each with that container's name.
     held_up: BTreeSet<(Option<String>, String)>,
+    timing: Timing,
 }
 
 impl Log {
@@ -87,6 +97,29 @@ impl Log {
         }
     }
 
+    /// A queue that the lower limit built is worked off under the higher, with no throttling in
+    /// sight, and a server that does so also waits for CPUs.
+    pub(super) fn doubt(&self, cgroups: &CgroupTree, probe: &mut ProbeReport, seen: &Probe) {
+        let ahead_ns = Split::of(&seen.parts(), |it| it.work == Work::Ahead).running_ns;
+        let is_late_by_that =
+            |it: WithoutLimit| it.least_ns.saturating_sub(ahead_ns) < probe.allowed_ns();
+        let is_of_a_queue = match probe.cause {
+            Some(Cause::Contention | Cause::Mixed | Cause::Overloaded) => true,
+            Some(Cause::SlowHandler) => {
+                ahead_ns > 0 && probe.without_limit.is_some_and(is_late_by_that)
+            }
+            _ => false,
+        };
+        if is_of_a_queue
+            && probe.doubts.is_empty()
+            && self.stalled.total_ns() > 0
+            && self.covers(cgroups, probe.unit)
+        {
+            probe.doubts.push(Doubt::EarlierWork);
+            probe.certainty = Certainty::Suspected;
+        }
+    }
+
     pub(super) fn probe(&mut self, cgroups: &CgroupTree, probe: &ProbeReport) {
         // One that is known only as the pod's may be the subject's.
         let is_the_pods = (cgroups.get(probe.unit))
@@ -117,6 +150,11 @@ impl Log {
             return;
         }
         let goal = self.plan.goal;
+        self.timing.add(requests);
+        if let Some(phase) = self.phase_at(requests.at).filter(|_| requests.overflowed) {
+            let fresh = phase.first_in_time.unwrap_or(phase.start);
+            phase.requests.overflowed |= requests.at.since(fresh) > OVERFLOW_LAG_NS;
+        }
         for request in &requests.timed {
             let stalled_ns = self.stalled.overlap_ns(request.span());
             if let Some(phase) = self.phase_at(request.start) {
@@ -131,19 +169,22 @@ impl Log {
         let each = instances.iter().filter_map(|it| cgroups.usage_below(it));
         let used_ns = each.reduce(u64::saturating_add);
         let before_ns = std::mem::replace(&mut self.used_ns, used_ns);
-        if let (Some(used_ns), Some(phase)) = (used_ns, self.phase_at(since.start)) {
-            phase.add_usage(since.end, used_ns.saturating_sub(before_ns.unwrap_or(0)));
+        let more_ns = used_ns.unwrap_or(0).saturating_sub(before_ns.unwrap_or(0));
+        let (is_down, is_running) = (self.is_down(), self.stop.is_none());
+        if let Some(phase) = (self.phases.last_mut()).filter(|it| is_running && it.left.is_none()) {
+            phase.add_usage(since.end, more_ns, self.plan.phase_ns);
+            phase.down_ns += u64::from(is_down && phase.end.is_none()) * since.len_ns();
         }
     }
 
-    pub(super) fn report(&self, clock: &Clock) -> Experiment {
+    pub(super) fn report(&self, clock: &Clock, reach: &Reach) -> Experiment {
         let conclusion = self.conclusion();
         Experiment {
             result: conclusion.result(),
             millicores: match conclusion {
-                Conclusion::Cured { millicores, .. } | Conclusion::Starts { millicores, .. } => {
-                    Some(millicores)
-                }
+                Conclusion::Cured { millicores, .. }
+                | Conclusion::Starts { millicores, .. }
+                | Conclusion::GotThrough { millicores } => Some(millicores),
                 _ => None,
             },
             wanted_millicores: self.wanted(),
@@ -153,6 +194,10 @@ impl Log {
             phases: Vec::from_iter(self.phases.iter().map(|phase| self.describe(phase, clock))),
             plan: self.plan.clone(),
             conclusion,
+            reach: reach.clone(),
+            certainly_throttled: (self.lower().flat_map(PhaseLog::failures))
+                .filter(|(_, it)| it.culprit.is_measured && it.culprit.cause == Cause::Throttling)
+                .count() as u64,
             stop: self.stop.clone(),
         }
     }
@@ -170,6 +215,9 @@ impl Log {
                 .filter(|probe| probe.failure.is_some())
                 .count() as u64,
             left_over,
+            passed_under_load: (self.by_load(phase).0.iter())
+                .filter(|it| it.probe.is_some())
+                .count() as u64,
             slowest_probe_ns: counted.iter().map(|probe| probe.took_ns).max().unwrap_or(0),
             used_millicores: phase.used_from(phase.start),
             stalled_ns: phase.stalled_ns,
@@ -198,7 +246,11 @@ impl Analysis {
 
     /// What an experiment has found so far.
     pub fn experiment(&self) -> Option<Experiment> {
-        Some(self.experiment.as_ref()?.report(&self.seen.clock))
+        Some(
+            self.experiment
+                .as_ref()?
+                .report(&self.seen.clock, &self.seen.header.reach),
+        )
     }
 }
 

@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    analysis::{histogram::Histogram, phases::is_much},
+    analysis::histogram::Histogram,
     event::{Goal, Request},
     report::{Cause, Certainty, Culprit, Outcome, ProbeReport},
-    units::{SECOND, Time},
+    units::{MS, Span, Time},
 };
 
-/// Readings of CPU use that a phase keeps, one a second at most; the last is always the latest.
-const MAX_READINGS: usize = 4096;
+/// Readings of CPU use that a phase keeps; the last is always the latest.
+const MAX_READINGS: usize = 8192;
+/// A phase's usual length has at most this many, and they are a tick apart at least.
+const READINGS_IN_A_PHASE: u64 = 512;
+const TICK_NS: u64 = 50 * MS;
 
 /// What an experiment needs of a probe.
 pub struct Seen {
@@ -20,6 +23,8 @@ pub struct Seen {
     pub took_ns: u64,
     /// Until its reply, however late.
     pub replied_ns: Option<u64>,
+    /// Until the latest that was seen of it.
+    pub waited_ns: u64,
     pub deadline_ns: Option<u64>,
     pub failure: Option<Failure>,
 }
@@ -31,6 +36,12 @@ pub struct Failure {
     pub throttled: bool,
     /// So may work that piled up, or a restart, under an earlier limit.
     pub may_be_left_over: bool,
+    /// It waited for other requests that were running.
+    pub is_behind_work: bool,
+    /// Its verdict is that it would have been late with no limit too.
+    pub is_certain: bool,
+    /// If it ran into somebody's deadline, after how long.
+    pub after_ns: Option<u64>,
 }
 
 impl Seen {
@@ -51,17 +62,23 @@ impl Seen {
             },
             // Its path may go on under the next limit, so only the time until its result counts.
             throttled: !has_its_own_cause
-                && (is_much(probe.overlap_ns, probe) || probe.throttling_contributed),
-            may_be_left_over: !has_its_own_cause
-                || probe.queued_behind_requests
-                // A server that works off a queue also waits for CPUs.
-                || matches!(cause, Cause::Contention | Cause::Mixed | Cause::Overloaded),
+                && (probe.is_much(probe.overlap_ns) || probe.throttling_contributed),
+            may_be_left_over: !has_its_own_cause || probe.queued_behind_requests,
+            is_behind_work: cause == Cause::Overloaded
+                || (probe.queued_behind_requests && cause != Cause::Blocked),
+            is_certain: has_its_own_cause && probe.was_late(),
+            after_ns: match probe.was_late() {
+                true => Some(probe.allowed_ns()),
+                false => (probe.throttling_contributed && cause == Cause::AppError)
+                    .then_some(probe.duration_ns),
+            },
         };
         Self {
             at: probe.at,
             endpoint: (!probe.kind_inferred).then(|| probe.endpoint()),
             took_ns: probe.duration_ns,
             replied_ns: probe.reply_ns,
+            waited_ns: (probe.duration_ns.max(probe.time.total_ns)).max(probe.read_ns.unwrap_or(0)),
             deadline_ns: (probe.deadline_ns)
                 .or((probe.outcome == Outcome::Timeout).then_some(probe.duration_ns)),
             failure: probe.outcome.is_failure().then_some(failure),
@@ -78,6 +95,8 @@ pub struct RequestLog {
     pub all: u64,
     pub late: u64,
     pub late_throttled: u64,
+    /// A full accept queue kept some clients waiting, for a second or more, before they could be seen.
+    pub overflowed: bool,
 }
 
 #[derive(Default)]
@@ -89,12 +108,14 @@ pub struct PhaseLog {
     pub millicores: u64,
     pub follows_a_raise: bool,
     pub stalled_ns: u64,
+    /// For how long its container was not running.
+    pub down_ns: u64,
     pub requests: RequestLog,
     /// When the first request came that met the goal.
     pub first_in_time: Option<Time>,
     /// In order of start.
     probes: Vec<Seen>,
-    /// The CPU time used since the start, by then.
+    /// The CPU time used since the start, by then. It goes on until the next limit is asked for.
     usage: Vec<(Time, u64)>,
 }
 
@@ -140,10 +161,11 @@ impl PhaseLog {
         }
     }
 
-    pub fn add_usage(&mut self, at: Time, more_ns: u64) {
+    pub fn add_usage(&mut self, at: Time, more_ns: u64, usual_len_ns: u64) {
         let so_far_ns = self.usage.last().map_or(0, |(_, ns)| *ns);
+        let gap_ns = TICK_NS.max(usual_len_ns / READINGS_IN_A_PHASE);
         if let [.., (before, _), (last, _)] = self.usage[..]
-            && (last.since(before) < SECOND / 2 || self.usage.len() == MAX_READINGS)
+            && (last.since(before) < gap_ns || self.usage.len() == MAX_READINGS)
         {
             self.usage.pop();
         }
@@ -155,13 +177,53 @@ impl PhaseLog {
         self.end.or(read).map_or(0, |end| end.since(self.start))
     }
 
-    /// The millicores that it used from about `time` to the end.
+    fn used_by(&self, time: Time) -> u64 {
+        let after = self.usage.partition_point(|(at, _)| *at <= time);
+        match (
+            after.checked_sub(1).and_then(|it| self.usage.get(it)),
+            self.usage.get(after),
+        ) {
+            (Some((from, before_ns)), Some((to, after_ns))) => {
+                let share = time.since(*from) as f64 / to.since(*from).max(1) as f64;
+                before_ns.saturating_add(((after_ns - before_ns) as f64 * share) as u64)
+            }
+            (last, _) => last.map_or(0, |(_, ns)| *ns),
+        }
+    }
+
+    /// The CPU time used in as much of `span` as was read.
+    pub fn used_in(&self, span: Span) -> u64 {
+        self.used_by(span.end)
+            .saturating_sub(self.used_by(span.start))
+    }
+
+    pub fn millicores_in(&self, span: Span) -> u64 {
+        self.used_in(span).saturating_mul(1000) / span.len_ns().max(1)
+    }
+
+    /// The millicores that it used from `time` to the end.
     pub fn used_from(&self, time: Time) -> Option<u64> {
-        let (from, before_ns) = self.usage.iter().rfind(|(at, _)| *at <= time)?;
-        let (to, after_ns) = self.usage.last()?;
-        (after_ns - before_ns)
-            .saturating_mul(1000)
-            .checked_div(to.since(*from))
+        let end = self.start.plus(self.len_ns());
+        (time < end && self.usage.len() > 1).then(|| self.millicores_in(time.to(end)))
+    }
+
+    /// From `time` on, how long it was between two readings, and the CPU time used meanwhile.
+    pub fn usage_from(&self, time: Time) -> impl Iterator<Item = (u64, u64)> {
+        let pairs = self
+            .usage
+            .array_windows()
+            .filter(move |[(from, _), _]| *from >= time);
+        pairs.map(|[(from, before_ns), (to, after_ns)]| (to.since(*from), after_ns - before_ns))
+    }
+
+    /// The most CPU time by which it was ahead of `millicores` before `time`.
+    pub fn beyond_ns(&self, millicores: u64, time: Time) -> u64 {
+        let readings = self.usage.iter().take_while(|(at, _)| *at <= time);
+        let usual_ns = |at: Time| (at.since(self.start) / 1000).saturating_mul(millicores);
+        (readings
+            .map(|(at, ns)| ns.saturating_sub(usual_ns(*at)))
+            .max())
+        .unwrap_or(0)
     }
 
     /// What it used in its second half, by when it has usually settled.
@@ -189,7 +251,7 @@ impl PhaseLog {
     /// before its first pass.
     pub fn counted(&self) -> (Vec<&Seen>, u64) {
         let mut first_pass = BTreeMap::new();
-        for probe in self.probes.iter().filter(|probe| probe.failure.is_none()) {
+        for probe in self.passes() {
             first_pass.entry(&probe.endpoint).or_insert(probe.at);
             first_pass.entry(&None).or_insert(probe.at);
         }
@@ -205,6 +267,22 @@ impl PhaseLog {
         let counted = Vec::from_iter(self.probes.iter().filter(|probe| !is_left_over(probe)));
         let left_over = self.probes.len() - counted.len();
         (counted, left_over as u64)
+    }
+
+    pub fn passes(&self) -> impl Iterator<Item = &Seen> {
+        self.probes.iter().filter(|probe| probe.failure.is_none())
+    }
+
+    /// Of each endpoint.
+    pub fn slowest_passes(&self) -> impl Iterator<Item = &Seen> {
+        let mut passes = Vec::from_iter(self.passes());
+        passes.sort_by_key(|it| (&it.endpoint, std::cmp::Reverse(it.took_ns)));
+        passes.dedup_by_key(|it| &it.endpoint);
+        passes.into_iter()
+    }
+
+    pub fn would_fail_anyway(&self) -> bool {
+        self.failures().any(|(_, failure)| failure.is_certain)
     }
 
     pub fn failures(&self) -> impl Iterator<Item = (&Seen, Failure)> {

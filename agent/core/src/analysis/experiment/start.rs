@@ -1,17 +1,21 @@
 //! An experiment on a container that does not come up. Once it is up, the old limit has nothing
 //! left to fail, so the phases cannot be compared. A start that finishes shows what it needs.
 
-use super::{Log, phase::PhaseLog};
+use super::Log;
 use crate::{
     analysis::{advice::to_set, observer::Observer},
     report::{Cause, Conclusion, Culprit, StartReport},
     thresholds::{MARGIN_PERCENT, NOTABLE_PERCENT},
-    units::Time,
+    units::{SECOND, Time},
 };
+
+/// A liveness probe that kills at every start does so sooner.
+const WARMING_UP_NS: u64 = 300 * SECOND;
 
 /// One run of the subject.
 pub struct Instance {
     began: Option<Time>,
+    /// Or has been told to.
     has_ended: bool,
     was_stopped: bool,
     has_passed: bool,
@@ -28,7 +32,7 @@ impl Log {
             let unit = seen.units.get(&it.cgroup.id)?;
             Some(Instance {
                 began: it.cgroup.started,
-                has_ended: unit.end().is_some(),
+                has_ended: unit.is_ending(seen.last_tick),
                 was_stopped: unit.stop().is_some() && unit.end().is_some(),
                 has_passed: unit.first_pass.is_some(),
                 start: seen.start_report(&it.cgroup),
@@ -41,17 +45,25 @@ impl Log {
         self.instances.iter().filter_map(|it| it.start.as_ref())
     }
 
-    /// Whether it waits out a back-off, and no start has yet had the phase's limit from the first.
-    pub(super) fn awaits_a_start(&self, phase: &PhaseLog) -> bool {
-        let all = || self.instances.iter();
-        all().all(|it| it.has_ended && it.began < Some(phase.start))
-            && self.starts().any(|it| it.failures > 0)
+    /// Whether the instance that ran at `time` may still have been warming up.
+    pub(super) fn was_young(&self, time: Time) -> bool {
+        let began = self.instances.iter().filter_map(|it| it.began);
+        (began.filter(|it| *it <= time).max()).is_some_and(|it| time.since(it) < WARMING_UP_NS)
+    }
+
+    /// Whether it waits for its restart.
+    pub(super) fn is_down(&self) -> bool {
+        let restarts = self.plan.container.is_some() || !self.instances.is_empty();
+        restarts && self.instances.iter().all(|it| it.has_ended)
     }
 
     /// `None` unless a start that finished under the raised limit settles it, or one that was killed
-    /// though it was hardly throttled.
+    /// though it was hardly throttled. Probes that go on to fail show that there is more to it.
     pub(super) fn by_its_start(&self) -> Option<Conclusion> {
-        let raised = self.phases.get(1)?.start;
+        let raised = self.phases.first()?.left?;
+        if self.phases.get(2).is_some_and(|it| self.has_failed(it)) {
+            return None;
+        }
         let was_up = |it: &Instance| {
             it.start.is_some_and(|start| {
                 start.finished && it.began.is_some_and(|at| at.plus(start.took_ns) <= raised)

@@ -1,17 +1,16 @@
 //! What an experiment does next. It keeps no state: each move follows from the stream so far.
 
-use super::{Log, phase::PhaseLog};
+use super::{Log, phase::PhaseLog, search::GRAIN_MILLICORES};
 use crate::{
     analysis::Analysis,
     event::{Halt, Step},
-    report::Standing,
+    report::{Conclusion, Standing},
     units::{MS, SECOND, Time},
 };
 
-/// The search ends once a limit that does is within this factor of one that does not.
-const CLOSE: f64 = 1.2;
-/// systemd rounds a limit up to this.
-const GRAIN_MILLICORES: u64 = 10;
+/// How many times its usual length a phase may wait for the load, or for a queue to be worked off.
+/// A step, which needs more of the load, may wait twice as long.
+const PATIENCE: u64 = 8;
 /// For kubelet to apply a resize.
 const APPLY_NS: u64 = 60 * SECOND;
 /// For a restarted container to be found and given the phase's limit.
@@ -35,29 +34,33 @@ impl Analysis {
         let (Some(log), at) = (&self.experiment, self.seen.last_tick) else {
             return Next::Wait;
         };
+        let running = self.running(log);
         let has = |millicores: u64| {
-            let is_near =
-                |limit: f64| (limit - millicores as f64).abs() <= GRAIN_MILLICORES as f64 - 0.5;
-            self.limit_in_force(log).is_none_or(is_near)
+            running.is_none_or(|(_, limit)| {
+                (limit - millicores as f64).abs() < GRAIN_MILLICORES as f64
+            })
         };
+        let age_ns = running.map_or(u64::MAX, |(began, _)| at.since(began));
         let (Some(first), Some(phase)) = (log.phases.first(), log.phases.last()) else {
             let millicores = log.plan.millicores;
             return Next::Take(Step::Began { at, millicores });
         };
         match (log.asked, phase.end) {
             _ if at.since(first.start) > log.plan.longest_ns() => Next::Stop(Halt::OutOfTime),
+            // kubelet may not give a limit to the pod of a container that is not running.
+            (Some(_), _) if log.is_down() => Next::Wait,
             (Some((_, millicores)), _) if has(millicores) => {
                 Next::Take(Step::Began { at, millicores })
             }
-            (Some((asked, millicores)), _) if at.since(asked) > APPLY_NS => {
+            (Some((asked, millicores)), _) if at.since(asked).min(age_ns) > APPLY_NS => {
                 Next::Stop(Halt::Failed(format!(
                     "the kernel did not have {millicores}m after {} s",
                     APPLY_NS / SECOND
                 )))
             }
             (Some(_), _) => Next::Wait,
-            _ if !has(phase.millicores) => Next::Stop(Halt::Overruled),
-            (_, None) if log.is_over(phase, at) => Next::Take(Step::Ended { at }),
+            _ if !has(phase.millicores) && age_ns > NEW_INSTANCE_NS => Next::Stop(Halt::Overruled),
+            (_, None) if log.is_over(phase) => Next::Take(Step::Ended { at }),
             (_, Some(end))
                 if log.is_settled(phase, at.since(end), followed_since.filter(|it| *it < end)) =>
             {
@@ -70,8 +73,8 @@ impl Analysis {
         }
     }
 
-    /// The millicores that the kernel allows the subject. `None` between two instances.
-    fn limit_in_force(&self, log: &Log) -> Option<f64> {
+    /// When the subject's running instance appeared, and the millicores that the kernel allows it.
+    fn running(&self, log: &Log) -> Option<(Time, f64)> {
         let instances = self
             .seen
             .cgroups
@@ -80,42 +83,58 @@ impl Analysis {
         let (instance, unit) = (instances
             .filter_map(|it| Some((it, self.seen.units.get(&it.cgroup.id)?))))
         .max_by_key(|(_, unit)| unit.life.0)?;
-        let is_new =
-            instance.cgroup.new && self.seen.last_tick.since(unit.life.0) < NEW_INSTANCE_NS;
-        let is_running = unit.exit.is_none() && unit.life.1.is_none();
-        (is_running && !is_new).then(|| self.seen.cgroups.tightest_around(instance))
+        let began = if instance.cgroup.new {
+            unit.life.0
+        } else {
+            Time(0)
+        };
+        (unit.end().is_none()).then(|| (began, self.seen.cgroups.tightest_around(instance)))
     }
 }
 
 impl Log {
-    fn is_over(&self, phase: &PhaseLog, now: Time) -> bool {
-        let (len_ns, usual_ns) = (now.since(phase.start), self.plan.phase_ns);
-        let is_within = |phases: u64| len_ns < usual_ns.saturating_mul(phases);
-        let is_searching = self.phases.len() > 4;
+    fn is_over(&self, phase: &PhaseLog) -> bool {
+        let (up_ns, usual_ns) = (
+            phase.len_ns().saturating_sub(phase.down_ns),
+            self.plan.phase_ns,
+        );
+        let is_within = |phases: u64| up_ns < usual_ns.saturating_mul(phases);
+        let (number, checks) = (self.phases.len(), self.checks_of(phase));
+        let has_failed = checks.timeouts > 0;
+        let is_wanted = || self.phases.first().is_some_and(|it| self.has_failed(it));
+        let has_met_the_load = |times: u64| {
+            self.has_seen_all(phase)
+                && self.rate([phase].into_iter()).1 >= times * self.moments_needed(phase)
+        };
+        if self.cannot_time() {
+            return true;
+        }
         if phase.millicores == self.plan.up_to {
             let caught_up = phase
                 .caught_up()
                 .into_iter()
                 .chain(phase.first_in_time)
                 .max();
-            let is_rested = is_searching && caught_up.is_some() && !self.has_failed(phase);
-            let is_fresh = || caught_up.is_some_and(|at| now.since(at) < usual_ns / 2);
-            return is_rested
-                || self.by_its_start().is_some()
-                || !(is_within(1)
-                    || self.awaits_a_start(phase)
-                    || (is_within(3) && (self.is_catching_up(phase) || is_fresh())));
+            let since_ns = caught_up.map(|at| phase.start.plus(phase.len_ns()).since(at));
+            let is_behind =
+                || self.is_catching_up(phase) || since_ns.is_some_and(|ns| ns < usual_ns / 2);
+            return match () {
+                _ if number > 4 => (caught_up.is_some() && !has_failed) || !is_within(PATIENCE),
+                _ if self.by_its_start().is_some() => true,
+                _ if is_within(1) || (is_within(PATIENCE) && is_behind()) => false,
+                _ => !is_wanted() || has_met_the_load(1) || !is_within(PATIENCE),
+            };
         }
-        match self.phases.first() {
+        match () {
             // One failure settles it, and more would only do harm.
-            _ if is_searching && self.has_failed(phase) => true,
+            _ if number > 1 && has_failed => true,
+            _ if number > 4 && self.has_no_room(phase) => true,
             _ if is_within(1) => false,
-            _ if !is_within(2) => true,
-            // A queue that a raise has cleared takes time to build up again.
-            Some(first) if phase.millicores == first.millicores => {
-                !self.has_failed(first) || self.has_failed(phase)
-            }
-            _ => self.has_enough(phase),
+            _ if !is_within(PATIENCE * (1 + u64::from(number > 4))) => true,
+            _ if number == 1 => has_failed || checks.probes + phase.requests.count == 0,
+            _ if self.by_its_start().is_some() => checks.probes > 0,
+            _ if number == 3 => !is_wanted(),
+            _ => has_met_the_load(1 + u64::from(self.may_have_been_lucky(phase))),
         }
     }
 
@@ -124,42 +143,41 @@ impl Log {
         let lag_ns = (self.plan.goal).map_or(PROBE_LAG_NS, |goal| {
             goal.within_ns.saturating_add(REQUEST_LAG_NS)
         });
-        // Until the fourth phase the next move is fixed, so only the probes' results are awaited.
-        let patience_ns = self.deadline_ns()
-            + if self.phases.len() < 4 {
-                PROBE_LAG_NS
-            } else {
-                LATE_REPLY_NS
-            };
-        (self.phases.len() > 4 && self.has_failed(phase))
+        // In the first phases a late reply's length only helps the estimate.
+        let patience_ns = self.deadline_ns().saturating_add(match self.phases.len() {
+            ..4 if self.has_failed(phase) => PROBE_LAG_NS,
+            _ => LATE_REPLY_NS,
+        });
+        (self.phases.len() > 2 && phase.millicores < self.plan.up_to && self.has_failed(phase))
             || (after_ns >= lag_ns && (followed_since.is_none() || after_ns >= patience_ns))
     }
 
     fn next_limit(&self, last: &PhaseLog) -> Option<u64> {
         let (old, highest) = (self.plan.millicores, self.plan.up_to);
-        match self.phases.len() {
-            _ if self.by_its_start().is_some() => return None,
-            1 | 3 => return Some(highest),
-            2 => return Some(old),
-            _ if self.cause().is_err() || last.millicores == old => return None,
-            _ => {}
+        match (self.phases.len(), self.by_its_start()) {
+            // What lets it start may still be too little for its probes.
+            (2, Some(Conclusion::Starts { millicores, .. })) if millicores < highest => {
+                Some(millicores)
+            }
+            (_, Some(_)) => None,
+            _ if self
+                .nothing_to_try()
+                .or(self.if_it_stopped_failing())
+                .is_some() =>
+            {
+                None
+            }
+            (1 | 3, _) => Some(highest),
+            (2, _) => Some(old),
+            _ if self.cause().is_err() => None,
+            _ if !self.is_a_step(last) => self.next_step(),
+            _ => match self.standing(last) {
+                // The load has gone.
+                Standing::TooFew => None,
+                // A step must not inherit the queue that the one before it left.
+                Standing::Failed => self.next_step().and(Some(highest)),
+                _ => self.next_step(),
+            },
         }
-        let (too_little, enough) = self.bracket();
-        let between = (too_little as f64 * enough as f64).sqrt() / GRAIN_MILLICORES as f64;
-        let between = between.round() as u64 * GRAIN_MILLICORES;
-        let is_close = enough as f64 <= too_little as f64 * CLOSE
-            || !(too_little + 1..enough).contains(&between);
-        let passes = (self.phases.iter())
-            .filter(|it| it.millicores == enough && self.standing(it) == Standing::Passed);
-        let step = match is_close {
-            false => between,
-            // The limit to be named must pass twice.
-            true if passes.count() < 2 && enough < highest => enough,
-            // The old limit once more, to see that the load has lasted.
-            true => return (self.phases.len() > 4).then_some(old),
-        };
-        // A step must not inherit the queue that the one before it left.
-        let needs_a_rest = last.millicores < highest && self.standing(last) != Standing::Passed;
-        Some(if needs_a_rest { highest } else { step })
     }
 }

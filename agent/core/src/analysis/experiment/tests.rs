@@ -1,121 +1,109 @@
-//! Whole experiments, steered by the analysis, in a world that a test describes.
+//! Whole experiments, steered by the analysis, in worlds whose right limit is known.
 
-use super::Next;
+mod world;
+
+use self::world::{Load, OLD, Shape, World};
 use crate::{
-    analysis::Analysis,
-    event::*,
-    report::{Conclusion, Cure, Experiment},
-    testing::{APP, START, Story, late, split},
-    units::{MS, SECOND},
+    event::{Halt, Plan},
+    render,
+    report::{Conclusion, Cure, Experiment, Report},
+    units::SECOND,
 };
 
-const OLD: u64 = 100;
-
-/// What a probe needs: milliseconds of CPU, and of waiting.
-type Need = (u64, u64);
-
-fn limit(story: Story, millicores: u64) -> Story {
-    let limit = Some(Limit {
-        quota_us: millicores * 100,
-        period_us: 100_000,
-        burst_us: 0,
-    });
-    let (at, cgroup) = (story.now, APP);
-    story.then(Event::Limit(LimitChange { at, cgroup, limit }))
-}
-
-/// Two seconds, with one probe if there is a `need`.
-fn live(mut story: Story, millicores: u64, need: Option<Need>) -> Story {
-    let start = story.now;
-    if let Some((cpu_ms, wait_ms)) = need {
-        let throttled_ms = (cpu_ms * 1000 / millicores).saturating_sub(cpu_ms);
-        let time = split(throttled_ms, 0, cpu_ms, wait_ms);
-        let mut probe = Probe {
-            start,
-            ..late(time)
-        };
-        if time.total_ns() < SECOND {
-            (probe.ending, probe.end_ns, probe.status) =
-                (Ending::Answered, time.total_ns(), Some(200));
-        }
-        story = story
-            .window(APP, 0, 0, throttled_ms.min(1900))
-            .then(Event::Probe(Box::new(probe)));
-        story.counters.usage_ns = Some(story.counters.usage_ns.unwrap_or(0) + cpu_ms * MS);
-    }
-    story.now = start.plus(2 * SECOND);
-    story.tick()
-}
-
-/// `world` gives the probe that comes so many seconds in; `meddle` the limit that is really set.
-fn run_with(
-    up_to: u64,
-    world: impl Fn(u64) -> Option<Need>,
-    meddle: impl Fn(u64, u64) -> u64,
-) -> Experiment {
-    let plan = Plan {
-        path: "/2".into(),
-        millicores: OLD,
-        up_to,
-        phase_ns: 10 * SECOND,
-        ..Plan::default()
-    };
-    let mut story = Story::pod().then(Event::Experiment(Step::Planned(Box::new(plan))));
-    let (mut analysis, mut asked) = (Analysis::default(), OLD);
-    let why = loop {
-        story
-            .events
-            .drain(..)
-            .for_each(|event| drop(analysis.push(event)));
-        let seconds = story.now.since(START) / SECOND;
-        story = match analysis.steer(None) {
-            Next::Stop(why) => break why,
-            Next::Take(step) => {
-                if let Step::Asked { millicores, .. } = step {
-                    assert!((OLD..=up_to).contains(&millicores), "{millicores}m");
-                    asked = millicores;
-                }
-                limit(story.then(Event::Experiment(step)), meddle(seconds, asked))
-            }
-            Next::Wait => live(limit(story, meddle(seconds, asked)), asked, world(seconds)),
-        };
-    };
-    analysis.push(Event::Experiment(Step::Stopped {
-        why,
-        limit: Left::AsItWas,
-    }));
-    analysis.experiment().unwrap()
-}
-
-fn run(up_to: u64, world: impl Fn(u64) -> Option<Need>) -> Experiment {
-    run_with(up_to, world, |_, asked| asked)
-}
-
 fn limits(experiment: &Experiment) -> Vec<u64> {
-    experiment
-        .phases
-        .iter()
-        .map(|phase| phase.millicores)
-        .collect()
+    Vec::from_iter(experiment.phases.iter().map(|phase| phase.millicores))
+}
+
+fn answer(experiment: &Experiment) -> String {
+    render::answer(&Report {
+        experiment: Some(experiment.clone()),
+        ..Report::default()
+    })
+}
+
+fn handler(cpu_ms: u64) -> World {
+    World {
+        handler_ms: cpu_ms,
+        ..World::default()
+    }
+}
+
+/// Each kind of load, from a little over the old limit to far over it.
+fn loaded(shape: Shape) -> impl Iterator<Item = World> {
+    let loads = [260, 330, 520, 700]
+        .into_iter()
+        .flat_map(|size| [Load::AtRate(size), Load::InTurn { ahead_ms: size / 2 }]);
+    loads.map(move |load| World {
+        load,
+        shape,
+        ..World::default()
+    })
+}
+
+/// Returns its phases, if it named a limit.
+fn check(world: &World) -> Option<usize> {
+    let (experiment, smallest) = (world.run(), world.smallest());
+    assert_ne!(experiment.result, Cure::NotCured, "{world:?}");
+    let named = experiment.millicores?;
+    assert!(
+        named >= smallest && 2 * named <= 3 * smallest,
+        "{named}m for {smallest}m by {:?}: {world:?}",
+        limits(&experiment)
+    );
+    Some(experiment.phases.len())
 }
 
 #[test]
-fn the_limit_named_is_enough_and_near_the_least_that_is() {
-    for cpu_ms in [120, 180, 333, 500, 800] {
-        let experiment = run(2000, |_| Some((cpu_ms, 0)));
-        let named = experiment.millicores.unwrap();
+fn under_a_steady_load_seven_phases_find_a_limit_near_the_least() {
+    let handlers = [120, 180, 333, 500, 800].map(handler);
+    for world in handlers.into_iter().chain(loaded(Shape::Steady)) {
         assert!(
-            named > cpu_ms && named * 2 <= cpu_ms * 3,
-            "{named}m for {cpu_ms} ms"
+            matches!(check(&world), Some(5..=7)),
+            "{world:?}: {:?}",
+            limits(&world.run())
         );
-        assert_eq!(limits(&experiment)[..4], [OLD, 2000, OLD, 2000]);
-        assert_eq!(limits(&experiment).last(), Some(&OLD));
+        assert_eq!(limits(&world.run())[..4], [OLD, 2000, OLD, 2000]);
+    }
+}
+
+#[test]
+fn a_load_that_comes_and_goes_gets_the_limit_of_its_peaks() {
+    for (on_s, off_s) in [(3, 3), (10, 10), (7, 20), (25, 25)] {
+        for world in loaded(Shape::Periodic { on_s, off_s }) {
+            assert!(
+                check(&world).is_some(),
+                "{world:?}: {}",
+                answer(&world.run())
+            );
+        }
+    }
+}
+
+#[test]
+fn bursts_at_random_get_a_limit_that_passes_them() {
+    let worlds = Vec::from_iter((0..4).flat_map(|seed| loaded(Shape::Bursts { seed })));
+    let named = worlds.iter().filter_map(check).count();
+    assert!(5 * named >= 4 * worlds.len(), "{named} of {}", worlds.len());
+}
+
+#[test]
+fn a_queue_that_takes_long_to_work_off_does_not_rule_the_limit_out() {
+    for shape in [Shape::Steady, Shape::Bursts { seed: 0 }] {
+        check(&World {
+            load: Load::AtRate(950),
+            shape,
+            ..World::default()
+        });
     }
 }
 
 #[test]
 fn a_wait_is_not_cured_and_no_limit_is_sought() {
-    let experiment = run(2000, |_| Some((20, 1300)));
+    let experiment = World {
+        wait_ms: 1300,
+        ..handler(20)
+    }
+    .run();
     assert_eq!(
         (experiment.result, experiment.millicores),
         (Cure::NotCured, None)
@@ -124,38 +112,112 @@ fn a_wait_is_not_cured_and_no_limit_is_sought() {
 }
 
 #[test]
-fn a_limit_that_is_still_too_low_proves_nothing() {
-    let experiment = run(150, |_| Some((180, 0)));
+fn a_wait_that_comes_with_the_load_is_not_cured() {
+    for on_s in [3, 5, 10, 20] {
+        for world in loaded(Shape::Periodic { on_s, off_s: on_s }) {
+            let experiment = World {
+                wait_ms: 1200,
+                ..world
+            }
+            .run();
+            assert_eq!(
+                experiment.result,
+                Cure::NotCured,
+                "{world:?}: {}",
+                answer(&experiment)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_limit_that_is_still_too_low_proves_nothing_and_its_ceiling_is_named() {
+    let mut world = World {
+        up_to: 150,
+        ..handler(180)
+    };
+    let experiment = world.run();
     assert_eq!(experiment.conclusion, Conclusion::StillThrottled);
+    assert!(answer(&experiment).contains("--up-to 300m"));
+    for up_to in [150, 200] {
+        world.up_to = up_to;
+        let mut experiment = world.run();
+        experiment.plan = Plan {
+            ceiling: Some("all that the node has free".into()),
+            ..experiment.plan
+        };
+        assert!(
+            answer(&experiment).contains("all that the node has free"),
+            "{}",
+            answer(&experiment)
+        );
+    }
+}
+
+#[test]
+fn a_large_drop_is_a_finding() {
+    let world = World {
+        up_to: 450,
+        period_ms: 1000,
+        odd_one: Some((10, 600)),
+        ..handler(300)
+    };
+    let experiment = world.run();
+    assert_eq!(
+        experiment.conclusion,
+        Conclusion::Helps {
+            millicores: 900,
+            other: None
+        }
+    );
+    assert!(answer(&experiment).contains("Throttling caused most of it"));
 }
 
 #[test]
 fn a_load_that_ends_is_never_taken_for_a_cure_by_too_low_a_limit() {
-    for until in (4..200).step_by(4) {
-        let experiment = run(2000, |seconds| {
-            Some((if seconds < until { 300 } else { 20 }, 0))
-        });
-        assert_ne!(experiment.result, Cure::NotCured, "until {until} s");
+    for until_s in (4..100).step_by(4) {
+        let load = Load::InTurn { ahead_ms: 300 };
+        let experiment = World {
+            load,
+            shape: Shape::Ends { until_s },
+            ..World::default()
+        }
+        .run();
+        assert_ne!(experiment.result, Cure::NotCured, "until {until_s} s");
         assert!(
             experiment.millicores.is_none_or(|named| named > 300),
-            "until {until} s: {experiment:#?}"
+            "until {until_s} s: {experiment:#?}"
         );
     }
 }
 
 #[test]
 fn a_dependency_that_recovers_is_no_cure() {
-    for until in (4..80).step_by(2) {
-        let experiment = run(2000, |seconds| {
-            Some((5, if seconds < until { 1300 } else { 0 }))
-        });
-        assert_ne!(experiment.result, Cure::Cured, "until {until} s");
+    for until_s in (4..80).step_by(2) {
+        let experiment = World {
+            wait_ms: 1300,
+            shape: Shape::Ends { until_s },
+            ..handler(5)
+        }
+        .run();
+        assert_ne!(experiment.result, Cure::Cured, "until {until_s} s");
     }
 }
 
 #[test]
+fn a_pod_whose_probes_pass_is_never_raised() {
+    let experiment = handler(20).run();
+    assert_eq!(experiment.conclusion, Conclusion::NothingFailed);
+    assert_eq!(limits(&experiment), [OLD]);
+}
+
+#[test]
 fn rare_probes_call_for_longer_phases() {
-    let experiment = run(2000, |seconds| (seconds % 30 == 0).then_some((300, 0)));
+    let experiment = World {
+        period_ms: 200_000,
+        ..handler(300)
+    }
+    .run();
     assert_eq!(experiment.result, Cure::Inconclusive);
     assert!(
         experiment.phase_needed_ns >= Some(20 * SECOND),
@@ -165,15 +227,10 @@ fn rare_probes_call_for_longer_phases() {
 
 #[test]
 fn it_stops_for_another_writer_and_for_a_limit_that_never_comes() {
-    let world = |_| Some((300, 0));
-    let meddled = run_with(
-        2000,
-        world,
-        |seconds, asked| if seconds < 16 { asked } else { 700 },
-    );
+    let meddled = handler(300).run_with(|seconds, asked| if seconds < 16 { asked } else { 700 });
     assert_eq!(
         (meddled.stop.unwrap().0, meddled.result),
         (Halt::Overruled, Cure::Inconclusive)
     );
-    assert!(run_with(2000, world, |_, _| OLD).went_wrong());
+    assert!(handler(300).run_with(|_, _| OLD).went_wrong());
 }

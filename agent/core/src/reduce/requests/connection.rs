@@ -1,6 +1,7 @@
 //! Finds the requests and their replies among the steps of one connection.
 
 use super::{
+    extent::{Opening, Reply},
     tls::{self, Tickets},
     wire::{Tls, Write},
 };
@@ -67,7 +68,11 @@ struct Waiting {
 #[derive(Default)]
 pub struct Connection {
     phase: Phase,
+    opening: Opening,
     waiting: Option<Waiting>,
+    /// One that has begun. Only the next request or the close shows that it has ended.
+    reply: Option<Reply>,
+    turn: u32,
     is_http: bool,
     /// It has replied in this turn.
     has_replied: bool,
@@ -92,6 +97,12 @@ impl Connection {
         let at = Time(step.at);
         // What was lost may have begun another turn.
         self.has_replied &= std::mem::replace(&mut self.losses, step.losses) == step.losses;
+        (self.opening).push(step, self.waiting.is_some(), self.phase == Phase::Hello);
+        let is_tls = self.is_tls;
+        if (self.reply.as_mut()).is_some_and(|reply| !reply.goes_on(step, is_tls)) {
+            self.end_reply(context);
+        }
+        self.turn = step.turn;
         match step.kind {
             _ if self.phase == Phase::Multiplexed => {}
             kind::STEP_ARRIVED | kind::STEP_MISSED if step.one_in == 0 => self.pass_over(context),
@@ -104,6 +115,13 @@ impl Connection {
             kind::STEP_PEER_CLOSED => self.peer_closes(at, context),
             _ => self.end(at, context),
         }
+        if matches!(step.kind, kind::STEP_ARRIVED | kind::STEP_MISSED) {
+            self.end_reply(context);
+        }
+    }
+
+    fn end_reply(&mut self, context: &mut Context) {
+        (context.found).extend(self.reply.take().map(|it| Finding::Timed(it.request)));
     }
 
     /// A turn that was not drawn has begun.
@@ -308,18 +326,33 @@ impl Connection {
         self.phase = Phase::Open;
         let is_in_doubt =
             waiting.losses != context.losses || (unanswered && waiting.may_be_certificate);
-        context.found.push(match is_in_doubt {
-            true => Finding::Untimed,
-            false => Finding::Timed(Request {
-                start: waiting.start,
-                latency_ns: end.since(waiting.start),
-                unanswered,
-                one_in: waiting.one_in,
-            }),
-        });
+        let start = self
+            .opening
+            .take()
+            .unwrap_or(waiting.start)
+            .min(waiting.start);
+        let request = Request {
+            start,
+            latency_ns: end.since(start),
+            unanswered,
+            one_in: waiting.one_in,
+        };
+        self.end_reply(context);
+        match (is_in_doubt, unanswered) {
+            (true, _) => context.found.push(Finding::Untimed),
+            (_, true) => context.found.push(Finding::Timed(request)),
+            _ => {
+                self.reply = Some(Reply::new(
+                    request,
+                    self.turn,
+                    waiting.latest.plus(HALF_CLOSE_NS),
+                ))
+            }
+        }
     }
 
     fn multiplex(&mut self, context: &mut Context) {
+        self.end_reply(context);
         (self.phase, self.waiting) = (Phase::Multiplexed, None);
         context.found.push(Finding::Multiplexed);
     }
@@ -340,6 +373,11 @@ impl Connection {
 
     /// Nothing more will be seen of it.
     pub fn end(&mut self, at: Time, context: &mut Context) {
+        self.stop_waiting(at, context);
+        self.end_reply(context);
+    }
+
+    fn stop_waiting(&mut self, at: Time, context: &mut Context) {
         let Some(waiting) = self.waiting else { return };
         let is_no_request = match self.is_tls {
             true => waiting.bytes < tls::SHORTEST_REQUEST,
@@ -357,6 +395,10 @@ impl Connection {
 
     pub fn is_waiting(&self) -> bool {
         self.waiting.is_some()
+    }
+
+    pub fn is_replying(&self) -> bool {
+        self.reply.is_some()
     }
 
     /// Draws the conclusions that silence allows.

@@ -1,6 +1,7 @@
 //! Turns the sampled steps on the ports of `--requests` into timed requests, and finds their owners.
 
 mod connection;
+mod extent;
 mod odds;
 mod tls;
 mod wire;
@@ -42,6 +43,8 @@ struct Server {
     /// Whether connections under TLS have been found to multiplex, and not to.
     multiplexes: bool,
     takes_turns: bool,
+    /// Up to when its accept queue has been looked at.
+    checked: Option<Time>,
 }
 
 struct Followed {
@@ -64,6 +67,7 @@ struct Held {
 
 #[derive(Default)]
 struct Findings {
+    start: Time,
     servers: HashMap<Address, Server>,
     held: Vec<Held>,
     losses: u32,
@@ -106,7 +110,7 @@ impl Findings {
     }
 
     /// One event for each cgroup and port, of all that was due by `due`.
-    fn take(&mut self, now: Time, due: Time, node: &dyn NodeFacts) -> Vec<Requests> {
+    fn take(&mut self, now: Time, due: Time, node: &mut dyn NodeFacts) -> Vec<Requests> {
         let multiplexed = self.held.iter();
         let multiplexed = multiplexed.filter(|it| it.is_tls && it.finding == Finding::Multiplexed);
         let multiplexed: HashSet<Id> = multiplexed.map(|it| it.id).collect();
@@ -114,17 +118,25 @@ impl Findings {
             .retain(|it| it.finding == Finding::Multiplexed || !multiplexed.contains(&it.id));
         let mut events = BTreeMap::new();
         for held in self.held.extract_if(.., |held| held.due <= due) {
-            let (server, port) = (self.servers.get_mut(&held.address), held.address.1.port());
+            let (mut server, port) = (self.servers.get_mut(&held.address), held.address.1.port());
             let writer = held.writer.or(server.as_ref().and_then(|it| it.writer));
-            let Some(cgroup) = writer.or_else(|| listener(held.address, node)) else {
+            let Some(cgroup) = writer.or_else(|| node.owner(&destination(held.address))) else {
                 continue;
             };
             let event = events.entry((cgroup, port)).or_insert(Requests {
                 at: now,
                 cgroup,
                 port,
+                whole: true,
                 ..Requests::default()
             });
+            let checked = server
+                .as_mut()
+                .map_or(Some(now), |it| it.checked.replace(now));
+            let from = checked.unwrap_or(self.start);
+            event.overflowed |= from < now
+                && (node.overflows(&destination(held.address), from.to(now)))
+                    .is_some_and(|it| it.rise > 0);
             let is_unvetted = held.is_tls && !held.has_shaken_hands;
             let is_suspect = is_unvetted
                 && (server.as_ref()).is_some_and(|it| it.multiplexes && !it.takes_turns);
@@ -145,13 +157,12 @@ impl Findings {
     }
 }
 
-/// For a server that has yet to write anything.
-fn listener((netns, address): Address, node: &dyn NodeFacts) -> Option<CgroupId> {
-    node.owner(&Destination {
+fn destination((netns, address): Address) -> Destination {
+    Destination {
         address,
         client_netns: 0,
         server: Some((netns, address)),
-    })
+    }
 }
 
 pub struct Sample {
@@ -166,7 +177,10 @@ impl Sample {
     pub fn new(start: Time) -> Self {
         Self {
             followed: HashMap::new(),
-            findings: Findings::default(),
+            findings: Findings {
+                start,
+                ..Findings::default()
+            },
             odds: Odds::new(start),
             last_event: start,
         }
@@ -222,13 +236,15 @@ impl Sample {
     }
 
     /// At the end, every request that still waits is given as unanswered.
-    pub fn settle(&mut self, now: Time, is_end: bool, node: &dyn NodeFacts) -> Vec<Requests> {
+    pub fn settle(&mut self, now: Time, is_end: bool, node: &mut dyn NodeFacts) -> Vec<Requests> {
         if !is_end && now.since(self.last_event) < EVENT_GAP_NS {
             return Vec::new();
         }
         self.last_event = now;
         let waiting = self.followed.values_mut();
-        let mut waiting: Vec<_> = waiting.filter(|it| it.connection.is_waiting()).collect();
+        let mut waiting: Vec<_> = waiting
+            .filter(|it| it.connection.is_waiting() || (is_end && it.connection.is_replying()))
+            .collect();
         // So that a tape replays to the same events.
         waiting.sort_by_key(|it| it.id);
         for followed in waiting {

@@ -131,11 +131,11 @@ impl Story {
     }
 
     fn settle(&mut self, ms: u64) -> Vec<Requests> {
-        self.sample.settle(at(ms), false, &self.node)
+        self.sample.settle(at(ms), false, &mut self.node)
     }
 
     fn last_events(mut self, ms: u64) -> Vec<Requests> {
-        self.sample.settle(at(ms), true, &self.node)
+        self.sample.settle(at(ms), true, &mut self.node)
     }
 
     fn ends(self, ms: u64) -> Found {
@@ -163,9 +163,63 @@ fn the_pause_between_requests_on_a_connection_is_not_counted() {
 }
 
 #[test]
-fn a_request_lasts_from_its_first_segment_to_the_first_write() {
+fn a_request_lasts_from_its_first_segment_to_the_last_write() {
     let story = Story::new().arrives(0, 20).serves(40, 50);
-    assert_eq!(story.writes(90, b"body").ends(900), answered(&[(0, 50)]));
+    assert_eq!(story.writes(90, b"body").ends(900), answered(&[(0, 90)]));
+}
+
+#[test]
+fn a_long_write_lasts_until_its_data_has_gone() {
+    let story = Story::new()
+        .serves(0, 10)
+        .with(|it| it.sent_at = at(340).0 / 1000);
+    assert_eq!(
+        story.serves(500, 507).ends(900),
+        answered(&[(0, 340), (500, 7)])
+    );
+}
+
+#[test]
+fn the_end_of_an_idle_connection_is_no_part_of_the_last_reply() {
+    let clear = Story::new()
+        .serves(0, 30)
+        .writes(700, b"HTTP/1.1 408 Timeout");
+    let sealed = Story::new()
+        .arrives(0, REQUEST)
+        .seals(30, REPLY)
+        .seals(700, 19);
+    for story in [clear, sealed] {
+        let story = story.with(|it| it.sent_at = at(700).0 / 1000);
+        assert_eq!(
+            story.push(701, kind::STEP_CLOSED).ends(900),
+            answered(&[(0, 30)])
+        );
+    }
+}
+
+#[test]
+fn a_client_that_leaves_within_the_reply_is_unanswered() {
+    let story = Story::new().serves(0, 1).push(300, kind::STEP_PEER_CLOSED);
+    assert_eq!(story.writes(700, b"body").ends(900), unanswered(0, 300));
+}
+
+#[test]
+fn a_new_connection_counts_from_the_connect_unless_it_lay_idle() {
+    let born = || Story::new().with(|it| it.since = at(0).0);
+    assert_eq!(
+        born().serves(5, 30).serves(40, 50).ends(900),
+        answered(&[(0, 30), (40, 10)])
+    );
+    assert_eq!(born().serves(400, 430).ends(900), answered(&[(400, 30)]));
+    // The server is stalled before its hello, and the client is far away.
+    let story = born()
+        .arrives(1, 517)
+        .writes(90, SERVER_HELLO)
+        .arrives(290, 318);
+    let story = story
+        .writes(291, &[0x14, 3, 3, 0, 1, 1])
+        .arrives(491, REQUEST);
+    assert_eq!(story.seals(500, REPLY).ends(900), answered(&[(0, 500)]));
 }
 
 #[test]
@@ -177,9 +231,9 @@ fn leave_to_continue_is_no_reply() {
 
 #[test]
 fn a_protocol_that_is_not_http_is_timed_by_its_turns() {
-    let story = Story::new().writes(0, b"220 ready").arrives(10, 6);
+    let story = Story::new().with(|it| it.since = START.0).writes(0, b"220 ready").arrives(10, 6);
     let story = story.writes(15, b"250 ok");
-    assert_eq!(story.ends(900), answered(&[(10, 5)]));
+    assert_eq!(story.ends(900), answered(&[(0, 15)]));
 }
 
 #[test]
@@ -266,7 +320,7 @@ fn a_handshake_its_tickets_and_a_goodbye_are_no_requests() {
     let story = Story::new().shake_hands().seals(3, TICKET).seals(3, TICKET);
     let story = story.arrives(100, REQUEST).seals(130, REPLY);
     let story = story.arrives(200, GOODBYE).push(201, kind::STEP_CLOSED);
-    assert_eq!(story.ends(900), answered(&[(100, 30)]));
+    assert_eq!(story.ends(900), answered(&[(0, 130)]));
 }
 
 #[test]
@@ -277,7 +331,7 @@ fn tickets_that_follow_the_request_are_not_its_reply() {
         let story = story.with(|it| it.unread = unread);
         let story = story.seals(3, TICKET).seals(3, TICKET);
         let story = story.with(|it| it.unread = 0).seals(52, REPLY);
-        assert_eq!(story.ends(900), answered(&[(2, 50)]), "{unread}");
+        assert_eq!(story.ends(900), answered(&[(0, 52)]), "{unread}");
     }
 }
 
@@ -288,14 +342,14 @@ fn a_first_write_that_nothing_follows_was_the_reply() {
         .seals(40, REPLY)
         .arrives(100, REQUEST)
         .seals(105, REPLY);
-    assert_eq!(story.ends(900), answered(&[(10, 30), (100, 5)]));
+    assert_eq!(story.ends(900), answered(&[(0, 40), (100, 5)]));
 }
 
 #[test]
 fn a_ticket_of_a_known_length_does_not_answer_a_request() {
     let earlier = Story::new().shake_hands().seals(3, TICKET);
     let story = earlier.reconnects().shake_hands().arrives(10, REQUEST);
-    assert_eq!(story.seals(11, TICKET).ends(900), unanswered(10, 890));
+    assert_eq!(story.seals(11, TICKET).ends(900), unanswered(0, 900));
 }
 
 #[test]
@@ -303,7 +357,7 @@ fn a_handshake_of_tls_1_2_is_no_request() {
     let story = Story::new().arrives(0, 200).writes(1, SERVER_HELLO);
     let story = story.arrives(2, 318).writes(9, &[0x14, 3, 3, 0, 1, 1]);
     let story = story.arrives(100, REQUEST).seals(130, REPLY);
-    assert_eq!(story.ends(900), answered(&[(100, 30)]));
+    assert_eq!(story.ends(900), answered(&[(0, 130)]));
 }
 
 #[test]
@@ -377,9 +431,11 @@ fn events_come_every_second_while_requests_do() {
 
 #[test]
 fn findings_beyond_the_bound_are_reported_as_lost() {
-    let mut story = (0..MAX_HELD).fold(Story::new(), |story, _| story.serves(0, 1));
-    let reply = story.step;
-    story = story.arrives(2, REQUEST);
-    assert!(!story.sample.push(&reply));
+    let mut story = (0..=MAX_HELD).fold(Story::new(), |story, _| story.serves(0, 1));
+    let next = StepRecord {
+        kind: kind::STEP_CLOSED,
+        ..story.step
+    };
+    assert!(!story.sample.push(&next));
     assert_eq!(story.ends(900).answered.len(), MAX_HELD);
 }

@@ -5,7 +5,6 @@ use maud::{Markup, html};
 use super::parts::{command, text};
 use crate::{
     render::view::{
-        changes::ASSUMPTIONS,
         experiment,
         fixes::{Fixes, PATCH_FILE},
     },
@@ -56,7 +55,7 @@ pub fn fixes(fixes: &Fixes) -> Markup {
                 details.what-if open[predictions.is_asked] {
                     summary { "What other settings would have done" }
                     (table(&predictions.rows))
-                    p { (ASSUMPTIONS) }
+                    p { (predictions.remark) }
                 }
             }
         }

@@ -135,6 +135,12 @@ impl<'a> Draft<'a> {
         self.spec?.containers.iter().find(|it| it.name == name)
     }
 
+    /// `None` for a mesh's proxy with no spec, which may be either.
+    pub fn is_a_sidecar(&self, name: &str) -> Option<bool> {
+        let is_a_proxy = MESHES.iter().any(|mesh| mesh.container == name);
+        (self.listed(name).map(|it| it.sidecar)).or((!is_a_proxy).then_some(false))
+    }
+
     /// Whether what is being changed lacks it.
     fn is_injected(&self, name: &str) -> bool {
         let is_a_proxy = MESHES.iter().any(|mesh| mesh.container == name);

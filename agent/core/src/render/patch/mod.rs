@@ -2,14 +2,18 @@
 
 mod draft;
 mod paste;
+mod resize;
 mod workload;
 
 use serde_json::Value;
 
-pub use self::paste::{Paste, to_apply};
 use self::{
     draft::Draft,
     workload::{TEMPLATE, Way, object},
+};
+pub use self::{
+    paste::{Paste, to_apply},
+    resize::to_try,
 };
 use crate::{
     escape::shell_word,
@@ -38,20 +42,20 @@ fn ascii(json: &Value) -> String {
 fn for_owner(
     draft: &Draft,
     owner: Option<&Owner>,
-    namespace: Option<&str>,
+    (kubectl, namespace): (&str, Option<&str>),
     file: &str,
 ) -> (Value, (&'static str, String)) {
     let file = shell_word(file);
     let namespace = namespace.map_or(String::new(), |name| format!(" -n {}", shell_word(name)));
     let Some(owner) = owner else {
         let how = "It is for a workload's pod template; a bare pod needs its own --pod-spec. Apply it with:";
-        let command = format!("kubectl patch deployment NAME{namespace} --patch-file {file}");
+        let command = format!("{kubectl} patch deployment NAME{namespace} --patch-file {file}");
         return (draft.merge_patch(TEMPLATE), (how, command));
     };
     let (way, object) = (Way::of(owner), object(owner, ' '));
     match (way, way.patch(draft)) {
         (_, Some((patch, flag))) => {
-            let command = format!("kubectl patch {object}{namespace}{flag} --patch-file {file}");
+            let command = format!("{kubectl} patch {object}{namespace}{flag} --patch-file {file}");
             (patch, ("Apply it with:", command))
         }
         (Way::Remake(path), _) => {
@@ -74,7 +78,7 @@ fn for_owner(
                        Enter them where the owner sets its pods' resources and probes:";
             (
                 draft.merge_patch(&[]),
-                (how, format!("kubectl edit {object}{namespace}")),
+                (how, format!("{kubectl} edit {object}{namespace}")),
             )
         }
     }
@@ -141,7 +145,12 @@ pub fn patch_for(report: &Report, all: &[&Advice], file: &str) -> Patch {
             to_apply: None,
         };
     };
-    let (json, to_apply) = for_owner(&draft, owner(first), first.namespace.as_deref(), file);
+    let (json, to_apply) = for_owner(
+        &draft,
+        owner(first),
+        (&report.reach.kubectl(), first.namespace.as_deref()),
+        file,
+    );
     Patch {
         json: ascii(&json),
         remarks,

@@ -1,13 +1,12 @@
 //! The one command that applies a piece of advice.
 
-use serde_json::Value;
-
 use super::{
     draft::Draft,
-    workload::{TEMPLATE, Way, object},
+    resize,
+    workload::{TEMPLATE, Way, kubectl, object, quoted},
 };
 use crate::{
-    escape::{printable_json, shell_word},
+    escape::shell_word,
     event::Owner,
     report::{Advice, Container, Difference, Edit, Report},
 };
@@ -21,15 +20,15 @@ pub struct Paste {
 pub fn to_apply(report: &Report, container: &Container, advice: &Advice) -> Option<Paste> {
     let (names, setup) = (&container.latest.names, &container.latest.setup);
     let name = advice.edited.as_ref().or(names.container.as_ref())?;
-    let kubectl = format!("kubectl -n {}", shell_word(names.namespace.as_ref()?));
+    let kubectl = kubectl(report, names)?;
     let flags = advice.edits.iter().map(|edit| match edit {
         Edit::Limit(to) => Some(format!(" --limits=cpu={to}m")),
         Edit::Request(to) => Some(format!(" --requests=cpu={to}m")),
         _ => None,
     });
     let resources: Option<String> = flags.collect();
-    let draft = |in_place| {
-        let mut draft = Draft::new(setup.whole_spec.as_ref(), in_place);
+    let draft = || {
+        let mut draft = Draft::new(setup.whole_spec.as_ref(), false);
         draft.add(name, &advice.edits);
         Some(draft).filter(|it| !it.is_empty())
     };
@@ -43,10 +42,7 @@ pub fn to_apply(report: &Report, container: &Container, advice: &Advice) -> Opti
             matches!(difference, Difference::Owner { .. }) && *label == container.latest.label()
         });
     let for_the_owner = || {
-        let (owner, draft) = (
-            setup.owner.as_ref().filter(|_| !is_disputed)?,
-            draft(false)?,
-        );
+        let (owner, draft) = (setup.owner.as_ref().filter(|_| !is_disputed)?, draft()?);
         let (way, workload) = (Way::of(owner), object(owner, '/'));
         let (patch, flag) = way.patch(&draft)?;
         let is_plain = way == Way::Merge(TEMPLATE) && draft.is_plain();
@@ -78,29 +74,32 @@ pub fn to_apply(report: &Report, container: &Container, advice: &Advice) -> Opti
             },
         )
     };
-    let for_the_pod = || {
-        // A static pod has a hash for its UID, and only its file on the node can change it.
-        let is_static = names.pod_uid.as_ref().is_some_and(|uid| !uid.contains('-'));
-        let pod = Owner {
-            kind: "Pod".into(),
-            name: (names.pod.clone()).filter(|_| !is_static && resources.is_some())?,
-            group: None,
-        };
-        let patch = quoted(&draft(true)?.merge_patch(&[]));
-        let command = format!(
-            "patch {} --subresource resize -p {patch}",
-            object(&pod, ' ')
-        );
-        let caveat = "That resizes only this pod, so change its manifest too.";
-        Some((command, Some(caveat)))
+    let Some((command, caveat)) = for_the_owner().or_else(for_its_variables) else {
+        return Some(Paste {
+            command: resize::command(report, container, name, &advice.edits)?,
+            caveat: Some("That resizes only this pod, so change its manifest too."),
+        });
     };
-    let (command, caveat) = (for_the_owner().or_else(for_its_variables)).or_else(for_the_pod)?;
-    Some(Paste {
+    let mut paste = Paste {
         command: format!("{kubectl} {command}"),
         caveat,
-    })
+    };
+    if setup.owner.as_ref().is_some_and(keeps_a_failing_pod) {
+        let pod = Owner {
+            kind: "Pod".into(),
+            name: names.pod.clone()?,
+            group: None,
+        };
+        match container.restarts.iter().any(|it| it.reason.is_a_probes()) {
+            true => paste.command += &format!(" && {kubectl} delete {}", object(&pod, ' ')),
+            false => paste.caveat = caveat.or(Some("If the pod is not replaced, delete it.")),
+        }
+    }
+    Some(paste)
 }
 
-fn quoted(patch: &Value) -> String {
-    shell_word(&printable_json(&patch.to_string()))
+/// A StatefulSet's rollout waits for each pod to be ready first, and the other two have no rollout.
+fn keeps_a_failing_pod(owner: &Owner) -> bool {
+    let kinds = ["StatefulSet", "ReplicaSet", "ReplicationController"];
+    owner.group.is_none() && kinds.contains(&owner.kind.as_str())
 }

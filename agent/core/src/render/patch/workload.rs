@@ -3,7 +3,11 @@
 use serde_json::Value;
 
 use super::draft::Draft;
-use crate::{escape::shell_word, event::Owner};
+use crate::{
+    escape::{printable_json, shell_word},
+    event::{Names, Owner},
+    report::Report,
+};
 
 pub const TEMPLATE: &[&str] = &["spec", "template"];
 
@@ -54,4 +58,14 @@ pub fn object(owner: &Owner, separator: char) -> String {
         true => shell_word(&format!("{kind}/{}", owner.name)),
         false => format!("{} {}", shell_word(&kind), shell_word(&owner.name)),
     }
+}
+
+/// The start of a command for that namespace.
+pub fn kubectl(report: &Report, names: &Names) -> Option<String> {
+    let namespace = shell_word(names.namespace.as_ref()?);
+    Some(format!("{} -n {namespace}", report.reach.kubectl()))
+}
+
+pub fn quoted(patch: &Value) -> String {
+    shell_word(&printable_json(&patch.to_string()))
 }

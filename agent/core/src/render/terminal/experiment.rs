@@ -5,7 +5,7 @@ use crate::{
     escape::printable,
     event::{Goal, Plan},
     render::{
-        view::experiment::{cells, ending},
+        view::experiment::{cells, ending, so_far},
         words::{duration, time_of_day},
     },
     report::Experiment,
@@ -37,7 +37,7 @@ pub fn plan(plan: &Plan, how: &[String], by_hand: &[String]) -> String {
     };
     let steps = [
         format!(
-            "Alternate between {old}m and {up_to}m, twice, in phases of {}.",
+            "Alternate between {old}m and {up_to}m, twice, in phases of {}. A phase goes on until it has met the load.",
             duration(plan.phase_ns)
         ),
         format!(
@@ -67,18 +67,21 @@ pub fn plan(plan: &Plan, how: &[String], by_hand: &[String]) -> String {
         )
 }
 
-/// The line that is shown as the last phase begins, or as it ends.
+/// What is shown as the last phase begins.
 pub fn progress(experiment: &Experiment) -> Option<String> {
     let (number, phase) = (experiment.phases.len(), experiment.phases.last()?);
     let (plan, limit) = (&experiment.plan, phase.millicores);
     let purpose = match number {
         _ if limit == plan.millicores => "as it is",
+        3 => "what lets it start",
         ..=4 => "raised",
         _ if limit == plan.up_to => "to let it catch up",
         _ => "a step",
     };
+    let answer = so_far(experiment).filter(|_| number == 5);
     Some(format!(
-        "{}  Phase {number}: {limit}m, {purpose}.",
+        "{}{}  Phase {number}: {limit}m, {purpose}.",
+        answer.map_or(String::new(), |it| wrap("", &it)),
         time_of_day(&phase.start)
     ))
 }

@@ -6,7 +6,6 @@ use super::lines::{clip, paint, style_of, wrap};
 use crate::{
     render::{
         view::{
-            changes::ASSUMPTIONS,
             claim::Claim,
             failures::{Group, explanation, result},
             fixes::Predictions,
@@ -96,5 +95,5 @@ pub fn what_if(predictions: &Predictions) -> String {
         format!("  {limit:18} {timeout:12} {failures:>14} {restarts:>10}\n")
     };
     let rows = String::from_iter(predictions.rows.iter().map(row));
-    format!("\n{rows}{}", wrap("  ", ASSUMPTIONS))
+    format!("\n{rows}{}", wrap("  ", &predictions.remark))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::experiment;
+use super::{experiment, risk};
 use crate::{
     event::{Kind, Split},
     render::words::{count, percent},
@@ -58,6 +58,21 @@ fn findings(tally: &Tally, containers: &[&Container]) -> String {
             " {} passed only narrowly.",
             count(tally.near_misses, "probe")
         );
+    }
+    let risks = Vec::from_iter(containers.iter().filter_map(|it| Some((it, it.risk()?))));
+    if let Some((container, first)) = risks.first() {
+        let who = match containers.len() {
+            1 => "It".into(),
+            _ => container.latest.label(),
+        };
+        answer += &format!(" {who} is at risk: {}.", risk::figures(first));
+        if let more @ 1.. = risks.len() as u64 - 1 {
+            answer += &format!(
+                " So {} {}.",
+                if more == 1 { "is" } else { "are" },
+                count(more, "other container")
+            );
+        }
     }
     let comparisons = || cgroups().flat_map(|cgroup| &cgroup.comparisons);
     for (finding, shows) in [

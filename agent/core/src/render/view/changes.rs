@@ -1,11 +1,9 @@
 //! Each piece of advice and each experiment, in words.
 
-use serde_json::json;
-
-use super::{runtime, start, verdict::wait};
+use super::{risk, runtime, start, verdict::wait};
 use crate::{
-    escape::{printable_json, shell_word},
-    event::Wait,
+    escape::shell_word,
+    event::{Reach, Wait},
     render::words::{count, duration, percent},
     report::*,
 };
@@ -192,6 +190,9 @@ fn limit(advice: &Advice, grounds: &LimitGrounds) -> String {
             count(threads, "busy thread")
         ),
         Basis::Tried => "It passed there when tried.".into(),
+        Basis::Helped => {
+            "A higher limit helped when it was tried, and this one is an estimate.".into()
+        }
         Basis::Guess => {
             "No probe was followed to its reply, so how much they need is not known.".into()
         }
@@ -248,7 +249,7 @@ fn request(advice: &Advice, had: Option<u64>, factor: Option<u64>) -> String {
 }
 
 pub fn proposal(proposal: &Proposal) -> String {
-    let how = match try_commands(proposal).len() {
+    let how = match try_commands(proposal, &Reach::default()).len() {
         1 => "",
         _ => ", from where kubectl works or on the node",
     };
@@ -260,14 +261,17 @@ pub fn proposal(proposal: &Proposal) -> String {
 }
 
 /// The plugin's command, where a resize can do it, and then the one for the node.
-pub fn try_commands(proposal: &Proposal) -> Vec<String> {
+pub fn try_commands(proposal: &Proposal, reach: &Reach) -> Vec<String> {
     let (names, (level, path)) = (&proposal.names, &proposal.level);
     let plugin = || {
         let [namespace, pod, container] = [&names.namespace, &names.pod, &names.container]
             .map(|it| it.as_deref().map(shell_word));
         Some(format!(
-            "kubectl throttletrace try {} -n {} -c {}",
-            pod?, namespace?, container?
+            "kubectl throttletrace try {} -n {} -c {}{}",
+            pod?,
+            namespace?,
+            container?,
+            reach.plugin_flags()
         ))
     };
     let target = match level {
@@ -283,25 +287,6 @@ pub fn try_commands(proposal: &Proposal) -> Vec<String> {
             .into_iter()
             .chain([on_the_node]),
     )
-}
-
-/// The change by hand. `None` where the limit is not a named container's.
-pub fn resize_command(trial: &Proposal) -> Option<String> {
-    let names = (trial.level.0 == Level::Own).then_some(&trial.names)?;
-    let cpu = json!({ "cpu": format!("{}m", trial.millicores) });
-    let mut resources = json!({ "limits": cpu });
-    // A resize may not change the QoS class.
-    if trial.guaranteed {
-        resources["requests"] = cpu;
-    }
-    let container = json!({ "name": names.container.as_ref()?, "resources": resources });
-    let patch = json!({ "spec": { "containers": [container] } });
-    Some(format!(
-        "kubectl patch pod {} -n {} --subresource resize -p {}",
-        shell_word(names.pod.as_ref()?),
-        shell_word(names.namespace.as_ref()?),
-        shell_word(&printable_json(&patch.to_string())),
-    ))
 }
 
 fn why_none(report: &Report) -> String {
@@ -322,9 +307,12 @@ fn why_none(report: &Report) -> String {
         (0, _) => {
             "with no probe to judge by, it is unknown whether anything needs to change".into()
         }
-        (_, 0) if throttled && tally.near_misses > 0 => format!(
-            "no probe failed, but the slowest took {slowest}, so there is little room for more load"
-        ),
+        (_, 0) if let Some(it) = Container::all(report).iter().find_map(Container::risk) => {
+            format!(
+                "no probe failed, but a container is at risk: {}",
+                risk::figures(&it)
+            )
+        }
         (_, 0) if throttled => {
             format!("the throttling was harmless to the probes, whose slowest took {slowest}")
         }

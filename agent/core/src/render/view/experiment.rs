@@ -35,6 +35,14 @@ pub fn answer(experiment: &Experiment) -> String {
             millicores,
             too_little,
         } => return cured(experiment, millicores, too_little),
+        Conclusion::GotThrough { millicores } => {
+            return format!(
+                "Throttling caused it, in {label}, while it warmed up. {} of {} failed at {old}m, and none at {up_to}m, which got it through. It will fail again at its next start. Set {millicores}m, which is an estimate from that warm-up.",
+                experiment.phases.first().map_or(0, |it| it.failed),
+                count(experiment.phases.first().map_or(0, |it| it.probes), "probe"),
+            );
+        }
+        Conclusion::Helps { other, .. } => return helps(experiment, other),
         Conclusion::Starts {
             millicores,
             needs,
@@ -47,8 +55,15 @@ pub fn answer(experiment: &Experiment) -> String {
             );
         }
         Conclusion::FailsUnthrottled(Some(it)) => {
+            let too = match experiment.certainly_throttled {
+                0 => String::new(),
+                some => format!(
+                    " Throttling did cause {} at {old}m, so try again once that is mended.",
+                    count(some, "failure")
+                ),
+            };
             return format!(
-                "The probes of {label} fail with no throttling too: {}. {both}. A higher limit does not cure that.",
+                "The probes of {label} fail with no throttling too: {}. {both}. A higher limit does not cure that.{too}",
                 culprit(it)
             );
         }
@@ -74,13 +89,30 @@ pub fn answer(experiment: &Experiment) -> String {
             "the same limit failed in one phase and passed in another. Either the load changed, or a raise got it past a slow start. {both}."
         ),
         Conclusion::Lull => {
-            format!("it used far less CPU at {up_to}m than at {old}m, so the load changed. {both}.")
+            format!(
+                "the load under which it failed did not come back, and any limit passes in a lull. {both}."
+            )
         }
         Conclusion::WasNotThrottled => format!(
             "what failed at {old}m was not held up by throttling, so something else changed. {both}."
         ),
         Conclusion::StillThrottled => format!(
-            "it fails at {up_to}m too, and is still throttled there. {both}. Try a higher --up-to if the node has the CPU, or try the container that holds it up."
+            "it fails at {up_to}m too, and is still throttled there. {both}. {}",
+            go_higher(&experiment.plan)
+        ),
+        Conclusion::CannotTime(timing) => format!(
+            "the goal cannot be judged, as {}. Leave out --goal, or give --requests a port that serves HTTP/1.",
+            match timing.multiplexed {
+                0 => format!(
+                    "{} of {} could not be timed",
+                    timing.untimed,
+                    count(timing.untimed.saturating_add(timing.timed), "request")
+                ),
+                some => format!(
+                    "requests on {} cannot be timed",
+                    count(some, "multiplexed connection")
+                ),
+            }
         ),
         Conclusion::CatchingUp => {
             format!("at {up_to}m it was still working off a queue, or starting. {both}.")
@@ -129,8 +161,48 @@ fn contrast(experiment: &Experiment, higher: u64) -> String {
     }
 }
 
-fn cured(experiment: &Experiment, millicores: u64, too_little: u64) -> String {
-    let Plan { label, up_to, .. } = &experiment.plan;
+/// What to do about a highest limit that still throttles.
+fn go_higher(plan: &Plan) -> String {
+    match &plan.ceiling {
+        Some(why) => format!(
+            "It could go no higher, as {}m is {why}. Make room, or try where there is more.",
+            plan.up_to
+        ),
+        None => format!("Try again with --up-to {}m.", plan.up_to.saturating_mul(2)),
+    }
+}
+
+fn helps(experiment: &Experiment, other: Option<Culprit>) -> String {
+    let plan = &experiment.plan;
+    let rest = match other {
+        Some(it) => format!(
+            "The rest fail with no throttling too: {}. Mend that, and try again.",
+            culprit(it)
+        ),
+        None => format!("The rest were still throttled. {}", go_higher(plan)),
+    };
+    format!(
+        "Throttling caused most of it, in {}, but no limit that was tried cures it. {}. {rest}",
+        plan.label,
+        contrast(experiment, plan.up_to)
+    )
+}
+
+/// What is said as soon as the first four phases have shown a cure.
+pub fn so_far(experiment: &Experiment) -> Option<String> {
+    let both = contrast(experiment, experiment.plan.up_to);
+    matches!(experiment.conclusion, Conclusion::Cured { .. }).then(|| {
+        format!("Throttling is the cause: {both}. The search for the smallest limit follows, and Ctrl-C keeps this answer.")
+    })
+}
+
+fn cured(experiment: &Experiment, millicores: u64, too_little: Option<u64>) -> String {
+    let Plan {
+        label,
+        up_to,
+        ceiling,
+        ..
+    } = &experiment.plan;
     let mut text = format!(
         "Throttling caused it, in {label}. {}.",
         contrast(experiment, millicores)
@@ -142,10 +214,19 @@ fn cured(experiment: &Experiment, millicores: u64, too_little: u64) -> String {
         text += &format!(" It wanted {least}{wanted}m on average.");
     }
     text += &format!(" Set {millicores}m.");
-    if !matches!(experiment.stop, Some((Halt::Done, _))) {
-        text += &format!(
-            " The search was cut short, so a limit between that and {too_little}m may do."
-        );
+    if let Some(too_little) = too_little {
+        let why = match experiment.stop {
+            Some((Halt::Done, _)) => "The load did not come back",
+            _ => "The search was cut short",
+        };
+        text += &format!(" {why}, so a limit between that and {too_little}m may do.");
+    }
+    if let Some(why) = ceiling
+        .as_ref()
+        .filter(|_| wants_more || millicores == *up_to)
+    {
+        text +=
+            &format!(" It could try no more than {up_to}m, which is {why}, so it may need more.");
     }
     if (millicores as f64) < wanted as f64 * MOST_OF_IT {
         text += &format!(
@@ -189,12 +270,13 @@ pub fn ending(experiment: &Experiment) -> String {
         Halt::Overruled => "It stopped, as something else changed the limit. ".into(),
         Halt::Failed(error) => format!("It stopped, as the limit could not be set: {error}. "),
     };
-    match left {
+    let ending = match left {
         Left::AsItWas => format!("{why}The limit is back at {old}m."),
         Left::Theirs => format!("{why}The limit is left as the other writer set it."),
         Left::Gone => format!("{why}The target is gone, and its limit with it."),
         Left::Raised(error) => format!("{why}THE LIMIT IS STILL RAISED: {error}"),
-    }
+    };
+    experiment.reach.within(&ending)
 }
 
 /// A heading, then a row for each phase.
@@ -211,6 +293,7 @@ pub fn cells(experiment: &Experiment) -> Vec<Vec<String>> {
             Standing::Passed => "passed",
             Standing::Narrow => "too narrow",
             Standing::Failed => "failed",
+            Standing::TooFew if phase.probes > phase.passed_under_load => "too little load",
             Standing::TooFew => "too few",
             Standing::Cut => "cut short",
         };

@@ -1,8 +1,8 @@
 //! What to do about one container: the fix for the commonest cause first, a longer timeout last.
 
 use super::{
-    changes::{self, next_step, no_advice_because},
-    runtime,
+    changes::{self, ASSUMPTIONS, next_step, no_advice_because},
+    risk, runtime,
 };
 use crate::{
     render::{
@@ -47,6 +47,8 @@ pub struct Step {
 pub struct Predictions {
     pub is_asked: bool,
     pub rows: Vec<[String; 4]>,
+    /// What they must be read with.
+    pub remark: String,
 }
 
 impl Fixes {
@@ -84,6 +86,7 @@ impl Fixes {
         let what_ifs = what_ifs.map(|it| Predictions {
             is_asked: it.is_asked,
             rows: cells(it),
+            remark: remark(it),
         });
         let title = if advice.is_empty() {
             "Next, for"
@@ -95,7 +98,12 @@ impl Fixes {
             cures,
             extras: steps(rest, in_a_word),
             stopgaps: steps(&timeouts, longer_timeout),
-            trial: proposal.map(|it| (changes::proposal(it), changes::try_commands(it))),
+            trial: proposal.map(|it| {
+                (
+                    changes::proposal(it),
+                    changes::try_commands(it, &report.reach),
+                )
+            }),
             patch: patch::patch_for(report, &advice, PATCH_FILE),
             what_ifs: what_ifs.collect(),
         }
@@ -140,6 +148,7 @@ fn without_a_fix(report: &Report, container: &Container, is_open: bool) -> Strin
             "No probe was seen to fail, so no CPU or probe setting is advised. Start from how it ended."
                 .into()
         }
+        _ if let Some(it) = container.risk() => risk::next_step(&it),
         (None, why) => {
             let why = why.as_deref().unwrap_or("no probe failed");
             let cost = match container.was_throttled() && report.request_ports.is_empty() {
@@ -168,7 +177,7 @@ fn left_open(report: &Report, grounds: &LimitGrounds) -> Option<String> {
             format!("That leaves {others} with another cause.")
         }),
         match grounds.basis {
-            Basis::Tried | Basis::Start(..) => None,
+            Basis::Tried | Basis::Helped | Basis::Start(..) => None,
             Basis::Threads(_) => Some("If that is not enough, add workers or replicas.".into()),
             _ => Some(format!(
                 "Under load it may still be throttled, and ordinary requests may pay for that. {}",
@@ -207,6 +216,17 @@ fn in_a_word(advice: &Advice) -> String {
 fn longer_timeout(advice: &Advice) -> String {
     let probe = advice.probe.as_deref().unwrap_or_default();
     format!("{} s for {probe}", advice.seconds.unwrap_or(0))
+}
+
+fn remark(what_if: &WhatIf) -> String {
+    let exceeded = what_if.predictions.iter().filter(|it| it.is_overloaded);
+    match exceeded.filter_map(|it| it.millicores).max() {
+        Some(limit) => format!(
+            "The load alone, of {}m, exceeds {limit}m, so work would pile up and no probe is known to pass. {ASSUMPTIONS}",
+            what_if.load_millicores
+        ),
+        None => ASSUMPTIONS.into(),
+    }
 }
 
 /// A heading, then a row for each prediction.

@@ -12,6 +12,7 @@ pub mod fixes;
 pub mod instance;
 pub mod notes;
 mod requests;
+pub mod risk;
 mod runtime;
 pub mod section;
 mod spec_notes;

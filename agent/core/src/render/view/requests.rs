@@ -28,7 +28,7 @@ fn paragraph(port: &RequestsReport) -> String {
         Some(format!("Port {}: {}", port.port, timing(port))),
         (port.unanswered > 0).then(|| {
             format!(
-                "{} had no reply when the connection or the trace ended; the wait until then is \
+                "{} had no reply, or not all of it, when the connection or the trace ended; the wait until then is \
                  counted, so the true times are longer.",
                 port.unanswered
             )
@@ -50,6 +50,14 @@ fn paragraph(port: &RequestsReport) -> String {
             "The handshakes of some TLS connections were not seen. If those carry HTTP/2, these \
              times are too short."
                 .into()
+        }),
+        port.overflowed.then(|| {
+            "A full accept queue dropped some connections. Their clients waited for a second or more \
+             before they could be timed, so the true times are longer."
+                .into()
+        }),
+        port.to_first_byte.then(|| {
+            "This capture timed only the wait for each reply's first byte, so the true times may be longer.".into()
         }),
     ];
     Vec::from_iter(sentences.into_iter().flatten()).join(" ")

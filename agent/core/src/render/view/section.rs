@@ -5,7 +5,7 @@ use super::{
     failures::{self, Failures},
     fixes::Fixes,
     instance::Instance,
-    requests, throttling,
+    requests, risk, throttling,
 };
 use crate::report::{Container, Fix, Report};
 
@@ -82,6 +82,11 @@ fn summary(container: &Container) -> String {
     let mut facts = vec![failures::tally(&tally)];
     facts.extend((tally.near_misses > 0).then(|| format!("{} nearly did", tally.near_misses)));
     facts.extend((container.restarts.last()).map(|it| endings::reason(it).to_string()));
+    facts.extend(
+        container
+            .risk()
+            .map(|it| format!("at risk ({})", risk::figures(&it))),
+    );
     facts.push(throttling::share(container));
     facts.join(", ")
 }

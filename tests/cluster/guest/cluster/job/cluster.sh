@@ -33,6 +33,13 @@ install() {
     await_namespace throttletrace
 }
 
+# Lets `operator` use `try` in the namespace default.
+allow_try() {
+    kubectl apply -f /job/deploy/rbac-try.yaml
+    kubectl create rolebinding throttletrace-resize --clusterrole throttletrace-resize \
+        --group throttletrace-users --dry-run=client -o yaml | kubectl apply -f -
+}
+
 # record FOLDER COMMAND...: keeps the output and the exit status of a command that may fail.
 record() {
     local status=0

@@ -47,7 +47,7 @@ remove restarting
 probe='readinessProbe: { httpGet: { path: /healthz, port: 8080 }, periodSeconds: 3 }'
 create burstable 50m "$probe"
 record no-role "${TRY[@]}" burstable
-kubectl apply -f /job/deploy/rbac-try.yaml
+allow_try
 
 start_tracer burstable "${TRY[@]}" burstable --phase 9s
 finish burstable $! 100m

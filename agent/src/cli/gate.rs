@@ -1,0 +1,55 @@
+//! `--fail-on`: whether a report fails a check, and whether it saw enough to pass one.
+
+use anyhow::{Result, bail, ensure};
+
+use super::{args::FailOn, exit::Exit};
+use throttletrace_core::report::{Container, Reason, Report};
+
+fn matches(report: &Report, condition: FailOn) -> bool {
+    let summary = &report.summary;
+    match condition {
+        FailOn::Throttling => summary.throttled() + summary.may_be_throttling > 0,
+        FailOn::Failure => summary.failed > 0,
+        FailOn::Restart => report
+            .restarts
+            .iter()
+            .any(|it| it.reason != Reason::Stopped),
+    }
+}
+
+/// A container that had probes and is no longer there, or the first of them if all are gone.
+fn gone(report: &Report) -> Option<String> {
+    let has_ended = |it: &&Container| {
+        it.latest.removed.is_some() || it.restarts.iter().any(|end| end.unit == it.latest.id)
+    };
+    let all = Container::all(report);
+    let is_whole = all.iter().all(|it| has_ended(&it));
+    let mut missed = all.iter().filter(has_ended);
+    (missed.find(|it| is_whole || it.tally().probes > 0)).map(|it| it.latest.label())
+}
+
+pub fn exit(report: &Report, conditions: &[FailOn]) -> Result<Exit> {
+    if conditions.iter().any(|it| matches(report, *it)) {
+        return Ok(Exit::Matched);
+    }
+    if conditions.is_empty() {
+        return Ok(Exit::Done);
+    }
+    if let Some(label) = gone(report) {
+        bail!(
+            "--fail-on cannot pass, as {label} went away before the trace was over\n\
+             Trace its replacement, and keep rollouts and autoscalers still meanwhile."
+        );
+    }
+    ensure!(
+        !report.cut,
+        "--fail-on cannot pass, as the capture ends before tracing did\nTrace again, to the end."
+    );
+    let needs_probes = conditions.iter().any(|it| !matches!(it, FailOn::Restart));
+    ensure!(
+        report.summary.decided() > 0 || !needs_probes,
+        "--fail-on cannot pass, as no probe was seen\n\
+         Trace for longer than its periodSeconds. For a client other than kubelet, add --probe-path."
+    );
+    Ok(Exit::Done)
+}
