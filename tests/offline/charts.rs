@@ -38,9 +38,8 @@ fn a_failure_that_throttling_led_to_is_in_the_headline_and_fails_the_gate() -> R
 }
 
 #[test]
-fn a_throttled_decoy_passes_the_gate() -> Result<()> {
+fn a_throttled_decoy_passes_the_gate_unless_its_cause_is_in_doubt() -> Result<()> {
     for scenario in [
-        "chart-exec-redis-paused",
         "chart-exec-redis-new-password",
         "chart-start-tomcat-sleeps",
         "chart-start-fastapi-waits",
@@ -48,7 +47,8 @@ fn a_throttled_decoy_passes_the_gate() -> Result<()> {
     ] {
         gated(scenario)?.exits(0).context(scenario)?;
     }
-    Ok(())
+    // Its cause is only suspected, so throttling is not ruled out.
+    gated("chart-exec-redis-paused")?.exits(3).map(drop)
 }
 
 #[test]

@@ -75,6 +75,7 @@ fn the_fix_comes_before_the_stopgap_and_the_evidence() -> Result<()> {
         "default/restart-loop/app: CPU throttling caused 4 of 5 probe timeouts and is suspected of 1 more",
         "all 5 coincided",
         "Raise limits.cpu from 100m to 700m",
+        "kubectl -n default wait pod restart-loop",
         "kubectl -n default patch pod restart-loop --subresource resize",
         "ordinary requests may pay for that. To time them, add --requests",
         "Stopgap",
@@ -233,7 +234,7 @@ fn a_workload_that_the_api_server_disputes_gets_no_command() -> Result<()> {
     )?;
     let command = pasted(text.prints(&["the API server says Pod restart-loop"])?)?.join(" ");
     ensure!(
-        command.starts_with("-n default patch pod restart-loop "),
+        command.contains("-n default patch pod restart-loop "),
         "{text}"
     );
     Ok(())
@@ -245,13 +246,42 @@ fn a_pasted_command_keeps_each_name_as_one_word() -> Result<()> {
         let name = r#"a' $(echo b),\/"長"#.repeat(length);
         let capture = SAMPLE.replace(r#""api-5afb7b""#, &json!(name).to_string());
         let words = pasted(&replay(capture, &[])?)?;
-        let [_, _, _, _, pod, _, _, _, patch] = &words[..] else {
+        let [_, _, _, _, awaited, .., pod, _, _, _, patch] = &words[..] else {
             anyhow::bail!("{words:?}");
         };
-        ensure_eq!(pod, &name);
+        ensure_eq!((awaited, pod), (&name, &name));
         let resources =
             &serde_json::from_str::<Value>(patch)?["spec"]["containers"][0]["resources"];
         ensure_eq!(resources, &json!({ "limits": { "cpu": "200m" } }));
+    }
+    Ok(())
+}
+
+#[test]
+fn no_resize_is_given_that_kubernetes_would_refuse() -> Result<()> {
+    let has_a_resize = |capture: String| -> Result<bool> {
+        Ok(replay(capture, &[])?.exits(0)?.stdout.contains("resize"))
+    };
+    let example = crate::unpacked(EXAMPLE)?;
+    let guaranteed = example.replace("burstable", "b");
+    let with = |capture: &str, kind: &str, field: &str| {
+        let start = format!(r#""type":"{kind}","#);
+        capture.replace(&start, &format!("{start}{field},"))
+    };
+    for (capture, is_allowed) in [
+        (example.clone(), true),
+        (with(&example, "spec", r#""has_own_resources":true"#), false),
+        (
+            with(&guaranteed, "header", r#""resizes_guaranteed":true"#),
+            true,
+        ),
+        (
+            with(&guaranteed, "header", r#""resizes_guaranteed":false"#),
+            false,
+        ),
+        (guaranteed, false),
+    ] {
+        ensure_eq!(has_a_resize(capture)?, is_allowed);
     }
     Ok(())
 }

@@ -240,7 +240,11 @@ fn a_debug_pod_that_fails_is_explained_and_deleted() -> Result<()> {
     );
     for (pod, log, hint) in [
         (waiting("ErrImagePull"), "", "--image"),
-        (waiting("CreateContainerError"), "", "kubectl events"),
+        (
+            waiting("CreateContainerError"),
+            "",
+            "kubectl --kubeconfig config events",
+        ),
         (rejected, "", "OutOfpods"),
         (killed, "", "OOMKilled"),
         (
@@ -304,7 +308,11 @@ fn a_refused_debug_pod_gives_the_next_step() -> Result<()> {
 fn no_debug_pod_is_made_for_what_cannot_be_traced() -> Result<()> {
     let usual = || Cluster::default().subject;
     for (subject, arguments, hint) in [
-        (refusal(404, "not found"), "api", "kubectl get pods -A"),
+        (
+            refusal(404, "not found"),
+            "api",
+            "kubectl --kubeconfig config get pods -A",
+        ),
         (refusal(401, "Unauthorized"), "api", "log in"),
         ((200, json!({ "spec": {} })), "api", "not scheduled"),
         (usual(), "api -c ap", "one of: app"),

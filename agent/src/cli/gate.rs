@@ -28,6 +28,28 @@ fn gone(report: &Report) -> Option<String> {
     (missed.find(|it| is_whole || it.tally().probes > 0)).map(|it| it.latest.label())
 }
 
+fn saw_probes(report: &Report) -> Result<()> {
+    let probed = Container::all(report)
+        .into_iter()
+        .filter(|it| it.tally().decided() > 0);
+    let (probed, summary) = (probed.count(), &report.summary);
+    let whose = if probed == 0 {
+        ""
+    } else {
+        " for some of the targets"
+    };
+    ensure!(
+        probed >= report.targets.len().max(1),
+        "--fail-on cannot pass, as no probe was seen{whose}\n\
+         Trace for longer than its periodSeconds. For a client other than kubelet, add --probe-path."
+    );
+    ensure!(
+        summary.decided() >= summary.undecided,
+        "--fail-on cannot pass, as most probes have no known result\nGive --pod-spec, which has their timeouts."
+    );
+    Ok(())
+}
+
 pub fn exit(report: &Report, conditions: &[FailOn]) -> Result<Exit> {
     if conditions.iter().any(|it| matches(report, *it)) {
         return Ok(Exit::Matched);
@@ -45,11 +67,12 @@ pub fn exit(report: &Report, conditions: &[FailOn]) -> Result<Exit> {
         !report.cut,
         "--fail-on cannot pass, as the capture ends before tracing did\nTrace again, to the end."
     );
-    let needs_probes = conditions.iter().any(|it| !matches!(it, FailOn::Restart));
     ensure!(
-        report.summary.decided() > 0 || !needs_probes,
-        "--fail-on cannot pass, as no probe was seen\n\
-         Trace for longer than its periodSeconds. For a client other than kubelet, add --probe-path."
+        report.lost_events == 0,
+        "--fail-on cannot pass, as records were lost\nTrace again, with more CPU for the tracer."
     );
+    if conditions.iter().any(|it| !matches!(it, FailOn::Restart)) {
+        saw_probes(report)?;
+    }
     Ok(Exit::Done)
 }

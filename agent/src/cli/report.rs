@@ -136,6 +136,7 @@ pub fn run(replay: &Replay, reach: &Reach) -> Result<Exit> {
         flags.analysis(),
     )?;
     report.reach = std::mem::take(&mut report.reach).overridden_by(reach);
+    (report.experiment.iter_mut()).for_each(|it| it.reach = report.reach.clone());
     // Whoever pipes the JSON on should still learn that a file was not sound.
     if flags.json {
         notes(&report)

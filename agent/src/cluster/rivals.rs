@@ -35,26 +35,16 @@ pub async fn resizes_guaranteed(api: &Api, pod: &Value) -> Option<bool> {
     Some(!is_static || config["featureGates"]["InPlacePodVerticalScalingExclusiveCPUs"] == true)
 }
 
-/// Those of a namespace that have `owner` at `field`. A kind that is not installed has none.
-async fn of_owner(
-    api: &Api,
-    path: String,
-    field: &str,
-    owner: Option<&Owner>,
-) -> Result<Vec<Value>, Fault> {
-    let list = match api.get(&path).await {
-        Err(fault) if fault.code() == Some(404) => Value::Null,
-        list => list?,
-    };
-    let is_its = |it: &&Value| {
-        let target = &it["spec"][field];
-        owner.is_some_and(|owner| target["kind"] == *owner.kind && target["name"] == *owner.name)
-    };
-    Ok(items(&list["items"])
-        .iter()
-        .filter(is_its)
-        .cloned()
-        .collect())
+/// A kind that is not installed has none.
+async fn list(api: &Api, path: &str) -> Result<Vec<Value>, Fault> {
+    match api.get(path).await {
+        Err(fault) if fault.code() == Some(404) => Ok(Vec::new()),
+        list => Ok(items(&list?["items"]).to_vec()),
+    }
+}
+
+fn is_of(target: &Value, owner: Option<&Owner>) -> bool {
+    owner.is_some_and(|owner| target["kind"] == *owner.kind && target["name"] == *owner.name)
 }
 
 fn to_patch(kind: &str, object: &Value, spec: Value) -> String {
@@ -111,12 +101,23 @@ pub async fn check(
     }
     let owner = spec::reduce(pod, SpecSource::Api)?.and_then(|it| it.owner);
     let path = format!("/apis/autoscaling.k8s.io/v1/namespaces/{namespace}/verticalpodautoscalers");
-    let vertical = of_owner(api, path, "targetRef", owner.as_ref()).await;
+    let vertical = list(api, &path).await;
     let path = format!("/apis/autoscaling/v2/namespaces/{namespace}/horizontalpodautoscalers");
-    let horizontal = of_owner(api, path, "scaleTargetRef", owner.as_ref()).await;
+    let horizontal = list(api, &path).await;
 
     let harm = "which may evict it, or keep the raised limit";
-    if let Some(it) = (vertical.iter().flatten()).find(|it| is_at_work(it, &container.container)) {
+    // Its webhook marks the pods that it sizes. It may name an owner of their owner.
+    let observed = text(&pod["metadata"]["annotations"]["vpaObservedContainers"]);
+    let is_marked = observed.split(", ").any(|it| it == container.container);
+    let mut all = vertical.iter().flatten();
+    let own = all
+        .clone()
+        .find(|it| is_of(&it["spec"]["targetRef"], owner.as_ref()));
+    let at_work = |it: &&Value| is_at_work(it, &container.container);
+    if let Some(it) = own
+        .or_else(|| all.find(at_work).filter(|_| is_marked))
+        .filter(at_work)
+    {
         bail!(
             "{label} is sized by a VerticalPodAutoscaler, {harm}\nPause that with {}, and put its mode back afterwards.",
             to_patch(
@@ -126,17 +127,15 @@ pub async fn check(
             )
         );
     }
-    // Its webhook marks the pods that it sizes.
-    let observed = text(&pod["metadata"]["annotations"]["vpaObservedContainers"]);
-    if let Err(fault) = &vertical
-        && observed.split(", ").any(|it| it == container.container)
-    {
+    if is_marked && let Err(fault) = &vertical {
         bail!(
             "{label} is marked by a VerticalPodAutoscaler, {harm}, and its mode cannot be read: {fault}\n\
              `kubectl apply -f deploy/rbac-try.yaml` has the roles that may read it."
         );
     }
-    if let Some(it) = (horizontal.iter().flatten()).find(|it| would_scale(it, container)) {
+    if let Some(it) = (horizontal.iter().flatten()).find(|it| {
+        is_of(&it["spec"]["scaleTargetRef"], owner.as_ref()) && would_scale(it, container)
+    }) {
         let now = it["status"]["currentReplicas"].as_u64().unwrap_or(1).max(1);
         bail!(
             "a HorizontalPodAutoscaler follows the CPU use of {label}, so a raise would change its replicas and its load\n\

@@ -139,7 +139,12 @@ pub fn keep(pipe: Box<dyn Read + Send>) -> Result<Option<Left>> {
         match journals.recv_timeout(SILENCE) {
             Ok(journal) => latest = journal,
             Err(RecvTimeoutError::Timeout) if latest.is_none() => {}
-            Err(_) => return Ok(latest.map(|journal| journal.undo(UNDO_PATIENCE))),
+            Err(_) => {
+                return Ok(latest.map(|journal| match journal.undo(UNDO_PATIENCE) {
+                    Left::Raised(why) => Left::Raised(journal.reach().within(&why)),
+                    left => left,
+                }));
+            }
         }
     }
 }

@@ -182,6 +182,11 @@ impl Case {
                 true => {
                     format!("{command} | sed 's/^  name: app/  name: new/' | kubectl create -f -")
                 }
+                false if self.kind == "StatefulSet" && !with_timeout => {
+                    let (first, then) = command.split_once("&&").context("it keeps its pod")?;
+                    ensure!(then.contains("delete pod restart-loop"), "{command}");
+                    first.trim_end().into()
+                }
                 false => command.trim_end().into(),
             };
             let workload = server.json(&format!("{changed} --dry-run=server -o json"))?;
@@ -201,7 +206,15 @@ fn is_raised(limit: &Value) -> bool {
 
 fn resizes_the_pod(server: &ApiServer, pod: &Value, command: &str) -> Result<()> {
     server.create(std::slice::from_ref(pod))?;
-    let pod = server.json(&format!("{} -o json", command.trim_end()))?;
+    // There is no kubelet to say so.
+    let status = r#"{"status":{"containerStatuses":[{"name":"app","state":{"running":{"startedAt":"2026-01-01T00:00:00Z"}}}]}}"#;
+    server
+        .sh(&format!(
+            "kubectl patch pod restart-loop --subresource status --type merge -p '{status}'"
+        ))?
+        .exits(0)?;
+    server.sh(command)?.exits(0)?;
+    let pod = server.json("kubectl get pod restart-loop -o json")?;
     let limit = &pod["spec"]["containers"][1]["resources"]["limits"]["cpu"];
     ensure!(is_raised(limit), "{pod:#}");
     server

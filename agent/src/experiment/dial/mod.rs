@@ -54,6 +54,17 @@ impl Journal {
         }
     }
 
+    pub fn reach(&self) -> Reach {
+        let file = match self {
+            Self::Quotas(_) => None,
+            Self::Resize(state) => state.kubeconfig.as_ref(),
+        };
+        Reach {
+            kubeconfig: file.map(|it| it.to_string_lossy().into()),
+            ..Reach::default()
+        }
+    }
+
     /// After the guard has put the limit back, a value like ours is somebody else's.
     pub fn disown(&mut self) {
         match self {

@@ -60,7 +60,7 @@ fn refused(what: &str, fault: &Fault) -> anyhow::Error {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct State {
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
     subject: Subject,
     pub container: Resizable,
     uid: String,
@@ -212,8 +212,11 @@ impl Resize {
     /// Up to 1.34, a resize of a container that is not running misses its pod's cgroup, which then
     /// holds it to the old limit. Any resize of the running container mends that.
     fn to_ask_for(&self, millicores: u64, limit: u64) -> u64 {
-        let is_held_back =
-            |(own, pod): (u64, Option<u64>)| pod.is_some_and(|pod| pod + GRAIN_MILLICORES <= own);
+        let limits = resizable::running(&self.pod).filter_map(|it| resizable::cpu(it.2, "limits"));
+        let sum = limits.fold(0, u64::saturating_add);
+        let is_held_back = |(own, pod): (u64, Option<u64>)| {
+            own + GRAIN_MILLICORES > limit && pod.is_some_and(|pod| pod + GRAIN_MILLICORES <= sum)
+        };
         let nudged = millicores.saturating_sub(1);
         match self.in_the_kernel().is_some_and(is_held_back) {
             true if millicores > self.state.container.millicores

@@ -18,7 +18,7 @@ use std::cmp::Reverse;
 
 use self::container::Container;
 pub use self::model::recorded;
-use crate::report::{Advice, Fix, Grounds, MARGIN, Question, Report, WhatIf};
+use crate::report::{Advice, Cure, Fix, Grounds, MARGIN, Question, Report, WhatIf};
 
 fn with_margin(number: u64) -> u64 {
     number.saturating_mul(100 + MARGIN).div_ceil(100)
@@ -64,9 +64,11 @@ pub fn add_to(report: &mut Report) {
         all.extend(parallelism::advise(&container, limits.first()));
         all.extend(before_the_limit);
         all.extend(limits);
-        all.extend(request::advise(&container));
+        // What the limit was seen to cure had no other cause, whatever was suspected.
+        let is_open = |_: &Advice| tried.is_none_or(|it| it.result != Cure::Cured);
+        all.extend(request::advise(&container).into_iter().filter(is_open));
         all.extend(after_it);
-        all.extend(wait::advise(&container));
+        all.extend(wait::advise(&container).into_iter().filter(is_open));
         // Beside a limit that is known to do, a longer timeout would only hide the stalls.
         if tried.is_none() || advised.is_none() {
             all.extend(timeout::advise(&container));

@@ -23,6 +23,9 @@ const OF_THE_TROUBLE: f64 = 0.9;
 /// In a step it must also use all of its limit, or this share of what it used when it was raised.
 const OF_THE_PEAK: f64 = 0.6;
 
+/// More seconds than the longest phase has.
+const MAX_MOMENTS: usize = 65_536;
+
 /// A probe that passed, or where only the goal was missed, a second.
 pub struct Moment<'a> {
     span: Span,
@@ -71,7 +74,10 @@ impl Log {
         };
         if failing.is_empty() {
             let starts = (0..phase.len_ns() / window_ns).map(|it| phase.start.plus(it * window_ns));
-            return starts.map(|start| moment(start, None)).collect();
+            return starts
+                .take(MAX_MOMENTS)
+                .map(|start| moment(start, None))
+                .collect();
         }
         let is_wanted = |it: &&Seen| failing.contains(&it.endpoint) || failing.contains(&None);
         let passes = phase.passes().filter(is_wanted);
@@ -96,10 +102,13 @@ impl Log {
     /// When a raised phase has worked off what the old limit left.
     fn settled(&self, phase: &PhaseLog) -> Time {
         let usually = phase.start.plus(self.plan.phase_ns / 3);
-        (phase.caught_up().into_iter().chain(phase.first_in_time)).fold(usually, Time::max)
+        let caught_up = phase.caught_up().into_iter().chain(phase.first_in_time);
+        // The first probe that passed may still have waited for nearly all of its time.
+        (caught_up.map(|it| it.plus(self.window_ns()))).fold(usually, Time::max)
     }
 
-    /// The most that it used in a moment. The lower of two phases, as one may have had a queue.
+    /// The most that it used in a moment. The second raised phase counts where it can, as it
+    /// begins at a failure, and the first may have had a lull or a long queue.
     fn peak_millicores(&self) -> u64 {
         let least = self.trouble_millicores() as f64 * OF_THE_TROUBLE;
         let of_phase = |phase: &PhaseLog| {
@@ -107,7 +116,7 @@ impl Log {
             let later = moments.iter().filter(|it| it.span.start >= settled);
             (later.map(|it| it.millicores).max()).filter(|it| *it as f64 >= least)
         };
-        self.raised().filter_map(of_phase).min().unwrap_or(0)
+        self.raised().filter_map(of_phase).last().unwrap_or(0)
     }
 
     /// The moments of `phase` that had the load, and those that had not.
@@ -133,10 +142,17 @@ impl Log {
         })
     }
 
-    /// What it used on average once it had settled. The lower of two phases, as for the peak.
+    fn has_lulls(&self) -> bool {
+        self.raised().any(|it| self.is_uneven(it))
+    }
+
+    /// What it used under load, once it had settled. The lower of two phases, as one may have had a queue.
     pub(super) fn wanted(&self) -> Option<u64> {
         self.phases.get(3)?.end?;
-        self.raised().filter_map(PhaseLog::used_late).min()
+        match self.has_lulls() {
+            true => Some(self.peak_millicores()),
+            false => self.raised().filter_map(PhaseLog::used_late).min(),
+        }
     }
 
     fn allowed_wait_ns(&self) -> u64 {
@@ -146,6 +162,7 @@ impl Log {
 
     /// The limit that keeps up with the raised phases' work, if that comes whether or not it is served.
     pub(super) fn to_keep_up(&self) -> u64 {
+        let has_lulls = self.has_lulls();
         let of_phase = |phase: &PhaseLog| {
             let (mut backlog, settled) = (Backlog::default(), self.settled(phase));
             (phase.usage_from(settled)).for_each(|(len_ns, used_ns)| backlog.add(len_ns, used_ns));
@@ -154,11 +171,13 @@ impl Log {
                 .filter(|it| it.at >= settled)
                 .map(|it| it.took_ns);
             let (all_ns, taken_ns) = (self.allowed_wait_ns(), times.min().unwrap_or(0));
-            let for_bursts = backlog.least_millicores(all_ns.saturating_sub(taken_ns));
+            // A burst may come that is twice as long as any so far.
+            let wait_ns = all_ns.saturating_sub(taken_ns) / (1 + u64::from(has_lulls));
+            let for_bursts = backlog.least_millicores(wait_ns);
             Some(for_bursts.max(phase.used_from(settled)?))
         };
         let each = self.raised().filter_map(of_phase);
-        match self.raised().any(|it| self.is_uneven(it)) {
+        match has_lulls {
             true => each.max(),
             false => each.min(),
         }
@@ -175,7 +194,9 @@ impl Log {
         let seconds = self.raised().flat_map(|phase| {
             let (from, end) = (self.settled(phase), phase.start.plus(phase.len_ns()));
             let starts = (0..end.since(from) / SECOND).map(move |it| from.plus(it * SECOND));
-            starts.map(|start| phase.millicores_in(Span::new(start, SECOND)))
+            starts
+                .take(MAX_MOMENTS)
+                .map(|start| phase.millicores_in(Span::new(start, SECOND)))
         });
         let busiest = seconds.max().filter(|it| *it >= self.trouble_millicores());
         let when_raised = self.raised().flat_map(|phase| {

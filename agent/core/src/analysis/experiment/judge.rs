@@ -61,6 +61,7 @@ impl Log {
         let blamed = causes.iter().filter(|it| **it == Cause::Throttling).count();
         let got_through = self.was_young(raised.start)
             && 2 * blamed > causes.len()
+            && (blamed >= 3 || before.failures().any(|(_, it)| it.culprit.is_measured))
             && !before.would_fail_anyway()
             && !self.has_failed(raised)
             && self.under_load(raised) > 0;
@@ -98,6 +99,9 @@ impl Log {
             _ if self.shortfall() > 1.0 || !self.raised().any(|it| self.has_seen_all(it)) => {
                 Conclusion::TooFew
             }
+            _ if has_another_cause && 2 * lower.timeouts_throttled <= lower.timeouts => {
+                Conclusion::WasNotThrottled
+            }
             _ if has_another_cause => self.helps(culprit(self.phases.iter(), |it| it.is_certain)),
             _ => return Ok(()),
         })
@@ -106,7 +110,7 @@ impl Log {
     fn why_it_fails_raised(&self) -> Conclusion {
         let is_unthrottled = |it: &PhaseLog| {
             let checks = self.checks_of(it);
-            checks.timeouts > checks.timeouts_throttled
+            checks.timeouts > 0 && checks.timeouts >= 2 * checks.timeouts_throttled
         };
         let other = culprit(self.highest(), |it| !it.throttled);
         let (before, after) = (self.rate(self.lower()), self.rate(self.highest()));

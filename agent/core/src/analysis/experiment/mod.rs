@@ -64,7 +64,7 @@ impl Log {
             }
             (Step::Ended { at }, Some(last)) => last.end = last.end.or(Some(at)),
             (Step::Began { at, millicores }, last) => {
-                let follows_a_raise = last.is_some_and(|last| last.millicores < millicores);
+                let follows_a_raise = last.is_some() && millicores == self.plan.up_to;
                 if self.phases.len() < MAX_PHASES {
                     let phase = PhaseLog::new(at, millicores, follows_a_raise);
                     self.phases.push(phase);
@@ -103,7 +103,7 @@ impl Log {
         let ahead_ns = Split::of(&seen.parts(), |it| it.work == Work::Ahead).running_ns;
         let is_late_by_that =
             |it: WithoutLimit| it.least_ns.saturating_sub(ahead_ns) < probe.allowed_ns();
-        let is_of_a_queue = match probe.cause {
+        let is_of_a_queue = match probe.late_because.or(probe.cause) {
             Some(Cause::Contention | Cause::Mixed | Cause::Overloaded) => true,
             Some(Cause::SlowHandler) => {
                 ahead_ns > 0 && probe.without_limit.is_some_and(is_late_by_that)

@@ -38,6 +38,7 @@ pub struct Failure {
     pub may_be_left_over: bool,
     /// It waited for other requests that were running.
     pub is_behind_work: bool,
+    pub is_of_a_start: bool,
     /// Its verdict is that it would have been late with no limit too.
     pub is_certain: bool,
     /// If it ran into somebody's deadline, after how long.
@@ -66,6 +67,7 @@ impl Seen {
             may_be_left_over: !has_its_own_cause || probe.queued_behind_requests,
             is_behind_work: cause == Cause::Overloaded
                 || (probe.queued_behind_requests && cause != Cause::Blocked),
+            is_of_a_start: probe.recorded.is_of_a_start,
             is_certain: has_its_own_cause && probe.was_late(),
             after_ns: match probe.was_late() {
                 true => Some(probe.allowed_ns()),
@@ -106,6 +108,7 @@ pub struct PhaseLog {
     /// When the next limit was asked for.
     pub left: Option<Time>,
     pub millicores: u64,
+    /// It is at the highest limit, and may begin with the queue that a lower one left.
     pub follows_a_raise: bool,
     pub stalled_ns: u64,
     /// For how long its container was not running.
@@ -175,6 +178,11 @@ impl PhaseLog {
     pub fn len_ns(&self) -> u64 {
         let read = self.usage.last().map(|(at, _)| *at);
         self.end.or(read).map_or(0, |end| end.since(self.start))
+    }
+
+    /// For how long its container ran.
+    pub fn up_ns(&self) -> u64 {
+        self.len_ns().saturating_sub(self.down_ns)
     }
 
     fn used_by(&self, time: Time) -> u64 {

@@ -184,7 +184,10 @@ impl Log {
             let alike = probes.iter().filter(|it| it.endpoint == slowest.endpoint);
             let times = Vec::from_iter(alike.map(|it| it.took_ns));
             let spread_ns = slowest.took_ns - times.iter().min().unwrap_or(&0);
-            slowest.took_ns + 2 * (spread_ns / times.len() as u64) > self.patience_ns(Some(slowest))
+            slowest
+                .took_ns
+                .saturating_add((spread_ns / times.len() as u64).saturating_mul(2))
+                > self.patience_ns(Some(slowest))
         })
     }
 

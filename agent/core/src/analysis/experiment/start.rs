@@ -1,7 +1,7 @@
 //! An experiment on a container that does not come up. Once it is up, the old limit has nothing
 //! left to fail, so the phases cannot be compared. A start that finishes shows what it needs.
 
-use super::Log;
+use super::{Log, phase::PhaseLog};
 use crate::{
     analysis::{advice::to_set, observer::Observer},
     report::{Cause, Conclusion, Culprit, StartReport},
@@ -57,13 +57,17 @@ impl Log {
         restarts && self.instances.iter().all(|it| it.has_ended)
     }
 
+    fn has_more_than_a_start(&self) -> bool {
+        let has_relapsed = |it: &PhaseLog| it.passes().next().is_some() && self.has_failed(it);
+        self.phases.iter().any(PhaseLog::would_fail_anyway)
+            || self.phases.get(1).is_some_and(has_relapsed)
+            || self.phases.get(2).is_some_and(|it| self.has_failed(it))
+    }
+
     /// `None` unless a start that finished under the raised limit settles it, or one that was killed
     /// though it was hardly throttled. Probes that go on to fail show that there is more to it.
     pub(super) fn by_its_start(&self) -> Option<Conclusion> {
         let raised = self.phases.first()?.left?;
-        if self.phases.get(2).is_some_and(|it| self.has_failed(it)) {
-            return None;
-        }
         let was_up = |it: &Instance| {
             it.start.is_some_and(|start| {
                 start.finished && it.began.is_some_and(|at| at.plus(start.took_ns) <= raised)
@@ -88,6 +92,7 @@ impl Log {
         let (allowed_ns, _) = StartReport::allowance(self.starts())?;
         let unthrottled_ns = start.took_ns.saturating_sub(start.stalled_ns);
         match start.least_millicores(allowed_ns) {
+            _ if self.has_more_than_a_start() => None,
             Some(least) if least > self.plan.millicores => Some(Conclusion::Starts {
                 millicores: to_set(least),
                 needs: start.needs(self.plan.millicores),

@@ -19,7 +19,7 @@ const NEW_INSTANCE_NS: u64 = 5 * SECOND;
 const LATE_REPLY_NS: u64 = 11 * SECOND;
 /// For a finished probe, or a timed request, to reach the stream.
 const PROBE_LAG_NS: u64 = 200 * MS;
-const REQUEST_LAG_NS: u64 = 1200 * MS;
+const REQUEST_LAG_NS: u64 = 2200 * MS;
 
 #[derive(Debug, PartialEq)]
 pub enum Next {
@@ -94,10 +94,7 @@ impl Analysis {
 
 impl Log {
     fn is_over(&self, phase: &PhaseLog) -> bool {
-        let (up_ns, usual_ns) = (
-            phase.len_ns().saturating_sub(phase.down_ns),
-            self.plan.phase_ns,
-        );
+        let (up_ns, usual_ns) = (phase.up_ns(), self.plan.phase_ns);
         let is_within = |phases: u64| up_ns < usual_ns.saturating_mul(phases);
         let (number, checks) = (self.phases.len(), self.checks_of(phase));
         let has_failed = checks.timeouts > 0;
@@ -132,8 +129,14 @@ impl Log {
             _ if is_within(1) => false,
             _ if !is_within(PATIENCE * (1 + u64::from(number > 4))) => true,
             _ if number == 1 => has_failed || checks.probes + phase.requests.count == 0,
-            _ if self.by_its_start().is_some() => checks.probes > 0,
+            _ if self.by_its_start().is_some() => {
+                let mut failures = self.lower().flat_map(PhaseLog::failures);
+                let has_had_load = failures.any(|(_, it)| !it.is_of_a_start);
+                checks.probes > 0 && (!has_had_load || has_met_the_load(1))
+            }
             _ if number == 3 => !is_wanted(),
+            // The old limit took this long to fail.
+            _ if self.lower().any(|it| up_ns < it.up_ns()) => false,
             _ => has_met_the_load(1 + u64::from(self.may_have_been_lucky(phase))),
         }
     }

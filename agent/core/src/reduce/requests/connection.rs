@@ -1,7 +1,7 @@
 //! Finds the requests and their replies among the steps of one connection.
 
 use super::{
-    extent::{Opening, Reply},
+    extent::{Opening, Pauses, Reply},
     tls::{self, Tickets},
     wire::{Tls, Write},
 };
@@ -87,6 +87,7 @@ pub struct Connection {
 /// What a step is judged with, and where findings go.
 pub struct Context<'a> {
     pub tickets: &'a mut Tickets,
+    pub pauses: &'a mut Pauses,
     /// The kernel's count of lost steps.
     pub losses: u32,
     pub found: &'a mut Vec<Finding>,
@@ -121,7 +122,17 @@ impl Connection {
     }
 
     fn end_reply(&mut self, context: &mut Context) {
-        (context.found).extend(self.reply.take().map(|it| Finding::Timed(it.request)));
+        let Some(reply) = self.reply.take() else {
+            return;
+        };
+        context.pauses.learn(&reply);
+        context.found.extend(match reply.reported_ns {
+            None => Some(Finding::Timed(reply.request)),
+            // It went on after all.
+            Some(ns) => {
+                (reply.request.latency_ns > ns.saturating_add(SECOND)).then_some(Finding::Untimed)
+            }
+        });
     }
 
     /// A turn that was not drawn has begun.
@@ -398,11 +409,17 @@ impl Connection {
     }
 
     pub fn is_replying(&self) -> bool {
-        self.reply.is_some()
+        self.reply.is_some_and(|it| it.reported_ns.is_none())
     }
 
     /// Draws the conclusions that silence allows.
     pub fn age(&mut self, now: Time, context: &mut Context) {
+        if let Some(reply) = (self.reply.as_mut()).filter(|it| it.reported_ns.is_none())
+            && context.pauses.show_the_end(reply, now)
+        {
+            reply.reported_ns = Some(reply.request.latency_ns);
+            context.found.push(Finding::Timed(reply.request));
+        }
         let ack = self.waiting.and_then(|it| it.ack);
         if self.is_tls && !self.peer_has_closed && ack.is_some_and(|at| now.since(at) > GOODBYE_NS)
         {

@@ -4,7 +4,7 @@ use super::wire::{Tls, Write};
 use crate::{
     event::Request,
     record::abi::{StepRecord, kind},
-    units::{MS, Time},
+    units::{MS, SECOND, Time},
 };
 
 /// A client that is silent for longer, beside a round trip, had no request waiting when it connected.
@@ -63,6 +63,28 @@ impl Opening {
     }
 }
 
+/// How long one server's replies have paused, which says when a silent one is over.
+#[derive(Default)]
+pub struct Pauses {
+    replies: u64,
+    longest_ns: u64,
+}
+
+impl Pauses {
+    const ENOUGH_REPLIES: u64 = 10;
+
+    /// Of a reply that is known to have ended.
+    pub fn learn(&mut self, reply: &Reply) {
+        self.replies += 1;
+        self.longest_ns = self.longest_ns.max(reply.longest_pause_ns);
+    }
+
+    pub fn show_the_end(&self, reply: &Reply, now: Time) -> bool {
+        let patience_ns = self.longest_ns.saturating_mul(4).max(SECOND);
+        self.replies >= Self::ENOUGH_REPLIES && now.since(reply.request.span().end) > patience_ns
+    }
+}
+
 /// A reply, as far as it has gone.
 #[derive(Clone, Copy)]
 pub struct Reply {
@@ -71,6 +93,9 @@ pub struct Reply {
     /// A client that closes before this has only finished sending.
     asking_until: Time,
     client_left: Option<Time>,
+    longest_pause_ns: u64,
+    /// It was taken to be over, and reported with this time.
+    pub reported_ns: Option<u64>,
 }
 
 impl Reply {
@@ -80,11 +105,14 @@ impl Reply {
             turn,
             asking_until,
             client_left: None,
+            longest_pause_ns: 0,
+            reported_ns: None,
         }
     }
 
     fn reaches(&mut self, at: Time) {
         let request = &mut self.request;
+        self.longest_pause_ns = self.longest_pause_ns.max(at.since(request.span().end));
         request.latency_ns = request.latency_ns.max(at.since(request.start));
     }
 

@@ -13,6 +13,7 @@ use std::{
 
 use self::{
     connection::{Connection, Context, Finding},
+    extent::Pauses,
     odds::Odds,
     tls::Tickets,
 };
@@ -40,6 +41,7 @@ type Id = (u64, u64);
 struct Server {
     writer: Option<CgroupId>,
     tickets: Tickets,
+    pauses: Pauses,
     /// Whether connections under TLS have been found to multiplex, and not to.
     multiplexes: bool,
     takes_turns: bool,
@@ -89,6 +91,7 @@ impl Findings {
         let mut found = Vec::new();
         let mut context = Context {
             tickets: &mut server.tickets,
+            pauses: &mut server.pauses,
             losses: self.losses,
             found: &mut found,
         };
@@ -243,7 +246,7 @@ impl Sample {
         self.last_event = now;
         let waiting = self.followed.values_mut();
         let mut waiting: Vec<_> = waiting
-            .filter(|it| it.connection.is_waiting() || (is_end && it.connection.is_replying()))
+            .filter(|it| it.connection.is_waiting() || it.connection.is_replying())
             .collect();
         // So that a tape replays to the same events.
         waiting.sort_by_key(|it| it.id);

@@ -169,6 +169,16 @@ fn a_request_lasts_from_its_first_segment_to_the_last_write() {
 }
 
 #[test]
+fn a_reply_on_an_idle_connection_is_reported_once_its_server_is_known() {
+    for (pause_ms, reported) in [(0, 11), (600, 10)] {
+        let serve = |story: Story, ms| story.serves(ms, ms + 1).writes(ms + 1 + pause_ms, b"body");
+        let mut story = (0..11).map(|it| it * 1000).fold(Story::new(), serve);
+        assert_eq!(story.settle(12_500)[0].timed.len(), reported);
+        assert_eq!(story.ends(20_000).answered.len(), 11 - reported);
+    }
+}
+
+#[test]
 fn a_long_write_lasts_until_its_data_has_gone() {
     let story = Story::new()
         .serves(0, 10)
@@ -231,7 +241,10 @@ fn leave_to_continue_is_no_reply() {
 
 #[test]
 fn a_protocol_that_is_not_http_is_timed_by_its_turns() {
-    let story = Story::new().with(|it| it.since = START.0).writes(0, b"220 ready").arrives(10, 6);
+    let story = Story::new()
+        .with(|it| it.since = START.0)
+        .writes(0, b"220 ready")
+        .arrives(10, 6);
     let story = story.writes(15, b"250 ok");
     assert_eq!(story.ends(900), answered(&[(0, 15)]));
 }

@@ -37,7 +37,7 @@ pub fn answer(experiment: &Experiment) -> String {
         } => return cured(experiment, millicores, too_little),
         Conclusion::GotThrough { millicores } => {
             return format!(
-                "Throttling caused it, in {label}, while it warmed up. {} of {} failed at {old}m, and none at {up_to}m, which got it through. It will fail again at its next start. Set {millicores}m, which is an estimate from that warm-up.",
+                "Throttling caused it, in {label}. {} of {} failed at {old}m, and none at {up_to}m. Then the load ended, as a warm-up does, so expect it again at the next start. Set {millicores}m, which is an estimate from that load.",
                 experiment.phases.first().map_or(0, |it| it.failed),
                 count(experiment.phases.first().map_or(0, |it| it.probes), "probe"),
             );
@@ -211,7 +211,7 @@ fn cured(experiment: &Experiment, millicores: u64, too_little: Option<u64>) -> S
     let wants_more = wanted as f64 > *up_to as f64 * MOST_OF_IT;
     if wanted > 0 {
         let least = if wants_more { "at least " } else { "" };
-        text += &format!(" It wanted {least}{wanted}m on average.");
+        text += &format!(" It wanted {least}{wanted}m under load.");
     }
     text += &format!(" Set {millicores}m.");
     if let Some(too_little) = too_little {

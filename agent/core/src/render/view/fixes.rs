@@ -68,7 +68,7 @@ impl Fixes {
                 is_alternative: it.alternative,
                 paste: patch::to_apply(report, container, it),
                 left_open: match &it.grounds {
-                    Grounds::Limit(grounds) => left_open(report, grounds),
+                    Grounds::Limit(grounds) => left_open(report, grounds, it.starting_point),
                     _ => None,
                 },
             }))
@@ -168,7 +168,7 @@ fn action(advice: &Advice) -> String {
 }
 
 /// What a higher limit does not settle.
-fn left_open(report: &Report, grounds: &LimitGrounds) -> Option<String> {
+fn left_open(report: &Report, grounds: &LimitGrounds, is_to_start_from: bool) -> Option<String> {
     let sentences = [
         (grounds.own_limit_too).then(|| "Raise the container's own limit as far.".into()),
         (grounds.guaranteed).then(|| "Raise requests.cpu with it, to stay Guaranteed.".into()),
@@ -179,6 +179,8 @@ fn left_open(report: &Report, grounds: &LimitGrounds) -> Option<String> {
         match grounds.basis {
             Basis::Tried | Basis::Helped | Basis::Start(..) => None,
             Basis::Threads(_) => Some("If that is not enough, add workers or replicas.".into()),
+            // The next trace will say.
+            _ if is_to_start_from => None,
             _ => Some(format!(
                 "Under load it may still be throttled, and ordinary requests may pay for that. {}",
                 match report.request_ports.is_empty() {
