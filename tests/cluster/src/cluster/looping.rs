@@ -17,6 +17,10 @@ pub fn check(evidence: &Evidence) -> Checks {
     });
     checks.extend([
         (
+            "try mends a resize that has missed the pod".into(),
+            missed(evidence),
+        ),
+        (
             "the resize ends the loop when pasted in a back-off".into(),
             pasted(evidence),
         ),
@@ -42,14 +46,22 @@ fn tried(evidence: &Evidence, report: &Report) -> Result<()> {
         matches!(experiment.millicores, Some(150..=400)),
         "{experiment:#?}"
     );
-    // It asks for 1m less where a resize has missed the pod's cgroup.
-    let limits = evidence.truth.limits("looping");
-    ensure!(
-        limits.iter().any(|it| it.ends_with("9m")),
-        "no resize came in a back-off: {limits:?}"
-    );
     ensure_eq!(files::read_text(&evidence.dir.join("limit.txt"))?, "100m");
     Ok(())
+}
+
+/// The second phase begins only once the pod's cgroup has the limit too.
+fn missed(evidence: &Evidence) -> Result<()> {
+    let limits = evidence.truth.limits("missed");
+    ensure!(
+        limits.iter().any(|it| it.ends_with("9m")),
+        "it never asked for 1m less: {limits:?}"
+    );
+    ensure!(limits.last().is_some_and(|it| *it == "100m"), "{limits:?}");
+    says(
+        &files::read_text(&evidence.dir.join("missed/stderr.txt"))?,
+        &["Phase 2"],
+    )
 }
 
 fn pasted(evidence: &Evidence) -> Result<()> {

@@ -82,7 +82,7 @@ fn is_cured(evidence: &Evidence, report: &Report, pod: &str, class: &str) -> Res
         .phases
         .iter()
         .map(|phase| format!("{}m", phase.millicores));
-    let mut phases = Vec::from_iter(phases);
+    let mut phases = Vec::from_iter(phases.chain(["100m".into()]));
     phases.dedup();
     ensure_eq!(evidence.truth.limits(pod), phases);
     let last = &evidence.truth.latest(pod)?["object"];
