@@ -204,7 +204,10 @@ pub fn figures(results: &[Tried]) -> String {
         let named = || tried().filter_map(|it| it.named);
         let mean = |of: fn(&Tried) -> f64| {
             let all = Vec::from_iter(tried().filter(|it| it.named.is_some()).map(of));
-            format!("{:.1}", all.iter().sum::<f64>() / all.len().max(1) as f64)
+            format!(
+                "{:.1}",
+                all.iter().fold(0.0, |sum, it| sum + it) / all.len().max(1) as f64
+            )
         };
         [
             of(tried()

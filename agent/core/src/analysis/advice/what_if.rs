@@ -52,7 +52,11 @@ fn fate(probe: &ProbeReport, model: &Model, question: Question, queued_ns: u64) 
         false => bound(longest_ns),
     };
     // What it takes under any limit is known, so only the rest needs room.
-    let spare_ns = deadline_ns.saturating_sub(own_ns) / 100 * SPARE_PERCENT;
+    let spare_ns = match probe.queued_behind_requests {
+        // The next probe may find a queue twice as long.
+        true => longest_ns,
+        false => deadline_ns.saturating_sub(own_ns) / 100 * SPARE_PERCENT,
+    };
     let by_time = |ns| match ns <= deadline_ns {
         true if change.is_ne() && longest_ns.saturating_add(spare_ns) > deadline_ns => {
             Fate::Unknown

@@ -105,6 +105,11 @@ fn cure(step: &Step) -> String {
         };
     match &step.paste {
         None => paragraph([gist, left_open]),
+        // One screen has no room for a long command beside the first choice.
+        Some(paste) if step.is_alternative && pasted(&paste.command).lines().count() > 2 => {
+            let gist = format!("{} --details has the command.", step.gist);
+            paragraph([Some(&gist), left_open])
+        }
         Some(paste) => {
             indented(&step.gist) + &pasted(&paste.command) + &paragraph([paste.caveat, left_open])
         }
