@@ -17,7 +17,10 @@ pub fn text(text: &str) -> Markup {
 
 /// The script gives it a button that copies it.
 pub fn command(line: &str) -> Markup {
-    html! { div.copyable { pre { (printable(line)) } } }
+    // A JSONPath is too long for a phone, and has no spaces.
+    let line = printable(line);
+    let parts = line.split_inclusive('.');
+    html! { div.copyable { pre { @for part in parts { (part) @if part.ends_with('.') { wbr; } } } } }
 }
 
 pub fn badge(claim: &Claim) -> Markup {

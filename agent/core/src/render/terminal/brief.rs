@@ -21,6 +21,7 @@ use crate::{
     report::Report,
 };
 
+const SCREEN_LINES: usize = 25;
 const MAX_EXPLAINED: usize = 4;
 const MAX_LISTED: usize = 12;
 const MAX_ROWS: usize = 6;
@@ -30,6 +31,14 @@ const MARGIN: &str = "         ";
 
 pub fn brief(report: &Report) -> String {
     let view = View::of(report);
+    let fits = |text: &String| text.lines().count() <= SCREEN_LINES;
+    let whole = lay_out(report, &view, true);
+    // The account of a typical failure gives way where that makes it fit.
+    let shorter = (!fits(&whole)).then(|| lay_out(report, &view, false));
+    shorter.filter(fits).unwrap_or(whole)
+}
+
+fn lay_out(report: &Report, view: &View, with_accounts: bool) -> String {
     let (hurt, others): (Vec<_>, Vec<_>) = view.sections.iter().partition(|it| it.needs_attention);
     let (explained, also_hit) = hurt.split_at(hurt.len().min(MAX_EXPLAINED));
 
@@ -43,7 +52,10 @@ pub fn brief(report: &Report) -> String {
         }
         out += &fixes(&section.fixes);
         if !section.is_tried {
-            out += &format!("\n{}", labelled("Because", &evidence(section)));
+            out += &format!(
+                "\n{}",
+                labelled("Because", &evidence(section, with_accounts))
+            );
         }
     }
     out += &(list("Also hit", also_hit) + &list("Others", &others) + "\n");
@@ -54,7 +66,7 @@ pub fn brief(report: &Report) -> String {
         0 => String::new(),
         some => format!(" ({})", count(some, "minor note")),
     };
-    let View { start, traced, .. } = &view;
+    let View { start, traced, .. } = view;
     let more = format!("Traced for {traced} from {start}. More: --details{minor}, --html FILE");
     out + &wrap("", &more) + &trials(&view.sections)
 }
@@ -105,11 +117,6 @@ fn cure(step: &Step) -> String {
         };
     match &step.paste {
         None => paragraph([gist, left_open]),
-        // One screen has no room for a long command beside the first choice.
-        Some(paste) if step.is_alternative && pasted(&paste.command).lines().count() > 2 => {
-            let gist = format!("{} --details has the command.", step.gist);
-            paragraph([Some(&gist), left_open])
-        }
         Some(paste) => {
             indented(&step.gist) + &pasted(&paste.command) + &paragraph([paste.caveat, left_open])
         }
@@ -120,8 +127,10 @@ fn pasted(line: &str) -> String {
     command::lines(MARGIN.len() + 2, line)
 }
 
-fn evidence(section: &Section) -> String {
+fn evidence(section: &Section, with_account: bool) -> String {
     let mut out = failures(&section.failures);
+    let account = section.failures.beyond_the_rows().filter(|_| with_account);
+    out.extend(account.map(|text| indented(&text)));
     for (time, text) in section.endings.iter().take(MAX_ROWS) {
         out += &wrap(&format!("{MARGIN}{}  ", second(time)), text);
     }
@@ -152,7 +161,6 @@ fn failures(failures: &Failures) -> String {
     if more > 0 && !failures.are_near_misses {
         out += &indented(&format!("{more} more failures are in --json."));
     }
-    out.extend(failures.beyond_the_rows().map(|text| indented(&text)));
     out
 }
 
