@@ -164,14 +164,18 @@ fn fail_on_throttling_exits_3() -> Result<()> {
 
 fn fail_on_looks_at_the_cause() -> Result<()> {
     let run = shared(&RUN)?;
-    run.idle.finished.exits(0)?;
+    run.idle.finished.exits(1)?.says(&["no probe was seen"])?;
     // Up to the first timeout, the failures are all the application's own.
     let capture = fs::read_to_string(&run.json.capture)?;
     let (early, _) = capture
         .split_once("/cpu/150")
         .context("no timeout in the capture")?;
     let early_capture = run.json.capture.with_extension("early");
-    fs::write(&early_capture, early)?;
+    let (early, _) = early.rsplit_once('\n').context("no whole record")?;
+    let end = capture.lines().last().context("no end")?;
+    let mut end: serde_json::Value = serde_json::from_str(end)?;
+    end["seq"] = early.lines().count().into();
+    fs::write(&early_capture, format!("{early}\n{end}\n"))?;
     for (condition, code) in [("failure", 3), ("throttling", 0)] {
         product::run(product::replay(&early_capture)?.args(["--fail-on", condition]))?
             .exits(code)?;

@@ -121,12 +121,18 @@ impl Log {
 
     /// The moments of `phase` that had the load, and those that had not.
     pub(super) fn by_load<'a>(&self, phase: &'a PhaseLog) -> (Vec<Moment<'a>>, Vec<Moment<'a>>) {
-        let mut least = self.trouble_millicores() as f64 * OF_THE_TROUBLE;
-        if self.is_a_step(phase) {
-            let usual = self.peak_millicores() as f64 * OF_THE_PEAK;
-            least = least.max(usual.min(phase.millicores as f64 * SATURATED));
-        }
-        (self.moments(phase).into_iter()).partition(|it| it.millicores as f64 >= least)
+        let least = self.trouble_millicores() as f64 * OF_THE_TROUBLE;
+        let for_a_step = match self.is_a_step(phase) {
+            true => (self.peak_millicores() as f64 * OF_THE_PEAK)
+                .min(phase.millicores as f64 * SATURATED),
+            false => 0.0,
+        };
+        // Clients that pause between requests use less the longer the limit holds them up.
+        let held_up_ns = self.patience_ns(None) / 4;
+        self.moments(phase).into_iter().partition(|it| {
+            let was_held_up = it.probe.is_some_and(|it| it.stalled_ns > held_up_ns);
+            it.millicores as f64 >= least && (it.millicores as f64 >= for_a_step || was_held_up)
+        })
     }
 
     pub(super) fn under_load(&self, phase: &PhaseLog) -> u64 {

@@ -21,6 +21,7 @@ pub struct Seen {
     /// `None` if it never got far enough to say.
     pub endpoint: Option<String>,
     pub took_ns: u64,
+    pub stalled_ns: u64,
     /// Until its reply, however late.
     pub replied_ns: Option<u64>,
     /// Until the latest that was seen of it.
@@ -79,6 +80,7 @@ impl Seen {
             at: probe.at,
             endpoint: (!probe.kind_inferred).then(|| probe.endpoint()),
             took_ns: probe.duration_ns,
+            stalled_ns: probe.overlap_ns,
             replied_ns: probe.reply_ns,
             waited_ns: (probe.duration_ns.max(probe.time.total_ns)).max(probe.read_ns.unwrap_or(0)),
             deadline_ns: (probe.deadline_ns)

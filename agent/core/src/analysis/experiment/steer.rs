@@ -128,7 +128,11 @@ impl Log {
             _ if number > 4 && self.has_no_room(phase) => true,
             _ if is_within(1) => false,
             _ if !is_within(PATIENCE * (1 + u64::from(number > 4))) => true,
-            _ if number == 1 => has_failed || checks.probes + phase.requests.count == 0,
+            _ if number == 1 => {
+                // Where it is throttled, a probe that has yet to come is worth the wait.
+                let is_idle = phase.stalled_ns == 0 || !is_within(3);
+                has_failed || (is_idle && checks.probes + phase.requests.count == 0)
+            }
             _ if self.by_its_start().is_some() => {
                 let mut failures = self.lower().flat_map(PhaseLog::failures);
                 let has_had_load = failures.any(|(_, it)| !it.is_of_a_start);
