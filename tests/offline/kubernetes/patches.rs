@@ -206,8 +206,8 @@ fn is_raised(limit: &Value) -> bool {
 
 fn resizes_the_pod(server: &ApiServer, pod: &Value, command: &str) -> Result<()> {
     server.create(std::slice::from_ref(pod))?;
-    // There is no kubelet to say so.
-    let status = r#"{"status":{"containerStatuses":[{"name":"app","state":{"running":{"startedAt":"2026-01-01T00:00:00Z"}}}]}}"#;
+    // There is no kubelet to say that it runs, or to report its resources, as a resize requires.
+    let status = r#"{"status":{"containerStatuses":[{"name":"app","resources":{"limits":{"cpu":"100m"}},"state":{"running":{"startedAt":"2026-01-01T00:00:00Z"}}}]}}"#;
     server
         .sh(&format!(
             "kubectl patch pod restart-loop --subresource status --type merge -p '{status}'"
