@@ -91,16 +91,22 @@ pub fn try_limit(flags: &Visit, trying: &Trying) -> Result<Exit> {
     })
 }
 
+impl Cluster {
+    pub async fn log_in(&self) -> Result<Login> {
+        log_in(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
+
+    pub fn kubectl(&self) -> Kubectl {
+        Kubectl::new(self.kubeconfig.as_deref(), self.context.as_deref())
+    }
+}
+
 impl<'a> Found<'a> {
     async fn new(flags: &'a Visit) -> Result<Self> {
-        let Cluster {
-            kubeconfig,
-            context,
-        } = &flags.cluster;
         console::reach(flags.reach());
-        flags.results.spare_kubeconfig(kubeconfig.as_deref())?;
+        (flags.results).spare_kubeconfig(flags.cluster.kubeconfig.as_deref())?;
         flags.results.check()?;
-        let login = log_in(kubeconfig.as_deref(), context.as_deref()).await?;
+        let login = flags.cluster.log_in().await?;
         let (namespace, name) = flags.namespace_and_pod(&login.namespace)?;
         let subject =
             Subject::find(&login.api, &namespace, &name, flags.container.as_deref()).await?;
@@ -111,10 +117,8 @@ impl<'a> Found<'a> {
         })
     }
 
-    /// Asked only for a pod that it matters to.
     async fn resizes_guaranteed(&self) -> Option<bool> {
-        let pod = Some(&self.subject.pod).filter(|it| it["status"]["qosClass"] == "Guaranteed")?;
-        rivals::resizes_guaranteed(&self.login.api, pod).await
+        rivals::resizes_guaranteed(&self.login.api, &self.subject.pod).await
     }
 
     fn debug_pod(&self, work: Work) -> DebugPod {
@@ -131,8 +135,7 @@ impl<'a> Found<'a> {
             request_ports: self.flags.requests.ports.clone(),
             work,
         };
-        let kubectl = Kubectl::new(cluster.kubeconfig.as_deref(), cluster.context.as_deref());
-        DebugPod::new(self.login.api.clone(), kubectl, settings)
+        DebugPod::new(self.login.api.clone(), cluster.kubectl(), settings)
     }
 
     async fn visit(&self, work: Work) -> Result<Exit> {

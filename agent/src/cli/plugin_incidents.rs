@@ -10,20 +10,13 @@ use super::{
 };
 use crate::{
     captures::{Listing, Saved},
-    cluster::plugin::{Kubectl, Recorder, log_in},
+    cluster::plugin::{Kubectl, Recorder},
 };
 use throttletrace_core::escape::printable;
 
 const NODES_AT_ONCE: usize = 8;
 
 impl Incidents {
-    fn kubectl(&self) -> Kubectl {
-        Kubectl::new(
-            self.cluster.kubeconfig.as_deref(),
-            self.cluster.context.as_deref(),
-        )
-    }
-
     /// As `Listing::keep` takes it.
     fn filter(&self) -> Option<String> {
         let pod = self
@@ -43,9 +36,7 @@ pub fn run(flags: &Incidents) -> Result<Exit> {
     block_on(async {
         let cluster = &flags.cluster;
         console::reach(cluster.reach());
-        let api = log_in(cluster.kubeconfig.as_deref(), cluster.context.as_deref())
-            .await?
-            .api;
+        let api = cluster.log_in().await?.api;
         let mut recorders = Recorder::all(&api, &flags.recorder_namespace).await?;
         if let Some(node) = &flags.node {
             recorders.retain(|recorder| recorder.node == *node);
@@ -54,7 +45,7 @@ pub fn run(flags: &Incidents) -> Result<Exit> {
                 "there is no recorder on node {node}\n`kubectl get nodes` lists the nodes."
             );
         }
-        let mut listing = list(&recorders, &flags.kubectl()).await;
+        let mut listing = list(&recorders, &flags.cluster.kubectl()).await;
         let all = listing.incidents.len();
         listing.keep(flags.since, flags.filter().as_deref());
         let Some(dir) = &flags.fetch else {
@@ -108,7 +99,7 @@ async fn fetch(recorders: &[Recorder], saved: &Saved, dir: &Path, flags: &Incide
     let (path, text) = (
         // It comes unpacked.
         dir.join(name.strip_suffix(".gz").unwrap_or(name)),
-        recorder.fetch(&flags.kubectl(), name).await?,
+        recorder.fetch(&flags.cluster.kubectl(), name).await?,
     );
     if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
         return Ok(());

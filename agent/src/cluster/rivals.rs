@@ -26,8 +26,11 @@ pub fn static_manager() -> String {
     )
 }
 
-/// `None` if this user may not read the configuration of the pod's kubelet.
+/// `None` if the pod is not Guaranteed, or this user may not read the configuration of its kubelet.
 pub async fn resizes_guaranteed(api: &Api, pod: &Value) -> Option<bool> {
+    if pod["status"]["qosClass"] != "Guaranteed" {
+        return None;
+    }
     let node = escape(text(&pod["spec"]["nodeName"]));
     let path = format!("/api/v1/nodes/{node}/proxy/configz");
     let config = &timeout(KUBELET_PATIENCE, api.get(&path)).await.ok()?.ok()?["kubeletconfig"];

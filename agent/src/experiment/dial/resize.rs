@@ -86,12 +86,17 @@ pub struct Resize {
 
 impl Resize {
     pub fn open(state: State) -> Result<Self> {
-        Ok(Self {
-            client: Client::new(state.kubeconfig.as_deref())?,
+        let client = Client::new(state.kubeconfig.as_deref())?;
+        Ok(Self::new(state, client, Value::Null))
+    }
+
+    fn new(state: State, client: Client, pod: Value) -> Self {
+        Self {
             hierarchy: Hierarchy::find(&state.subject.host_root).ok(),
             state,
-            pod: Value::Null,
-        })
+            client,
+            pod,
+        }
     }
 
     /// Refuses a container that cannot be resized.
@@ -112,10 +117,7 @@ impl Resize {
             wanted: container.millicores,
             container,
         };
-        Ok(Self {
-            pod,
-            ..Self::open(state)?
-        })
+        Ok(Self::new(state, client, pod))
     }
 
     /// The most that its request may be, given what the node has not promised to others.
@@ -149,7 +151,7 @@ impl Resize {
         ) = (&self.client, &self.state.container);
         runtime.block_on(async {
             let resizes = match resizes_guaranteed {
-                None if container.is_guaranteed => rivals::resizes_guaranteed(api, &self.pod).await,
+                None => rivals::resizes_guaranteed(api, &self.pod).await,
                 known => known,
             };
             let unknown = rivals::check(api, &self.pod, container, resizes).await?;
