@@ -23,6 +23,20 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
+  # Each verdict is a new Event, and none is ever changed.
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # These name the Deployment, CronJob or DeploymentConfig of a pod.
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get]
 ---
 # Source: throttletrace/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -101,6 +115,7 @@ spec:
             - --max-size=512Mi
             - --max-age=14d
             - --listen=[$(POD_IP)]:9790
+            - --events
           env:
             - name: POD_IP
               valueFrom: { fieldRef: { fieldPath: status.podIP } }

@@ -13,6 +13,8 @@ port: 9790
 
 # Without the API server, probe settings are inferred and a liveness kill is only suspected.
 askApiServer: true
+# Post each verdict as a Warning on the pod and its owner. It needs askApiServer.
+events: true
 # For a node on which the listed capabilities are not enough.
 privileged: false
 # A SecurityContextConstraints for this namespace's pods. `helm install` on OpenShift adds it anyway.

@@ -11,6 +11,7 @@
 //! | `THROTTLETRACE_GUEST` | the machine is emulated, so promises about speed do not hold |
 //! | `THROTTLETRACE_PROMETHEUS` | a folder with `prometheus` and `promtool` |
 //! | `THROTTLETRACE_GO_SERVER` | a build of `tests/scorecard/servers/go/server` |
+//! | `THROTTLETRACE_KUBERNETES` | folders with kubectl, kube-apiserver and etcd; adds the test that needs them |
 //! | `THROTTLETRACE_ONLY` | run only the tests whose names contain one of these words |
 //! | `THROTTLETRACE_REMEDY` | in a guest that cannot be traced: the remedy that must be given |
 //! | `THROTTLETRACE_UNPLUG` | in a guest: the file that takes a CPU offline, to write while tracing |
@@ -37,6 +38,7 @@ mod clocks;
 mod comparisons;
 mod counting;
 mod demo;
+mod events;
 mod evidence;
 mod execs;
 mod flight;
@@ -118,6 +120,7 @@ fn main() -> ExitCode {
         demo::tests(),
         top::tests(),
         recorder::tests(),
+        events::tests(),
         prometheus::tests(),
     ];
     let mut wanted = Vec::from_iter(tests.into_iter().flatten());

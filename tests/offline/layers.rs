@@ -22,7 +22,7 @@ const ORDERS: [(&str, &str, &str); 3] = [
     (
         CORE,
         "render",
-        "words patch view json metrics html terminal",
+        "words patch view warning json metrics html terminal",
     ),
     (
         AGENT,

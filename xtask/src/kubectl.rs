@@ -25,13 +25,23 @@ pub fn run(workspace: &Workspace, tally: &mut Tally) -> Result<()> {
     for (name, version) in PACKAGES {
         folders.push(conda::package(name, version)?.join("bin"));
     }
+    let folders = env::join_paths(folders)?;
     tally.suite("kubectl and the API server", || {
         workspace
             .cargo("test")
             .args(["--package", "throttletrace-tests", "--test", "offline"])
             .args(["--", "--ignored", "kubernetes::"])
-            .env("THROTTLETRACE_BIN", product)
-            .env("THROTTLETRACE_KUBERNETES", env::join_paths(folders)?)
+            .env("THROTTLETRACE_BIN", &product)
+            .env("THROTTLETRACE_KUBERNETES", &folders)
+            .watch(TIME_LIMIT)
+    });
+    tally.suite("Events in kubectl describe", || {
+        workspace
+            .cargo("test")
+            .args(["--package", "throttletrace-tests", "--test", "live"])
+            .args(["--", "events::kubectl"])
+            .env("THROTTLETRACE_BIN", &product)
+            .env("THROTTLETRACE_KUBERNETES", &folders)
             .watch(TIME_LIMIT)
     });
     Ok(())

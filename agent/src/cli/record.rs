@@ -1,16 +1,23 @@
 //! `throttletrace record --dir DIR`
 
-use std::{pin::pin, time::Duration};
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{args::Record, console, exit::Exit, runtime::block_on, stop::Stop, watch};
 use crate::{
-    cluster::{Interest, complaint},
+    cluster::{Interest, api, complaint},
     kernel,
     monitor::Update,
-    recorder::{Bounds, Outcome, Recorder, Saver, Store, server},
+    recorder::{Bounds, Herald, Notice, Outcome, Recorder, Saver, Store, server},
 };
 use throttletrace_core::{
     escape::printable,
@@ -34,6 +41,12 @@ async fn record(flags: &Record) -> Result<Exit> {
     let mut snapshots = signal(SignalKind::user_defined1()).context("cannot listen for signals")?;
     let (mut plan, sources) = watch::prepare(&scope.watch, &scope.targets, Interest::Node, None)?;
     plan.gap = PACE;
+    let posts_to = match flags.events {
+        true => Some(api::granted(scope.watch.kubeconfig.as_deref())?.context(
+            "--events needs the API server\nGive --kubeconfig FILE, or run it in a pod that has a service account's token.",
+        )?),
+        false => None,
+    };
     let bounds = Bounds {
         bytes: flags.max_size,
         age: flags.max_age,
@@ -48,8 +61,12 @@ async fn record(flags: &Record) -> Result<Exit> {
     }
     let told = exporter.clone();
     let saver = Saver::start(store, move |outcome| tell(outcome, &told))?;
+    let lost = Arc::new(AtomicU64::new(0));
+    let told = lost.clone();
+    let herald = posts_to.map(|config| Herald::start(config, move |it| note(it, &told)));
+    let herald = herald.transpose()?;
     let [before_ns, after_ns] = [flags.before, flags.after].map(|it| it.as_nanos() as u64);
-    let mut recorder = Recorder::new(saver, before_ns, after_ns);
+    let mut recorder = Recorder::new(saver, herald.as_ref(), before_ns, after_ns);
 
     let more = format!(
         "Incidents go to {}; SIGUSR1 saves one now.",
@@ -74,6 +91,12 @@ async fn record(flags: &Record) -> Result<Exit> {
         console::say("The target's cgroup has been removed, so recording ends here.");
     }
     let unsaved = recorder.finish(&mut monitor);
+    if let Some(herald) = herald {
+        herald.finish().await;
+    }
+    if let lost @ 1.. = lost.load(Relaxed) {
+        console::say(&format!("{} could not be posted.", count(lost, "Event")));
+    }
     traced?;
     let unsaved = unsaved? as u64;
     ensure!(
@@ -103,6 +126,16 @@ fn complain(updates: &[Update]) -> bool {
     let why = events.find_map(complaint);
     why.inspect(|why| console::say(&format!("Recording goes on without the API server: {why}.")))
         .is_some()
+}
+
+fn note(notice: Notice, lost: &AtomicU64) {
+    match notice {
+        Notice::Posted(on) => console::say(&printable(&format!("Posted a Warning on {on}."))),
+        Notice::Lost => drop(lost.fetch_add(1, Relaxed)),
+        Notice::Hindered(why) => console::say(&printable(&format!(
+            "An Event was not posted: {why}. Recording goes on, and this is said only once."
+        ))),
+    }
 }
 
 fn tell(outcome: Outcome, exporter: &Exporter) {

@@ -13,6 +13,8 @@ mod sources;
 pub mod spec;
 #[cfg(target_os = "linux")]
 mod static_pods;
+#[cfg(target_os = "linux")]
+pub mod warnings;
 mod witness;
 
 pub use self::feed::{Feed, Interest};

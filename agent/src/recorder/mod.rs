@@ -1,7 +1,9 @@
 //! The flight recorder: keeps each pod's last minutes, and saves them when it is in trouble.
 
+mod herald;
 mod history;
 mod policy;
+mod ration;
 mod saver;
 pub mod server;
 mod store;
@@ -9,9 +11,17 @@ mod store;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use tokio::sync::watch;
 
-use self::{history::History, policy::Policy, saver::Job};
+use self::{
+    herald::Trouble,
+    history::History,
+    policy::Policy,
+    ration::{Grant, NodeRation, PodRation},
+    saver::{Job, LastSaved},
+};
 pub use self::{
+    herald::{Herald, Notice},
     saver::{Outcome, Saver},
     store::{Bounds, Store},
 };
@@ -34,12 +44,21 @@ struct Pod {
     /// When SIGUSR1 asked for it, until it has been saved.
     snapshot: Option<Time>,
     is_gone: bool,
+    uid: Option<String>,
+    ration: PodRation,
+    /// The gravest trouble that waits to be posted. The pause between incidents does not hold for it.
+    warning: Option<Trigger>,
+    saved: watch::Sender<LastSaved>,
 }
 
 impl Pod {
     fn due(&self, now: Time) -> impl Iterator<Item = (Time, Trigger)> + use<> {
         let incident = self.policy.due(now).map(|open| (open.since, open.trigger));
         (incident.into_iter()).chain(self.snapshot.map(|at| (at, Trigger::Signal)))
+    }
+
+    fn is_due(&self, now: Time) -> bool {
+        self.warning.is_some() || self.due(now).next().is_some()
     }
 
     fn learn(&mut self, home: CgroupId, events: &[Event]) {
@@ -51,28 +70,33 @@ impl Pod {
                 if cgroup.names.pod.is_some() {
                     self.about.namespace.clone_from(&cgroup.names.namespace);
                     self.about.pod.clone_from(&cgroup.names.pod);
+                    self.uid.clone_from(&cgroup.names.pod_uid);
                 }
             }
         }
     }
 }
 
-pub struct Recorder {
+pub struct Recorder<'a> {
     /// How much is kept from before a trigger, and recorded after it.
     before_ns: u64,
     after_ns: u64,
     pods: BTreeMap<CgroupId, Pod>,
     saver: Saver,
+    herald: Option<&'a Herald>,
+    ration: NodeRation,
     weighed: Time,
 }
 
-impl Recorder {
-    pub fn new(saver: Saver, before_ns: u64, after_ns: u64) -> Self {
+impl<'a> Recorder<'a> {
+    pub fn new(saver: Saver, herald: Option<&'a Herald>, before_ns: u64, after_ns: u64) -> Self {
         Self {
             before_ns,
             after_ns,
             pods: BTreeMap::new(),
             saver,
+            herald,
+            ration: NodeRation::default(),
             weighed: Time(0),
         }
     }
@@ -117,10 +141,7 @@ impl Recorder {
     /// A capture must end at a reading of the counters, so what is due waits for one.
     fn ask_for_checkpoints(&mut self, monitor: &mut Monitor, wait: bool) -> Result<()> {
         let now = monitor.now().at;
-        let due = self
-            .pods
-            .iter()
-            .filter(|(_, pod)| pod.due(now).next().is_some());
+        let due = self.pods.iter().filter(|(_, pod)| pod.is_due(now));
         for home in Vec::from_iter(due.map(|(home, _)| *home)) {
             match monitor.checkpoint(home) {
                 Some(update) => self.absorb(&[update], monitor, wait)?,
@@ -130,8 +151,7 @@ impl Recorder {
                 None => {}
             }
         }
-        self.pods
-            .retain(|_, pod| !pod.is_gone || pod.due(now).next().is_some());
+        self.pods.retain(|_, pod| !pod.is_gone || pod.is_due(now));
         Ok(())
     }
 
@@ -145,19 +165,26 @@ impl Recorder {
         {
             let pod = self.pods.entry(*home).or_default();
             pod.learn(*home, &share.events);
-            for (_, finding) in findings {
-                let trigger = match finding {
-                    Finding::FailureRun => Trigger::ProbeFailures,
-                    Finding::Restart(_) => Trigger::Restart,
+            for (whose, finding) in findings {
+                let (trigger, is_a_probes) = match finding {
+                    Finding::FailureRun => (Trigger::ProbeFailures, true),
+                    Finding::Restart(end) => (Trigger::Restart, end.reason.is_a_probes()),
                     _ => continue,
                 };
                 pod.policy.trouble(trigger, now, self.after_ns);
+                if let Some(herald) = self.herald.filter(|_| is_a_probes && pod.uid.is_some()) {
+                    match (pod.ration).ask(&mut self.ration, &whose.container, trigger, now) {
+                        Grant::Post => pod.warning = pod.warning.max(Some(trigger)),
+                        Grant::Repeat => {}
+                        Grant::NodeIsSpent => herald.withhold(),
+                    }
+                }
             }
             if share.is_last {
                 pod.is_gone = true;
                 pod.policy.cut_short();
             }
-            let is_due = pod.due(now).next().is_some();
+            let is_due = pod.is_due(now);
             if pod.history.push(share, now, is_due)? {
                 let from = pod.policy.open().map_or(now, |open| open.since);
                 (pod.history.past).trim(from.minus(self.before_ns), &monitor.stories(*home));
@@ -171,6 +198,18 @@ impl Recorder {
         let (Some(pod), now) = (self.pods.get_mut(&home), monitor.now().at) else {
             return;
         };
+        if let Some((trigger, herald)) = pod.warning.take().zip(self.herald) {
+            herald.submit(Trouble {
+                about: Incident {
+                    trigger,
+                    ..pod.about.clone()
+                },
+                uid: pod.uid.clone().unwrap_or_default(),
+                past: pod.history.past.clone(),
+                since: pod.policy.open().map(|open| open.since),
+                saved: pod.saved.subscribe(),
+            });
+        }
         for (since, trigger) in pod.due(now) {
             let job = Job {
                 home,
@@ -181,6 +220,7 @@ impl Recorder {
                     ..pod.about.clone()
                 },
                 past: pod.history.past.clone(),
+                saved: pod.saved.clone(),
             };
             match (self.saver.submit(job, wait), trigger) {
                 (false, _) => {}

@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use tokio::sync::watch;
 
 use super::{history::Past, store::Store};
 use throttletrace_core::render;
@@ -28,12 +29,16 @@ const MAX_FAILED: usize = 16;
 const MAX_NAMED: usize = 8192;
 const CHORES_EVERY: Duration = Duration::from_secs(5);
 
+/// Of a pod's latest incident that is on the disk: its first trigger's time, and its name.
+pub type LastSaved = Option<(Time, String)>;
+
 pub struct Job {
     pub home: CgroupId,
     /// Of the first trigger. With `home`, it tells one incident from another.
     pub since: Time,
     pub incident: Incident,
     pub past: Past,
+    pub saved: watch::Sender<LastSaved>,
 }
 
 pub enum Outcome {
@@ -182,6 +187,10 @@ impl Worker {
                 self.named.pop_front();
             }
             self.named.push_back((job.key(), job.incident.file.clone()));
+        }
+        if job.incident.trigger != Trigger::Signal {
+            let this = Some((job.since, job.incident.file.clone()));
+            (job.saved).send_modify(|last| *last = last.take().max(this));
         }
         let answer = job.incident.answer.clone();
         Ok(Outcome::Saved {

@@ -36,6 +36,9 @@ spec:
             - --max-size={{ .Values.maxSize }}
             - --max-age={{ .Values.maxAge }}
             - --listen=[$(POD_IP)]:{{ .Values.port }}
+            {{- if and .Values.events .Values.askApiServer }}
+            - --events
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ . | quote }}
             {{- end }}

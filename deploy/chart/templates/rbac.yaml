@@ -15,6 +15,22 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
+  {{- if .Values.events }}
+  # Each verdict is a new Event, and none is ever changed.
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # These name the Deployment, CronJob or DeploymentConfig of a pod.
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -7,6 +7,7 @@ mod metrics;
 mod patch;
 mod terminal;
 mod view;
+mod warning;
 mod words;
 
 pub use self::{
@@ -25,5 +26,6 @@ pub use self::{
         top,
     },
     view::{answer::answer, changes::sentences, notes::notes, verdict::evidence},
+    warning::Warning,
     words::{count, duration, percent, some_of},
 };

@@ -63,6 +63,10 @@ pub struct Record {
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub listen: Option<SocketAddr>,
 
+    /// Post the verdict as a Warning on the pod and its owner, for `kubectl describe`
+    #[arg(long)]
+    pub events: bool,
+
     #[command(flatten)]
     pub scope: Scope,
 }
