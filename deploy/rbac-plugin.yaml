@@ -38,6 +38,13 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
+    verbs: [get, list]
+  # For their selectors.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, daemonsets]
     verbs: [get]
   - apiGroups: [""]
     resources: [events]

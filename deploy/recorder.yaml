@@ -119,6 +119,8 @@ spec:
           env:
             - name: POD_IP
               valueFrom: { fieldRef: { fieldPath: status.podIP } }
+            - name: NODE_NAME
+              valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
           ports:
             - { name: metrics, containerPort: 9790 }
           livenessProbe:

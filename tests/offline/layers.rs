@@ -17,7 +17,7 @@ const ORDERS: [(&str, &str, &str); 3] = [
     (
         CORE,
         "",
-        "units thresholds prober escape spans backlog removed record event go reduce capture report analysis render",
+        "units thresholds prober escape spans backlog removed record event family go reduce capture report analysis render",
     ),
     (
         CORE,

@@ -316,7 +316,8 @@ fn no_debug_pod_is_made_for_what_cannot_be_traced() -> Result<()> {
         (refusal(401, "Unauthorized"), "api", "log in"),
         ((200, json!({ "spec": {} })), "api", "not scheduled"),
         (usual(), "api -c ap", "one of: app"),
-        (usual(), "deploy/api -n shop", "one of its pods"),
+        (usual(), "deploy/api -n shop", "no deployment api"),
+        (usual(), "job/api -n shop", "give -l"),
         (usual(), "api --context other", "get-contexts"),
     ] {
         let laptop = Laptop::new(|it| it.subject = subject)?;

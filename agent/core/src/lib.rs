@@ -11,6 +11,7 @@ pub mod backlog;
 pub mod capture;
 pub mod escape;
 pub mod event;
+pub mod family;
 pub mod go;
 mod prober;
 pub mod record;

@@ -1,5 +1,6 @@
 //! Captures as files: writing one, and finding the recorder's in a folder.
 
+pub mod by_node;
 mod incidents;
 pub mod spool;
 mod write;

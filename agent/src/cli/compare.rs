@@ -1,27 +1,19 @@
 //! `throttletrace compare BEFORE AFTER`
 
-use std::path::Path;
+use std::{path::Path, slice::from_ref};
 
 use anyhow::{Result, ensure};
 
-use super::{
-    args::{Compare, Specs},
-    exit::Exit,
-    gate, output, report,
-};
-use throttletrace_core::{
-    analysis::{Analysis, compare::compare},
-    render,
-};
+use super::{args::Compare, exit::Exit, gate, output, report::Reading};
+use throttletrace_core::{analysis::compare::compare, render};
 
 pub fn run(flags: &Compare) -> Result<Exit> {
     ensure!(
         flags.before != Path::new("-") || flags.after != flags.before,
         "BEFORE and AFTER cannot both come from standard input\nSave one of them to a file."
     );
-    let no_specs = Specs { files: Vec::new() };
-    let before = report::analyse(&flags.before, &no_specs, None, Analysis::default())?;
-    let after = report::analyse(&flags.after, &no_specs, None, Analysis::default())?;
+    let before = Reading::PLAIN.all(from_ref(&flags.before))?;
+    let after = Reading::PLAIN.all(from_ref(&flags.after))?;
     let comparison = compare(&before, &after);
     let text = match flags.json {
         true => render::json::comparison(&comparison)?,

@@ -24,7 +24,20 @@ fn gone(report: &Report) -> Option<String> {
     };
     let all = Container::all(report);
     let is_whole = all.iter().all(|it| has_ended(&it));
-    let mut missed = all.iter().filter(has_ended);
+    // A rollout is followed, so an old pod's end hides nothing while a later one is probed.
+    let was_replaced = |it: &Container| {
+        let is_heir = |other: &Container| {
+            (other.workload(), &other.latest.names.container)
+                == (it.workload(), &it.latest.names.container)
+                && other.latest.setup.started > Some(report.at)
+                && other.latest.names.pod_uid != it.latest.names.pod_uid
+                && other.tally().decided() > 0
+        };
+        it.latest.setup.pod_is_gone
+            && it.workload().is_some()
+            && all.iter().filter(|it| !has_ended(it)).any(is_heir)
+    };
+    let mut missed = all.iter().filter(|it| has_ended(it) && !was_replaced(it));
     (missed.find(|it| is_whole || it.tally().probes > 0)).map(|it| it.latest.label())
 }
 
@@ -63,6 +76,10 @@ pub fn exit(report: &Report, conditions: &[FailOn]) -> Result<Exit> {
              Trace its replacement, and keep rollouts and autoscalers still meanwhile."
         );
     }
+    ensure!(
+        report.untraced.is_empty(),
+        "--fail-on cannot pass, as not all of the workload was traced\nThe report's notes say why."
+    );
     ensure!(
         !report.cut,
         "--fail-on cannot pass, as the capture ends before tracing did\nTrace again, to the end."

@@ -12,17 +12,8 @@ use throttletrace_core::{
     render::{self, count},
 };
 
-pub fn list(replay: &Replay) -> Result<Exit> {
-    let (dir, flags) = (&replay.file, &replay.output);
-    ensure!(
-        flags.html.is_none()
-            && flags.patch.is_none()
-            && flags.fail_on.is_empty()
-            && flags.what_if.is_empty()
-            && replay.specs.files.is_empty(),
-        "{} is a folder, which can only be listed\nGive `report` one of its files.",
-        dir.display()
-    );
+/// Those that the flags choose, and how many there are in all.
+pub fn find(dir: &Path, replay: &Replay) -> Result<(Listing, usize)> {
     let mut listing = Listing::of(dir).map_err(|error| {
         anyhow!(
             "cannot read {}: {error}\nThe recorder's folder is private, so use sudo.",
@@ -31,11 +22,25 @@ pub fn list(replay: &Replay) -> Result<Exit> {
     })?;
     let all = listing.incidents.len();
     listing.keep(replay.since, replay.pod.as_deref());
+    Ok((listing, all))
+}
+
+pub fn list(dir: &Path, replay: &Replay, listing: &Listing, all: usize) -> Result<Exit> {
+    let flags = &replay.output;
+    ensure!(
+        flags.html.is_none()
+            && flags.patch.is_none()
+            && flags.fail_on.is_empty()
+            && flags.what_if.is_empty()
+            && replay.specs.files.is_empty(),
+        "{} is a folder, which can only be listed\nGive `report` one of its files, or give --pod a pod or workload that has incidents.",
+        dir.display()
+    );
     let next = format!(
         "`throttletrace report {}` explains one.",
         dir.join("FILE").display()
     );
-    show(&listing, all, flags.json, &next)
+    show(listing, all, flags.json, &next)
 }
 
 /// `all` is how many there were before the filters, and `next` is what to do with one.

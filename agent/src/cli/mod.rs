@@ -78,7 +78,11 @@ fn dispatch_plugin(arguments: &PluginArguments) -> Result<Exit> {
         Some(PluginCommand::Compare(flags)) => compare::run(flags),
         Some(PluginCommand::Incidents(flags)) => plugin_incidents::run(flags),
         Some(PluginCommand::Try { visit, trying }) => plugin::try_limit(visit, trying),
-        None => plugin::run(&arguments.visit, arguments.duration),
+        None => plugin::run(
+            &arguments.visit,
+            arguments.duration,
+            arguments.max_nodes.into(),
+        ),
     }
 }
 

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use serde::Serialize;
 
 use super::{
     args::{Output, Results, Specs},
@@ -144,13 +145,21 @@ pub fn print(mut out: impl Write, text: &str) -> Result<()> {
     }
 }
 
-fn print_report(report: &Report, flags: &Output, to_stderr: bool) -> Result<()> {
+fn print_report(
+    report: &Report,
+    beside: &impl Serialize,
+    flags: &Output,
+    to_stderr: bool,
+) -> Result<()> {
     let text = match flags.details {
         true => render::text,
         false => render::brief,
     };
     if flags.json {
-        print(std::io::stdout(), &render::json::report(report)?)
+        print(
+            std::io::stdout(),
+            &render::json::report_and(report, beside)?,
+        )
     } else if to_stderr {
         print(anstream::stderr(), &text(report))
     } else {
@@ -179,9 +188,15 @@ fn write_files(report: &Report, flags: &Output) -> bool {
     all_written
 }
 
-pub fn report(mut report: Report, flags: &Output, to_stderr: bool) -> Result<Exit> {
+/// The JSON has the fields of `beside` too.
+pub fn report(
+    mut report: Report,
+    beside: &impl Serialize,
+    flags: &Output,
+    to_stderr: bool,
+) -> Result<Exit> {
     advice::ask(&mut report, &flags.what_if);
-    let printed = print_report(&report, flags, to_stderr);
+    let printed = print_report(&report, beside, flags, to_stderr);
     let all_written = write_files(&report, flags);
     printed?;
     match all_written {

@@ -10,7 +10,6 @@ use crate::{
     experiment::Experiment,
     session::{Plan, Session},
 };
-use throttletrace_core::capture::Flaws;
 
 pub fn run(targets: &[String], duration: Option<Duration>, flags: &Tracing) -> Result<Exit> {
     block_on(async {
@@ -66,7 +65,8 @@ impl<'a> Ready<'a> {
         if experiment.is_some() {
             session.never_sample();
         }
-        let mut sink = Sink::new(&flags.results, flags.for_plugin.is_some())?;
+        let mut sink = Sink::new(&flags.results, flags.for_plugin.is_some());
+        sink.open(flags.results.capture.as_deref())?;
         sink.take(sources.join(first));
         sink.take(session.during(sources.first()).await);
         sink.say(&announcement);
@@ -79,7 +79,7 @@ impl<'a> Ready<'a> {
             {
                 sink.take(sources.join(session.tick()?));
                 let step = (experiment.as_mut())
-                    .and_then(|it| it.advance(sink.analysis(), session.undecided_since()));
+                    .and_then(|it| it.advance(sink.analysis()?, session.undecided_since()));
                 if let Some(step) = step {
                     sink.take(vec![step]);
                 }
@@ -95,6 +95,7 @@ impl<'a> Ready<'a> {
             Ok(events) => Ok(sources.finish(events).await),
             failed => failed,
         };
-        sink.finish(last, &Flaws::default())
+        let traced = last.map(|events| sink.take(events));
+        sink.finish(traced)
     }
 }

@@ -12,6 +12,7 @@ use crate::{
         spec,
     },
     monitor::{Monitor, Update},
+    node::replicas::Replicas,
     session::{Plan, Rounds},
 };
 use throttletrace_core::{
@@ -29,11 +30,13 @@ pub fn prepare(
     interest: Interest,
     plugins_spec: Option<Box<Spec>>,
 ) -> Result<(Plan, Sources)> {
+    let followed = flags.follow.iter().map(|it| Replicas::labelled(it));
+    let followed = followed.collect::<Result<_>>()?;
     let host_root = flags.node.host_root();
     let mut given = spec::events(&flags.specs.files)?;
     let config = api::granted(flags.kubeconfig.as_deref())?.filter(|_| plugins_spec.is_none());
     given.extend(plugins_spec.map(Event::Spec));
-    let mut plan = Plan::new(targets, &host_root, flags.node.choice())?;
+    let mut plan = Plan::new(targets, followed, &host_root, flags.node.choice())?;
     plan.probe_paths.clone_from(&flags.probe_paths);
     let feed = config.map(|config| Feed::start(interest, move || Api::new(config)));
     Ok((plan, Sources::new(given, &host_root, feed.transpose()?)))

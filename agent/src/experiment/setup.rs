@@ -182,6 +182,7 @@ fn by_resize(
 impl Setup {
     /// Changes nothing but `traced`, which is made to follow a container through its restarts.
     pub fn new(traced: &mut session::Plan, wish: &Wish) -> Result<Self> {
+        traced.pick_the_worst_replica();
         let hierarchy = &traced.hierarchy;
         let target = traced.targets.first_mut().context("there is no target")?;
         let subject = Subject::choose(hierarchy, &traced.host_root, target)?;

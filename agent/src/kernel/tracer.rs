@@ -138,6 +138,12 @@ impl Tracer {
         self.control(command::SCOPES_NAMED, 0, 0).map(drop)
     }
 
+    /// Traces one more, which must have been made since tracing began: its past counts as traced.
+    pub fn trace_too(&mut self, scope: CgroupId) -> Result<()> {
+        self.scopes.insert(scope.0, pod::ANY | pod::IS_SCOPE, 0)?;
+        self.control(command::SCOPES_NAMED, 0, 0).map(drop)
+    }
+
     /// Gives a pod a gate and a budget of its own, unless it has them.
     pub fn name_pod(&mut self, home: CgroupId) -> Result<()> {
         if !self.gates.of.contains_key(&home)

@@ -7,12 +7,14 @@ mod index;
 pub mod kubelet;
 pub mod layout;
 mod lead;
+pub mod name;
 pub mod names;
 mod network;
 mod notices;
 mod pools;
 mod procfs;
 mod readings;
+pub mod replicas;
 pub mod target;
 mod threads;
 mod tree;
@@ -32,6 +34,7 @@ use self::{
     hierarchy::Hierarchy,
     index::Index,
     network::{Network, Owner},
+    replicas::{Lookout, Replicas},
     target::Target,
     tree::{Tree, Watched},
 };
@@ -88,10 +91,18 @@ pub struct Node {
     index: Index,
     sampler: threads::Sampler,
     go_programs: GoPrograms,
+    lookout: Option<Lookout>,
+    /// A pod has been adopted, and no scan has been made since.
+    owes_a_scan: bool,
 }
 
 impl Node {
-    pub fn new(hierarchy: Hierarchy, host_root: &Path, targets: Vec<Target>) -> Self {
+    pub fn new(
+        hierarchy: Hierarchy,
+        host_root: &Path,
+        targets: Vec<Target>,
+        followed: Vec<Replicas>,
+    ) -> Self {
         let mut node = Self {
             tree: Tree::new(hierarchy, host_root, targets),
             network: Network::new(),
@@ -100,9 +111,20 @@ impl Node {
             index: Index::default(),
             sampler: threads::Sampler::default(),
             go_programs: GoPrograms::default(),
+            lookout: Lookout::new(followed, host_root),
+            owes_a_scan: false,
         };
+        node.adopt_replicas();
         node.refresh(true);
         node
+    }
+
+    /// Takes in the new pods of the workloads that are followed, and returns their cgroups.
+    pub fn adopt_replicas(&mut self) -> Vec<CgroupId> {
+        let found = (self.lookout.as_mut()).map(|it| it.look(&self.tree.hierarchy, now()));
+        let adopted = self.tree.adopt(found.unwrap_or_default());
+        self.owes_a_scan |= !adopted.is_empty();
+        adopted
     }
 
     pub fn scopes(&self) -> Vec<CgroupId> {
@@ -128,13 +150,13 @@ impl Node {
                 .get(scope)
                 .is_none_or(|watched| watched.gone.is_some())
         };
-        self.scopes().iter().all(gone)
+        self.lookout.is_none() && self.scopes().iter().all(gone)
     }
 
     /// Reads the limits; and the tree itself each second, or at once if `urgent`.
     pub fn refresh(&mut self, urgent: bool) {
         let now = now();
-        if urgent || now.since(self.scanned) >= SECOND {
+        if std::mem::take(&mut self.owes_a_scan) || urgent || now.since(self.scanned) >= SECOND {
             self.scanned = now;
             self.settling
                 .extend(self.tree.scan(now).into_iter().map(|cgroup| (cgroup, 0)));

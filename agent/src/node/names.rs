@@ -104,6 +104,14 @@ impl Directory {
         self.pods.values()
     }
 
+    /// The uids of the pods that are wanted, by namespace and name, and the ids of their containers.
+    pub fn ids_of(&self, is_wanted: impl Fn(&str, &str) -> bool) -> BTreeSet<String> {
+        let pods = (self.pods.iter()).map(|(uid, (namespace, pod))| (uid, namespace, pod));
+        let links = self.links.iter().map(|it| (&it.id, &it.namespace, &it.pod));
+        let wanted = pods.chain(links).filter(|it| is_wanted(it.1, it.2));
+        wanted.map(|it| it.0.clone()).collect()
+    }
+
     /// The names of a pod's containers, running or not.
     pub fn containers(&self, pod: &Names) -> BTreeSet<String> {
         let Names {

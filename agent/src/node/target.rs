@@ -151,7 +151,20 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// Each pod that has a name and a cgroup: its namespace, its name, and it as a target.
+    pub fn pods(&self) -> impl Iterator<Item = (&str, &str, Target)> {
+        let pods = self.entries.iter().filter(|entry| entry.is_pod);
+        pods.filter_map(|entry| {
+            let Names { namespace, pod, .. } = &entry.names;
+            Some((namespace.as_deref()?, pod.as_deref()?, entry.target()))
+        })
+    }
+
     pub fn resolve(&self, given: &str) -> Result<Target> {
+        self.find(given)?.ok_or_else(|| self.no_match(given))
+    }
+
+    pub fn find(&self, given: &str) -> Result<Option<Target>> {
         if given.is_empty() {
             bail!(
                 "the target is empty\nName a pod, a container or a cgroup; is a shell variable unset?"
@@ -177,8 +190,8 @@ impl<'a> Resolver<'a> {
             found = self.outside_kubernetes(given);
         }
         match found.as_slice() {
-            [(target, _)] => self.usable(target.clone()),
-            [] => Err(self.no_match(given)),
+            [(target, _)] => self.usable(target.clone()).map(Some),
+            [] => Ok(None),
             several => bail!(
                 "'{}' matches {} targets:{}\nName one as namespace/pod, or by its uid, id or full path.",
                 printable(given),
@@ -327,7 +340,7 @@ impl<'a> Resolver<'a> {
             .collect()
     }
 
-    fn no_match(&self, given: &str) -> anyhow::Error {
+    pub fn no_match(&self, given: &str) -> anyhow::Error {
         let shown = printable(given);
         let is_given = |(namespace, pod): &&(String, String)| {
             *pod == given || format!("{namespace}/{pod}") == given
@@ -402,7 +415,7 @@ fn distance(given: &str, label: &str) -> u32 {
     }
 }
 
-fn list(items: impl Iterator<Item = String>) -> String {
+pub(super) fn list(items: impl Iterator<Item = String>) -> String {
     let items: Vec<String> = items.collect();
     let mut lines: String = items
         .iter()

@@ -78,6 +78,10 @@ pub struct Tree {
     events: Vec<Event>,
 }
 
+fn is_within(scopes: &[(CgroupId, PathBuf)], target: &Target) -> bool {
+    scopes.iter().any(|(_, top)| target.scope.starts_with(top))
+}
+
 impl Tree {
     pub fn new(hierarchy: Hierarchy, host_root: &Path, targets: Vec<Target>) -> Self {
         let scopes = outermost_scopes(&targets).into_iter();
@@ -97,6 +101,30 @@ impl Tree {
 
     pub fn scopes(&self) -> Vec<CgroupId> {
         self.scopes.iter().map(|(id, _)| *id).collect()
+    }
+
+    /// Adds the targets that are new. Returns the cgroups that the kernel has to trace for them.
+    pub fn adopt(&mut self, found: Vec<Target>) -> Vec<CgroupId> {
+        let mut adopted = Vec::new();
+        for target in found {
+            if !self.targets.contains(&target)
+                && let Some(id) = self.hierarchy.id(&target.scope)
+            {
+                self.forget_removed_scopes();
+                if !is_within(&self.scopes, &target) {
+                    self.scopes.push((id, target.scope.clone()));
+                    adopted.push(id);
+                }
+                self.targets.push(target);
+            }
+        }
+        adopted
+    }
+
+    /// A recorder sees rollouts without end.
+    fn forget_removed_scopes(&mut self) {
+        (self.scopes).retain(|(id, path)| self.hierarchy.id(path) == Some(*id));
+        self.targets.retain(|it| is_within(&self.scopes, it));
     }
 
     /// The container, or whatever else, that `cgroup` is reported under.

@@ -88,7 +88,10 @@ impl Updater {
             Ok(_) if self.scan_is_owed => STRANGER_GAP_NS,
             Ok(_) => RESCAN_NS,
         };
-        if changes.missed || now.since(self.scanned) >= gap_ns {
+        if std::mem::take(&mut node.owes_a_scan)
+            || changes.missed
+            || now.since(self.scanned) >= gap_ns
+        {
             self.scan(node, now);
         } else if is_beat {
             // The folder above a target may be the root, which is not watched.

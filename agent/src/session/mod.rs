@@ -3,6 +3,7 @@
 mod cost;
 mod edges;
 mod pace;
+mod plan;
 mod rounds;
 mod tiers;
 
@@ -10,24 +11,19 @@ use std::{
     collections::{BTreeSet, HashSet},
     fs::File,
     io::BufWriter,
-    path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result, bail};
 
 use self::pace::{Due, Pace, Reminder};
-pub use self::rounds::Rounds;
+pub use self::{plan::Plan, rounds::Rounds};
 use crate::{
-    kernel::{self, Choice, Hooked, Tracer, preflight},
-    node::{
-        GoProcess, Node,
-        hierarchy::Hierarchy,
-        target::{Resolver, Target},
-    },
+    kernel::{self, Hooked, Tracer},
+    node::{GoProcess, Node},
 };
 use throttletrace_core::{
-    event::{Counters, Event, FORMAT, Header, Reach, Tick},
+    event::{Counters, Event, FORMAT, Header, Tick},
     record::{
         Record,
         abi::{FollowedRecord, MAX_REQUEST_PORTS},
@@ -37,7 +33,6 @@ use throttletrace_core::{
     units::{CgroupId, Time},
 };
 
-const TICK: Duration = Duration::from_millis(100);
 /// Ticks between two sweeps of the kernel's table of what it follows.
 const SWEEP_EVERY: u64 = 10;
 /// After so many steps have been let go at once, their memory is worth giving back.
@@ -45,52 +40,6 @@ const FLOOD_STEPS: usize = 100_000;
 /// How long the start waits for Go programs to be read, so that the first probe is followed.
 const GO_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_STRANGERS: usize = 4096;
-
-/// What to trace, checked as far as it can be without loading anything.
-pub struct Plan {
-    pub hierarchy: Hierarchy,
-    pub host_root: PathBuf,
-    pub targets: Vec<Target>,
-    /// Ports whose ordinary requests are timed.
-    pub request_ports: Vec<u16>,
-    /// Paths whose requests count as probes, whoever sends them.
-    pub probe_paths: Vec<String>,
-    pub hooks: Choice,
-    pub reach: Reach,
-    /// The time between two rounds.
-    pub gap: Duration,
-}
-
-impl Plan {
-    /// With no targets, every pod on the node.
-    pub fn new(given: &[String], host_root: &Path, hooks: Choice) -> Result<Self> {
-        preflight::privileges()?;
-        preflight::lockdown(host_root)?;
-        let hierarchy = Hierarchy::find(host_root)?;
-        let resolver = Resolver::new(&hierarchy, host_root);
-        let targets = match given {
-            [] => vec![resolver.all_pods()?],
-            _ => given
-                .iter()
-                .map(|target| resolver.resolve(target))
-                .collect::<Result<_>>()?,
-        };
-        Ok(Self {
-            hierarchy,
-            host_root: host_root.into(),
-            targets,
-            request_ports: Vec::new(),
-            probe_paths: Vec::new(),
-            hooks,
-            reach: Reach::default(),
-            gap: TICK,
-        })
-    }
-
-    pub fn labels(&self) -> Vec<String> {
-        Vec::from_iter(self.targets.iter().map(|target| target.label.clone()))
-    }
-}
 
 pub struct Session {
     tracer: Tracer,
@@ -154,7 +103,7 @@ impl Session {
         }
         let resizes_guaranteed = crate::node::kubelet::resizes_guaranteed(&plan.host_root);
         let cgroup_mode = plan.hierarchy.mode.name().into();
-        let mut node = Node::new(plan.hierarchy, &plan.host_root, plan.targets);
+        let mut node = Node::new(plan.hierarchy, &plan.host_root, plan.targets, plan.followed);
         if node.is_all_gone() {
             bail!("the target was removed just now\nName it again, by its pod if it restarts.");
         }
@@ -176,6 +125,7 @@ impl Session {
             version: env!("CARGO_PKG_VERSION").into(),
             at,
             wall: wall(at),
+            node: crate::node::name::find(),
             kernel: rustix::system::uname().release().to_string_lossy().into(),
             cpus: aya::util::online_cpus().map_or(0, |cpus| cpus.len() as u32),
             cgroup_mode,
@@ -294,6 +244,9 @@ impl Session {
 
     /// Ends each round.
     fn sweep(&mut self) -> Result<()> {
+        for pod in self.node.adopt_replicas() {
+            self.tracer.trace_too(pod)?;
+        }
         self.name_pods()?;
         self.adjust(true)?;
         self.ticks += 1;

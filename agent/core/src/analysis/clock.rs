@@ -14,7 +14,7 @@ pub struct Clock {
 }
 
 /// Every `u64` of nanoseconds is a date that can be printed.
-fn since_1970_ns(wall: &str) -> Option<u64> {
+pub fn since_1970_ns(wall: &str) -> Option<u64> {
     let since = humantime::parse_rfc3339(wall)
         .ok()?
         .duration_since(UNIX_EPOCH)

@@ -7,11 +7,12 @@ use super::{
     streaks::{self, Streaks},
     totals::CgroupTotals,
     unit::Unit,
+    workload,
 };
 use crate::{
     capture::Flaws,
     event::{Cgroup, Header, Role},
-    report::{CgroupReport, ProbeReport, REPORT_FORMAT, Report, Restart, Setup, Tally},
+    report::{CgroupReport, ProbeReport, REPORT_FORMAT, Report, Restart, Setup, Source, Tally},
     units::CgroupId,
 };
 
@@ -70,13 +71,20 @@ impl Analysis {
             .as_ref()
             .is_some_and(|log| log.plan.covers(cgroup));
         let throttling = self.seen.cgroups.report(account, self.seen.last_tick);
+        let load = self.loads.get(&cgroup.id).cloned().unwrap_or_default();
+        let pod = (self.seen.pod_of(cgroup)).map_or(cgroup.id, |it| it.cgroup.id);
+        let pod_gone = self.seen.units.get(&pod).and_then(|it| it.life.1);
         CgroupReport {
+            node: self.seen.header.node.clone(),
             quota_spent_after_ns: spending::spent_after_ns(&throttling, unit.stalled.total_ns()),
             spenders: unit.spending.report(),
             setup: Setup {
                 started: cgroup.started,
                 life,
-                backlog: (self.backlogs.get(&cgroup.id).map(|it| it.0.clone())).unwrap_or_default(),
+                pod_seen_until: pod_gone.unwrap_or(self.seen.last_tick),
+                pod_is_gone: pod_gone.is_some(),
+                backlog: load.backlog,
+                usage: load.usage,
                 cpus: self.seen.header.cpus,
                 is_tried,
                 ports: cgroup.ports.clone(),
@@ -245,6 +253,7 @@ impl Analysis {
         let Header {
             wall,
             at,
+            node,
             kernel,
             cgroup_mode,
             hooks,
@@ -256,6 +265,17 @@ impl Analysis {
             resizes_guaranteed,
             ..
         } = self.seen.header;
+        let capture = Source {
+            node: node.clone(),
+            start: wall.clone(),
+            duration_ns: self.seen.last_tick.since(at),
+            cut: !self.ended,
+            kernel: kernel.clone(),
+            cgroup_mode: cgroup_mode.clone(),
+            hooks,
+            cost: self.cost,
+            flaws: flaws.clone(),
+        };
         let mut report = Report {
             format: REPORT_FORMAT,
             paths: self.paths,
@@ -270,8 +290,12 @@ impl Analysis {
             requests,
             experiment,
             start: wall,
-            duration_ns: self.seen.last_tick.since(at),
-            cut: !self.ended,
+            at,
+            duration_ns: capture.duration_ns,
+            cut: capture.cut,
+            node,
+            captures: vec![capture],
+            untraced: self.untraced,
             kernel,
             cgroup_mode,
             hooks,
@@ -280,7 +304,6 @@ impl Analysis {
             skipped_hooks: self.skipped,
             cost: self.cost,
             gaps: self.seen.gaps,
-            flaws: flaws.clone(),
             restarts,
             cgroups,
             probes,
@@ -290,6 +313,7 @@ impl Analysis {
         };
         advice::add_to(&mut report);
         self.seen.specs.hold_against(&mut report);
+        workload::describe(&mut report);
         report
     }
 }

@@ -23,6 +23,7 @@ mod timeline;
 mod totals;
 mod unit;
 mod verdict;
+pub mod workload;
 
 use std::collections::HashMap;
 
@@ -33,14 +34,16 @@ use self::{
 };
 use crate::{
     backlog::Backlog,
-    event::{Cost, Event, Requests, Window},
-    report::{KeptPaths, MAX_POINTS, OtherExec, ProbeReport, Tally, label},
+    event::{Cost, Event, Requests, Untraced, Window},
+    report::{KeptPaths, MAX_POINTS, OtherExec, ProbeReport, Tally, Usage, label},
     units::CgroupId,
 };
 
 /// Probes listed in a report. When it is full, a failure takes the place of a pass.
 const MAX_LISTED: usize = 20_000;
 const MAX_OTHER_EXECS: usize = 1000;
+/// The plugin writes one for each node that failed, and up to three more.
+const MAX_UNTRACED: usize = 2 * crate::capture::MAX_CAPTURES;
 
 /// A failed probe, as soon as it is decided.
 pub struct Failure {
@@ -48,10 +51,32 @@ pub struct Failure {
     pub probe: ProbeReport,
 }
 
+#[derive(Default)]
 pub struct Progress {
     pub elapsed_ns: u64,
     pub stalled_ns: u64,
     pub tally: Tally,
+}
+
+impl Progress {
+    /// Of two traces that run at once.
+    pub fn beside(mut self, other: Self) -> Self {
+        self.tally.merge(&other.tally);
+        Self {
+            elapsed_ns: self.elapsed_ns.max(other.elapsed_ns),
+            stalled_ns: self.stalled_ns.max(other.stalled_ns),
+            ..self
+        }
+    }
+}
+
+/// A unit's use of CPU.
+#[derive(Clone, Default)]
+struct Load {
+    backlog: Backlog,
+    usage: Usage,
+    /// In all, at the last tick.
+    used_ns: u64,
 }
 
 /// Adds up what an [`Observer`] decides, and all else that only a report needs.
@@ -66,8 +91,8 @@ pub struct Analysis {
     others: Vec<ProbeReport>,
     other_execs: Vec<OtherExec>,
     paths: KeptPaths,
-    /// For each unit, with the CPU time that it had used at the last tick.
-    backlogs: HashMap<CgroupId, (Backlog, u64)>,
+    loads: HashMap<CgroupId, Load>,
+    untraced: Vec<Untraced>,
     timeline: Option<TimelineBuilder>,
     experiment: Option<experiment::Log>,
 }
@@ -94,6 +119,9 @@ impl Analysis {
                 .for_each(|unit| unit.spending.add(spending)),
             Event::Requests(requests) => self.requests(requests),
             Event::Experiment(step) => self.experiment_step(step.clone()),
+            Event::Untraced(untraced) if self.untraced.len() < MAX_UNTRACED => {
+                self.untraced.push(untraced.clone())
+            }
             Event::Tick(tick) => (self.lost, self.skipped) = (tick.lost, tick.skipped),
             Event::End { cost, .. } => (self.ended, self.cost) = (true, *cost),
             _ => {}
@@ -122,11 +150,10 @@ impl Analysis {
         for (id, used_ns) in
             running.filter_map(|(id, _)| Some((id, cgroups.usage_below(cgroups.get(*id)?)?)))
         {
-            let (backlog, before_ns) = self.backlogs.entry(*id).or_default();
-            backlog.add(
-                len_ns,
-                used_ns.saturating_sub(std::mem::replace(before_ns, used_ns)),
-            );
+            let load = self.loads.entry(*id).or_default();
+            let before_ns = std::mem::replace(&mut load.used_ns, used_ns);
+            load.backlog.add(len_ns, used_ns.saturating_sub(before_ns));
+            load.usage.add(self.seen.last_tick, used_ns);
         }
     }
 

@@ -19,3 +19,6 @@ pub use self::{
     read::{read, read_header},
     sequence::{Numbering, number_of},
 };
+
+/// In one report.
+pub const MAX_CAPTURES: usize = 256;

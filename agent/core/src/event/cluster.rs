@@ -144,6 +144,41 @@ pub enum Says {
     },
 }
 
+/// Pods of a traced workload that are in none of its captures.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Untraced {
+    pub why: WhyUntraced,
+    pub node: Option<String>,
+    pub count: u64,
+    /// The names of the first of them.
+    pub pods: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WhyUntraced {
+    /// Its debug pod never traced, or stopped early.
+    NodeFailed,
+    PastTheCap,
+    /// Their node was traced, and its tracer never met them.
+    NotFound,
+    /// The API server stopped listing the pods, so there may be new ones.
+    NotListed,
+}
+
+impl Untraced {
+    const MAX_NAMED: usize = 100;
+
+    pub fn new(why: WhyUntraced, node: Option<&str>, pods: &[&str]) -> Self {
+        Self {
+            why,
+            node: node.map(String::from),
+            count: pods.len() as u64,
+            pods: Vec::from_iter(pods.iter().take(Self::MAX_NAMED).map(|it| it.to_string())),
+        }
+    }
+}
+
 /// Tells an exec probe's command from others. Sixteen bits are too few to give an argument away.
 pub fn command_digest<'a>(program: &'a [u8], arguments: impl IntoIterator<Item = &'a [u8]>) -> u16 {
     /// The kernel side copies only the start of a command line.

@@ -40,6 +40,7 @@ pub enum Event {
     Spec(Box<Spec>),
     #[serde(rename = "testimony")]
     PodEvent(Box<PodEvent>),
+    Untraced(Untraced),
     Experiment(Step),
     Tick(Tick),
     End {
@@ -64,6 +65,8 @@ pub struct Header {
     pub at: Time,
     /// RFC 3339, for the same instant as `at`.
     pub wall: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     pub kernel: String,
     pub cpus: u32,
     pub cgroup_mode: String,

@@ -4,10 +4,11 @@ use serde::Serialize;
 use serde_json::{Result, Value, json};
 
 use super::view::{
-    answer::answer,
+    answer::{self, answer},
     changes, compare, endings, experiment,
     notes::{Note, notes},
     verdict::evidence,
+    workload,
 };
 use crate::{
     analysis::{
@@ -64,12 +65,33 @@ fn of_cgroup(cgroup: &CgroupReport) -> Value {
     json!({ "comparisons": worded(&cgroup.comparisons, |it| json!({ "text": compare::phases(it) })) })
 }
 
+fn of_advice(advice: &Advice) -> Value {
+    json!({ "text": changes::sentences(advice) })
+}
+
+fn of_workload(report: &Report, all: &[Container], it: &Workload) -> Value {
+    let own = Vec::from_iter(all.iter().filter(|container| it.has(container)));
+    let with_its_command = |advice: &Advice| {
+        let lead = own.iter().find(|it| it.latest.path == advice.cgroup);
+        let paste = lead.and_then(|lead| super::patch::to_apply(report, lead, advice));
+        let mut words = of_advice(advice);
+        words["command"] = json!(paste.map(|it| it.command));
+        words
+    };
+    json!({
+        "summary": Worded { facts: &it.summary, words: json!({ "answer": answer::of_workload(it, &own) }) },
+        "patterns": worded(&it.patterns, |pattern| json!({ "text": workload::pattern(it, pattern) })),
+        "advice": worded(&it.advice, with_its_command),
+    })
+}
+
 #[derive(Serialize)]
-struct Document<'a> {
+struct Document<'a, T> {
     summary: Worded<'a, Tally>,
     #[serde(flatten)]
     facts: &'a Report,
     notes: Vec<Note>,
+    workloads: Vec<Worded<'a, Workload>>,
     advice: Vec<Worded<'a, Advice>>,
     experiments: Vec<Worded<'a, Proposal>>,
     experiment: Option<Worded<'a, Experiment>>,
@@ -79,6 +101,8 @@ struct Document<'a> {
     restarts: Vec<Worded<'a, Restart>>,
     cgroups: Vec<Worded<'a, CgroupReport>>,
     probes: Vec<Worded<'a, ProbeReport>>,
+    #[serde(flatten)]
+    more: &'a T,
 }
 
 /// Any document, as it is printed.
@@ -87,8 +111,14 @@ pub fn pretty(document: &impl Serialize) -> Result<String> {
 }
 
 pub fn report(report: &Report) -> Result<String> {
+    report_and(report, &())
+}
+
+/// With the fields of `more` after its own.
+pub fn report_and(report: &Report, more: &impl Serialize) -> Result<String> {
     let mut probes = Vec::from_iter(report.probes.iter().chain(&report.during_restarts));
     probes.sort_by_key(|probe| probe.at);
+    let containers = Container::all(report);
     let document = Document {
         summary: Worded {
             facts: &report.summary,
@@ -96,14 +126,12 @@ pub fn report(report: &Report) -> Result<String> {
         },
         facts: report,
         notes: notes(report),
-        advice: worded(
-            &report.advice,
-            |it| json!({ "text": changes::sentences(it) }),
-        ),
+        workloads: worded(&report.workloads, |it| of_workload(report, &containers, it)),
+        advice: worded(&report.advice, of_advice),
         experiments: worded(&report.experiments, |it| of_proposal(report, it)),
         experiment: worded(&report.experiment, of_experiment).pop(),
         no_advice_because: changes::no_advice_because(report),
-        at_risk: Vec::from_iter(Container::all(report).iter().filter_map(Container::risk)),
+        at_risk: Vec::from_iter(containers.iter().filter_map(Container::risk)),
         what_if: worded(
             &report.what_if,
             |_| json!({ "assumptions": changes::ASSUMPTIONS }),
@@ -111,6 +139,7 @@ pub fn report(report: &Report) -> Result<String> {
         restarts: worded(&report.restarts, of_restart),
         cgroups: worded(&report.cgroups, of_cgroup),
         probes: worded(probes, of_probe),
+        more,
     };
     pretty(&document)
 }

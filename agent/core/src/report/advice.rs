@@ -178,6 +178,8 @@ pub enum Basis {
     Tried,
     /// `try` saw a higher limit help, and could not try this one.
     Helped,
+    /// Another pod of its workload has this much, which is more than it needs.
+    Replica,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

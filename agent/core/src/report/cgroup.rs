@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Report, Tally, WithoutLimit};
+use super::{Report, Tally, Usage, WithoutLimit};
 use crate::{
     backlog::Backlog,
     event::{ContainerSpec, Limit, Names, Owner, ProbeRole, SpecSource},
@@ -16,6 +16,7 @@ pub struct CgroupReport {
     pub path: String,
     #[serde(flatten)]
     pub names: Names,
+    pub node: Option<String>,
     /// When it was found to be removed.
     pub removed: Option<String>,
     /// The tightest limit that applies to it, as last in force.
@@ -378,7 +379,11 @@ pub struct Setup {
     pub started: Option<Time>,
     /// As far as it was traced.
     pub life: Span,
+    /// When its pod was removed, or else when its capture ended.
+    pub pod_seen_until: Time,
+    pub pod_is_gone: bool,
     pub backlog: Backlog,
+    pub usage: Usage,
     /// Of the node.
     pub cpus: u32,
     /// It is what `try` raised the limit of.

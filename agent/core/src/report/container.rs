@@ -67,6 +67,13 @@ impl<'a> Container<'a> {
             || self.restarts.iter().any(|it| it.reason != Reason::Stopped)
     }
 
+    /// The namespace, kind and name of what makes its pod.
+    pub fn workload(&self) -> Option<(&'a str, &'a str, &'a str)> {
+        let CgroupReport { names, setup, .. } = self.latest;
+        let owner = (setup.owner.as_ref()).filter(|it| it.kind != "Pod" && names.pod.is_some())?;
+        Some((names.namespace.as_deref()?, &owner.kind, &owner.name))
+    }
+
     pub fn tally(&self) -> Tally {
         let mut tally = Tally::default();
         (self.instances.iter()).for_each(|it| tally.merge(&it.summary));

@@ -11,8 +11,11 @@ mod probe;
 mod requests;
 mod restart;
 mod risk;
+mod shift;
 mod specs;
 mod timeline;
+mod usage;
+mod workload;
 
 use std::collections::BTreeMap;
 
@@ -20,12 +23,13 @@ use serde::Serialize;
 
 use crate::{
     capture::Flaws,
-    event::{Cost, GoUnreadable, HookSet, Ignored, Reach},
+    event::{Cost, GoUnreadable, HookSet, Ignored, Reach, Untraced},
+    units::Time,
 };
 
 pub use self::{
     advice::*, cgroup::*, container::*, evidence::*, experiment::*, paths::*, probe::*,
-    requests::*, restart::*, risk::*, specs::*, timeline::*,
+    requests::*, restart::*, risk::*, shift::*, specs::*, timeline::*, usage::*, workload::*,
 };
 
 pub const REPORT_FORMAT: u32 = 1;
@@ -51,9 +55,17 @@ pub struct Report {
     pub resizes_guaranteed: Option<bool>,
     pub requests: Vec<RequestsReport>,
     pub start: String,
+    /// The same instant.
+    #[serde(skip)]
+    pub at: Time,
     pub duration_ns: u64,
-    /// The capture ends before tracing did.
+    /// A capture ends before tracing did.
     pub cut: bool,
+    /// `None` if the captures are of several.
+    pub node: Option<String>,
+    /// What it was made from, the earliest first.
+    pub captures: Vec<Source>,
+    pub untraced: Vec<Untraced>,
     pub kernel: String,
     pub cgroup_mode: String,
     pub hooks: HookSet,
@@ -63,8 +75,9 @@ pub struct Report {
     pub cost: Option<Cost>,
     #[serde(skip)]
     pub gaps: Gaps,
+    /// The most harmed first.
     #[serde(skip)]
-    pub flaws: Flaws,
+    pub workloads: Vec<Workload>,
     /// For each container, what to do first comes first.
     #[serde(skip)]
     pub advice: Vec<Advice>,
@@ -91,6 +104,21 @@ pub struct Report {
     pub during_restarts: Vec<ProbeReport>,
     /// Commands run in a container from outside that did not repeat as a probe does.
     pub other_execs: Vec<OtherExec>,
+}
+
+/// One capture.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Source {
+    pub node: Option<String>,
+    pub start: String,
+    pub duration_ns: u64,
+    pub cut: bool,
+    pub kernel: String,
+    pub cgroup_mode: String,
+    pub hooks: HookSet,
+    pub cost: Option<Cost>,
+    #[serde(skip)]
+    pub flaws: Flaws,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -160,8 +188,12 @@ impl Tally {
 
     /// For a probe that was counted, and then judged again.
     pub fn revise(&mut self, before: &ProbeReport, now: &ProbeReport) {
-        self.combine(&Self::of(before), u64::saturating_sub);
+        self.uncount(before);
         self.count(now);
+    }
+
+    pub fn uncount(&mut self, probe: &ProbeReport) {
+        self.combine(&Self::of(probe), u64::saturating_sub);
         self.causes.retain(|_, count| *count > 0);
     }
 
@@ -206,4 +238,6 @@ pub struct Gaps {
     pub go_unreadable: Vec<(String, GoUnreadable)>,
     /// Windows and probes of cgroups that were never described.
     pub strays: u64,
+    /// The longest that one container is in two captures at once.
+    pub overlap_ns: u64,
 }

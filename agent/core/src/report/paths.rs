@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     event::{Probe, Segment},
-    report::ProbeReport,
+    report::{ProbeReport, Shift},
     units::{CgroupId, Time},
 };
 
@@ -64,11 +64,28 @@ impl KeptPaths {
             timer_start_ns: probe.read_ns.filter(|_| timed_from_read).unwrap_or(0),
             segments: segments.iter().copied().take(MAX_SEGMENTS).collect(),
         };
-        self.paths.insert(rank(report), path);
+        self.insert(rank(report), path);
+    }
+
+    fn insert(&mut self, rank: Rank, path: KeptPath) {
+        self.paths.insert(rank, path);
         if self.paths.len() > self.room {
             self.paths.pop_first();
             self.dropped += 1;
         }
+    }
+
+    pub(super) fn shift(&mut self, shift: &mut Shift) {
+        for (mut rank, path) in std::mem::take(&mut self.paths) {
+            shift.time(&mut rank.2);
+            shift.id(&mut rank.3);
+            self.paths.insert(rank, path);
+        }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.dropped += other.dropped;
+        (other.paths.into_iter()).for_each(|(rank, path)| self.insert(rank, path));
     }
 
     pub fn of(&self, probe: &ProbeReport) -> Option<&KeptPath> {

@@ -36,9 +36,9 @@ pub struct Arguments {
     #[command(subcommand)]
     pub command: Option<Command>,
 
-    /// What to trace: a pod name, namespace/pod, namespace/pod/container, a pod UID, a container id
-    /// or its prefix, or a cgroup path
-    #[arg(long = "cgroup", value_name = "TARGET", required = true, num_args = 1..)]
+    /// What to trace: a pod or workload as NAME, NAMESPACE/NAME or NAMESPACE/NAME/CONTAINER, a pod
+    /// UID, a container id or its prefix, or a cgroup path
+    #[arg(long = "cgroup", value_name = "TARGET", required_unless_present = "follow", num_args = 1..)]
     pub targets: Vec<String>,
 
     /// Stop after this long, such as 30s or 5m [default: at Ctrl-C or SIGTERM]

@@ -6,7 +6,6 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Result, bail};
 use clap::{Args, Parser, Subcommand};
 
 use super::{
@@ -27,15 +26,15 @@ const IMAGE: &str = match option_env!("THROTTLETRACE_IMAGE") {
 
 const AFTER_HELP: &str = "\
 Examples:
-  kubectl throttletrace api-7d9c-x2k -n shop
+  kubectl throttletrace deploy/api -n shop
   kubectl throttletrace api-7d9c-x2k -n shop -c app --duration 2m --capture incident.jsonl
-  kubectl throttletrace try api-7d9c-x2k -n shop
+  kubectl throttletrace try deploy/api -n shop
   kubectl throttletrace report incident.jsonl
   kubectl throttletrace incidents api -n shop --fetch .
 
 Exit status: 0 done, 1 error, 2 usage, 3 --fail-on matched.";
 
-/// Shows why a pod's probes fail. Traces it from a debug pod on its node, and deletes that after.
+/// Shows why a workload's probes fail. Traces it from a debug pod on each node, and deletes those after.
 #[derive(Parser)]
 #[command(name = NAME, bin_name = "kubectl throttletrace")]
 #[command(version, after_help = AFTER_HELP, max_term_width = 100)]
@@ -56,6 +55,10 @@ pub struct PluginArguments {
     #[arg(long, value_parser = parse_duration, default_value = "1h")]
     pub duration: Duration,
 
+    /// Trace on at most this many nodes at once. Past it, those of the worst pods are taken
+    #[arg(long, value_name = "COUNT", default_value_t = 10, value_parser = clap::value_parser!(u8).range(1..=64))]
+    pub max_nodes: u8,
+
     /// Show diagnostics
     #[arg(short, long, global = true)]
     pub verbose: bool,
@@ -64,13 +67,17 @@ pub struct PluginArguments {
 /// What every command needs that starts a debug pod.
 #[derive(Args)]
 pub struct Visit {
-    /// The pod to trace: NAME, pod/NAME or NAMESPACE/NAME
-    #[arg(required = true)]
-    pod: Option<String>,
+    /// What to trace: deploy/NAME, sts/NAME, ds/NAME, svc/NAME, or a pod as NAME or NAMESPACE/NAME
+    #[arg(required_unless_present = "selector")]
+    pub target: Option<String>,
 
-    /// The pod's namespace [default: the context's]
+    /// Trace the pods with these labels instead, such as app=api
+    #[arg(short = 'l', long, conflicts_with = "target")]
+    pub selector: Option<String>,
+
+    /// Its namespace [default: the context's]
     #[arg(short, long)]
-    namespace: Option<String>,
+    pub namespace: Option<String>,
 
     /// Only this container
     #[arg(short, long)]
@@ -209,22 +216,5 @@ impl Visit {
             privileged: self.privileged,
             ..self.cluster.reach()
         }
-    }
-
-    pub fn namespace_and_pod(&self, default_namespace: &str) -> Result<(String, String)> {
-        let given = self.pod.as_deref().unwrap_or_default();
-        let flag = self.namespace.as_deref();
-        let (namespace, pod) = match given.split('/').collect::<Vec<_>>()[..] {
-            [pod] | ["pod" | "pods" | "po", pod] => (flag.unwrap_or(default_namespace), pod),
-            [namespace, pod] if flag.is_none_or(|flag| flag == namespace) => (namespace, pod),
-            _ => ("", ""),
-        };
-        if namespace.is_empty() || pod.is_empty() {
-            bail!(
-                "'{given}' does not name one pod in one namespace\n\
-                 Write POD -n NAMESPACE. For a workload, pick one of its pods from `kubectl get pods`."
-            );
-        }
-        Ok((namespace.into(), pod.into()))
     }
 }

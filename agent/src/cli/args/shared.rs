@@ -17,12 +17,14 @@ use throttletrace_core::{event::Spec, report::Question};
 
 #[derive(Args)]
 pub struct Replay {
-    /// A file written by --capture, - for standard input, or the folder of `record --dir`
-    pub file: PathBuf,
+    /// What --capture wrote, - for standard input, or the folder of `record --dir`. Several
+    /// captures make one report
+    #[arg(value_name = "FILE", required = true)]
+    pub captures: Vec<PathBuf>,
     /// In a folder: only incidents since then, such as 2h or 2026-03-01T10:40:00Z
     #[arg(long, value_name = "TIME", value_parser = parse_since)]
     pub since: Option<SystemTime>,
-    /// Only this pod, as NAME or NAMESPACE/NAME; in a folder, also a workload's incidents
+    /// Only this pod or workload, as NAME or NAMESPACE/NAME. In a folder, its incidents make one report
     #[arg(long)]
     pub pod: Option<String>,
     #[command(flatten)]
@@ -84,6 +86,10 @@ pub struct Watch {
     #[arg(long = "probe-path", value_name = "PATH", value_parser = parse_path)]
     pub probe_paths: Vec<String>,
 
+    /// For the plugin: a workload whose pods may be yet to come
+    #[arg(long, hide = true)]
+    pub follow: Vec<String>,
+
     #[command(flatten)]
     pub node: Node,
 }
@@ -100,7 +106,8 @@ pub struct Results {
     #[command(flatten)]
     pub output: Output,
 
-    /// Also write the events to FILE as they come, for `report`; - is standard output
+    /// Also write the events to FILE as they come, for `report`; - is standard output. For a
+    /// workload, the plugin makes it a folder with a file for each node
     #[arg(long, value_name = "FILE", group = "written")]
     pub capture: Option<PathBuf>,
 }

@@ -30,6 +30,10 @@ pub struct DebugPod {
     settings: Settings,
     name: String,
     may_exist: bool,
+    /// It was created, so it may still be there after it is deleted.
+    may_linger: bool,
+    #[cfg(unix)]
+    watchdog: Option<super::watchdog::Watchdog>,
 }
 
 impl DebugPod {
@@ -43,6 +47,9 @@ impl DebugPod {
             settings,
             name: String::new(),
             may_exist: false,
+            may_linger: false,
+            #[cfg(unix)]
+            watchdog: None,
         }
     }
 
@@ -70,8 +77,14 @@ impl DebugPod {
         self.name = format!("throttletrace-{random:08x}");
         let manifest = manifest(&self.name, subject, &self.settings, millicores)?;
         let pods = pods_path(&self.settings.namespace);
+        // An experiment goes on to its end without the laptop.
+        #[cfg(unix)]
+        if self.settings.work.experiment.is_none() {
+            self.watchdog = (self.kubectl).delete_at_death(&self.settings.namespace, &self.name);
+        }
         let fault = self.api.create(&pods, &manifest).await.err();
         self.may_exist = !matches!(fault.as_ref().and_then(Fault::code), Some(400..500));
+        self.may_linger = self.may_exist;
         fault.map_or(Ok(()), |fault| Err(self.refusal(&fault)))
     }
 
@@ -230,10 +243,24 @@ impl DebugPod {
 
     /// The tracer gets SIGTERM, and ends its capture in good order.
     pub async fn delete(&mut self) -> Result<()> {
+        self.delete_with("").await
+    }
+
+    /// After a failure. A node that is down would never confirm the end, and leave it Terminating.
+    /// That of `try` has to stay, as it needs its token to put the limit back.
+    pub async fn discard(&mut self) -> Result<()> {
+        if self.settings.work.experiment.is_some() {
+            return self.delete().await;
+        }
+        self.may_exist |= self.may_linger;
+        self.delete_with("?gracePeriodSeconds=0").await
+    }
+
+    async fn delete_with(&mut self, query: &str) -> Result<()> {
         let mut tries = 0;
         while self.may_exist {
             tries += 1;
-            match self.api.delete(&self.path()).await {
+            match self.api.delete(&(self.path() + query)).await {
                 Err(fault) if fault.code() == Some(404) => self.may_exist = false,
                 Err(fault) if tries < 2 && fault.code() != Some(403) => sleep(POLL).await,
                 Err(fault) => bail!(

@@ -31,6 +31,14 @@ impl Kubectl {
         self.run(&[&exec, arguments].concat()).await
     }
 
+    /// Deletes that pod if this process is killed before it has dropped the result.
+    #[cfg(unix)]
+    pub fn delete_at_death(&self, namespace: &str, pod: &str) -> Option<super::watchdog::Watchdog> {
+        let (namespace, pod) = (format!("--namespace={namespace}"), format!("pod/{pod}"));
+        let delete = ["delete", &namespace, &pod, "--wait=false"].map(OsString::from);
+        super::watchdog::Watchdog::start(&[&self.flags[..], &delete].concat())
+    }
+
     async fn run(&self, arguments: &[&str]) -> Result<Vec<u8>> {
         let mut child = Command::new("kubectl")
             .args(&self.flags)

@@ -61,8 +61,11 @@ fn arguments(subject: &Subject, settings: &Settings) -> Result<Vec<String>> {
     };
     // kubelet would expand `$(NAME)` and `$$` in an argument.
     let spec = serde_json::to_string(&subject.spec)?.replace('$', r"\u0024");
+    match &subject.followed[..] {
+        [] => arguments.push(format!("--cgroup={}", subject.target)),
+        all => arguments.extend(all.iter().map(|it| format!("--follow={it}"))),
+    }
     arguments.extend([
-        format!("--cgroup={}", subject.target),
         format!("--hooks={}", settings.hooks),
         "--capture=-".into(),
         format!("--for-plugin={spec}"),
@@ -166,7 +169,7 @@ pub fn manifest(
         "metadata": {
             "name": name,
             "labels": { "app.kubernetes.io/name": "throttletrace" },
-            "annotations": { "kubernetes.io/description": format!("{purpose} {}", subject.target) },
+            "annotations": { "kubernetes.io/description": format!("{purpose} {}", subject.label()) },
         },
         "spec": {
             "nodeName": subject.node,

@@ -8,7 +8,12 @@ mod manifest;
 #[cfg(unix)]
 mod proxy;
 mod recorders;
+mod roster;
 mod subject;
+mod target;
+mod trouble;
+#[cfg(unix)]
+mod watchdog;
 
 use anyhow::anyhow;
 
@@ -18,7 +23,9 @@ pub use self::{
     log::Log,
     manifest::{Settings, Work},
     recorders::Recorder,
+    roster::{Order, Roster, first_pods, listings},
     subject::Subject,
+    target::{Selection, Target},
 };
 use super::api::Fault;
 

@@ -1,6 +1,7 @@
-//! The pod to be traced.
+//! What one debug pod is to trace.
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
 
 use super::failed;
 use crate::cluster::{
@@ -12,10 +13,25 @@ use throttletrace_core::event::{Spec, SpecSource};
 pub struct Subject {
     /// As `--cgroup` takes it.
     pub target: String,
+    /// Workloads whose pods on the node are traced, in the place of `target`.
+    pub followed: Vec<String>,
     pub node: String,
     pub spec: Spec,
     /// As the API server gave it.
-    pub pod: serde_json::Value,
+    pub pod: Value,
+}
+
+fn containers(pod: &Value) -> Vec<&str> {
+    let lists = ["containers", "initContainers"].map(|list| items(&pod["spec"][list]));
+    Vec::from_iter(lists.into_iter().flatten().map(|it| text(&it["name"])))
+}
+
+pub fn has_container(pod: &Value, name: &str) -> bool {
+    containers(pod).contains(&name)
+}
+
+fn names(pod: &Value) -> [&str; 2] {
+    ["namespace", "name"].map(|it| text(&pod["metadata"][it]))
 }
 
 impl Subject {
@@ -25,15 +41,19 @@ impl Subject {
         name: &str,
         container: Option<&str>,
     ) -> Result<Self> {
-        let label = format!("{namespace}/{name}");
-        let pod = match api.get(&pod_path(namespace, name)).await {
-            Ok(pod) => pod,
+        match api.get(&pod_path(namespace, name)).await {
+            Ok(pod) => Self::of(pod, container),
             Err(fault) if fault.code() == Some(404) => bail!(
                 "there is no pod {name} in namespace {namespace}\n\
-                 Find it with `kubectl get pods -A`, and give its namespace with -n."
+                 Find it with `kubectl get pods -A`, and give its namespace with -n. For a Deployment, write deploy/{name}."
             ),
-            Err(fault) => return Err(failed(&format!("read pod {label}"), &fault)),
-        };
+            Err(fault) => Err(failed(&format!("read pod {namespace}/{name}"), &fault)),
+        }
+    }
+
+    pub fn of(pod: Value, container: Option<&str>) -> Result<Self> {
+        let [namespace, name] = names(&pod);
+        let label = format!("{namespace}/{name}");
         let describe = format!("`kubectl describe pod {name} -n {namespace}`");
         let (node, phase) = (
             text(&pod["spec"]["nodeName"]),
@@ -47,23 +67,36 @@ impl Subject {
             !matches!(phase, "Succeeded" | "Failed"),
             "pod {label} has ended ({phase})\nTrace its replacement; {describe} says how it ended."
         );
-        let containers = ["containers", "initContainers"].map(|list| items(&pod["spec"][list]));
-        let names = Vec::from_iter(containers.into_iter().flatten().map(|it| text(&it["name"])));
         let target = match container {
             None => label.clone(),
-            Some(container) if names.contains(&container) => format!("{label}/{container}"),
-            Some(container) => bail!(
-                "pod {label} has no container {container}\nGive -c one of: {}.",
-                names.join(", ")
-            ),
+            Some(container) if has_container(&pod, container) => format!("{label}/{container}"),
+            Some(_) => bail!(Self::lacks(&pod, container)),
         };
         let spec = spec::reduce(&pod, SpecSource::Api)?
             .with_context(|| format!("pod {label} has no containers\nSee {describe}."))?;
         Ok(Self {
             target,
+            followed: Vec::new(),
             node: node.into(),
             spec,
             pod,
         })
+    }
+
+    pub(super) fn lacks(pod: &Value, container: Option<&str>) -> String {
+        format!(
+            "pod {} has no container {}\nGive -c one of: {}.",
+            names(pod).join("/"),
+            container.unwrap_or_default(),
+            containers(pod).join(", ")
+        )
+    }
+
+    /// In words.
+    pub fn label(&self) -> String {
+        match self.followed.is_empty() {
+            true => self.target.clone(),
+            false => self.followed.join(", "),
+        }
     }
 }

@@ -1,10 +1,11 @@
-//! Narrows a stream to one pod. The others stay only as names, as they may be its rivals.
+//! Narrows a stream to one pod, or to one workload's. The others stay only as names, as they may be its rivals.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     analysis::totals::MAX_CGROUPS,
     event::{Cgroup, Event, Names, Role, Step},
+    family::Family,
     units::CgroupId,
 };
 
@@ -57,8 +58,13 @@ impl OnePod {
         }
     }
 
+    fn family(&self, names: &Names) -> Option<Family> {
+        Family::named(&self.wanted, names.namespace.as_ref()?, names.pod.as_ref()?)
+    }
+
     fn fits(&self, names: &Names) -> bool {
         names.pod_uid.as_ref() == Some(&self.wanted)
+            || self.family(names).is_some()
             || names.pod.is_some()
                 && is_called(
                     &self.wanted,
@@ -111,15 +117,21 @@ impl OnePod {
         };
         let name = self.wanted.rsplit('/').next();
         let mut found = labels(&|names| self.fits(names) && names.pod.as_deref() == name);
+        let families = BTreeSet::from_iter(pods.values().filter_map(|it| self.family(it)));
+        let is_a_workload = found.is_empty() && families.len() == 1;
         if found.is_empty() {
-            found = labels(&|names| self.fits(names));
+            found = labels(&|names| {
+                self.fits(names) && (!is_a_workload || self.family(names).is_some())
+            });
         }
         match found.len() {
             0 => return Err(Mismatch::None(labels(&|_| true))),
-            1 => {}
-            _ => return Err(Mismatch::Several(found)),
+            2.. if !is_a_workload => return Err(Mismatch::Several(found)),
+            _ => {}
         }
-        pods.retain(|_, names| self.fits(names) && label(names).as_ref() == found.first());
+        pods.retain(|_, names| {
+            self.fits(names) && label(names).is_some_and(|it| found.contains(&it))
+        });
         let chosen = BTreeSet::from_iter(pods.into_keys());
         let others = self
             .cgroups

@@ -181,7 +181,9 @@ impl PodSplitter {
             Event::Requests(ref requests) => requests.cgroup,
             Event::Spending(ref spending) => spending.cgroup,
             Event::Probe(ref probe) => probe.cgroup,
-            Event::Experiment(_) | Event::End { .. } | Event::Unknown => return,
+            Event::Untraced(_) | Event::Experiment(_) | Event::End { .. } | Event::Unknown => {
+                return;
+            }
         };
         let home = self.members.get(&cgroup).and_then(|member| member.home);
         if let Some(home) = home.filter(|home| self.homes.contains_key(home)) {

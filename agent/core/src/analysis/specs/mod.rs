@@ -14,6 +14,7 @@ use crate::{
         ContainerSpec, Ending, Kind, Names, Probe, ProbeRole, ProbeSpec, Spec, SpecKey, SpecSource,
         bare_path,
     },
+    family::STEM_LEN,
     report::{ProbeReport, ProbeSpecReport},
     units::SECOND,
 };
@@ -79,7 +80,7 @@ impl Specs {
         let Some(pod) = names.pod.as_deref() else {
             return self.all().collect();
         };
-        let stem = pod.get(..naming::STEM_LEN).unwrap_or(pod);
+        let stem = pod.get(..STEM_LEN).unwrap_or(pod);
         let ends = stem
             .match_indices('-')
             .map(|(at, _)| at)
@@ -88,7 +89,7 @@ impl Specs {
             ([0].into_iter().chain(ends)).filter_map(|end| self.by_name.get(&stem[..end]));
         let from_stem = self.by_name.range::<str, _>((Included(stem), Unbounded));
         let longer = from_stem.take_while(|(name, _)| match stem.len() {
-            naming::STEM_LEN => name.starts_with(stem),
+            STEM_LEN => name.starts_with(stem),
             _ => *name == stem,
         });
         let all = shorter.chain(longer.map(|(_, namesakes)| namesakes));

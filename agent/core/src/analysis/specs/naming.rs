@@ -1,56 +1,9 @@
-//! Whether a workload can have made a pod, by how each kind names its pods.
+//! Whether a spec can be that of a pod, by their names.
 
-use crate::event::{Names, Spec, SpecSource};
-
-/// Kubernetes cuts a generated name to this, before it adds the random part.
-pub const STEM_LEN: usize = 58;
-const RANDOM_LEN: usize = 5;
-
-/// One part of a suffix, between dashes.
-type Part = fn(&str) -> bool;
-
-/// It has no vowels, so that it spells no word.
-fn random(part: &str) -> bool {
-    part.len() == RANDOM_LEN
-        && part
-            .chars()
-            .all(|c| "bcdfghjklmnpqrstvwxz2456789".contains(c))
-}
-
-fn hash(part: &str) -> bool {
-    part.len() >= 6 && part.chars().all(|c| c.is_ascii_hexdigit())
-}
-
-fn number(part: &str) -> bool {
-    !part.is_empty() && part.chars().all(|c| c.is_ascii_digit())
-}
-
-fn is_suffix_of(kind: Option<&str>, suffix: &str) -> bool {
-    let parts = Vec::from_iter(suffix.split('-'));
-    let is = |shape: &[Part]| {
-        shape.len() == parts.len() && shape.iter().zip(&parts).all(|(is, part)| is(part))
-    };
-    // No built-in kind ends a name in a hash, so one that does says nothing against any.
-    (is(&[hash]) && !is(&[number]) && suffix.contains(|c: char| c.is_ascii_digit()))
-        || match kind {
-            Some("Pod") => false,
-            Some("Deployment") => is(&[hash, random]),
-            Some("StatefulSet") => is(&[number]),
-            Some("DaemonSet" | "ReplicaSet" | "ReplicationController") => is(&[random]),
-            Some("Job") => is(&[random]) || is(&[number, random]),
-            Some("CronJob") => is(&[number, random]) || is(&[number, number, random]),
-            _ => (parts.iter()).all(|part| random(part) || hash(part) || number(part)),
-        }
-}
-
-/// The cut may fall in the workload's name, or in the hash or number after it.
-fn is_cut_from(name: &str, pod: &str) -> bool {
-    let Some((stem, _)) = (pod.split_at_checked(STEM_LEN)).filter(|(_, end)| random(end)) else {
-        return false;
-    };
-    let rest = stem.strip_prefix(name).and_then(|it| it.strip_prefix('-'));
-    name.starts_with(stem) || rest.is_some_and(|it| it.chars().all(|c| c.is_ascii_hexdigit()))
-}
+use crate::{
+    event::{Names, Spec, SpecSource},
+    family::{STEM_LEN, is_made_by},
+};
 
 fn makes(spec: &Spec, name: &str, pod: &str, names: &Names) -> bool {
     // kubelet adds the node's name to a static pod's, and gives it a uid with no dashes.
@@ -61,10 +14,7 @@ fn makes(spec: &Spec, name: &str, pod: &str, names: &Names) -> bool {
         (SpecSource::Api, _) => false,
         (SpecSource::Manifest, _) => suffix.is_some(),
         (_, Some("Pod") | None) if is_static => suffix.is_some(),
-        (_, kind) => {
-            suffix.is_some_and(|suffix| is_suffix_of(kind, suffix))
-                || !matches!(kind, Some("Pod" | "StatefulSet")) && is_cut_from(name, pod)
-        }
+        (_, kind) => is_made_by(kind.unwrap_or_default(), name, pod),
     }
 }
 

@@ -4,6 +4,7 @@ use maud::{Markup, html};
 
 use super::parts::{command, text};
 use crate::{
+    escape::printable,
     render::view::{
         experiment,
         fixes::{Fixes, PATCH_FILE},
@@ -63,11 +64,11 @@ pub fn fixes(fixes: &Fixes) -> Markup {
 }
 
 /// The first row is the heading.
-fn table(rows: &[impl AsRef<[String]>]) -> Markup {
+pub fn table(rows: &[impl AsRef<[String]>]) -> Markup {
     html! {
         div.wide { table.plain {
-            thead { @for row in rows.iter().take(1) { tr { @for cell in row.as_ref() { th scope="col" { (cell) } } } } }
-            tbody { @for row in rows.iter().skip(1) { tr { @for cell in row.as_ref() { td { (cell) } } } } }
+            thead { @for row in rows.iter().take(1) { tr { @for cell in row.as_ref() { th scope="col" { (printable(cell)) } } } } }
+            tbody { @for row in rows.iter().skip(1) { tr { @for cell in row.as_ref() { td { (printable(cell)) } } } } }
         } }
     }
 }

@@ -6,13 +6,18 @@ mod data;
 mod histogram;
 mod parts;
 mod summary;
+mod workload;
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use maud::{DOCTYPE, PreEscaped, html};
 use sha2::{Digest, Sha256};
 
-use crate::{escape::printable, render::view::View, report::Report};
+use crate::{
+    escape::printable,
+    render::view::View,
+    report::{Container, Report},
+};
 
 const MAX_SHOWN: usize = 30;
 
@@ -53,6 +58,7 @@ pub fn html(report: &Report) -> Result<String> {
     );
     let notes = summary::other_notes(&view, report, timeline, left_out);
     let data = data::json(report, timeline, &view.sections)?;
+    let containers = Container::all(report);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -67,6 +73,7 @@ pub fn html(report: &Report) -> Result<String> {
                 (summary::answer(&view, report, notes.len()))
                 main {
                     @if let Some(experiment) = &report.experiment { (advice::phases(experiment)) }
+                    @for pods in view.workloads.iter().take(MAX_SHOWN) { (workload::section(&view, pods, timeline, &containers)) }
                     @if view.sections.len() > 1 { (container::overview(&view.sections)) }
                     @for (index, section) in view.sections.iter().enumerate() {
                         (container::section(&view, report, section, index))

@@ -18,7 +18,7 @@ pub use self::{
 use crate::{
     escape::shell_word,
     event::Owner,
-    report::{Advice, Fix, Report},
+    report::{Advice, Container, Fix, Report},
 };
 
 pub struct Patch {
@@ -86,7 +86,18 @@ fn for_owner(
 
 /// For the most harmed pod that has advice which a patch can carry. `file` is where it will be.
 pub fn patch(report: &Report, file: &str) -> Patch {
-    patch_for(report, &Vec::from_iter(&report.advice), file)
+    let mut all = Vec::new();
+    for container in Container::all(report) {
+        // A workload's advice stands for that of each of its pods.
+        let workload = report.workloads.iter().find(|it| it.has(&container));
+        let advice = workload.map_or(&report.advice, |it| &it.advice);
+        all.extend(
+            advice
+                .iter()
+                .filter(|it| it.cgroup == container.latest.path),
+        );
+    }
+    patch_for(report, &all, file)
 }
 
 /// The same, for a part of the advice.

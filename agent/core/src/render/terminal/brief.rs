@@ -5,7 +5,7 @@ use textwrap::core::display_width;
 use super::{
     command, experiment,
     lines::{STRONG, WIDTH, clip, paint, paragraphs, strong, style_of, wrap},
-    table,
+    table, workload,
 };
 use crate::{
     render::{
@@ -15,6 +15,7 @@ use crate::{
             fixes::{Fixes, Step},
             section::Section,
             throttling,
+            workload::Replicas,
         },
         words::{count, duration, time_of_day},
     },
@@ -25,6 +26,7 @@ const SCREEN_LINES: usize = 25;
 const MAX_EXPLAINED: usize = 4;
 const MAX_LISTED: usize = 12;
 const MAX_ROWS: usize = 6;
+const MAX_PODS: usize = 8;
 const PROBE_WIDTH: usize = 24;
 /// Where the labels are.
 const MARGIN: &str = "         ";
@@ -39,11 +41,24 @@ pub fn brief(report: &Report) -> String {
 }
 
 fn lay_out(report: &Report, view: &View, with_accounts: bool) -> String {
-    let (hurt, others): (Vec<_>, Vec<_>) = view.sections.iter().partition(|it| it.needs_attention);
+    let needs_attention = |pods: &&Replicas| {
+        (view.sections.iter()).any(|it| it.needs_attention && pods.facts.has(&it.container))
+    };
+    let workloads = Vec::from_iter(
+        view.workloads
+            .iter()
+            .filter(needs_attention)
+            .take(MAX_EXPLAINED),
+    );
+    let is_told = |it: &&Section| workloads.iter().any(|pods| pods.facts.has(&it.container));
+    let alone = view.sections.iter().filter(|it| !is_told(it));
+    let (hurt, others): (Vec<_>, Vec<_>) =
+        alone.partition(|it| it.needs_attention && !it.is_a_replica);
     let (explained, also_hit) = hurt.split_at(hurt.len().min(MAX_EXPLAINED));
 
     let mut out = strong(&view.named_answer) + &paragraphs("", &view.remarks);
     out.extend(report.experiment.as_ref().map(experiment::phases));
+    out.extend(workloads.iter().map(|it| replicas(view, it, with_accounts)));
     for section in explained {
         out += "\n";
         let verdict = format!("{}: {}", section.label, section.verdict);
@@ -68,7 +83,45 @@ fn lay_out(report: &Report, view: &View, with_accounts: bool) -> String {
     };
     let View { start, traced, .. } = view;
     let more = format!("Traced for {traced} from {start}. More: --details{minor}, --html FILE");
-    out + &wrap("", &more) + &trials(&view.sections)
+    out + &wrap("", &more) + &trials(view)
+}
+
+/// One fix and a row for each pod, and then the failures of the container that is worst off.
+fn replicas(view: &View, pods: &Replicas, with_account: bool) -> String {
+    let verdict = format!("{}: {}", pods.label, pods.verdict);
+    let mut out = match view.answer.starts_with(&verdict) {
+        true => String::new(),
+        false => format!("\n{}", strong(&verdict)),
+    };
+    out += &(paragraphs("", &pods.patterns) + "\n");
+    for each in &pods.fixes {
+        out.extend((pods.fixes.len() > 1).then(|| strong(&each.title)));
+        out += &fixes(each);
+    }
+    let mut own = view
+        .sections
+        .iter()
+        .filter(|it| pods.facts.has(&it.container));
+    for section in own.clone().take(MAX_EXPLAINED) {
+        let asked = String::from_iter(what_ifs(&section.fixes));
+        out.extend((!asked.is_empty()).then(|| format!("\n{}{asked}", wrap("  ", &section.label))));
+    }
+    out += &format!(
+        "\n{}",
+        labelled("Because", &workload::rows(pods, MARGIN, MAX_PODS))
+    );
+    if let Some(worst) = own.next().filter(|_| pods.is_hurt()) {
+        let mut lines = indented(&format!("{}. {}", worst.label, worst.throttling));
+        lines += &failures(&worst.failures);
+        let account = worst.failures.beyond_the_rows().filter(|_| with_account);
+        lines.extend(account.map(|text| indented(&text)));
+        out += &labelled("Worst", &(lines + &paragraphs(MARGIN, &worst.requests)));
+    }
+    out
+}
+
+fn what_ifs(fixes: &Fixes) -> impl Iterator<Item = String> {
+    (fixes.what_ifs.iter().filter(|it| it.is_asked)).map(table::what_if)
 }
 
 /// A paragraph beside the margin.
@@ -104,8 +157,7 @@ fn fixes(fixes: &Fixes) -> String {
             .stopgap()
             .map(|it| labelled("Stopgap", &indented(&it))),
     );
-    let asked = fixes.what_ifs.iter().filter(|it| it.is_asked);
-    out + &String::from_iter(asked.map(table::what_if))
+    out + &String::from_iter(what_ifs(fixes))
 }
 
 fn cure(step: &Step) -> String {
@@ -220,10 +272,11 @@ fn list(label: &str, sections: &[&Section]) -> String {
 }
 
 /// What a report that cannot tell ends with.
-fn trials(sections: &[Section]) -> String {
-    let trials = sections.iter().filter_map(|it| it.fixes.trial.as_ref());
+fn trials(view: &View) -> String {
+    let all = view.fixes(usize::MAX);
+    let trials = all.clone().filter_map(|it| it.trial.as_ref());
     let trials = Vec::from_iter(trials.take(MAX_EXPLAINED).map(|(_, ways)| ways));
-    let mut cures = sections.iter().flat_map(|it| &it.fixes.cures);
+    let mut cures = all.flat_map(|it| &it.cures);
     let has_a_command = cures.any(|it| it.paste.is_some());
     let (lead, commands) = match trials[..] {
         [] => return String::new(),

@@ -3,7 +3,7 @@
 use super::{
     command, experiment,
     lines::{paragraphs, strong, wrap},
-    strip, table,
+    strip, table, workload,
 };
 use crate::{
     render::{
@@ -14,6 +14,7 @@ use crate::{
 };
 
 const MAX_CONTAINERS: usize = 12;
+const MAX_PODS: usize = 64;
 const MAX_INSTANCES: usize = 8;
 
 pub fn text(report: &Report) -> String {
@@ -21,6 +22,10 @@ pub fn text(report: &Report) -> String {
     let (shown, rest) = (view.sections).split_at(view.sections.len().min(MAX_CONTAINERS));
     let mut out = strong(&view.answer) + &paragraphs("", &view.remarks);
     out.extend(report.experiment.as_ref().map(experiment::phases));
+    for pods in &view.workloads {
+        out += &format!("\n{}", strong(&format!("{}: {}", pods.label, pods.verdict)));
+        out += &(paragraphs("", &pods.patterns) + "\n" + &workload::rows(pods, "  ", MAX_PODS));
+    }
     for section in shown {
         out += "\n";
         out += &match view.sections.len() > 1 && !section.is_tried {
@@ -33,12 +38,15 @@ pub fn text(report: &Report) -> String {
         out += &format!("\n{more} more containers, with no more harm, are in --json.\n");
     }
     out += &(strip::worst_probe(report) + "\n");
-    out.extend(shown.iter().map(|it| fixes(&it.fixes)));
+    out.extend(view.fixes(MAX_CONTAINERS).map(fixes));
     out.extend(view.notes.iter().map(|it| wrap("Note: ", &it.text)));
     let View { start, traced, .. } = &view;
     let setting = view.setting.join(" ");
     out += &wrap("", &format!("From {start}, traced for {traced}. {setting}"));
-    for (text, ways) in shown.iter().filter_map(|it| it.fixes.trial.as_ref()) {
+    for (text, ways) in view
+        .fixes(MAX_CONTAINERS)
+        .filter_map(|it| it.trial.as_ref())
+    {
         out += &format!("\n{}", wrap("", text));
         out.extend(ways.iter().map(|line| command::lines(4, line)));
     }

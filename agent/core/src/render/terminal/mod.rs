@@ -12,3 +12,4 @@ pub mod screen;
 mod strip;
 mod table;
 pub mod top;
+mod workload;

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{experiment, risk};
+use super::{experiment, risk, untraced};
 use crate::{
     event::{Kind, Split},
+    family,
     render::words::{count, percent},
     report::{
         Cause, Certainty, Container, Finding, Outcome, ProbeReport, Reason, Report, Restart, Tally,
+        Workload,
     },
 };
 
@@ -19,10 +21,53 @@ pub fn answer(report: &Report) -> String {
     }
     let all = Container::all(report);
     let hurt = Vec::from_iter(all.iter().filter(|it| it.is_hurt()));
-    match all.len() > 1 && !hurt.is_empty() {
-        true => of_containers(&hurt),
-        false => findings(&report.summary, &Vec::from_iter(&all)),
-    }
+    let all = Vec::from_iter(&all);
+    let told_of = if hurt.is_empty() { &all } else { &hurt };
+    let mut workloads = report.workloads.iter().filter(|it| it.has_several_pods());
+    let answer = match workloads.find(|one| told_of.iter().all(|it| one.has(it))) {
+        Some(one) => {
+            let own = Vec::from_iter(all.iter().copied().filter(|it| one.has(it)));
+            let label = family::label(&one.namespace, &one.kind, &one.name);
+            format!("{label}: {}", of_workload(one, &own))
+        }
+        None if all.len() > 1 && !hurt.is_empty() => of_containers(&hurt),
+        None => findings(&report.summary, &all),
+    };
+    answer + &untraced::in_the_answer(&report.untraced)
+}
+
+/// The answer for all its `containers`. That an old pod was stopped in a rollout is no news.
+pub fn of_workload(workload: &Workload, containers: &[&Container]) -> String {
+    let without_stops = Vec::from_iter(containers.iter().map(|it| {
+        Container {
+            latest: it.latest,
+            instances: it.instances.clone(),
+            probes: it.probes.clone(),
+            restarts: it
+                .restarts
+                .iter()
+                .copied()
+                .filter(|it| it.reason != Reason::Stopped)
+                .collect(),
+        }
+    }));
+    let tally = Tally {
+        during_restarts: 0,
+        probes: workload.summary.probes - workload.summary.during_restarts,
+        ..workload.summary.clone()
+    };
+    let (all, pods) = (workload.replicas.len(), workload.replicas.iter());
+    let probed = pods.clone().filter(|it| it.probes > 0).count();
+    let scope = match pods.filter(|it| it.hurt).count() {
+        _ if all == 1 => "That is in its one traced pod.".into(),
+        0 if 0 < probed && probed < all => format!("Probes were seen in {probed} of {all} pods."),
+        0 => format!("That is in {all} pods."),
+        hurt => format!("That is in {hurt} of {all} pods."),
+    };
+    format!(
+        "{} {scope}",
+        findings(&tally, &Vec::from_iter(&without_stops))
+    )
 }
 
 /// The answer for this one alone.

@@ -193,6 +193,9 @@ fn limit(advice: &Advice, grounds: &LimitGrounds) -> String {
         Basis::Helped => {
             "A higher limit helped when it was tried, and this one is an estimate.".into()
         }
+        Basis::Replica => {
+            format!("It needs about {least}m, and another pod of the workload already has more.")
+        }
         Basis::Guess => {
             "No probe was followed to its reply, so how much they need is not known.".into()
         }

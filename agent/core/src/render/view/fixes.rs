@@ -5,11 +5,15 @@ use super::{
     risk, runtime,
 };
 use crate::{
+    family,
     render::{
         patch::{self, Paste, Patch},
         words::{capitalized, count, duration},
     },
-    report::{Advice, Basis, Container, Fix, Grounds, LimitGrounds, Prediction, Report, WhatIf},
+    report::{
+        Advice, Basis, Container, Fix, Grounds, LimitGrounds, Prediction, Proposal, Report, Shape,
+        WhatIf, Workload,
+    },
 };
 
 const MAX_CURES: usize = 3;
@@ -57,6 +61,81 @@ impl Fixes {
         let path = &container.latest.path;
         let advice = Vec::from_iter(report.advice.iter().filter(|it| it.cgroup == *path));
         let proposal = report.experiments.iter().find(|it| it.cgroup == *path);
+        let subject = (container.latest.label(), proposal);
+        Self {
+            what_ifs: predictions(report, container),
+            ..Self::from(report, container, &advice, subject, needs_attention)
+        }
+    }
+
+    /// Its workload has the advice, so only the predictions are its own.
+    pub fn of_a_replica(report: &Report, container: &Container) -> Self {
+        Self {
+            what_ifs: predictions(report, container),
+            ..Self::from(
+                report,
+                container,
+                &[],
+                (container.latest.label(), None),
+                false,
+            )
+        }
+    }
+
+    /// For the container of each pod that has the name of `lead`.
+    pub fn of_workload(
+        report: &Report,
+        workload: &Workload,
+        lead: &Container,
+        is_one_of_several: bool,
+    ) -> Self {
+        let latest = lead.latest;
+        let advice = Vec::from_iter(workload.advice.iter().filter(|it| it.cgroup == latest.path));
+        let is_its = |it: &&Proposal| {
+            (it.names.namespace.as_ref() == Some(&workload.namespace)
+                && it.names.container == latest.names.container)
+                && (workload.replicas.iter())
+                    .any(|pod| !pod.gone && it.names.pod.as_ref() == Some(&pod.pod))
+        };
+        let proposal = report
+            .experiments
+            .iter()
+            .find(is_its)
+            .filter(|_| lead.is_hurt());
+        let label = family::label(&workload.namespace, &workload.kind, &workload.name);
+        let label = match (&latest.names.container, is_one_of_several) {
+            (Some(name), true) => format!("{label}/{name}"),
+            _ => label,
+        };
+        let mut fixes = Self::from(report, lead, &advice, (label, proposal), true);
+        let settles = |it: &Shape| match it {
+            Shape::SettingsChanged { failed: 0, .. } => {
+                Some("No change is advised, as no probe was seen to fail with the later settings.")
+            }
+            Shape::LimitsDiffer {
+                highest_millicores: None,
+            } => Some("No change is advised until all its pods have the same settings."),
+            _ => None,
+        };
+        if let Some(text) = workload
+            .patterns
+            .iter()
+            .find_map(settles)
+            .filter(|_| advice.is_empty())
+        {
+            fixes.cures = vec![Step::plain(text.into())];
+        }
+        fixes
+    }
+
+    /// `subject` is what the advice is for, and the trial that would settle its cause.
+    fn from(
+        report: &Report,
+        container: &Container,
+        advice: &[&Advice],
+        (subject, proposal): (String, Option<&Proposal>),
+        needs_attention: bool,
+    ) -> Self {
         let (timeouts, others): (Vec<&Advice>, Vec<_>) =
             advice.iter().partition(|it| it.fix == Fix::Timeout);
         let mending = others.iter().filter(|it| it.mends > 0);
@@ -75,26 +154,19 @@ impl Fixes {
         };
         let mut cures = steps(first, action);
         if cures.is_empty() && needs_attention {
-            let text = without_a_fix(report, container, proposal.is_some());
-            cures.push(Step {
-                gist: text.clone(),
-                text,
-                ..Step::default()
-            });
+            cures.push(Step::plain(without_a_fix(
+                report,
+                container,
+                proposal.is_some(),
+            )));
         }
-        let what_ifs = report.what_if.iter().filter(|it| it.cgroup == *path);
-        let what_ifs = what_ifs.map(|it| Predictions {
-            is_asked: it.is_asked,
-            rows: cells(it),
-            remark: remark(it),
-        });
         let title = if advice.is_empty() {
             "Next, for"
         } else {
             "What to change in"
         };
         Self {
-            title: format!("{title} {}", container.latest.label()),
+            title: format!("{title} {subject}"),
             cures,
             extras: steps(rest, in_a_word),
             stopgaps: steps(&timeouts, longer_timeout),
@@ -104,8 +176,8 @@ impl Fixes {
                     changes::try_commands(it, &report.reach),
                 )
             }),
-            patch: patch::patch_for(report, &advice, PATCH_FILE),
-            what_ifs: what_ifs.collect(),
+            patch: patch::patch_for(report, advice, PATCH_FILE),
+            what_ifs: Vec::new(),
         }
     }
 
@@ -129,6 +201,25 @@ impl Fixes {
             "A timeout of {each} may end the failures, but not their cause."
         ))
     }
+}
+
+impl Step {
+    fn plain(text: String) -> Self {
+        Self {
+            gist: text.clone(),
+            text,
+            ..Self::default()
+        }
+    }
+}
+
+fn predictions(report: &Report, container: &Container) -> Vec<Predictions> {
+    let own = (report.what_if.iter()).filter(|it| it.cgroup == container.latest.path);
+    Vec::from_iter(own.map(|it| Predictions {
+        is_asked: it.is_asked,
+        rows: cells(it),
+        remark: remark(it),
+    }))
 }
 
 fn without_a_fix(report: &Report, container: &Container, is_open: bool) -> String {

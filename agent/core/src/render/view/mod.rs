@@ -19,11 +19,13 @@ mod spec_notes;
 mod start;
 pub mod throttling;
 mod tracing;
+mod untraced;
 pub mod verdict;
+pub mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use self::{claim::Claim, notes::Note, section::Section};
+use self::{claim::Claim, fixes::Fixes, notes::Note, section::Section, workload::Replicas};
 use super::words::{count, duration};
 use crate::report::{Container, Report};
 
@@ -38,6 +40,8 @@ pub struct View<'a> {
     /// How many probes failed, and how many of those had each cause.
     pub failed: String,
     pub causes: BTreeMap<Claim, u64>,
+    /// Those with several pods, the most harmed first.
+    pub workloads: Vec<Replicas<'a>>,
     /// One for each container, the most harmed first.
     pub sections: Vec<Section<'a>>,
     pub notes: Vec<Note>,
@@ -60,9 +64,14 @@ impl<'a> View<'a> {
         for probe in report.probes.iter().filter(|it| it.outcome.is_failure()) {
             *causes.entry(Claim::cause(probe).bare()).or_default() += 1;
         }
+        let workloads = Replicas::all(report, &all);
         let sections = Section::all(report, all);
         Self {
-            subject: subject(report, &sections),
+            subject: match &workloads[..] {
+                [only] if sections.iter().all(|it| it.is_a_replica) => only.label.clone(),
+                _ => subject(report, &sections),
+            },
+            workloads,
             answer,
             named_answer,
             remarks: requests::remarks(report),
@@ -74,6 +83,12 @@ impl<'a> View<'a> {
             traced: duration(report.duration_ns),
             setting: tracing::setting(report),
         }
+    }
+
+    /// Those of the workloads, and then of the first `sections`.
+    pub fn fixes(&self, sections: usize) -> impl Iterator<Item = &Fixes> + Clone {
+        let of_workloads = self.workloads.iter().flat_map(|it| &it.fixes);
+        of_workloads.chain(self.sections.iter().take(sections).map(|it| &it.fixes))
     }
 }
 

@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
-use super::spec_notes;
+use super::{spec_notes, untraced};
 use crate::{
     event::GoUnreadable,
-    render::words::{count, duration},
-    report::{Doubt, Report},
+    render::words::{count, duration, time_of_day},
+    report::{Doubt, Report, Source},
     units::SECOND,
 };
 
@@ -35,6 +35,7 @@ impl Note {
             "from_inside",
             "undecided",
             "probes_omitted",
+            "overlap",
         ]
         .contains(&self.code)
     }
@@ -48,23 +49,38 @@ pub fn notes(report: &Report) -> Vec<Note> {
             text,
             about_capture: false,
         });
-    [on_capture(report), on_specs.collect(), on_tracing(report)].concat()
+    let on_captures = report.captures.iter().flat_map(|capture| {
+        let which = match (&report.captures[..], &capture.node) {
+            ([_], _) => String::new(),
+            (_, Some(node)) => format!("Node {node}, from {}: ", time_of_day(&capture.start)),
+            (_, None) => format!("From {}: ", capture.start),
+        };
+        on_capture(capture, &which)
+    });
+    let on_pods = report.untraced.iter().map(|it| Note {
+        code: "untraced",
+        text: untraced::note(it),
+        about_capture: true,
+    });
+    let all = on_pods.chain(on_captures).chain(on_specs);
+    all.chain(on_tracing(report)).collect()
 }
 
-fn on_capture(report: &Report) -> Vec<Note> {
-    let flaws = &report.flaws;
+/// `which` tells it from the report's others.
+fn on_capture(capture: &Source, which: &str) -> Vec<Note> {
+    let flaws = &capture.flaws;
     let mut notes = Vec::new();
     let mut note = |applies: bool, code, text: String| {
         notes.extend(applies.then_some(Note {
             code,
-            text,
+            text: format!("{which}{text}"),
             about_capture: true,
         }))
     };
-    let traced = duration(report.duration_ns);
+    let traced = duration(capture.duration_ns);
 
     note(
-        report.cut,
+        capture.cut,
         "cut",
         format!("The capture is cut off after {traced}. This report covers its whole records."),
     );
@@ -203,6 +219,14 @@ fn on_tracing(report: &Report) -> Vec<Note> {
         );
         note(true, "goroutines_unread", text);
     }
+    note(
+        gaps.overlap_ns > 0,
+        "overlap",
+        format!(
+            "Two captures of one container overlap by {}. Its probes and restarts count once, but its stalls and CPU use in that time count twice.",
+            duration(gaps.overlap_ns)
+        ),
+    );
     note(
         gaps.unplaced_windows > 0,
         "unplaced_windows",

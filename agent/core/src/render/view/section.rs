@@ -17,6 +17,8 @@ pub struct Section<'a> {
     pub needs_attention: bool,
     /// The phases of `try` are its evidence, and figures summed over their limits would mislead.
     pub is_tried: bool,
+    /// Its workload has several pods, and the advice for them all.
+    pub is_a_replica: bool,
     pub verdict: String,
     /// Its probes, its last ending and its throttling, on one line.
     pub summary: String,
@@ -53,6 +55,8 @@ impl<'a> Section<'a> {
             .advice
             .iter()
             .any(|it| it.cgroup == container.latest.path && it.fix == Fix::Runtime && it.mends > 0);
+        let is_a_replica =
+            (report.workloads.iter()).any(|it| it.has_several_pods() && it.has(&container));
         let was_held_up = container.maybe_throttled().next().is_some();
         Self {
             pod: match (&latest.names.namespace, &latest.names.pod) {
@@ -62,9 +66,13 @@ impl<'a> Section<'a> {
             label,
             needs_attention,
             is_tried: tried.is_some(),
+            is_a_replica,
             verdict: tried.map_or_else(|| answer::of_container(&container), experiment::answer),
             summary: summary(&container),
-            fixes: Fixes::of(report, &container, needs_attention),
+            fixes: match is_a_replica {
+                true => Fixes::of_a_replica(report, &container),
+                false => Fixes::of(report, &container, needs_attention),
+            },
             failures: Failures::of(&container),
             endings: endings::groups(&container.restarts),
             throttling: throttling::under_its_limit(&container),

@@ -1,20 +1,44 @@
 //! Where a trace was made, and what it cost.
 
+use std::collections::BTreeSet;
+
 use crate::{
     event::{Cost, HookSet},
-    report::Report,
+    render::words::{count, some_of},
+    report::{Report, Source},
 };
 
 pub fn setting(report: &Report) -> Vec<String> {
-    let hooks = match report.hooks {
+    match &report.captures[..] {
+        [only] => {
+            let node = only.node.iter().map(|name| format!("Node {name}."));
+            let cost = only.cost.map(|it| cost(it, only.duration_ns));
+            node.chain([system(only)]).chain(cost).collect()
+        }
+        all => {
+            let nodes = BTreeSet::from_iter(all.iter().filter_map(|it| it.node.clone()));
+            let from = match nodes.is_empty() {
+                true => String::new(),
+                false => format!(" from {}", some_of(nodes.into_iter())),
+            };
+            let captures = format!(
+                "{}{from}, lined up by their clocks.",
+                count(all.len() as u64, "capture")
+            );
+            let systems = BTreeSet::from_iter(all.iter().map(system));
+            [captures].into_iter().chain(systems).collect()
+        }
+    }
+}
+
+fn system(capture: &Source) -> String {
+    let hooks = match capture.hooks {
         HookSet::Functions => "functions",
         HookSet::Tracepoints => "tracepoints",
         HookSet::Mixed => "mixed",
     };
-    let (kernel, mode) = (&report.kernel, &report.cgroup_mode);
-    let mut sentences = vec![format!("Linux {kernel}, cgroup {mode}, hooks: {hooks}.")];
-    sentences.extend(report.cost.map(|it| cost(it, report.duration_ns)));
-    sentences
+    let (kernel, mode) = (&capture.kernel, &capture.cgroup_mode);
+    format!("Linux {kernel}, cgroup {mode}, hooks: {hooks}.")
 }
 
 fn cost(cost: Cost, traced_ns: u64) -> String {
