@@ -15,8 +15,8 @@ defaults:
     shell: bash
 
 env:
-  # A repository variable: the image's full name with no tag, in GitHub's own container registry.
-  IMAGE_REPOSITORY: ${{ vars.IMAGE_REPOSITORY }}
+  # The image's full name with no tag. A repository variable can give it another in the same registry.
+  IMAGE_REPOSITORY: ${{ vars.IMAGE_REPOSITORY || format('ghcr.io/{0}', github.repository) }}
   RUSTUP_TOOLCHAIN: 1.95.0
 
 jobs:
@@ -26,6 +26,7 @@ jobs:
     timeout-minutes: 45
     env:
       THROTTLETRACE_BIN: ${{ github.workspace }}/target/dist/throttletrace
+      THROTTLETRACE_GO_SERVER: ${{ github.workspace }}/target/go-server
     steps:
       - uses: actions/checkout@v5
         with:
@@ -37,7 +38,17 @@ jobs:
       - run: cargo xtask bpf --check
       - run: cargo xtask image
       - run: cargo test --locked --package throttletrace-tests --test offline
-      - run: cargo test --locked --package throttletrace-tests --test live -- --skip prometheus::
+      - uses: actions/setup-go@v6
+        with:
+          # That of xtask/src/go.rs.
+          go-version: 1.26.3
+          cache: false
+      - name: Build the Go test server
+        working-directory: tests/scorecard/servers/go/server
+        run: CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags=-s -o "$THROTTLETRACE_GO_SERVER"
+      - name: Live tests
+        run: |
+          cargo test --locked --package throttletrace-tests --test live -- --skip prometheus::
         env:
           CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER: sudo --preserve-env
 
@@ -61,7 +72,9 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - name: Name the plugin's default image
         if: github.ref_type == 'tag'
-        run: echo "THROTTLETRACE_IMAGE=${IMAGE_REPOSITORY:?}:${GITHUB_REF_NAME#v}" >>"$GITHUB_ENV"
+        run: |
+          repository=$(tr '[:upper:]' '[:lower:]' <<<"$IMAGE_REPOSITORY")
+          echo "THROTTLETRACE_IMAGE=$repository:${GITHUB_REF_NAME#v}" >>"$GITHUB_ENV"
       - if: runner.os == 'Linux'
         run: cargo xtask dist
       - if: runner.os == 'macOS'
@@ -71,6 +84,9 @@ jobs:
           mkdir -p target/dist
           cp "target/$TARGET/release/throttletrace" target/dist/
       - name: Pack
+        env:
+          # Or macOS adds a hidden file for each one's attributes.
+          COPYFILE_DISABLE: 1
         run: |
           cp LICENSE-APACHE LICENSE-MIT target/dist/
           tar -czf "throttletrace-$PLATFORM.tar.gz" -C target/dist throttletrace LICENSE-APACHE LICENSE-MIT
@@ -100,37 +116,75 @@ jobs:
           path: release
           merge-multiple: true
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - name: Make the image, the manifests and the checksums
+      - name: Name the image and the chart
         run: |
-          image="${IMAGE_REPOSITORY:?}:${TAG#v}"
-          echo "IMAGE=$image" >>"$GITHUB_ENV"
+          repository=${IMAGE_REPOSITORY,,}
+          {
+            echo "VERSION=${TAG#v}"
+            echo "REGISTRY=${repository%%/*}"
+            echo "IMAGE=$repository:${TAG#v}"
+            echo "CHARTS=${repository%/*}/charts"
+          } >>"$GITHUB_ENV"
+      - name: Make the image
+        run: |
           for arch in amd64 arm64; do
             mkdir "$arch"
             tar -xzf "release/throttletrace-linux-$arch.tar.gz" -C "$arch"
           done
-          if [ "$(amd64/throttletrace --version)" != "throttletrace ${TAG#v}" ]; then
+          if [ "$(amd64/throttletrace --version)" != "throttletrace $VERSION" ]; then
             echo "::error::The tag $TAG is not the version in Cargo.toml."
             exit 1
           fi
-          cargo xtask image --name "$image" --binary amd64/throttletrace --binary arm64/throttletrace
-          cp target/dist/throttletrace.oci.tar release/
-          for manifest in deploy/*.yaml deploy/examples/*.yaml; do
-            sed -E "s|localhost/throttletrace:[0-9A-Za-z._-]+|$image|" "$manifest" >"release/${manifest##*/}"
-          done
-          if ! grep -qF "$image" release/recorder.yaml || grep 'image:.*localhost' release/*.yaml; then
-            echo "::error::A manifest does not name the released image."
+          ln -s throttletrace amd64/kubectl-throttletrace
+          if [[ $(amd64/kubectl-throttletrace --help) != *"$IMAGE]"* ]]; then
+            echo "::error::The plugin's default image is not $IMAGE."
             exit 1
           fi
+          cargo xtask image --name "$IMAGE" --binary amd64/throttletrace --binary arm64/throttletrace
+          cp target/dist/throttletrace.oci.tar release/
+      - name: Make the chart and the manifests
+        run: |
+          sed -i -E "s|localhost/throttletrace:[0-9A-Za-z._-]+|$IMAGE|" deploy/{*,examples/*,chart/values}.yaml
+          cp deploy/*.yaml deploy/examples/*.yaml release/
+          helm package deploy/chart --version "$VERSION" --app-version "$VERSION" --destination release
+          helm template throttletrace "release/throttletrace-$VERSION.tgz" --kube-version 1.34.0 >rendered.yaml
+          for manifest in rendered.yaml release/recorder.yaml; do
+            if ! grep -qF "image: \"$IMAGE\"" "$manifest"; then
+              echo "::error::$manifest does not name $IMAGE."
+              exit 1
+            fi
+          done
+      - name: Make the krew manifest, the notes and the checksums
+        run: |
           for platform in {linux,darwin}-{amd64,arm64}; do
             sum=$(sha256sum "release/throttletrace-$platform.tar.gz")
             export "SHA256_${platform/-/_}=${sum%% *}"
           done
           envsubst <deploy/krew.yaml.in >release/throttletrace.yaml
+          envsubst <deploy/release-notes.md.in >notes.md
           (cd release && sha256sum -- *) >SHA256SUMS
-      - name: Publish
+      - name: Publish the image and the chart
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          skopeo login --username "$GITHUB_ACTOR" --password-stdin "${IMAGE%%/*}" <<<"$GH_TOKEN"
+          skopeo login --username "$GITHUB_ACTOR" --password-stdin "$REGISTRY" <<<"$GH_TOKEN"
           skopeo copy --all oci-archive:release/throttletrace.oci.tar "docker://$IMAGE"
-          gh release create "$TAG" --verify-tag --generate-notes release/* SHA256SUMS
+          helm registry login --username "$GITHUB_ACTOR" --password-stdin "$REGISTRY" <<<"$GH_TOKEN"
+          helm push "release/throttletrace-$VERSION.tgz" "oci://$CHARTS"
+      # A new package may start out private, and the plugin is of no use without its image.
+      - name: Check that anyone can pull them
+        if: ${{ !github.event.repository.private }}
+        run: |
+          for name in "$IMAGE" "$CHARTS/throttletrace:$VERSION"; do
+            if ! skopeo inspect --no-creds --raw "docker://$name" >/dev/null; then
+              echo "::error::$name cannot be pulled without a login. Make its package public, and run this job again."
+              exit 1
+            fi
+          done
+      - name: Publish the release
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          flags=(--verify-tag --title "$TAG" --notes-file notes.md)
+          if [[ $VERSION == *-* ]]; then flags+=(--prerelease); fi
+          gh release create "$TAG" "${flags[@]}" release/* SHA256SUMS

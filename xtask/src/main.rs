@@ -21,6 +21,7 @@ mod scorecard;
 mod test;
 mod toolchain;
 mod vm;
+mod workflow;
 mod workspace;
 
 use std::process::ExitCode;
@@ -57,6 +58,8 @@ enum Task {
     Image(image::Options),
     /// Render the plain manifests in deploy/ from the Helm chart, and check it
     Chart,
+    /// Check the GitHub workflow with actionlint and ShellCheck
+    Workflow,
     /// Run every lint and test, on this machine and in guests
     Test,
     /// Check the page of --html in headless Chromium and Firefox
@@ -105,6 +108,7 @@ fn run(task: Task) -> Result<ExitCode> {
             chart::update(&workspace)?;
             chart::test(&workspace, &mut tally);
         }
+        Task::Workflow => workflow::lint(&workspace, &mut tally),
         Task::Test => test::run(&workspace, &mut tally)?,
         Task::Page => page::run(&workspace, &mut tally)?,
         Task::Kubectl => kubectl::run(&workspace, &mut tally)?,

@@ -17,7 +17,7 @@ use crate::guest::{self, Arch, Kernel};
 use crate::toolchain::{self, Toolchain};
 use crate::vm::{self, Cgroup};
 use crate::workspace::{self, CORE, PRODUCT, Workspace};
-use crate::{bench, bpf, chart, e2e, page, root, scorecard};
+use crate::{bench, bpf, chart, e2e, page, root, scorecard, workflow};
 
 const TESTS_PACKAGE: &str = "throttletrace-tests";
 
@@ -74,6 +74,7 @@ pub fn run(workspace: &Workspace, tally: &mut Tally) -> Result<()> {
         scope.spawn(page::set_up);
         scope.spawn(chart::set_up);
         lint(workspace, &toolchain, tally);
+        workflow::lint(workspace, tally);
         chart::test(workspace, tally);
         test_sources(workspace, &toolchain, tally);
         tally.step("static build", || Live::build(workspace, Arch::Amd64))

@@ -24,6 +24,11 @@ const IMAGE: &str = match option_env!("THROTTLETRACE_IMAGE") {
     None => concat!("localhost/throttletrace:", env!("CARGO_PKG_VERSION")),
 };
 
+fn image() -> String {
+    let named = env::var("THROTTLETRACE_IMAGE").ok();
+    named.filter(|it| !it.is_empty()).unwrap_or(IMAGE.into())
+}
+
 const AFTER_HELP: &str = "\
 Examples:
   kubectl throttletrace deploy/api -n shop
@@ -89,8 +94,8 @@ pub struct Visit {
     #[command(flatten)]
     pub requests: Requests,
 
-    /// The debug pod's image
-    #[arg(long, default_value = IMAGE)]
+    /// The debug pod's image; THROTTLETRACE_IMAGE sets the default
+    #[arg(long, default_value_t = image())]
     pub image: String,
 
     /// Where the debug pod runs; its Pod Security level must be privileged
