@@ -197,7 +197,7 @@ fn issuer(server: &ApiServer) -> Result<String> {
 pub fn each_kind_of_credentials_works(server: &ApiServer) -> Result<()> {
     let deploy = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
     let set_up = format!(
-        "kubectl create -f {deploy}/namespace.yaml -f {deploy}/rbac-plugin.yaml && ln -s $PRODUCT kubectl-throttletrace"
+        "kubectl apply -f {deploy}/namespace.yaml -f {deploy}/rbac-plugin.yaml && ln -s $PRODUCT kubectl-throttletrace"
     );
     server.sh(&set_up)?.exits(0)?;
     let spec = json!({ "nodeName": "node1", "containers": [{ "name": "app", "image": "app" }] });

@@ -24,7 +24,7 @@ use crate::{
     cluster::{
         plugin::{
             DebugPod, Kubectl, Login, Selection, Settings, Subject, Target, Work, first_pods,
-            log_in,
+            log_in, offer_namespace,
         },
         resizable::Resizable,
         rivals,
@@ -65,6 +65,7 @@ pub fn run(flags: &Visit, duration: Duration, max_nodes: usize) -> Result<Exit> 
             duration,
             experiment: None,
         };
+        offer_namespace(&context.login, &flags.debug_namespace, &flags.reach()).await?;
         fan_out::run(&context, wanted, work).await
     })
 }
@@ -99,6 +100,9 @@ pub fn try_limit(flags: &Visit, trying: &Trying) -> Result<Exit> {
             duration: Duration::from_nanos(plan.longest_ns()) + TRY_MARGIN,
             experiment: Some(plan),
         };
+        if !trying.dry_run {
+            offer_namespace(&context.login, &flags.debug_namespace, &flags.reach()).await?;
+        }
         context.debug_pod(work.clone()).rehearse(&subject).await?;
         match trying.ask(&shown)? {
             true => fan_out::run(&context, Wanted::Pod(Box::new(subject)), work).await,

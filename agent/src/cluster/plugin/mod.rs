@@ -5,6 +5,7 @@ mod kubectl;
 mod lines;
 mod log;
 mod manifest;
+mod namespace;
 #[cfg(unix)]
 mod proxy;
 mod recorders;
@@ -22,6 +23,7 @@ pub use self::{
     kubectl::{Kubectl, Login, log_in},
     log::Log,
     manifest::{Settings, Work},
+    namespace::offer_namespace,
     recorders::Recorder,
     roster::{Order, Roster, first_pods, listings},
     subject::Subject,
