@@ -9,9 +9,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, get, list, delete]
-  # For `incidents`, which reads the recorders' folders.
+  # Exec is for the records that a debug pod's log has lost, and port-forward for `top` and `incidents`.
   - apiGroups: [""]
-    resources: [pods/exec]
+    resources: [pods/exec, pods/portforward]
     verbs: [create, get]
   - apiGroups: [""]
     resources: [pods/log]

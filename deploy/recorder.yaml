@@ -115,6 +115,7 @@ spec:
             - --max-size=512Mi
             - --max-age=14d
             - --listen=[$(POD_IP)]:9790
+            - --plugin-port=9791
             - --events
           env:
             - name: POD_IP

@@ -3,6 +3,7 @@
 mod captures;
 mod cli;
 mod cluster;
+mod fleet;
 
 #[cfg(target_os = "linux")]
 mod demo;

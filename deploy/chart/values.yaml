@@ -10,6 +10,12 @@ maxAge: 14d
 # Further flags of `throttletrace record`, such as --before=5m.
 extraArgs: []
 port: 9790
+# Who may read /metrics, which names each pod of the node: the `from` of a NetworkPolicy, such as
+#   - namespaceSelector: { matchLabels: { kubernetes.io/metadata.name: monitoring } }
+# With none, every pod may.
+metricsReaders: []
+# On the pod's loopback, for the plugin's `top` and `incidents`.
+pluginPort: 9791
 
 # Without the API server, probe settings are inferred and a liveness kill is only suspected.
 askApiServer: true

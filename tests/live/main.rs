@@ -41,6 +41,7 @@ mod demo;
 mod events;
 mod evidence;
 mod execs;
+mod fleet;
 mod flight;
 mod goroutines;
 mod http;
@@ -120,6 +121,7 @@ fn main() -> ExitCode {
         demo::tests(),
         top::tests(),
         recorder::tests(),
+        fleet::tests(),
         events::tests(),
         prometheus::tests(),
     ];

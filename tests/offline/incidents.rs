@@ -1,61 +1,38 @@
 //! An incident that the DaemonSet saved, and `kubectl throttletrace incidents` against a mock.
 
-use std::fs::{self, File, Permissions};
+use std::fs;
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Result, ensure};
 use flate2::read::GzDecoder;
 use serde_json::{Value, json};
-use throttletrace_tests::ensure_eq;
-use throttletrace_tests::product::{self, Finished};
+use throttletrace_tests::fleet::{Cluster, Fleet, Recorder, pod};
+use throttletrace_tests::{ensure_eq, product};
 
 use crate::capture_path;
-use crate::plugin::Laptop;
 
 const SAMPLE: &str = "incident-1.jsonl.gz";
 
-/// Runs what follows `-- throttletrace` here, except for the pod `broken`.
-const KUBECTL: &str = r#"#!/bin/sh
-case "$*" in *pod/broken*) echo 'error: no route to its node' >&2; exit 1 ;; esac
-while [ "$1" != throttletrace ]; do shift; done
-shift
-exec "$PRODUCT" "$@"
-"#;
-
-/// Each recorder has the sample in its folder.
-fn laptop(recorders: &[&str]) -> Result<(Laptop, String)> {
-    let laptop = Laptop::new(|cluster| {
-        cluster.recorders = Vec::from_iter(recorders.iter().map(|name| {
-            json!({
-                "metadata": { "name": name },
-                "spec": { "nodeName": name, "containers": [{ "args": ["record", "--dir=node"] }] },
-                "status": { "containerStatuses": [{ "state": { "running": {} } }] },
-            })
-        }));
-    })?;
-    let (dir, mut text) = (laptop.dir.path(), String::new());
-    GzDecoder::new(File::open(capture_path(SAMPLE))?).read_to_string(&mut text)?;
-    fs::create_dir(dir.join("node"))?;
-    fs::write(dir.join("node/saved.jsonl"), &text)?;
-    fs::write(dir.join("kubectl"), KUBECTL)?;
-    fs::set_permissions(dir.join("kubectl"), Permissions::from_mode(0o755))?;
-    Ok((laptop, text))
+/// The sample, what it unpacks to, and its entry in a list.
+fn sample() -> Result<(Vec<u8>, String, Value)> {
+    let (packed, mut text) = (fs::read(capture_path(SAMPLE))?, String::new());
+    GzDecoder::new(&packed[..]).read_to_string(&mut text)?;
+    let dir = tempfile::TempDir::new()?;
+    fs::write(dir.path().join("saved.jsonl.gz"), &packed)?;
+    let listed = product::run(product::replay(dir.path())?.arg("--json"))?;
+    let listing: Value = serde_json::from_str(&listed.exits(0)?.stdout)?;
+    Ok((packed, text, listing["incidents"][0].clone()))
 }
 
-fn incidents(laptop: &Laptop, arguments: &[&str]) -> Result<Finished> {
-    let dir = laptop.dir.path();
-    let mut command = product::piped(dir.join("kubectl-throttletrace"));
-    command
-        .env_clear()
-        .env("PATH", dir)
-        .env("PRODUCT", product::binary()?);
-    product::run(
-        command
-            .current_dir(dir)
-            .args(["incidents", "--kubeconfig=config"])
-            .args(arguments),
-    )
+fn node_with(entries: &[Value], file: Vec<u8>) -> Result<Fleet> {
+    let listing = json!({ "incidents": entries, "unreadable": [] }).to_string();
+    let bodies = vec![
+        ("/incidents".into(), listing.into()),
+        ("/incidents/saved.jsonl.gz".into(), file),
+    ];
+    let mut cluster = Cluster::default();
+    cluster.add_recorder("node1", Recorder::Says(bodies));
+    Fleet::start(cluster)
 }
 
 #[test]
@@ -70,50 +47,85 @@ fn a_saved_incident_opens_whole() -> Result<()> {
 }
 
 #[test]
-fn a_gzipped_incident_is_listed_and_fetched() -> Result<()> {
-    let (laptop, text) = laptop(&["node1"])?;
-    let dir = laptop.dir.path();
-    fs::copy(capture_path(SAMPLE), dir.join("node/old.jsonl.gz"))?;
-    let listed = product::run(&mut product::replay(dir.join("node"))?)?;
-    listed
-        .exits(0)?
-        .prints(&["old.jsonl.gz"])?
-        .prints(&["2 incidents"])?;
-    incidents(&laptop, &["--fetch=here"])?.exits(0)?;
-    ensure!(fs::read_to_string(dir.join("here/old.jsonl"))? == text);
-    Ok(())
-}
-
-#[test]
-fn fetching_copies_it_and_overwrites_nothing_unasked() -> Result<()> {
-    let (laptop, text) = laptop(&["node1"])?;
-    let (fetch, copy) = (
-        ["unwatched", "--fetch=here"],
-        laptop.dir.path().join("here/saved.jsonl"),
-    );
+fn fetching_unpacks_it_and_overwrites_nothing_unasked() -> Result<()> {
+    let (packed, text, entry) = sample()?;
+    let fleet = node_with(&[entry], packed)?;
+    let fetch = "incidents unwatched --fetch=here";
+    let copy = fleet.dir.path().join("here/saved.jsonl");
     for _ in 0..2 {
-        incidents(&laptop, &fetch)?
-            .exits(0)?
-            .is_plain_text()?
-            .prints(&["default/unwatched on node1"])?;
+        (fleet.run(fetch)?.exits(0)?.is_plain_text()?).prints(&["default/unwatched on node1"])?;
         ensure!(fs::read_to_string(&copy)? == text);
     }
     fs::write(&copy, "mine")?;
-    incidents(&laptop, &fetch)?.exits(1)?.says(&["--force"])?;
+    fleet.run(fetch)?.exits(1)?.says(&["--force"])?;
     ensure_eq!(fs::read_to_string(&copy)?, "mine");
-    incidents(&laptop, &["-n", "shop"])?
-        .exits(0)?
+    (fleet.run("incidents -n shop")?.exits(0)?)
         .prints(&["No incident matches"])
         .map(drop)
 }
 
 #[test]
+fn a_copy_that_was_cut_off_is_not_written() -> Result<()> {
+    let (_, text, entry) = sample()?;
+    let fleet = node_with(&[entry], text.as_bytes()[..text.len() / 2].into())?;
+    (fleet.run("incidents --fetch=here")?.exits(1)?).says(&["cut off"])?;
+    ensure_eq!(fs::read_dir(fleet.dir.path().join("here"))?.count(), 0);
+    Ok(())
+}
+
+#[test]
+fn a_workload_has_the_incidents_of_its_pods_that_are_gone_and_no_lookalikes() -> Result<()> {
+    let (.., sample) = sample()?;
+    let entry = |(file, name, owner): (&str, &str, Option<(&str, &str)>)| {
+        let mut entry = sample.clone();
+        (entry["file"], entry["namespace"], entry["pod"]) =
+            (file.into(), "shop".into(), name.into());
+        entry["owner"] = json!(owner.map(|(kind, name)| json!({ "kind": kind, "name": name })));
+        entry
+    };
+    let entries = [
+        ("owned", "api-7d9c8b6f54-x2k9z", Some(("Deployment", "api"))),
+        ("unowned", "api-5f6d7c8b9d-b7m4q", None),
+        (
+            "gateway",
+            "api-gateway-7d9c8b6f54-x2k9z",
+            Some(("Deployment", "api-gateway")),
+        ),
+        ("unowned-gateway", "api-gateway-7d9c8b6f54-b7m4q", None),
+        ("rollout", "api-7d9c8b6f54-r5t8w", Some(("Rollout", "api"))),
+    ];
+    let fleet = node_with(&entries.map(entry), Vec::new())?;
+    fleet.change(|it| {
+        it.add_pod(pod("api-new", "api", "node1"));
+        it.services.push("api".into());
+    });
+    for target in [
+        "deploy/api",
+        "deploy/api -n shop",
+        "shop/deploy/api",
+        "svc/api",
+        "-l app=api",
+    ] {
+        let listing = fleet.json(&format!("incidents {target}"))?;
+        let all = listing["incidents"].as_array().into_iter().flatten();
+        ensure_eq!(
+            Vec::from_iter(all.map(|it| &it["file"])),
+            ["owned", "unowned"],
+            "{target}"
+        );
+    }
+    (fleet.run("incidents -l app=none")?.exits(1)?).says(&["no running pod has those labels"])?;
+    (fleet.run("incidents deploy/api -n other")?.exits(0)?)
+        .prints(&["No incident matches, of 5"])
+        .map(drop)
+}
+
+#[test]
 fn a_node_that_does_not_answer_is_named_and_hides_no_other() -> Result<()> {
-    let (laptop, _) = laptop(&["broken", "node1"])?;
-    let finished = incidents(&laptop, &["--json"])?;
-    finished
-        .exits(1)?
-        .says(&["node broken: kubectl exec failed: error: no route"])?;
+    let fleet = node_with(&[sample()?.2], Vec::new())?;
+    fleet.change(|it| it.add_recorder("broken", Recorder::Fails(500)));
+    let finished = fleet.run("incidents --json")?;
+    (finished.exits(1)?).says(&["node broken: the stand-in says 500"])?;
     let listing: Value = serde_json::from_str(&finished.stdout)?;
     ensure_eq!(listing["incidents"][0]["node"], "node1");
     Ok(())
@@ -121,8 +133,9 @@ fn a_node_that_does_not_answer_is_named_and_hides_no_other() -> Result<()> {
 
 #[test]
 fn with_no_recorder_it_says_how_to_get_one() -> Result<()> {
-    incidents(&laptop(&[])?.0, &[])?
-        .exits(1)?
-        .says(&["deploy/recorder.yaml"])
-        .map(drop)
+    (Fleet::start(Cluster::default())?
+        .run("incidents")?
+        .exits(1)?)
+    .says(&["deploy/recorder.yaml"])
+    .map(drop)
 }

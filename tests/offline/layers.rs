@@ -27,7 +27,7 @@ const ORDERS: [(&str, &str, &str); 3] = [
     (
         AGENT,
         "",
-        "requirement small_file captures kernel node cluster demo session experiment monitor recorder cli",
+        "requirement small_file captures kernel node cluster fleet demo session experiment monitor recorder cli",
     ),
 ];
 

@@ -8,6 +8,7 @@ mod cluster;
 mod crun;
 mod cut;
 mod encodings;
+mod fleet;
 mod formats;
 mod incidents;
 mod kubelet;

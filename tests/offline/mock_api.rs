@@ -34,7 +34,6 @@ pub struct Cluster {
     pub events: Reply,
     pub creation: Reply,
     pub debug_pod: Reply,
-    pub recorders: Vec<Value>,
     pub log: String,
     /// The end of the log, which comes only once the pod is deleted.
     pub log_after_deletion: Option<String>,
@@ -74,7 +73,6 @@ impl Default for Cluster {
             events: (200, json!({ "items": [] })),
             creation: (201, json!({})),
             debug_pod: debug_pod_in(json!({ "running": {} })),
-            recorders: Vec::new(),
             log: SAMPLE.into(),
             log_after_deletion: None,
             earlier_logs: Vec::new(),
@@ -176,7 +174,6 @@ impl Server {
                 cluster.created = Some(pod);
                 cluster.creation.clone()
             }
-            ["GET", "throttletrace", "pods"] => (200, json!({ "items": cluster.recorders })),
             ["GET", "throttletrace", "pods", _] if cluster.deleted.len() < cluster.out_of_cpu => (
                 200,
                 json!({ "status": { "phase": "Failed", "reason": "OutOfcpu" } }),

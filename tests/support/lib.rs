@@ -4,6 +4,7 @@
 pub mod cgroup;
 pub mod clock;
 pub mod crun;
+pub mod fleet;
 pub mod freezer;
 pub mod kubelet;
 pub mod markdown;

@@ -8,10 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::command::CommandExt;
+use crate::e2e::KUBERNETES_VERSIONS;
 use crate::guest::apt;
 use crate::guest::{self, Guest, Image, Kernel};
 use crate::workspace::Workspace;
-use crate::{cache, dist, files, root};
+use crate::{cache, conda, dist, files, root};
 
 pub const PACKAGE: &str = "throttletrace-bench";
 const PEERS: [&str; 4] = ["bpftrace", "libbpf-tools", "nginx", "wrk"];
@@ -38,7 +39,11 @@ pub fn run(workspace: &Workspace, args: &[String]) -> Result<ExitCode> {
     if let Some(reason) = root::why_unavailable() {
         bail!(reason);
     }
-    let variables = [("THROTTLETRACE_BIN", product.display().to_string())];
+    let mut variables = vec![("THROTTLETRACE_BIN", product.display().to_string())];
+    if args.iter().any(|arg| arg == "--fleet") {
+        let kubectl = conda::package("kubernetes-client", KUBERNETES_VERSIONS[0])?.join("bin");
+        variables.push(("THROTTLETRACE_KUBERNETES", kubectl.display().to_string()));
+    }
     let mut bench = root::command(&bench, &variables);
     // With xtask gone, Ctrl-C does not give the prompt back before the cgroups are removed.
     let error = bench.arg("--debian").arg(peers).args(args).exec();

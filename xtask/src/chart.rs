@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::command::{self, CommandExt};
 use crate::guest::apt;
@@ -90,7 +90,7 @@ pub fn update(workspace: &Workspace) -> Result<()> {
 
 pub fn test(workspace: &Workspace, tally: &mut Tally) {
     type Check = fn(&Workspace) -> Result<()>;
-    let checks: [(&str, Check); 5] = [
+    let checks: [(&str, Check); 6] = [
         ("helm lint", |workspace| {
             helm(workspace)?
                 .args(["lint", "--strict", "--quiet", "deploy/chart"])
@@ -102,6 +102,7 @@ pub fn test(workspace: &Workspace, tally: &mut Tally) {
             "OpenShift's constraints allow what the recorder asks for",
             is_allowed,
         ),
+        ("metricsReaders admits those alone", is_fenced),
         ("unit tests of the alert rules", |workspace| {
             Command::new(prometheus()?.join("promtool"))
                 .args(["test", "rules"])
@@ -184,6 +185,23 @@ fn is_wired(workspace: &Workspace) -> Result<()> {
         endpoint["honorLabels"] == true,
         "the pods' own labels would be renamed"
     );
+    Ok(())
+}
+
+/// No network plugin that enforces a policy is at hand, so this reads the policy.
+fn is_fenced(workspace: &Workspace) -> Result<()> {
+    let flag = "--set=port=1234,metricsReaders[0].namespaceSelector.matchLabels.team=ops";
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&render(workspace, "other", &[flag])?)?;
+    let policy = &of_kind(&objects, "NetworkPolicy")?["spec"];
+    let expected = json!({
+        "podSelector": of_kind(&objects, "DaemonSet")?["spec"]["selector"],
+        "policyTypes": ["Ingress"],
+        "ingress": [{
+            "from": [{ "namespaceSelector": { "matchLabels": { "team": "ops" } } }],
+            "ports": [{ "protocol": "TCP", "port": 1234 }],
+        }],
+    });
+    ensure!(*policy == expected, "the policy is {policy:#}");
     Ok(())
 }
 

@@ -7,7 +7,7 @@ const LOWEST_MILLICORES: f64 = 10.0;
 const RUNG: f64 = 1.05;
 const RUNGS: usize = 209;
 /// As long as kubelet takes, by default, to give up on a container.
-const STRETCH_NS: u64 = 30 * SECOND;
+pub const STRETCH_NS: u64 = 30 * SECOND;
 
 #[derive(Clone, Debug, Default)]
 pub struct Backlog {

@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use throttletrace_core::{
-    analysis::pods::select::is_called,
+    analysis::pods::select::is_of,
     capture,
     event::{Event, Incident},
 };
@@ -94,14 +94,11 @@ impl Listing {
         self.incidents.sort_by_cached_key(key);
     }
 
-    /// `pod` is as [`is_called`] takes it, or a cgroup's path.
+    /// `pod` is as [`is_of`] takes it, or a cgroup's path.
     pub fn keep(&mut self, since: Option<SystemTime>, pod: Option<&str>) {
         let fits = |incident: &Incident, wanted: &str| {
-            is_called(
-                wanted,
-                incident.namespace.as_deref(),
-                incident.pod.as_deref(),
-            )
+            let names = incident.namespace.as_ref().zip(incident.pod.as_ref());
+            names.is_some_and(|(place, pod)| is_of(wanted, place, pod, incident.owner.as_ref()))
         };
         self.incidents.retain(|saved| {
             since.is_none_or(|since| saved.time().is_none_or(|time| time >= since))

@@ -1,13 +1,12 @@
 //! `throttletrace report DIR`, and what it shares with `kubectl throttletrace incidents`.
 
-use std::{fs::File, io, path::Path};
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use super::{args::Replay, console, exit::Exit, output};
-use crate::captures::{Listing, Saved};
+use crate::captures::Listing;
 use throttletrace_core::{
-    capture,
     escape::printable,
     render::{self, count},
 };
@@ -70,14 +69,4 @@ pub fn show(listing: &Listing, all: usize, as_json: bool, next: &str) -> Result<
     } else {
         Exit::Error
     })
-}
-
-/// For the plugin, as the image has no `zcat`.
-pub fn send(file: &Path) -> Result<Exit> {
-    let sent = Saved::read(file).and_then(|saved| match saved {
-        Some(_) => io::copy(&mut capture::decoded(File::open(file)?)?, &mut io::stdout()),
-        None => Err(io::Error::other("it is no incident")),
-    });
-    sent.with_context(|| format!("cannot send {}", file.display()))?;
-    Ok(Exit::Done)
 }

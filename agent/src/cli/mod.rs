@@ -12,6 +12,7 @@ mod manual;
 mod output;
 mod plugin;
 mod plugin_incidents;
+mod plugin_top;
 mod report;
 mod runtime;
 mod sink;
@@ -77,6 +78,7 @@ fn dispatch_plugin(arguments: &PluginArguments) -> Result<Exit> {
         }
         Some(PluginCommand::Compare(flags)) => compare::run(flags),
         Some(PluginCommand::Incidents(flags)) => plugin_incidents::run(flags),
+        Some(PluginCommand::Top(flags)) => plugin_top::run(flags),
         Some(PluginCommand::Try { visit, trying }) => plugin::try_limit(visit, trying),
         None => plugin::run(
             &arguments.visit,
@@ -93,7 +95,6 @@ fn dispatch(arguments: Arguments) -> Result<Exit> {
         Some(Command::Compare(flags)) => compare::run(&flags),
         Some(Command::Completions { shell }) => manual::completions(shell),
         Some(Command::Man) => manual::man(),
-        Some(Command::SendIncident { file }) => incidents::send(&file),
         Some(Command::Resend { from, before }) => {
             crate::captures::spool::resend(from..before).map(|()| Exit::Done)
         }

@@ -1,43 +1,41 @@
-//! `kubectl throttletrace incidents [POD]`
+//! `kubectl throttletrace incidents [TARGET]`
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use futures_util::{StreamExt, stream};
 
 use super::{
-    args::plugin::Incidents, console, exit::Exit, files::OutFile, incidents, runtime::block_on,
+    args::plugin::{Incidents, Recorders},
+    console,
+    exit::Exit,
+    files::OutFile,
+    incidents,
+    runtime::block_on,
 };
 use crate::{
     captures::{Listing, Saved},
-    cluster::plugin::{Kubectl, Recorder},
+    cluster::plugin::Login,
+    fleet::{Recorder, Wanted},
 };
-use throttletrace_core::escape::printable;
+use throttletrace_core::{escape::printable, event::Incident};
 
-const NODES_AT_ONCE: usize = 8;
+/// For a node to read the headers of a full folder from a cold disk.
+const PATIENCE: Duration = Duration::from_secs(30);
 
-impl Incidents {
-    /// As `Listing::keep` takes it.
-    fn filter(&self) -> Option<String> {
-        let pod = self
-            .pod
-            .as_deref()
-            .map(|pod| pod.strip_prefix("pod/").unwrap_or(pod));
-        match (&self.namespace, pod) {
-            (Some(namespace), pod) if pod.is_none_or(|pod| !pod.contains('/')) => {
-                Some(format!("{namespace}/{}", pod.unwrap_or_default()))
-            }
-            (_, pod) => pod.map(String::from),
-        }
+impl Recorders {
+    pub async fn find(&self) -> Result<(Login, Vec<Recorder>)> {
+        let cluster = &self.cluster;
+        console::reach(cluster.reach());
+        let login = cluster.log_in().await?;
+        let tunnels = login.tunnels(cluster.kubeconfig.as_deref(), cluster.context.as_deref())?;
+        let all = Recorder::all(&login.api, &tunnels, &self.recorder_namespace).await?;
+        Ok((login, all))
     }
 }
 
 pub fn run(flags: &Incidents) -> Result<Exit> {
     block_on(async {
-        let cluster = &flags.cluster;
-        console::reach(cluster.reach());
-        let api = cluster.log_in().await?.api;
-        let mut recorders = Recorder::all(&api, &flags.recorder_namespace).await?;
+        let (login, mut recorders) = flags.recorders.find().await?;
         if let Some(node) = &flags.node {
             recorders.retain(|recorder| recorder.node == *node);
             ensure!(
@@ -45,9 +43,20 @@ pub fn run(flags: &Incidents) -> Result<Exit> {
                 "there is no recorder on node {node}\n`kubectl get nodes` lists the nodes."
             );
         }
-        let mut listing = list(&recorders, &flags.cluster.kubectl()).await;
-        let all = listing.incidents.len();
-        listing.keep(flags.since, flags.filter().as_deref());
+        let (target, selector) = (flags.target.as_deref(), flags.selector.as_deref());
+        let mut wanted = Wanted::new(&login, target, selector, flags.namespace.as_deref()).await?;
+        if wanted.selector.is_some() {
+            ensure!(
+                !wanted.pods(&login.api).await?.is_empty(),
+                "no running pod has those labels\nName the workload instead, as deploy/NAME; it need no longer exist."
+            );
+        }
+        let is_wanted = |it: &Incident| {
+            let [namespace, pod] =
+                [&it.namespace, &it.pod].map(|it| it.as_deref().unwrap_or_default());
+            target == Some(&it.cgroup) || wanted.has(namespace, pod, it.owner.as_ref())
+        };
+        let (listing, all) = list(&recorders, flags, is_wanted).await?;
         let Some(dir) = &flags.fetch else {
             return incidents::show(&listing, all, flags.json, "--fetch DIR copies them here.");
         };
@@ -62,7 +71,7 @@ pub fn run(flags: &Incidents) -> Result<Exit> {
         let next = format!(
             "`kubectl throttletrace report {}{}` explains one.",
             dir.join("FILE").display(),
-            cluster.reach().plugin_flags()
+            flags.recorders.cluster.reach().plugin_flags()
         );
         let exit = incidents::show(&listing, all, flags.json, &next)?;
         Ok(if has_failed { Exit::Error } else { exit })
@@ -70,19 +79,33 @@ pub fn run(flags: &Incidents) -> Result<Exit> {
 }
 
 /// A node that does not answer is named, and does not hide the others.
-async fn list(recorders: &[Recorder], kubectl: &Kubectl) -> Listing {
-    let mut all = Listing::default();
-    let mut replies = stream::iter(recorders)
-        .map(async |recorder| (&recorder.node, recorder.list(kubectl).await))
-        .buffered(NODES_AT_ONCE);
-    while let Some((node, reply)) = replies.next().await {
-        match reply {
-            Ok(listing) => all.incidents.extend(listing.incidents),
-            Err(error) => all.unreadable.push(format!("node {node}: {error:#}")),
-        }
+/// Also returns how many there were before the filters.
+async fn list(
+    recorders: &[Recorder],
+    flags: &Incidents,
+    is_wanted: impl Fn(&Incident) -> bool,
+) -> Result<(Listing, usize)> {
+    let ask = async |recorder: &Recorder| {
+        let mut listing = recorder.list().await?;
+        let all = listing.incidents.len();
+        listing.keep(flags.since, None);
+        listing.incidents.retain(|it| is_wanted(&it.incident));
+        Ok((listing, all))
+    };
+    let (mut whole, mut all) = (Listing::default(), 0);
+    for (node, reply) in Recorder::ask_all(recorders, PATIENCE, ask).await? {
+        let unreadable = match reply {
+            Ok((listing, count)) => {
+                all += count;
+                whole.incidents.extend(listing.incidents);
+                listing.unreadable
+            }
+            Err(why) => vec![why],
+        };
+        (whole.unreadable).extend(unreadable.iter().map(|why| format!("node {node}: {why}")));
     }
-    all.sort();
-    all
+    whole.sort();
+    Ok((whole, all))
 }
 
 async fn fetch(recorders: &[Recorder], saved: &Saved, dir: &Path, flags: &Incidents) -> Result<()> {
@@ -99,7 +122,7 @@ async fn fetch(recorders: &[Recorder], saved: &Saved, dir: &Path, flags: &Incide
     let (path, text) = (
         // It comes unpacked.
         dir.join(name.strip_suffix(".gz").unwrap_or(name)),
-        recorder.fetch(&flags.cluster.kubectl(), name).await?,
+        recorder.fetch(name).await?,
     );
     if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
         return Ok(());

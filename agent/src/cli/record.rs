@@ -17,7 +17,9 @@ use crate::{
     cluster::{Interest, api, complaint},
     kernel,
     monitor::Update,
-    recorder::{Bounds, Herald, Notice, Outcome, Recorder, Saver, Store, server},
+    recorder::{
+        Bounds, Herald, Notice, Outcome, Recorder, Saver, Sizer, Store, plugin_port, server,
+    },
 };
 use throttletrace_core::{
     escape::printable,
@@ -59,6 +61,12 @@ async fn record(flags: &Record) -> Result<Exit> {
         let address = server::start(address, exporter.clone())?;
         console::say(&format!("Serving http://{address}/metrics"));
     }
+    if let Some(port) = flags.plugin_port {
+        let address = plugin_port::start(port, exporter.clone(), flags.dir.clone())?;
+        console::say(&format!("Answering the plugin on {address}"));
+    }
+    let is_read = flags.listen.is_some() || flags.plugin_port.is_some();
+    let mut sizer = (is_read.then(|| Sizer::start(exporter.clone()))).transpose()?;
     let told = exporter.clone();
     let saver = Saver::start(store, move |outcome| tell(outcome, &told))?;
     let lost = Arc::new(AtomicU64::new(0));
@@ -77,6 +85,7 @@ async fn record(flags: &Record) -> Result<Exit> {
     let traced = loop {
         count_in(&exporter, &updates, monitor.now());
         has_complained = has_complained || complain(&updates);
+        (sizer.iter_mut()).for_each(|it| it.take(&updates, &recorder, monitor.now().at));
         recorder.take(&std::mem::take(&mut updates), &mut monitor)?;
         tokio::select! {
             biased;
@@ -110,10 +119,13 @@ async fn record(flags: &Record) -> Result<Exit> {
 
 fn count_in(exporter: &Exporter, updates: &[Update], tick: &Tick) {
     let mut metrics = exporter.metrics();
+    metrics.standings.advance(tick);
     for update in updates {
         metrics.containers.add(update.home, &update.findings);
+        metrics.standings.add(update.home, &update.findings);
         if update.share.is_last {
             metrics.containers.depart(update.home, tick.at);
+            metrics.standings.depart(update.home);
         }
     }
     metrics.containers.expire(tick.at);

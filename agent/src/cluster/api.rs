@@ -5,8 +5,9 @@ use std::{fmt, path::Path, time::Duration};
 use anyhow::{Result, anyhow};
 use futures_util::{AsyncBufRead, AsyncReadExt};
 use http::{Method, Request, header::CONTENT_TYPE};
+use k8s_openapi::api::core::v1::Pod;
 pub use kube::Config;
-use kube::config::Kubeconfig;
+use kube::{api::Portforwarder, config::Kubeconfig};
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -170,6 +171,17 @@ impl Api {
     pub async fn follow(&self, path: &str) -> Result<impl AsyncBufRead + Unpin + use<>, Fault> {
         let opened = timeout(PATIENCE, self.open(Method::GET, path, Vec::new())).await;
         opened.map_err(|_| Fault::timed_out(PATIENCE))?
+    }
+
+    /// Opens a port-forward, which the caller bounds in time.
+    pub async fn forward(
+        &self,
+        namespace: &str,
+        pod: &str,
+        port: u16,
+    ) -> Result<Portforwarder, Fault> {
+        let pods = kube::Api::<Pod>::namespaced(self.0.clone(), &escape(namespace));
+        Ok(pods.portforward(&escape(pod), &[port]).await?)
     }
 
     async fn open(

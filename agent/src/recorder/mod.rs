@@ -2,10 +2,12 @@
 
 mod herald;
 mod history;
+pub mod plugin_port;
 mod policy;
 mod ration;
 mod saver;
 pub mod server;
+mod sizer;
 mod store;
 
 use std::collections::BTreeMap;
@@ -23,12 +25,13 @@ use self::{
 pub use self::{
     herald::{Herald, Notice},
     saver::{Outcome, Saver},
+    sizer::Sizer,
     store::{Bounds, Store},
 };
 use crate::monitor::{Monitor, Update};
 use throttletrace_core::{
     analysis::pods::follow::Finding,
-    event::{Event, Incident, Trigger},
+    event::{Event, Incident, SpecSource, Trigger},
     units::{CgroupId, SECOND, Time},
 };
 
@@ -63,6 +66,11 @@ impl Pod {
 
     fn learn(&mut self, home: CgroupId, events: &[Event]) {
         for event in events {
+            if let Event::Spec(spec) = event
+                && spec.source == SpecSource::Api
+            {
+                self.about.owner.clone_from(&spec.owner);
+            }
             if let Event::Cgroup(cgroup) = event {
                 if cgroup.id == home {
                     self.about.cgroup.clone_from(&cgroup.path);

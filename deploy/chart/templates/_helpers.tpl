@@ -2,7 +2,7 @@
 {{ .Release.Name | trunc 54 | trimSuffix "-" }}-recorder
 {{- end }}
 
-{{/* `kubectl throttletrace incidents` finds the pods by the first two. */}}
+{{/* The plugin finds the pods by the first two. */}}
 {{- define "throttletrace.labels" -}}
 app.kubernetes.io/name: throttletrace
 app.kubernetes.io/component: recorder

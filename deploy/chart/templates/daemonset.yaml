@@ -36,6 +36,7 @@ spec:
             - --max-size={{ .Values.maxSize }}
             - --max-age={{ .Values.maxAge }}
             - --listen=[$(POD_IP)]:{{ .Values.port }}
+            - --plugin-port={{ .Values.pluginPort }}
             {{- if and .Values.events .Values.askApiServer }}
             - --events
             {{- end }}

@@ -17,6 +17,11 @@ spec:
       honorLabels: true
       relabelings:
         - { sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node }
+      # OpenShift overrides honorLabels. This puts back all but `namespace`, which it enforces.
+      metricRelabelings:
+        - { sourceLabels: [exported_pod, exported_container], regex: .+;(.*), targetLabel: container }
+        - { sourceLabels: [exported_pod], regex: (.+), targetLabel: pod }
+        - { action: labeldrop, regex: exported_(pod|container) }
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

@@ -4,6 +4,7 @@ mod agent;
 mod debian;
 mod empty;
 mod estimate;
+mod fleet;
 mod flood;
 mod node;
 mod phantom;
@@ -59,6 +60,10 @@ struct Arguments {
     #[arg(long, conflicts_with_all = ["parts", "guest", "recorder"])]
     requests: bool,
 
+    /// Measure the plugin's `top` over a large stand-in cluster instead
+    #[arg(long, conflicts_with_all = ["parts", "guest", "recorder", "requests"])]
+    fleet: bool,
+
     /// Where Debian's packages are unpacked
     #[arg(long, hide = true)]
     debian: Option<PathBuf>,
@@ -96,6 +101,7 @@ fn main() -> Result<()> {
     let (mark, text) = match (arguments.guest, arguments.recorder) {
         (true, _) => ("guest", in_a_guest(arguments.rounds.into())?),
         (_, Some(seconds)) => ("recorder", node::measure(seconds)?),
+        _ if arguments.fleet => ("fleet", fleet::measure()?),
         _ if arguments.requests => {
             let rounds = arguments.rounds.into();
             ("requests", requests::measure(&debian(&arguments)?, rounds)?)
@@ -105,7 +111,8 @@ fn main() -> Result<()> {
     let text = format!("Measured on {}.\n\n{text}", markdown::machine()?);
     print!("{text}");
     if arguments.write_docs {
-        markdown::write_docs(RESULTS, mark, &text)?;
+        let page = if arguments.fleet { "fleet.md" } else { RESULTS };
+        markdown::write_docs(page, mark, &text)?;
         readme::write()?;
     }
     Ok(())

@@ -107,6 +107,27 @@ fn proxies_and_server_paths_are_as_kubectl_takes_them() -> Result<()> {
     Ok(())
 }
 
+#[test]
+#[ignore = "needs kubectl"]
+fn a_port_forward_goes_through_kubectl_or_the_proxy_that_it_would_use() -> Result<()> {
+    let fleet = crate::fleet::fleet(&[("api-1", "api", "hurt")])?;
+    let (near, proxy) = (fleet.address, socks5(fleet.address)?);
+    let mut config: Value = serde_json::from_slice(&fs::read(fleet.kubeconfig())?)?;
+    for server in [
+        json!({ "server": format!("http://{near}/k8s/c-1") }),
+        json!({ "server": FAR, "proxy-url": format!("socks5://{proxy}") }),
+    ] {
+        config["clusters"][0]["cluster"] = server;
+        fs::write(fleet.kubeconfig(), config.to_string())?;
+        let mut command = fleet.command("top");
+        command
+            .env("PATH", super::path()?)
+            .env("HOME", fleet.dir.path());
+        product::run(&mut command)?.exits(0)?.prints(&["1 hurt"])?;
+    }
+    Ok(())
+}
+
 /// Whether a process has the laptop's folder among its arguments, as kubectl and its watchdog do.
 fn has_processes(laptop: &Laptop) -> Result<bool> {
     let folder = format!("{}/throttletrace-", laptop.dir.path().display());
@@ -191,6 +212,46 @@ fn issuer(server: &ApiServer) -> Result<String> {
         }
     });
     Ok(url)
+}
+
+/// With only the roles of deploy/rbac-view.yaml, `top` gets as far as the node, of which there is none.
+pub fn a_viewer_may_ask_and_may_run_nothing(server: &ApiServer) -> Result<()> {
+    let deploy = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
+    let set_up = format!(
+        r#"set -e; kubectl create -f {deploy}/rbac-view.yaml
+        kubectl run recorder -n throttletrace --image=it --overrides='{{"spec":{{"nodeName":"node1"}}}}' \
+            --labels=app.kubernetes.io/name=throttletrace,app.kubernetes.io/component=recorder -- --plugin-port=9791
+        kubectl patch pod recorder -n throttletrace --subresource=status -p '{{"status":{{"phase":"Running"}}}}'"#
+    );
+    server.sh(&set_up)?.exits(0)?;
+    let viewer =
+        json!({ "token": "admin", "as": "viewer", "as-groups": ["throttletrace-viewers"] });
+    server.add_user("viewer", viewer)?;
+    let run = |command: &str| {
+        server.sh(&format!(
+            "KUBECONFIG=viewer PATH=$PATH:$PWD kubectl {command}"
+        ))
+    };
+    (run("throttletrace top -A")?.exits(1)?)
+        .prints(&["default/pod/api", "a node did not answer"])?
+        .says(&["node node1 did not answer", "not found"])?;
+    for right in [
+        "create pods",
+        "create pods --subresource=exec",
+        "get pods --subresource=exec",
+        "get secrets",
+    ] {
+        let said = run(&format!("auth can-i -n throttletrace {right}"))?.stdout;
+        ensure_eq!(said, "no\n", "{right}");
+    }
+    server
+        .sh("kubectl delete rolebinding throttletrace-view -n throttletrace")?
+        .exits(0)?;
+    wait_until("it is refused", || {
+        Ok(run("throttletrace top -A")?
+            .stderr
+            .contains("rbac-view.yaml"))
+    })
 }
 
 /// With only the roles of deploy/rbac-plugin.yaml, it makes its pod and deletes it.

@@ -37,13 +37,24 @@ impl Spec {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Owner {
     pub kind: String,
     pub name: String,
     /// Its API group, unless that is one of Kubernetes' own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
+}
+
+impl Owner {
+    /// For a pod that has no other, or none that is known.
+    pub fn pod(name: &str) -> Self {
+        Self {
+            kind: "Pod".into(),
+            name: name.into(),
+            group: None,
+        }
+    }
 }
 
 /// The most trusted first.

@@ -98,6 +98,9 @@ pub struct Incident {
     pub trigger: Trigger,
     pub namespace: Option<String>,
     pub pod: Option<String>,
+    /// The workload that made the pod, if its spec was known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
     /// The pod's cgroup, or the target if it is no pod.
     pub cgroup: String,
     /// Its workload had another shortly before, so it is among the first to be deleted.

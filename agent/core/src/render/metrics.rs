@@ -1,6 +1,7 @@
 //! The metrics in Prometheus's text format. Their names are a promise (docs/recorder.md).
 
 use std::{
+    collections::BTreeMap,
     fmt,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -15,11 +16,17 @@ use prometheus_client::{
 use crate::analysis::pods::{
     follow::ContainerName,
     metrics::{Buckets, Containers, Totals},
+    standing::{Seen, Standings},
 };
-use crate::units::Time;
+use crate::{
+    event::Owner,
+    report::{Cause, Certainty},
+    units::Time,
+};
 
 pub struct Metrics {
     pub containers: Containers,
+    pub standings: Standings,
     pub lost_events: u64,
     pub incidents_saved: u64,
     pub save_errors: u64,
@@ -34,6 +41,7 @@ impl Exporter {
     pub fn new(now: Time) -> Self {
         Self(Arc::new(Mutex::new(Metrics {
             containers: Containers::default(),
+            standings: Standings::default(),
             lost_events: 0,
             incidents_saved: 0,
             save_errors: 0,
@@ -63,8 +71,10 @@ type Labels<'a> = Vec<(&'static str, &'a str)>;
 /// A container's series of one counter: the labels beyond its own, and the value.
 type Series = fn(&Totals) -> Vec<(Labels<'static>, f64)>;
 type Histogram = fn(&Totals) -> &Buckets;
+/// A container's series of one gauge, if it has one.
+type Gauge = fn(&Seen) -> Option<(Labels<'static>, f64)>;
 
-const COUNTERS: [(&str, &str, Series); 6] = [
+const COUNTERS: [(&str, &str, Series); 7] = [
     ("probes", "Probes, by result.", |it| {
         let all = [
             ("passed", it.passed),
@@ -79,14 +89,7 @@ const COUNTERS: [(&str, &str, Series); 6] = [
     (
         "probe_failures",
         "Failed probes, by cause and certainty.",
-        |it| {
-            Vec::from_iter(it.failures.iter().map(|((cause, certainty), count)| {
-                (
-                    vec![("cause", cause.name()), ("certainty", certainty.name())],
-                    *count as f64,
-                )
-            }))
-        },
+        |it| by_cause(&it.failures),
     ),
     (
         "probe_near_misses",
@@ -104,11 +107,18 @@ const COUNTERS: [(&str, &str, Series); 6] = [
         },
     ),
     (
+        "probe_kills",
+        "Kills by a probe, by the cause of its failures and certainty.",
+        |it| by_cause(&it.kills),
+    ),
+    (
         "throttling_restarts",
         "Kills by a probe that throttling caused or led to, by certainty.",
         |it| {
-            let all = it.throttling_restarts.iter();
-            Vec::from_iter(all.map(|(how, count)| (vec![("certainty", how.name())], *count as f64)))
+            let all = it.kills.iter().filter(|(it, _)| it.0 == Cause::Throttling);
+            Vec::from_iter(
+                all.map(|((_, how), count)| (vec![("certainty", how.name())], *count as f64)),
+            )
         },
     ),
     (
@@ -130,6 +140,45 @@ const HISTOGRAMS: [(&str, &str, Histogram); 2] = [
         |it| &it.latencies,
     ),
 ];
+
+/// These also name the workload. The counters do not, as it is learnt after they have begun.
+const GAUGES: [(&str, &str, Gauge); 6] = [
+    ("workload_info", "The workload of each container.", |_| {
+        Some((Vec::new(), 1.0))
+    }),
+    ("standing", "How it fared in the last five minutes.", |it| {
+        Some((vec![("standing", it.standing.name())], 1.0))
+    }),
+    (
+        "probe_margin_seconds",
+        "What the probe nearest to its timeout had left, in the last five minutes.",
+        |it| Some((Vec::new(), it.figures.margin?.left_ns() as f64 / 1e9)),
+    ),
+    (
+        "cpu_used_cores",
+        "CPU use while it was busiest, in the last five minutes.",
+        |it| cores(it.figures.used_millicores),
+    ),
+    ("cpu_limit_cores", "The tightest CPU limit over it.", |it| {
+        cores(it.figures.limit_millicores)
+    }),
+    (
+        "advised_cpu_limit_cores",
+        "The CPU limit to set, for a container that its own hurts or puts at risk.",
+        |it| cores(it.figures.advised.map(|it| it.millicores)),
+    ),
+];
+
+fn cores(millicores: Option<u64>) -> Option<(Labels<'static>, f64)> {
+    Some((Vec::new(), millicores? as f64 / 1e3))
+}
+
+fn by_cause(counts: &BTreeMap<(Cause, Certainty), u64>) -> Vec<(Labels<'static>, f64)> {
+    Vec::from_iter(counts.iter().map(|((cause, certainty), count)| {
+        let labels = vec![("cause", cause.name()), ("certainty", certainty.name())];
+        (labels, *count as f64)
+    }))
+}
 
 fn labels<'a>(subject: &'a ContainerName, more: Labels<'a>) -> Labels<'a> {
     let own = [
@@ -165,6 +214,20 @@ impl Collector for Exporter {
                 let (sum, count) = (buckets.sum_ns as f64 / 1e9, buckets.count());
                 (family.encode_family(&labels(subject, Vec::new()))?)
                     .encode_histogram::<NoLabelSet>(sum, count, &buckets.in_seconds(), None)?;
+            }
+        }
+        let mut all = metrics.standings.view().containers;
+        all.retain(|it| containers.contains_key(&it.name));
+        for it in all.iter_mut().filter(|it| !it.name.pod.is_empty()) {
+            it.owner.get_or_insert_with(|| Owner::pod(&it.name.pod));
+        }
+        for (name, help, gauge) in GAUGES {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for (seen, (more, value)) in all.iter().filter_map(|it| Some((it, gauge(it)?))) {
+                let workload = (seen.owner.iter())
+                    .flat_map(|it| [("workload_kind", &*it.kind), ("workload", &*it.name)]);
+                (family.encode_family(&labels(&seen.name, workload.chain(more).collect()))?)
+                    .encode_gauge(&value)?;
             }
         }
         for (name, help, value) in [

@@ -19,6 +19,7 @@ pub use self::{
         compare::comparison,
         details::text,
         experiment,
+        fleet::fleet,
         incidents::incident,
         lines::{WIDTH, wrap},
         live::{failure, status},

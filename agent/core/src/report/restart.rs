@@ -1,6 +1,6 @@
 //! The part of the report about one end of a container.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Cause, Certainty, ProbeReport};
 use crate::{
@@ -123,7 +123,7 @@ pub struct StartUp {
     pub passed: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     Liveness,
@@ -132,6 +132,7 @@ pub enum Reason {
     Evicted,
     Exited,
     Stopped,
+    #[serde(other)]
     Unknown,
 }
 

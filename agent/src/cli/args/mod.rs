@@ -82,8 +82,6 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Print the manual page, for `man -l -`
     Man,
-    #[command(hide = true)]
-    SendIncident { file: PathBuf },
     /// For the plugin: the records that its pod's log has lost
     #[command(hide = true)]
     Resend { from: u64, before: u64 },

@@ -63,6 +63,10 @@ pub struct Record {
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub listen: Option<SocketAddr>,
 
+    /// Answer the kubectl plugin's `top` and `incidents` on this port of 127.0.0.1, for root alone
+    #[arg(long, value_name = "PORT")]
+    pub plugin_port: Option<u16>,
+
     /// Post the verdict as a Warning on the pod and its owner, for `kubectl describe`
     #[arg(long)]
     pub events: bool,

@@ -35,7 +35,8 @@ Examples:
   kubectl throttletrace api-7d9c-x2k -n shop -c app --duration 2m --capture incident.jsonl
   kubectl throttletrace try deploy/api -n shop
   kubectl throttletrace report incident.jsonl
-  kubectl throttletrace incidents api -n shop --fetch .
+  kubectl throttletrace top -A
+  kubectl throttletrace incidents deploy/api -n shop --fetch .
 
 Exit status: 0 done, 1 error, 2 usage, 3 --fail-on matched.";
 
@@ -148,12 +149,59 @@ pub enum PluginCommand {
     Compare(Compare),
     /// List or fetch the incidents that the recorders on the nodes have saved
     Incidents(Incidents),
+    /// Rank workloads as hurt, at risk, unknown or harmless, by what the recorders saw lately
+    Top(Top),
+}
+
+/// What every command needs that asks the recorders.
+#[derive(Args)]
+pub struct Recorders {
+    /// Where the recorder's pods run
+    #[arg(long, value_name = "NAMESPACE", default_value = "throttletrace")]
+    pub recorder_namespace: String,
+
+    #[command(flatten)]
+    pub cluster: Cluster,
+}
+
+#[derive(Args)]
+pub struct Top {
+    /// Only this: deploy/NAME, sts/NAME, ds/NAME, svc/NAME, or a pod's name or its start
+    pub target: Option<String>,
+
+    /// Only the pods with these labels, such as app=api
+    #[arg(short = 'l', long, conflicts_with = "target")]
+    pub selector: Option<String>,
+
+    /// The namespace to look in [default: the context's]
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+
+    /// Look in every namespace
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    pub all_namespaces: bool,
+
+    /// Print the ranking as one JSON document
+    #[arg(long)]
+    pub json: bool,
+
+    /// How long to wait for each node
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "5s")]
+    pub timeout: Duration,
+
+    #[command(flatten)]
+    pub recorders: Recorders,
 }
 
 #[derive(Args)]
 pub struct Incidents {
-    /// Only this pod's or workload's, as NAME or NAMESPACE/NAME; it need no longer exist
-    pub pod: Option<String>,
+    /// Only those of deploy/NAME, sts/NAME, ds/NAME, svc/NAME, or a pod by its name or its start;
+    /// the pods need no longer exist
+    pub target: Option<String>,
+
+    /// Only those of the workloads whose pods have these labels, such as app=api
+    #[arg(short = 'l', long, conflicts_with = "target")]
+    pub selector: Option<String>,
 
     /// Only those of this namespace [default: all]
     #[arg(short, long)]
@@ -179,12 +227,8 @@ pub struct Incidents {
     #[arg(long)]
     pub json: bool,
 
-    /// Where the recorder's pods run
-    #[arg(long, value_name = "NAMESPACE", default_value = "throttletrace")]
-    pub recorder_namespace: String,
-
     #[command(flatten)]
-    pub cluster: Cluster,
+    pub recorders: Recorders,
 }
 
 impl PluginArguments {

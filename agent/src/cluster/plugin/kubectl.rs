@@ -93,6 +93,18 @@ pub struct Login {
     pub cluster: String,
 }
 
+impl Login {
+    /// `kubectl proxy` dials the server directly for a port-forward, even if a proxy leads there.
+    pub fn tunnels(&self, kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Api> {
+        match api::kubeconfig(kubeconfig, context) {
+            Ok(config) if config.proxy_url.is_some() => {
+                Api::new(config).map_err(|fault| super::failed("use the proxy", &fault))
+            }
+            _ => Ok(self.api.clone()),
+        }
+    }
+}
+
 /// Without a kubectl that can use the kubeconfig, it is read here, which also explains what is
 /// wrong with it.
 pub async fn log_in(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Login> {

@@ -8,7 +8,6 @@ mod manifest;
 mod namespace;
 #[cfg(unix)]
 mod proxy;
-mod recorders;
 mod roster;
 mod subject;
 mod target;
@@ -24,7 +23,6 @@ pub use self::{
     log::Log,
     manifest::{Settings, Work},
     namespace::offer_namespace,
-    recorders::Recorder,
     roster::{Order, Roster, first_pods, listings},
     subject::Subject,
     target::{Selection, Target},

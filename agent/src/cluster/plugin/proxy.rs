@@ -155,7 +155,7 @@ impl Proxy {
     async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>> {
         let (mut sender, connection) =
             http1::handshake(TokioIo::new(self.connect().await?)).await?;
-        tokio::spawn(connection);
+        tokio::spawn(connection.with_upgrades());
         (request.headers_mut()).insert(HOST, HeaderValue::from_static("localhost"));
         let response = sender.send_request(request).await?;
         let kind = response.headers().get(CONTENT_TYPE);

@@ -34,7 +34,7 @@ pub struct Selection {
     pub label: String,
     /// None for a Service or a selector, whose pods may have several.
     pub owner: Option<Owner>,
-    selector: String,
+    pub selector: String,
 }
 
 impl Target {

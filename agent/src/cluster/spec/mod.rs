@@ -19,8 +19,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
 
-pub use self::pod::{millicores, reduce};
 use self::tree::Tree;
+pub use self::{
+    owner::owner,
+    pod::{millicores, reduce},
+};
 use super::{items, text};
 use throttletrace_core::event::{Event, Spec, SpecSource};
 

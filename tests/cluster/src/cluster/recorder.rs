@@ -21,6 +21,7 @@ pub fn check(evidence: &Evidence) -> Result<Checks> {
     ];
     Ok(vec![
         ("the plugin lists it".into(), is_listed(evidence)),
+        ("top calls it hurt".into(), is_ranked(evidence)),
         (
             "the fetched capture explains the first kill".into(),
             explains(evidence, &report),
@@ -45,6 +46,21 @@ fn is_listed(evidence: &Evidence) -> Result<()> {
             && first["trigger"] == "restart"
             && listing["incidents"][1].is_null(),
         "{listing:#}"
+    );
+    Ok(())
+}
+
+fn is_ranked(evidence: &Evidence) -> Result<()> {
+    let run = Recorded::read(&evidence.dir.join("top"))?;
+    ensure!(run.status == 0, "{}", run.stderr);
+    let top: Value = serde_json::from_str(&run.stdout)?;
+    let first = &top["workloads"][0];
+    ensure!(
+        first["name"] == POD
+            && first["standing"] == "hurt"
+            && first["containers"][0]["restart_reason"] == "liveness"
+            && top["workloads"][1].is_null(),
+        "{top:#}"
     );
     Ok(())
 }

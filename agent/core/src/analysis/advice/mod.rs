@@ -29,6 +29,11 @@ pub fn to_set(least: u64) -> u64 {
     round_up(with_margin(least))
 }
 
+/// The limit to set for a container that is at risk under `limit`.
+pub fn with_room(limit: u64) -> u64 {
+    to_set(to_set(limit))
+}
+
 /// Up to a figure that a person would write.
 fn round_up(millicores: u64) -> u64 {
     let step = match millicores {

@@ -4,11 +4,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     analysis::{observer::Observer, streaks::FOLLOWED_NS},
-    event::{Cgroup, Event, Role, USUAL_THRESHOLD, Window},
+    event::{Cgroup, Event, Names, Owner, ProbeRole, Role, USUAL_THRESHOLD, Window},
     report::{Cause, Outcome, ProbeReport, Reason, Restart},
     units::{CgroupId, SECOND, Span, Time},
 };
@@ -26,7 +26,7 @@ const START_UP_NS: u64 = 300 * SECOND;
 const SHORT_ID: usize = 12;
 
 /// Whom a finding is about. A part that does not apply is empty.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ContainerName {
     pub namespace: String,
     pub pod: String,
@@ -39,26 +39,43 @@ impl ContainerName {
         Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("/")
     }
 
-    /// Where names are missing, ids and paths stand in.
-    fn of(cgroup: &Cgroup) -> Self {
-        let names = cgroup.names.clone();
+    /// A container of a pod that has no name counts as the pod, since its id changes at each
+    /// restart. Outside a pod, its id or else its path stands in.
+    pub fn of(names: Names, path: &str) -> Self {
         let pod = names.pod.or(names.pod_uid);
         let id = names
             .container_id
             .map(|id| id.chars().take(SHORT_ID).collect());
-        let path = pod.is_none().then(|| cgroup.path.clone());
+        let stand_in = pod.is_none().then(|| id.unwrap_or_else(|| path.into()));
         Self {
             namespace: names.namespace.unwrap_or_default(),
             pod: pod.unwrap_or_default(),
-            container: names.container.or(id).or(path).unwrap_or_default(),
+            container: names.container.or(stand_in).unwrap_or_default(),
         }
     }
+}
+
+/// How a running container is set up.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Setup {
+    pub owner: Option<Owner>,
+    /// Of the probes in its spec, if that is known.
+    pub roles: Option<Vec<ProbeRole>>,
+    /// The tightest that applies.
+    pub limit_millicores: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Finding {
     /// A container is running.
     Present,
+    /// Told again when it changes.
+    Setup(Box<Setup>),
+    /// Its CPU time between two readings.
+    Used {
+        len_ns: u64,
+        cpu_ns: u64,
+    },
     /// The length of one window.
     Stall(u64),
     /// Further wall time with a CPU throttled.
@@ -75,6 +92,10 @@ pub type Findings = Vec<(Arc<ContainerName>, Finding)>;
 struct Entry {
     subject: Option<Arc<ContainerName>>,
     held: Vec<Finding>,
+    is_present: bool,
+    setup: Option<Setup>,
+    /// The last reading of its CPU time.
+    used: Option<(Time, u64)>,
     stalled_ns: u64,
     has_passed: bool,
     end_is_told: bool,
@@ -109,12 +130,17 @@ impl PodAnalysis {
             Event::Cgroup(cgroup) => (None, Some(cgroup.id)),
             _ => (None, None),
         };
+        let may_set_up = matches!(event, Event::Cgroup(_) | Event::Spec(_) | Event::Limit(_));
+        let is_a_reading = matches!(&event, Event::Tick(tick) if !tick.counters.is_empty());
         let sorted = self.seen.push(event);
         if let Some(window) = window.filter(|window| !window.open) {
             self.window(&window, findings);
         }
         if let Some(id) = described {
             self.name(id, false, findings);
+        }
+        if may_set_up || is_a_reading {
+            self.survey(is_a_reading, findings);
         }
         // The restart itself is told.
         for judged in sorted
@@ -170,12 +196,43 @@ impl PodAnalysis {
             && cgroup.started.is_some()
             && matches!(cgroup.role, Role::Container | Role::Plain)
             && has_its_name(cgroup);
-        let subject = Arc::new(ContainerName::of(cgroup));
+        let subject = Arc::new(ContainerName::of(cgroup.names.clone(), &cgroup.path));
         let entry = self.entries.entry(id).or_default();
         let news = is_present.then_some(Finding::Present).into_iter();
         let news = news.chain(std::mem::take(&mut entry.held));
         findings.extend(news.map(|finding| (subject.clone(), finding)));
-        entry.subject = Some(subject);
+        (entry.subject, entry.is_present) = (Some(subject), is_present);
+    }
+
+    /// Tells what each running container has used, or else what has changed in how it is set up.
+    fn survey(&mut self, is_a_reading: bool, findings: &mut Findings) {
+        let seen = &self.seen;
+        for (id, entry) in self.entries.iter_mut().filter(|(_, it)| it.is_present) {
+            let is_running = seen.units.get(id).is_some_and(|it| it.end().is_none());
+            let account = seen.cgroups.get(*id).filter(|_| is_running);
+            let Some((account, subject)) = account.zip(entry.subject.as_ref()) else {
+                continue;
+            };
+            let finding = if is_a_reading {
+                let now = (seen.cgroups.usage_below(account)).map(|ns| (seen.last_tick, ns));
+                let before = std::mem::replace(&mut entry.used, now);
+                before.zip(now).map(|(before, now)| Finding::Used {
+                    len_ns: now.0.since(before.0),
+                    cpu_ns: now.1.saturating_sub(before.1),
+                })
+            } else {
+                let (names, limit) = (&account.cgroup.names, seen.cgroups.tightest_around(account));
+                let spec = seen.specs.of_container(names).map(|(_, spec)| spec);
+                let setup = Setup {
+                    owner: (seen.specs.of_pod(names)).and_then(|pod| pod.owner.clone()),
+                    roles: spec.map(|spec| spec.probes.iter().map(|it| it.role).collect()),
+                    limit_millicores: limit.is_finite().then(|| limit.round() as u64),
+                };
+                let has_changed = entry.setup.replace(setup.clone()).as_ref() != Some(&setup);
+                has_changed.then(|| Finding::Setup(Box::new(setup)))
+            };
+            findings.extend(finding.map(|finding| (subject.clone(), finding)));
+        }
     }
 
     fn tell(&mut self, id: CgroupId, finding: Finding, findings: &mut Findings) {
@@ -339,6 +396,19 @@ mod tests {
         let then_well = |first: &[u64]| each_second(first.iter().copied().chain([5; 130]));
         assert!(has_a_run(then_well(&[5, 110_000, 115_000, 120_000])));
         assert!(!has_a_run(then_well(&[60_000, 5, 60_000, 5, 60_000])));
+    }
+
+    #[test]
+    fn an_id_names_a_container_only_outside_a_pod() {
+        let named = |pod_uid: Option<&str>| {
+            let names = Names {
+                pod_uid: pod_uid.map(String::from),
+                container_id: Some("0123456789abcdef".into()),
+                ..Names::default()
+            };
+            ContainerName::of(names, "/path").label()
+        };
+        assert_eq!([Some("uid"), None].map(named), ["uid", "0123456789ab"]);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::follow::{ContainerName, Finding, Findings};
 use crate::{
     event::ProbeRole,
-    report::{Cause, Certainty, Outcome, ProbeReport, Reason},
+    report::{Cause, Certainty, Outcome, ProbeReport, Reason, Restart},
     units::{CgroupId, MS, SECOND, Time},
 };
 
@@ -67,7 +67,8 @@ pub struct Totals {
     pub near_misses: u64,
     pub failures: BTreeMap<(Cause, Certainty), u64>,
     pub restarts: BTreeMap<Reason, u64>,
-    pub throttling_restarts: BTreeMap<Certainty, u64>,
+    /// By a probe.
+    pub kills: BTreeMap<(Cause, Certainty), u64>,
 }
 
 impl Totals {
@@ -86,19 +87,20 @@ impl Totals {
             near_misses: 0,
             failures: certainties.map(|it| ((Cause::Throttling, it), 0)).into(),
             restarts: [(Reason::Liveness, 0), (Reason::Startup, 0)].into(),
-            throttling_restarts: certainties.map(|it| (it, 0)).into(),
+            kills: certainties.map(|it| ((Cause::Throttling, it), 0)).into(),
         }
     }
 
     fn add(&mut self, finding: &Finding) {
         match finding {
             Finding::Present | Finding::FailureRun => {}
+            Finding::Setup(_) | Finding::Used { .. } => {}
             Finding::Stall(ns) => self.stalls.record(*ns),
             Finding::Stalled(ns) => self.stalled_ns = self.stalled_ns.saturating_add(*ns),
             Finding::Restart(restart) => {
                 *self.restarts.entry(restart.reason).or_default() += 1;
-                if let Some(certainty) = restart.by_throttling() {
-                    *self.throttling_restarts.entry(certainty).or_default() += 1;
+                if let Some(cause) = cause_of_kill(restart) {
+                    *self.kills.entry(cause).or_default() += 1;
                 }
             }
             Finding::Probe(probe) if probe.outcome == Outcome::Unknown => self.undecided += 1,
@@ -127,6 +129,16 @@ pub fn cause_of(probe: &ProbeReport) -> Cause {
         true => Cause::Throttling,
         false => probe.cause.unwrap_or(Cause::Unknown),
     }
+}
+
+/// `None` unless a probe killed it.
+pub fn cause_of_kill(restart: &Restart) -> Option<(Cause, Certainty)> {
+    let other = restart.reason.is_a_probes().then_some((
+        restart.cause.unwrap_or(Cause::Unknown),
+        restart.cause_certainty.unwrap_or(Certainty::Suspected),
+    ));
+    let throttling = restart.by_throttling().map(|it| (Cause::Throttling, it));
+    throttling.or(other)
 }
 
 #[derive(Default)]

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::follow::{ContainerName, Finding, Findings};
 use crate::{
@@ -24,14 +24,42 @@ const USUAL_DEADLINE_NS: u64 = SECOND;
 /// Margins that differ by less are noise, and stall time decides between them.
 const MARGIN_STEP_PERCENT: u64 = 5;
 
+/// How near a probe came to its timeout. The nearest is the greatest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Margin {
+    pub used_percent: u64,
+    pub duration_ns: u64,
+    /// Where it is not known, the usual one is assumed.
+    pub timeout_ns: Option<u64>,
+}
+
+impl Margin {
+    pub fn of(probe: &ProbeReport) -> Option<Self> {
+        let deadline_ns = probe.deadline_ns.unwrap_or(USUAL_DEADLINE_NS).max(1);
+        let duration_ns = match probe.outcome {
+            Outcome::Timeout => deadline_ns,
+            Outcome::Unknown => return None,
+            _ => probe.duration_ns.min(deadline_ns),
+        };
+        Some(Self {
+            used_percent: duration_ns * 100 / deadline_ns,
+            duration_ns,
+            timeout_ns: probe.deadline_ns,
+        })
+    }
+
+    pub fn left_ns(self) -> u64 {
+        (self.timeout_ns.unwrap_or(USUAL_DEADLINE_NS)).saturating_sub(self.duration_ns)
+    }
+}
+
 #[derive(Clone, Default)]
 struct Slice {
     probes: u64,
     failures: BTreeMap<(Cause, Certainty), u64>,
     restarts: u64,
     stalled_ns: u64,
-    /// Of the probe nearest to its timeout: (percent of that used, duration, deadline if known).
-    closest: Option<(u64, u64, Option<u64>)>,
+    closest: Option<Margin>,
 }
 
 #[derive(Default)]
@@ -72,6 +100,7 @@ impl Entry {
         let slice = self.slices.entry(now.0 / SLICE_NS).or_default();
         match finding {
             Finding::Present | Finding::FailureRun | Finding::Stall(_) => {}
+            Finding::Setup(_) | Finding::Used { .. } => {}
             Finding::Stalled(ns) => slice.stalled_ns += ns,
             Finding::Restart(_) => slice.restarts += 1,
             Finding::Probe(probe) => {
@@ -80,14 +109,7 @@ impl Entry {
                     let cause = super::metrics::cause_of(probe);
                     *slice.failures.entry((cause, probe.certainty)).or_default() += 1;
                 }
-                let deadline_ns = probe.deadline_ns.unwrap_or(USUAL_DEADLINE_NS).max(1);
-                let used_ns = match probe.outcome {
-                    Outcome::Timeout => Some(deadline_ns),
-                    Outcome::Unknown => None,
-                    _ => Some(probe.duration_ns.min(deadline_ns)),
-                };
-                let closest = used_ns.map(|ns| (ns * 100 / deadline_ns, ns, probe.deadline_ns));
-                slice.closest = slice.closest.max(closest);
+                slice.closest = slice.closest.max(Margin::of(probe));
                 self.remember(probe);
             }
         }
@@ -119,12 +141,11 @@ impl Entry {
             restarts: sum(|slice| slice.restarts),
             cause: commonest.map(|((cause, _), _)| *cause),
             certainty: commonest.map(|((_, certainty), _)| *certainty),
-            margin_ns: closest
-                .map(|(_, ns, deadline)| deadline.unwrap_or(USUAL_DEADLINE_NS).saturating_sub(ns)),
-            margin_assumes_timeout: closest.is_some_and(|(_, _, deadline)| deadline.is_none()),
+            margin_ns: closest.map(Margin::left_ns),
+            margin_assumes_timeout: closest.is_some_and(|it| it.timeout_ns.is_none()),
             stalled_ns: sum(|slice| slice.stalled_ns),
             recent_probes: self.probes.iter().collect(),
-            used_percent: closest.map_or(0, |(percent, ..)| percent),
+            used_percent: closest.map_or(0, |it| it.used_percent),
         }
     }
 }

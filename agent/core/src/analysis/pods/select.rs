@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     analysis::totals::MAX_CGROUPS,
-    event::{Cgroup, Event, Names, Role, Step},
-    family::Family,
+    event::{Cgroup, Event, Names, Owner, Role, Step},
+    family::{Family, is_made_by, kind_of},
     units::CgroupId,
 };
 
@@ -18,6 +18,21 @@ pub fn is_called(wanted: &str, namespace: Option<&str>, pod: Option<&str>) -> bo
     let rest = pod.and_then(|pod| pod.strip_prefix(name));
     place.is_none_or(|place| place == "pod" || namespace == Some(place))
         && (name.is_empty() || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('-')))
+}
+
+/// The same, or else `[NAMESPACE/]KIND/NAME` of the pod's owner. Where that is not known, the pod's
+/// name must be one that such a workload gives.
+pub fn is_of(wanted: &str, namespace: &str, pod: &str, owner: Option<&Owner>) -> bool {
+    let named = match Vec::from_iter(wanted.split('/'))[..] {
+        [word, name] => kind_of(word).zip(Some(name)),
+        [own, word, name] if own == namespace => kind_of(word).zip(Some(name)),
+        _ => None,
+    };
+    is_called(wanted, Some(namespace), Some(pod))
+        || named.is_some_and(|(kind, name)| match owner {
+            Some(owner) => owner.kind == kind && owner.name == name,
+            None => is_made_by(kind, name, pod),
+        })
 }
 
 /// `NAMESPACE/NAME`, or the uid of a pod whose name was never found.

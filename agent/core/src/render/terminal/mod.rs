@@ -5,6 +5,7 @@ mod command;
 pub mod compare;
 pub mod details;
 pub mod experiment;
+pub mod fleet;
 pub mod incidents;
 pub mod lines;
 pub mod live;

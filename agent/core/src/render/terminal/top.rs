@@ -48,6 +48,11 @@ pub fn heading(width: usize) -> String {
     )
 }
 
+pub fn cause((cause, certainty): (Cause, Certainty)) -> String {
+    let is_doubted = certainty == Certainty::Suspected && cause != Cause::Unknown;
+    format!("{}{}", cause.name(), if is_doubted { "?" } else { "" })
+}
+
 pub fn row(row: &Row<'_>, width: usize) -> String {
     let name = row.subject.label() + if row.gone { " (gone)" } else { "" };
     let failed = match row.probes {
@@ -56,13 +61,7 @@ pub fn row(row: &Row<'_>, width: usize) -> String {
     };
     let assumed = if row.margin_assumes_timeout { "~" } else { "" };
     let margin = (row.margin_ns).map_or("-".into(), |ns| format!("{assumed}{}", duration(ns)));
-    let cause = match (row.cause, row.certainty) {
-        (None, _) => String::new(),
-        (Some(cause), Some(Certainty::Suspected)) if cause != Cause::Unknown => {
-            format!("{}?", cause.name())
-        }
-        (Some(cause), _) => cause.name().into(),
-    };
+    let cause = row.cause.zip(row.certainty).map(cause).unwrap_or_default();
     let (restarts, stalled) = (row.restarts.to_string(), duration(row.stalled_ns));
     line(
         width,

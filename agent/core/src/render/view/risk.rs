@@ -1,6 +1,6 @@
 //! A container that is at risk, in words.
 
-use crate::{analysis::advice::to_set, render::words::duration, report::Risk};
+use crate::{analysis::advice::with_room, render::words::duration, report::Risk};
 
 /// Its use and its margin.
 pub fn figures(risk: &Risk) -> String {
@@ -24,7 +24,7 @@ pub fn next_step(risk: &Risk) -> String {
     match risk.limit_millicores.filter(|_| risk.is_of_the_limit) {
         Some(limit) => format!(
             "A little more load may fail its probes. Raise its CPU limit from {limit}m to about {}m, and trace again.",
-            to_set(to_set(limit))
+            with_room(limit)
         ),
         None => "A little more delay would fail that probe. Give it a cheaper check, or a longer timeout.".into(),
     }

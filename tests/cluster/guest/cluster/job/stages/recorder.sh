@@ -10,6 +10,7 @@ await "the recorder has saved a restart" eval "grep -q '\"trigger\":\"restart\"'
 await "unwatched has restarted" restarted unwatched 1
 now >until.txt
 record list "${PLUGIN[@]}" incidents unwatched --fetch fetched --json
+record top "${PLUGIN[@]}" top unwatched --json --timeout 30s
 throttletrace report fetched/*_default_unwatched.jsonl --json >report.json
 
 pod_has 'throttletrace-recorder-[a-z0-9]*' '"podIP":"([^"]+)"'
