@@ -45,7 +45,7 @@ allowHostNetwork: false
 allowHostPorts: false
 allowPrivilegedContainer: false
 allowPrivilegeEscalation: false
-allowedCapabilities: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH]
+allowedCapabilities: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, NET_ADMIN]
 readOnlyRootFilesystem: true
 runAsUser: { type: RunAsAny }
 seLinuxContext: { type: RunAsAny }

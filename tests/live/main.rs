@@ -45,6 +45,7 @@ mod fleet;
 mod flight;
 mod goroutines;
 mod http;
+mod idle;
 mod known_answers;
 mod lost_records;
 mod margins;
@@ -123,6 +124,7 @@ fn main() -> ExitCode {
         recorder::tests(),
         fleet::tests(),
         events::tests(),
+        idle::tests(),
         prometheus::tests(),
     ];
     let mut wanted = Vec::from_iter(tests.into_iter().flatten());

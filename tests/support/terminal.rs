@@ -10,8 +10,9 @@ use rustix::fs::{Mode, OFlags};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 
+use crate::cgroup::Cgroup;
 use crate::clock::wait_until;
-use crate::product::piped;
+use crate::product::{Running, piped};
 
 /// Dropping it hangs up, as closing its window does.
 pub struct Terminal {
@@ -53,6 +54,16 @@ impl Terminal {
             .stdin(self.device.try_clone()?)
             .stdout(self.device.try_clone()?);
         Ok(hosted)
+    }
+
+    /// Comes into `container` as the shell of `kubectl exec -it` does, and stays for that long.
+    pub fn shell_in(&self, container: &Cgroup, seconds: u32) -> Result<Running> {
+        let mut shell = Command::new("sh");
+        let script = format!("for file; do echo $$ >\"$file\"; done; exec sleep {seconds}");
+        shell
+            .args(["-c", &script, "sh"])
+            .args(container.procs_files());
+        Running::spawn(&mut self.host(&shell)?)
     }
 
     pub fn shows(&mut self, text: &str) -> Result<()> {

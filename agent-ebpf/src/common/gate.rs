@@ -57,6 +57,8 @@ pub fn fresh(client: u64, pod: u32) -> Followed {
         writes: 0,
         pod,
         state: tcp::SYN_SENT,
+        packets: 0,
+        _pad: 0,
     }
 }
 

@@ -4,6 +4,7 @@ mod control;
 mod goroutines;
 mod interrupts;
 mod lookups;
+mod packets;
 mod processes;
 mod requests;
 mod scheduler;

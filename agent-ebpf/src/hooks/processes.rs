@@ -131,6 +131,25 @@ pub fn exec_above() -> u32 {
     0
 }
 
+/// As the shell of `kubectl exec -it` does.
+#[inline(always)]
+fn leads_a_terminal(task: Task<true>) -> bool {
+    let signals = task.0.untyped().follow(layout!(task_signals));
+    signals.read::<u32>(layout!(signals_leader)) != 0
+        && !signals.follow(layout!(signals_terminal)).is_null()
+}
+
+/// Of a process whose last thread is ending, with the children that it has waited for.
+#[inline(always)]
+fn cpu_us(last: Task<false>) -> u32 {
+    let signals = last.0.follow(layout!(task_signals));
+    let ns = (last.cpu_time())
+        .wrapping_add(signals.read(layout!(signals_cpu_times[0])))
+        .wrapping_add(signals.read(layout!(signals_cpu_times[1])))
+        .wrapping_add(signals.read(layout!(signals_cpu_times[2])));
+    (ns / 1000).min(u32::MAX.into()) as u32
+}
+
 /// `heir` goes on in the place of `stage`, a process of the runtime whose exit is of no note.
 #[inline(always)]
 fn hand_over<const TYPED: bool>(stage: u32, heir: Task<TYPED>) {
@@ -204,7 +223,7 @@ pub fn process_executed(ctx: Arguments) -> i32 {
         return 0;
     };
     state.reads = HAS_RUN;
-    let mut exec = record(kind::EXEC, state.id, task, 0);
+    let mut exec = record(kind::EXEC, state.id, task, leads_a_terminal(task).into());
     let file: u64 = Ptr::<false>::new(ctx.arg(2)).read(layout!(program_file));
     let memory = task.0.untyped().follow(layout!(task_memory));
     let (start, end): (u64, u64) = (
@@ -274,7 +293,7 @@ pub fn process_exited(ctx: Arguments) -> i32 {
         send(&exit);
     }
     if entry.is_some() || is_from_outside {
-        exit.kind = kind::EXIT;
+        (exit.kind, exit.copied) = (kind::EXIT, cpu_us(Task(task.0.untyped())));
         send(&exit);
         gate::forget(task.process().into());
     }

@@ -1,6 +1,6 @@
 //! Finds probe connections and follows the states of both their ends.
 
-use aya_ebpf::{macros::map, maps::LruHashMap};
+use aya_ebpf::{helpers::generated::bpf_get_current_cgroup_id, macros::map, maps::LruHashMap};
 use aya_log_ebpf::{debug, warn};
 
 use super::{goroutines, processes, upstreams};
@@ -38,7 +38,8 @@ fn begin(sock: Sock<true>, server: bool) -> bool {
     }
     let mut connect = record(kind::CONNECT, state.id, server);
     (connect.netns, connect.address, connect.port) = (netns, end.address, end.port);
-    connect.since = home;
+    // SAFETY: the helper takes no arguments.
+    (connect.since, connect.len) = (home, unsafe { bpf_get_current_cgroup_id() });
     if pod == pod::NOT_TRACED || server {
         send(&connect);
     } else {

@@ -53,7 +53,9 @@ pub fn write(socket: u64, buffer: u64, len: u64) {
     if state.writes < MAX_TRANSFERS {
         state.writes += 1;
         let mut write = record(kind::WRITE, state.id, state.client != 0);
-        (write.len, write.unread) = (len, Sock::<false>(Ptr::new(socket)).unread());
+        let sock = Sock::<false>(Ptr::new(socket));
+        (write.len, write.unread) = (len, sock.unread());
+        write.since = sock.0.read::<u32>(layout!(tcp_write_next)).into();
         send_with_head(write, buffer);
         if state.client != 0 {
             goroutines::at_write(state.id);

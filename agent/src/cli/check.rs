@@ -8,6 +8,7 @@ use crate::{
     kernel::{Hooked, Tracer, preflight},
     node::{self, hierarchy::Hierarchy},
     requirement::UnmetRequirement,
+    session::idle,
 };
 use throttletrace_core::render::wrap;
 
@@ -81,6 +82,17 @@ impl Check {
         }
     }
 
+    fn of_idling(hierarchy: &Hierarchy, tracer: &mut Tracer) -> Self {
+        const NAME: &str = "recorder's idle tier";
+        match idle::check(hierarchy, tracer) {
+            Ok(how) => Self::of(NAME, Ok(how)),
+            Err(why) => Self {
+                status: Status::Limited,
+                ..Self::of(NAME, Ok(format!("a recorder would rest instead: {why}")))
+            },
+        }
+    }
+
     fn text(&self) -> String {
         let status = match self.status {
             Status::Ok => "ok",
@@ -107,7 +119,8 @@ fn checks(flags: &Node) -> Vec<Check> {
             from.unwrap_or_default()
         )
     });
-    let cgroups = Hierarchy::find(&host_root).map(|found| {
+    let hierarchy = Hierarchy::find(&host_root);
+    let cgroups = hierarchy.as_ref().map_err(Clone::clone).map(|found| {
         format!(
             "{}, with the cpu controller at {}",
             found.mode.name(),
@@ -133,7 +146,7 @@ fn checks(flags: &Node) -> Vec<Check> {
     });
 
     match can_load.then(|| Tracer::load(&flags.choice(), false)) {
-        Some(Ok(tracer)) => {
+        Some(Ok(mut tracer)) => {
             checks.extend(tracer.hooked.iter().map(Check::of_hook));
             checks.extend(
                 tracer
@@ -141,6 +154,7 @@ fn checks(flags: &Node) -> Vec<Check> {
                     .is_none()
                     .then(|| Check::of_rehearsal(&tracer)),
             );
+            checks.extend(hierarchy.map(|it| Check::of_idling(&it, &mut tracer)));
         }
         Some(Err(error)) => {
             let unmet = error.downcast().unwrap_or_else(|other| {

@@ -20,6 +20,7 @@ use crate::{
     recorder::{
         Bounds, Herald, Notice, Outcome, Recorder, Saver, Sizer, Store, plugin_port, server,
     },
+    session::{Session, idle::Idler},
 };
 use throttletrace_core::{
     escape::printable,
@@ -42,7 +43,7 @@ async fn record(flags: &Record) -> Result<Exit> {
     ));
     let mut snapshots = signal(SignalKind::user_defined1()).context("cannot listen for signals")?;
     let (mut plan, sources) = watch::prepare(&scope.watch, &scope.targets, Interest::Node, None)?;
-    plan.gap = PACE;
+    (plan.gap, plan.idle_after) = (PACE, Some(flags.idle_after));
     let posts_to = match flags.events {
         true => Some(api::granted(scope.watch.kubeconfig.as_deref())?.context(
             "--events needs the API server\nGive --kubeconfig FILE, or run it in a pod that has a service account's token.",
@@ -83,6 +84,7 @@ async fn record(flags: &Record) -> Result<Exit> {
     let (mut monitor, mut updates) = watch::monitor(plan, sources, &more)?;
     let mut has_complained = false;
     let traced = loop {
+        count_tiers(&exporter, &monitor.rounds.session);
         count_in(&exporter, &updates, monitor.now());
         has_complained = has_complained || complain(&updates);
         (sizer.iter_mut()).for_each(|it| it.take(&updates, &recorder, monitor.now().at));
@@ -130,6 +132,19 @@ fn count_in(exporter: &Exporter, updates: &[Update], tick: &Tick) {
     }
     metrics.containers.expire(tick.at);
     (metrics.lost_events, metrics.updated) = (tick.lost, kernel::now());
+}
+
+/// Also says why the idle tier cannot be had, whenever that changes.
+fn count_tiers(exporter: &Exporter, session: &Session) {
+    let obstacle = session.obstacle();
+    let reason = obstacle.as_ref().map(|it| it.reason);
+    exporter.metrics().tiers_ns = session.time_in_tiers().into();
+    let before = std::mem::replace(&mut exporter.metrics().not_idle_because, reason);
+    if let Some(why) = obstacle.filter(|it| reason != before && it.reason != Idler::NO_PROBER) {
+        console::say(&printable(&format!(
+            "Recording goes on without the idle tier, at more cost to other pods: {why}."
+        )));
+    }
 }
 
 /// Returns whether it had cause to.

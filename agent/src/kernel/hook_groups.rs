@@ -19,6 +19,23 @@ pub const CONNECTIONS: &str = "connections";
 /// (program, kernel function or tracepoint).
 pub type Hook = (&'static str, &'static str);
 
+/// The programs of the resting tier that an idle recorder does without: each that runs for a
+/// switch, a packet, a read or a write, unless the windows need it.
+pub const NOT_WHEN_IDLE: [&str; 12] = [
+    "socket_accept",
+    "accept_entry",
+    "send_function",
+    "send_entry",
+    "send_tracepoint",
+    "syscall_sends",
+    "socket_read",
+    "switch_paths",
+    "packet_received",
+    "local_packet",
+    "reclaim_begin",
+    "reclaim_end",
+];
+
 /// One way to learn a fact.
 pub struct HookOption {
     pub hooks: Vec<Hook>,

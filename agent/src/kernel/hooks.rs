@@ -6,9 +6,9 @@ use aya::{
 };
 
 use super::{
-    hook_groups::{Hook, HookGroup, HookOption, Mechanism},
-    link::{Link, NEEDS_ADMIN, explain, is_denial, link},
-    tiers::Tiers,
+    hook_groups::{Hook, HookGroup, HookOption, Mechanism, NOT_WHEN_IDLE},
+    link::{NEEDS_ADMIN, explain, is_denial, link},
+    tiers::{Attachment, Tier, Tiers},
 };
 use crate::requirement::UnmetRequirement;
 use throttletrace_core::event::HookSet;
@@ -63,9 +63,8 @@ impl Hooked {
 pub struct Attacher<'a> {
     ebpf: &'a mut Ebpf,
     btf: &'a Btf,
-    attached: Vec<Hook>,
-    /// One for each of those.
-    links: Vec<Link>,
+    attached: Vec<Attachment>,
+    may_idle: bool,
     is_forbidden: bool,
 }
 
@@ -75,14 +74,14 @@ impl<'a> Attacher<'a> {
         ebpf: &'a mut Ebpf,
         btf: &'a Btf,
         hook_groups: &[HookGroup],
-        wanted: Wanted,
+        (wanted, may_idle): (Wanted, bool),
         silent: &[String],
     ) -> (Vec<Hooked>, Tiers) {
         let mut attacher = Self {
             ebpf,
             btf,
             attached: Vec::new(),
-            links: Vec::new(),
+            may_idle,
             is_forbidden: false,
         };
         let (mut hooked, mut armed) = (Vec::new(), Vec::new());
@@ -90,13 +89,16 @@ impl<'a> Attacher<'a> {
             let before = attacher.attached.len();
             hooked.push(attacher.meet(group, wanted, silent));
             if group.is_armed {
-                armed.extend(&attacher.attached[before..]);
                 // They have shown that they attach.
-                attacher.links.truncate(before);
-                attacher.attached.truncate(before);
+                armed.extend(attacher.attached.drain(before..).map(|it| Attachment {
+                    hook: it.hook,
+                    tier: Tier::Armed,
+                    link: None,
+                }));
             }
         }
-        (hooked, Tiers::new(attacher.links, armed))
+        attacher.attached.extend(armed);
+        (hooked, Tiers::new(attacher.attached))
     }
 
     fn meet(&mut self, group: &HookGroup, wanted: Wanted, silent: &[String]) -> Hooked {
@@ -157,18 +159,15 @@ impl<'a> Attacher<'a> {
             if !option.stands_alone
                 && self.attached[..before]
                     .iter()
-                    .any(|(_, taken)| *taken == target)
+                    .any(|taken| taken.hook.1 == target)
             {
                 continue;
             }
-            self.attached.push((program, target));
-            let linked = self
-                .load(program, target)
-                .and_then(|()| link(self.ebpf, (program, target)));
-            if let Err(error) = linked.map(|link| self.links.push(link)) {
+            let attached = self.attach((program, target), option.mechanism);
+            if let Err(error) = attached.map(|it| self.attached.push(it)) {
                 log::debug!("{program} on {target}: {error}");
-                self.links.truncate(before);
-                for (program, _) in self.attached.split_off(before) {
+                let others = Vec::from_iter(self.attached.drain(before..).map(|it| it.hook.0));
+                for program in others.into_iter().chain([program]) {
                     self.unload(program);
                 }
                 self.is_forbidden |= option.mechanism == Mechanism::Trampoline && is_denial(&error);
@@ -176,6 +175,31 @@ impl<'a> Attacher<'a> {
             }
         }
         Ok(())
+    }
+
+    fn attach(&mut self, hook: Hook, mechanism: Mechanism) -> Result<Attachment, ProgramError> {
+        let (program, target) = hook;
+        let attached = |tier, link| Attachment {
+            hook,
+            tier,
+            link: Some(link),
+        };
+        self.load(program, target)?;
+        let first = link(self.ebpf, hook)?;
+        if !(self.may_idle && NOT_WHEN_IDLE.contains(&program)) {
+            return Ok(attached(Tier::Idle, first));
+        }
+        if mechanism != Mechanism::Trampoline {
+            return Ok(attached(Tier::Resting, first));
+        }
+        drop(first);
+        if let Ok(second) = link(self.ebpf, hook) {
+            return Ok(attached(Tier::Resting, second));
+        }
+        // Before 5.13 such a program attaches only once, so it stays.
+        self.unload(program);
+        self.load(program, target)?;
+        Ok(attached(Tier::Idle, link(self.ebpf, hook)?))
     }
 
     fn load(&mut self, program: &str, target: &str) -> Result<(), ProgramError> {

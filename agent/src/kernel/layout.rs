@@ -137,6 +137,13 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         pid_numbers: at("pid.numbers")?,
         signals_live: at("signal_struct.live")?,
         signals_oom: at("signal_struct.oom_mm")?,
+        signals_leader: at("signal_struct.leader")?,
+        signals_terminal: at("signal_struct.tty")?,
+        signals_cpu_times: [
+            at("signal_struct.sum_sched_runtime")?,
+            at("signal_struct.cutime")?,
+            at("signal_struct.cstime")?,
+        ],
         task_handlers: at("task_struct.sighand")?,
         handlers_sigurg: at(&format!(
             "sighand_struct.action[{}].sa.sa_handler",

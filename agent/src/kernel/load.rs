@@ -47,6 +47,8 @@ pub struct Choice {
     pub hooks: Wanted,
     /// Stands in for the kernel's own BTF, if it has none.
     pub btf: Option<PathBuf>,
+    /// Without this, the idle tier has all the hooks of the resting one.
+    pub may_idle: bool,
 }
 
 pub struct Loaded {
@@ -145,7 +147,8 @@ fn load_without(
     }
     verify(&ebpf, &source)?;
     run(&ebpf, "go_layout", [0; 4], None)?;
-    let (hooked, tiers) = Attacher::attach_all(&mut ebpf, &btf, &hook_groups, choice.hooks, silent);
+    let wanted = (choice.hooks, choice.may_idle);
+    let (hooked, tiers) = Attacher::attach_all(&mut ebpf, &btf, &hook_groups, wanted, silent);
     let ring = ebpf.take_map("RECORDS").context("RECORDS")?.try_into()?;
     Ok(Loaded {
         ebpf,

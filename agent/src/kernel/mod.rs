@@ -12,11 +12,14 @@ pub mod preflight;
 mod rehearsal;
 mod skips;
 mod symbols;
+mod tap;
 mod tiers;
 mod tracer;
 
 pub use self::{
     hooks::{Hooked, Wanted},
     load::Choice,
+    tap::Tap,
+    tiers::Tier,
     tracer::{Tracer, clock_ns, now},
 };

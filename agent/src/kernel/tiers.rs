@@ -1,4 +1,4 @@
-//! The hooks that are always attached, and those that are attached only while a probe is late.
+//! The three tiers of hooks. Each has those of the tier below it too (docs/cost.md).
 
 use anyhow::{Context, Result};
 use aya::{
@@ -12,38 +12,58 @@ use super::{
     link::{Link, link},
 };
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    Idle,
+    Resting,
+    Armed,
+}
+
+impl Tier {
+    pub const ALL: [Self; 3] = [Self::Idle, Self::Resting, Self::Armed];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::Resting => "resting",
+            Self::Armed => "armed",
+        }
+    }
+}
+
+pub struct Attachment {
+    pub hook: Hook,
+    /// The lowest in which it is attached.
+    pub tier: Tier,
+    pub link: Option<Link>,
+}
+
 pub struct Tiers {
-    _resting: Vec<Link>,
-    hooks: Vec<Hook>,
-    /// One for each of `hooks`, or none.
-    armed: Vec<Link>,
+    /// Each may rely on those before it.
+    hooks: Vec<Attachment>,
+    pub now: Tier,
 }
 
 impl Tiers {
-    pub fn new(resting: Vec<Link>, hooks: Vec<Hook>) -> Self {
-        Self {
-            _resting: resting,
-            hooks,
-            armed: Vec::new(),
+    /// Those up to the resting tier are attached.
+    pub fn new(mut hooks: Vec<Attachment>) -> Self {
+        hooks.sort_by_key(|it| it.tier);
+        let now = Tier::Resting;
+        Self { hooks, now }
+    }
+
+    pub fn change(&mut self, ebpf: &mut Ebpf, to: Tier) -> Result<()> {
+        for it in self.hooks.iter_mut().rev().filter(|it| it.tier > to) {
+            it.link = None;
         }
-    }
-
-    pub fn is_armed(&self) -> bool {
-        !self.armed.is_empty()
-    }
-
-    /// Attaches all of the armed tier, or none.
-    pub fn arm(&mut self, ebpf: &mut Ebpf) -> Result<()> {
         forget_interrupts(ebpf)?;
-        let links = self.hooks.iter().map(|hook| link(ebpf, *hook));
-        self.armed = links.collect::<Result<_, _>>()?;
+        for it in self.hooks.iter_mut().filter(|it| it.tier <= to) {
+            if it.link.is_none() {
+                it.link = Some(link(ebpf, it.hook)?);
+            }
+        }
+        self.now = to;
         Ok(())
-    }
-
-    /// The last first, as each may rely on those before it.
-    pub fn rest(&mut self, ebpf: &mut Ebpf) -> Result<()> {
-        self.armed.drain(..).rev().for_each(drop);
-        forget_interrupts(ebpf)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     os::fd::{AsFd, AsRawFd, OwnedFd},
+    path::Path,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -21,7 +22,8 @@ use super::{
     memory,
     pods::{Gate, Gates},
     skips::Skips,
-    tiers::Tiers,
+    tap::{self, Tap},
+    tiers::{Tier, Tiers},
 };
 use crate::requirement::UnmetRequirement;
 use throttletrace_core::{
@@ -129,7 +131,7 @@ impl Tracer {
             self.scopes.insert(scope.0, pod::ANY | pod::IS_SCOPE, 0)?;
         }
         // Each armed hook has been attached once, on trial.
-        self.tiers.rest(&mut self.ebpf)?;
+        self.tiers.change(&mut self.ebpf, Tier::Resting)?;
         // A CPU that is left out gets its starting point from the first hook to fire there.
         for cpu in self.walk(visit::SEED)? {
             self.seeded.set(cpu, 1, 0)?;
@@ -187,18 +189,26 @@ impl Tracer {
             .map(drop)
     }
 
-    pub fn is_armed(&self) -> bool {
-        self.tiers.is_armed()
+    pub fn tier(&self) -> Tier {
+        self.tiers.now
     }
 
-    pub fn arm(&mut self) -> Result<()> {
-        (self.tiers.arm(&mut self.ebpf)).context("cannot attach the hooks for a late probe")?;
-        self.control(command::ARMED, 1, 0).map(drop)
-    }
-
-    pub fn rest(&mut self) -> Result<()> {
+    pub fn change_tier(&mut self, to: Tier) -> Result<()> {
         self.control(command::ARMED, 0, 0)?;
-        self.tiers.rest(&mut self.ebpf)
+        (self.tiers.change(&mut self.ebpf, to))
+            .with_context(|| format!("cannot attach the hooks of the {} tier", to.name()))?;
+        self.control(command::ARMED, (to == Tier::Armed).into(), 0)
+            .map(drop)
+    }
+
+    /// Once, before [`Self::tap`].
+    pub fn load_taps(&mut self) -> Result<()> {
+        tap::load(&mut self.ebpf)
+    }
+
+    /// Has the packets reported of the probes that come from a cgroup below `top`.
+    pub fn tap(&mut self, top: &Path, cgroup: &Path) -> Result<Tap> {
+        tap::attach(&mut self.ebpf, top, cgroup)
     }
 
     /// How many records each pod has lost since the last call. `None` stands for those with no gate.

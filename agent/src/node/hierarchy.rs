@@ -90,6 +90,8 @@ fn field(text: &str, key: &str) -> Option<u64> {
 pub struct Hierarchy {
     pub mode: Mode,
     cpu: Mount,
+    /// Where the v2 tree is mounted, whichever controllers it has.
+    pub unified: Option<PathBuf>,
     accounting: Option<PathBuf>,
     /// Where v1's freezer and the v2 tree are mounted.
     freezers: Vec<PathBuf>,
@@ -140,8 +142,10 @@ impl Hierarchy {
             })
             .map(|mount| mount.point.clone())
             .collect();
+        let unified = mounts.iter().find(|mount| mount.controllers.is_none());
         Ok(Self {
             mode,
+            unified: unified.map(|mount| mount.point.clone()),
             cpu,
             accounting,
             freezers,

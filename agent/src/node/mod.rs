@@ -12,6 +12,7 @@ pub mod names;
 mod network;
 mod notices;
 mod pools;
+pub mod probers;
 mod procfs;
 mod readings;
 pub mod replicas;

@@ -2,6 +2,7 @@
 
 mod cost;
 mod edges;
+pub mod idle;
 mod pace;
 mod plan;
 mod rounds;
@@ -16,7 +17,10 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use self::pace::{Due, Pace, Reminder};
+use self::{
+    idle::Idler,
+    pace::{Due, Pace, Reminder},
+};
 pub use self::{plan::Plan, rounds::Rounds};
 use crate::{
     kernel::{self, Hooked, Tracer},
@@ -58,6 +62,9 @@ pub struct Session {
     /// With `--probe-path`, nothing shows that a connection is a probe until it has been read.
     stays_armed: bool,
     muted: BTreeSet<CgroupId>,
+    idler: Option<Idler>,
+    /// The time in each tier, up to when that last changed.
+    tiers_ns: ([u64; 3], Time),
 }
 
 fn wall(at: Time) -> String {
@@ -96,11 +103,15 @@ impl Session {
                 "--requests takes at most {MAX_REQUEST_PORTS} ports\nTrace the others in a second run."
             );
         }
+        plan.hooks.may_idle = plan.idle_after.is_some();
         let mut tracer =
             Tracer::load_for_requests(&plan.hooks, !probe_paths.is_empty(), &plan.request_ports)?;
         if let Some(unmet) = tracer.unmet() {
             return Err(unmet.into());
         }
+        let idle_after_ns = plan.idle_after.map(|it| it.as_nanos() as u64);
+        let idler = idle_after_ns
+            .map(|ns| Idler::new(ns, !probe_paths.is_empty(), &plan.hierarchy, &mut tracer));
         let resizes_guaranteed = crate::node::kubelet::resizes_guaranteed(&plan.host_root);
         let cgroup_mode = plan.hierarchy.mode.name().into();
         let mut node = Node::new(plan.hierarchy, &plan.host_root, plan.targets, plan.followed);
@@ -156,7 +167,12 @@ impl Session {
             reminder,
             stays_armed: !probe_paths.is_empty(),
             muted: BTreeSet::new(),
+            idler,
+            tiers_ns: ([0; 3], at),
         };
+        if let Some(ns) = idle_after_ns {
+            session.reducer.be_patient(ns);
+        }
         session.save(&events);
         session.note_tier(at, false);
         let counters = session.first_counters()?;
@@ -248,6 +264,10 @@ impl Session {
             self.tracer.trace_too(pod)?;
         }
         self.name_pods()?;
+        if let Some(idler) = &mut self.idler {
+            let sightings = self.reducer.take_sightings();
+            idler.learn(sightings, &mut self.tracer, kernel::now());
+        }
         self.adjust(true)?;
         self.ticks += 1;
         if !self.ticks.is_multiple_of(SWEEP_EVERY) {

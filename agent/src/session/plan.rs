@@ -33,6 +33,8 @@ pub struct Plan {
     pub reach: Reach,
     /// The time between two rounds.
     pub gap: Duration,
+    /// For a recorder: how long it rests after a failure, and after its start.
+    pub idle_after: Option<Duration>,
 }
 
 impl Plan {
@@ -67,6 +69,7 @@ impl Plan {
             hooks,
             reach: Reach::default(),
             gap: TICK,
+            idle_after: None,
         })
     }
 

@@ -2,15 +2,22 @@
 
 use anyhow::Result;
 
-use super::{Due, Session};
-use crate::kernel;
+use super::{
+    Due, Session,
+    idle::{Idler, Obstacle},
+};
+use crate::kernel::{self, Tier};
 use throttletrace_core::{reduce::LATE_NS, units::Time};
 
 impl Session {
     /// Reads what has come between two rounds, and arms if a probe is late.
     pub fn attend(&mut self, due: Due) -> Result<()> {
         self.drain();
-        if due == Due::Alarm && !self.tracer.is_armed() {
+        // An idle recorder has until the next round, as no probe is late for it before then.
+        if due == Due::Alarm && self.tracer.tier() == Tier::Idle {
+            return Ok(());
+        }
+        if due == Due::Alarm && self.tracer.tier() == Tier::Resting {
             // Probes that begin just after this one raise no alarm of their own.
             let now = kernel::now();
             self.reminder.ring_by(now.plus(LATE_NS), now)?;
@@ -30,18 +37,23 @@ impl Session {
     pub(super) fn adjust(&mut self, may_rest: bool) -> Result<()> {
         let now = kernel::now();
         let need = self.reducer.need(now, &self.node);
-        match (need.is_armed || self.stays_armed, self.tracer.is_armed()) {
-            (true, false) => {
-                self.tracer.arm()?;
-                self.note_tier(kernel::now(), true);
-            }
-            (false, true) if may_rest => {
-                self.note_tier(now, false);
-                self.tracer.rest()?;
-            }
-            _ => {}
+        let wanted = if need.is_armed || self.stays_armed {
+            Tier::Armed
+        } else if need.is_calm && self.idler.as_ref().is_some_and(|it| it.allows(now)) {
+            Tier::Idle
+        } else {
+            Tier::Resting
+        };
+        // Hooks count only from when they have all come, and until the first may have gone.
+        let was = self.tracer.tier();
+        if wanted > was {
+            self.tracer.change_tier(wanted)?;
+            self.note_change(kernel::now(), was, wanted);
+        } else if wanted < was && may_rest {
+            self.note_change(now, was, wanted);
+            self.tracer.change_tier(wanted)?;
         }
-        if let Some(at) = need.next.filter(|_| !self.tracer.is_armed()) {
+        if let Some(at) = need.next.filter(|_| self.tracer.tier() != Tier::Armed) {
             self.reminder.ring_by(at, now)?;
         }
         let muted = self.reducer.over_budget(&self.node);
@@ -50,6 +62,28 @@ impl Session {
         }
         self.muted = muted;
         Ok(())
+    }
+
+    fn note_change(&mut self, at: Time, from: Tier, to: Tier) {
+        let (spent_ns, since) = &mut self.tiers_ns;
+        spent_ns[from as usize] += at.since(std::mem::replace(since, at));
+        self.note_tier(at, to == Tier::Armed);
+        if from.min(to) == Tier::Idle {
+            (self.tape.iter_mut()).for_each(|tape| tape.idle(at, to == Tier::Idle));
+            self.reducer.note_idle(at, to == Tier::Idle);
+        }
+    }
+
+    /// Each tier's name, and the time in it so far.
+    pub fn time_in_tiers(&self) -> [(&'static str, u64); 3] {
+        let (mut spent_ns, since) = self.tiers_ns;
+        spent_ns[self.tracer.tier() as usize] += kernel::now().since(since);
+        Tier::ALL.map(|tier| (tier.name(), spent_ns[tier as usize]))
+    }
+
+    /// What keeps a recorder from being idle, however calm its node is.
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        self.idler.as_ref().and_then(Idler::obstacle)
     }
 
     pub(super) fn note_tier(&mut self, at: Time, is_armed: bool) {

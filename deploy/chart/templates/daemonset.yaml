@@ -66,7 +66,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH]
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, NET_ADMIN]
             seccompProfile: { type: Unconfined }
             appArmorProfile: { type: Unconfined }
             seLinuxOptions: { type: spc_t }

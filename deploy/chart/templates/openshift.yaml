@@ -13,7 +13,7 @@ allowHostNetwork: false
 allowHostPorts: false
 allowPrivilegedContainer: {{ .Values.privileged }}
 allowPrivilegeEscalation: {{ .Values.privileged }}
-allowedCapabilities: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH]
+allowedCapabilities: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, NET_ADMIN]
 readOnlyRootFilesystem: true
 runAsUser: { type: RunAsAny }
 seLinuxContext: { type: RunAsAny }

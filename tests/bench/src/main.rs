@@ -6,6 +6,7 @@ mod empty;
 mod estimate;
 mod fleet;
 mod flood;
+mod healthy;
 mod node;
 mod phantom;
 mod ping_pong;
@@ -56,6 +57,11 @@ struct Arguments {
     #[arg(conflicts_with_all = ["parts", "guest"])]
     recorder: Option<u64>,
 
+    /// Measure the recorder's tiers on a healthy node instead, for this many seconds
+    #[arg(long, value_name = "SECONDS", num_args = 0..=1, default_missing_value = "600")]
+    #[arg(conflicts_with_all = ["parts", "guest", "recorder", "requests"])]
+    healthy: Option<u64>,
+
     /// Measure what --requests costs instead
     #[arg(long, conflicts_with_all = ["parts", "guest", "recorder"])]
     requests: bool,
@@ -69,7 +75,7 @@ struct Arguments {
     debian: Option<PathBuf>,
 
     #[arg(long, hide = true)]
-    ping_pong: bool,
+    ping_pong: Option<bool>,
 
     #[arg(long, hide = true)]
     empty_hooks: Option<bool>,
@@ -87,8 +93,8 @@ enum Part {
 fn main() -> Result<()> {
     workload::play_role_if_asked();
     let arguments = Arguments::parse();
-    if arguments.ping_pong {
-        return ping_pong::serve();
+    if let Some(over_loopback) = arguments.ping_pong {
+        return ping_pong::serve(over_loopback);
     }
     ensure!(
         rustix::process::geteuid().is_root(),
@@ -102,6 +108,7 @@ fn main() -> Result<()> {
         (true, _) => ("guest", in_a_guest(arguments.rounds.into())?),
         (_, Some(seconds)) => ("recorder", node::measure(seconds)?),
         _ if arguments.fleet => ("fleet", fleet::measure()?),
+        _ if let Some(seconds) = arguments.healthy => ("healthy", healthy::measure(seconds)?),
         _ if arguments.requests => {
             let rounds = arguments.rounds.into();
             ("requests", requests::measure(&debian(&arguments)?, rounds)?)
@@ -123,6 +130,7 @@ fn in_a_guest(rounds: usize) -> Result<String> {
     let tracers = [
         Tracer::Ours { hooks: "functions" },
         Tracer::Runqlat(&debian),
+        Tracer::Recorder,
         Tracer::Ours {
             hooks: "tracepoints",
         },
@@ -140,6 +148,7 @@ fn measure(arguments: &Arguments) -> Result<String> {
     let tracers = [
         Tracer::Ours { hooks: "auto" },
         Tracer::Runqlat(&debian),
+        Tracer::Recorder,
         Tracer::Bpftrace(&debian),
         Tracer::Empty { is_armed: false },
     ];

@@ -9,7 +9,7 @@ use std::{fs, thread};
 
 use anyhow::{Result, anyhow};
 use tempfile::TempDir;
-use throttletrace_tests::cgroup::{Limit, Sandbox};
+use throttletrace_tests::cgroup::{Hierarchy, Limit, Sandbox};
 use throttletrace_tests::clock::sleep_ms;
 use throttletrace_tests::markdown::table;
 use throttletrace_tests::metrics::{self, Scrape};
@@ -114,7 +114,7 @@ struct Figures {
     tables_mib: f64,
 }
 
-fn sleep_until(time: Instant) {
+pub fn sleep_until(time: Instant) {
     thread::sleep(time.saturating_duration_since(Instant::now()));
 }
 
@@ -132,7 +132,7 @@ fn throttle(mut phantom: Phantom, cgroups: &[&AtomicU64], end: Instant) -> Resul
     Ok(phantom.lost)
 }
 
-fn joined<T>(thread: thread::ScopedJoinHandle<Result<T>>) -> Result<T> {
+pub fn joined<T>(thread: thread::ScopedJoinHandle<Result<T>>) -> Result<T> {
     thread.join().map_err(|_| anyhow!("a thread panicked"))?
 }
 
@@ -143,7 +143,8 @@ fn run(case: Case, seconds: u64) -> Result<Figures> {
     let start = |slot| Tenant::start(&node, &network, slot);
     let slots = Result::<Vec<_>>::from_iter((0..PODS).map(|slot| start(slot).map(Mutex::new)))?;
     let slot = |index: usize| slots[index].lock().unwrap_or_else(PoisonError::into_inner);
-    let system = node.system()?;
+    let mut system = node.system()?;
+    system.twin(Hierarchy::V2)?;
 
     let cgroups = Vec::from_iter((0..PODS).map(|index| AtomicU64::new(slot(index).cgroup)));
 

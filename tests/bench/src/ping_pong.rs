@@ -1,6 +1,8 @@
-//! Two threads on one CPU that wake each other through pipes: nothing but context switches.
+//! Two threads on one CPU that wake each other through pipes, which is nothing but context
+//! switches, or through a loopback connection.
 
 use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -24,7 +26,15 @@ pub struct PingPong(Process);
 
 impl PingPong {
     pub fn start(place: &Place) -> Result<Self> {
-        let argv = [env::current_exe()?.into(), "--ping-pong".into()];
+        Self::start_with(place, "--ping-pong=false")
+    }
+
+    pub fn over_loopback(place: &Place) -> Result<Self> {
+        Self::start_with(place, "--ping-pong=true")
+    }
+
+    fn start_with(place: &Place, flag: &str) -> Result<Self> {
+        let argv = [env::current_exe()?.into(), flag.into()];
         Process::start(&place.container, &argv, &[]).map(Self)
     }
 
@@ -40,9 +50,23 @@ impl PingPong {
 }
 
 /// The child's side.
-pub fn serve() -> Result<()> {
+pub fn serve(over_loopback: bool) -> Result<()> {
     pin(cpus()?.pop())?;
-    let ((mut pinged, mut ping), (mut ponged, mut pong)) = (io::pipe()?, io::pipe()?);
+    if !over_loopback {
+        return play(io::pipe()?, io::pipe()?);
+    }
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let (client, (server, _)) = (
+        TcpStream::connect(listener.local_addr()?)?,
+        listener.accept()?,
+    );
+    play((server.try_clone()?, client.try_clone()?), (client, server))
+}
+
+fn play<R: Read + Send + 'static, W: Write + Send + 'static>(
+    (mut pinged, mut ping): (R, W),
+    (mut ponged, mut pong): (R, W),
+) -> Result<()> {
     thread::spawn(
         move || while pinged.read_exact(&mut [0]).is_ok() && pong.write_all(&[0]).is_ok() {},
     );

@@ -43,7 +43,7 @@ fn start(stage: &Stage, turn: Turn) -> Result<Attached> {
     }
     let running = Running::tracing(&mut command)?;
     stage.system.add(running.pid())?;
-    Ok(Attached(running))
+    Ok(Attached(running, None))
 }
 
 /// The order of the turns changes with `number`.
@@ -62,7 +62,7 @@ fn round(debian: &Debian, stage: &mut Stage, nginx: u32, number: usize) -> Resul
             let busy_ns = BUSY_CPUS * (cpu_ns(nginx)? - before.1) as f64;
             second.in_hooks = 100.0 * (hook_ns()? - before.0) as f64 / busy_ns;
         }
-        if let Some(Attached(running)) = tracer {
+        if let Some(Attached(running, None)) = tracer {
             let timed = running.report()?.json["requests"][0]["count"].as_u64();
             ensure!(
                 (timed > Some(0)) == (turn == Turn::Timed),

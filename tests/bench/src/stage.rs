@@ -12,7 +12,7 @@ use throttletrace_tests::workload::prober::{Client, Prober};
 use throttletrace_tests::workload::server::{Config, Server};
 
 /// By then the hooks for a late probe are attached, even in an emulated guest.
-const ARMED_MS: u64 = 300;
+const ARMED_MS: u64 = 400;
 
 pub struct Place {
     pub pod: Pod,
@@ -35,6 +35,7 @@ pub struct Stage {
     pub server: Server,
     pub traced: Place,
     pub bystander: Place,
+    pub pods: Cgroup,
     /// Outside every pod, for clients and tracers.
     pub system: Cgroup,
     pub network: Netns,
@@ -47,8 +48,11 @@ impl Stage {
         let (sandbox, network) = (Sandbox::new()?, Netns::new()?);
         let node = Node::new(&sandbox, Driver::Systemd)?;
         let (traced, system) = (Place::new(&node, "api")?, node.system()?);
+        let mut kubelet = sandbox.child("kubelet.service")?;
+        kubelet.twin(Hierarchy::V2)?;
         Ok(Self {
-            prober: network.enter(|| Prober::start(&system))?,
+            prober: network.enter(|| Prober::start(&kubelet))?,
+            pods: sandbox.child("kubepods.slice")?,
             server: network.enter(|| Server::start(&traced.container, Config::default()))?,
             bystander: Place::new(&node, "other")?,
             traced,

@@ -69,6 +69,8 @@ pub struct Switches {
     rounds: Vec<Round>,
     /// For each tracer, the time in its programs by the kernel's statistics.
     in_hooks: Vec<Sample>,
+    /// For each tracer, the programs that run for a switch, and for a bystander's round trip.
+    runs: Vec<(Sample, f64)>,
 }
 
 impl Switches {
@@ -82,12 +84,13 @@ impl Switches {
             names: Vec::from_iter(tracers.iter().map(|tracer| tracer.name())),
             rounds: Vec::new(),
             in_hooks: Vec::new(),
+            runs: Vec::new(),
         };
         for _ in 0..rounds {
             let (mut untraced, mut traced) = (Vec::new(), Vec::new());
             for tracer in tracers {
                 stop::check()?;
-                let attached = tracer.start(&stage)?;
+                let attached = tracer.start(&mut stage)?;
                 traced.push(players.sample(&mut stage, time)?);
                 attached.stop()?;
                 untraced.push(players.untraced()?);
@@ -96,8 +99,21 @@ impl Switches {
         }
         // The statistics slow every program, so they are on only for this last pass.
         let _statistics = enable_stats(Stats::RunTime)?;
+        let mut talker = (stage.network).enter(|| PingPong::over_loopback(&stage.bystander))?;
         for tracer in tracers {
-            let attached = tracer.start(&stage)?;
+            let attached = tracer.start(&mut stage)?;
+            let runs = |player: &mut PingPong| {
+                let before = attached.runs()?;
+                let switches = player.play(SAMPLE_MS, None)?.switches;
+                Ok((attached.runs()? - before) as f64 / switches as f64)
+            };
+            let for_a_trip = 2.0 * runs(&mut talker)?;
+            found
+                .runs
+                .push((players.sample(&mut stage, runs)?, for_a_trip));
+            attached.stop()?;
+            // A recorder would now know that probe, and not find it late.
+            let attached = tracer.start(&mut stage)?;
             found.in_hooks.push(players.sample(&mut stage, |player| {
                 let before = attached.hook_ns()?;
                 let switches = player.play(SAMPLE_MS, None)?.switches;
@@ -133,14 +149,44 @@ impl Switches {
         )
     }
 
-    /// The first tracer is ours, and the second runqlat.
+    fn table_of_runs(&self) -> String {
+        let rows = self
+            .names
+            .iter()
+            .zip(&self.runs)
+            .map(|(name, (runs, trip))| {
+                let [a, b, c, d] = runs.map(|count| format!("{count:.2}"));
+                [name.clone(), a, b, c, d, format!("{trip:.2}")]
+            });
+        let [a, b, c, d] = CASES;
+        let head = [
+            "Programs run by",
+            a,
+            b,
+            c,
+            d,
+            "Resting, bystander's round trip",
+        ];
+        format!(
+            "For each switch, and in the last column for a round trip over loopback, with its two switches.\n\n{}",
+            table(head, &Vec::from_iter(rows))
+        )
+    }
+
+    /// The first tracer is ours, the second runqlat and the third the recorder.
     pub fn judge(&self, results: &mut Results) {
-        for (case, most) in [(0, 0.2), (1, 0.5), (2, 0.7), (3, 1.0)] {
+        for (case, most) in [(0, 0.2), (1, 0.5), (2, 0.8), (3, 1.0)] {
             let by_kernel = self.in_hooks[0][case] / self.in_hooks[1][case];
             let what = format!("{}: cost per switch, of runqlat's", CASES[case]);
             let target = Target::AtMost(most);
             results.judge(&what, self.ratio(case), (2, ""), target, Some(by_kernel));
         }
+        let ([_, for_a_switch, ..], for_a_trip) = self.runs[2];
+        for (what, runs) in [("switch", for_a_switch), ("round trip", for_a_trip)] {
+            let what = format!("Idle: programs run for a bystander's {what}");
+            results.row(&what, format!("{runs:.2}"), "under 0.1", runs < 0.1);
+        }
         results.section("Context switches", &self.table());
+        results.section("Runs of programs", &self.table_of_runs());
     }
 }

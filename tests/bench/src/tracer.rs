@@ -6,7 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use tempfile::TempDir;
 use throttletrace_tests::clock::{sleep_ms, wait_until};
+use throttletrace_tests::metrics::{self, Scrape};
 use throttletrace_tests::product::{self, Running, Signal};
 
 use crate::debian::Debian;
@@ -14,10 +16,16 @@ use crate::stage::Stage;
 
 #[derive(Clone, Copy)]
 pub enum Tracer<'a> {
-    Ours { hooks: &'static str },
+    Ours {
+        hooks: &'static str,
+    },
+    /// Of both pods. It is idle where a trace rests.
+    Recorder,
     Runqlat(&'a Debian),
     Bpftrace(&'a Debian),
-    Empty { is_armed: bool },
+    Empty {
+        is_armed: bool,
+    },
 }
 
 pub fn our_command(stage: &Stage, hooks: &str) -> Result<Command> {
@@ -32,6 +40,7 @@ impl Tracer<'_> {
         match self {
             Self::Ours { hooks: "auto" } => "throttletrace".into(),
             Self::Ours { hooks } => hooks.into(),
+            Self::Recorder => "idle recorder".into(),
             Self::Runqlat(_) => "runqlat -c".into(),
             Self::Bpftrace(_) => "bpftrace".into(),
             Self::Empty { is_armed: false } => "empty resting hooks".into(),
@@ -40,10 +49,17 @@ impl Tracer<'_> {
     }
 
     /// Returns once its hooks are attached.
-    pub fn start(self, stage: &Stage) -> Result<Attached> {
-        let cgroup = stage.traced.v2.dir();
+    pub fn start(self, stage: &mut Stage) -> Result<Attached> {
+        let (cgroup, incidents) = (stage.traced.v2.dir(), TempDir::new()?);
         let mut command = match self {
             Self::Ours { hooks } => our_command(stage, hooks)?,
+            Self::Recorder => {
+                let mut command = product::command()?;
+                command.args(["record", "--listen=127.0.0.1:0", "--idle-after=1s"]);
+                command.args(["--cgroup", &stage.pods.path(), "--dir"]);
+                command.arg(incidents.path());
+                stage.node.host(command)
+            }
             Self::Runqlat(debian) => {
                 let mut command = debian.command("usr/sbin/runqlat");
                 command.arg("-c").arg(cgroup);
@@ -74,8 +90,15 @@ impl Tracer<'_> {
             })?,
             _ => running.wait_for_line(|line| line.starts_with("Tracing"))?,
         }
+        if let Self::Recorder = self {
+            (stage.prober).probe_patiently(stage.server.address, "/healthz")?;
+            let address = metrics::address_of(&running)?;
+            wait_until("the recorder is idle", || {
+                Ok(Scrape::of(address)?.sum("tier_seconds_total", &[("tier", "idle")]) > 0.0)
+            })?;
+        }
         sleep_ms(50);
-        Ok(Attached(running))
+        Ok(Attached(running, Some(incidents)))
     }
 }
 
@@ -100,12 +123,22 @@ pub fn field(text: &str, key: &str) -> Option<u64> {
     rest.split_whitespace().next()?.parse().ok()
 }
 
-pub struct Attached(pub Running);
+/// With the folder that it writes to.
+pub struct Attached(pub Running, pub Option<TempDir>);
 
 impl Attached {
     /// The time spent in its programs. It grows only while the kernel's statistics are on.
     pub fn hook_ns(&self) -> Result<u64> {
-        let programs = descriptors(self.0.pid(), "run_time_ns").into_iter();
+        self.of_programs("run_time_ns")
+    }
+
+    /// How often its programs have run, in the same way.
+    pub fn runs(&self) -> Result<u64> {
+        self.of_programs("run_cnt")
+    }
+
+    fn of_programs(&self, key: &str) -> Result<u64> {
+        let programs = descriptors(self.0.pid(), key).into_iter();
         let mut times = Vec::from_iter(programs.map(|(ns, text)| (field(&text, "prog_id"), ns)));
         times.sort();
         times.dedup_by_key(|(id, _)| *id);
@@ -115,6 +148,7 @@ impl Attached {
 
     pub fn stop(self) -> Result<()> {
         let finished = self.0.signal(Signal::INT)?;
+        drop(self.1);
         ensure!(finished.status.success(), "{finished}");
         Ok(())
     }

@@ -149,7 +149,7 @@ pub fn measure(
         let mut found = vec![Vec::new(); tracers.len() + 1];
         for turn in (0..found.len()).map(|turn| (turn + round) % (tracers.len() + 1)) {
             let tracer = turn.checked_sub(1).map(|index| tracers[index]);
-            let attached = tracer.map(|tracer| tracer.start(&stage)).transpose()?;
+            let attached = tracer.map(|tracer| tracer.start(&mut stage)).transpose()?;
             // In its first second ours is still finding the pod's ports. All get the same pause.
             sleep_ms(1200);
             found[turn] = loads(debian, &mut stage)?;
@@ -164,7 +164,7 @@ pub fn measure(
     };
 
     let (_statistics, mut rows) = (enable_stats(Stats::RunTime)?, Vec::new());
-    for (case, (name, .., least)) in CASES.into_iter().enumerate() {
+    for (case, (name, port, keep_alive, least)) in CASES.into_iter().enumerate() {
         let untraced = |figure| Estimate::of(&all, |drawn| quiet(drawn, 0, case, figure));
         rows.push([
             name.into(),
@@ -172,11 +172,13 @@ pub fn measure(
             untraced(THROUGHPUT).show(0, "/s"),
             untraced(P99).show(0, " us"),
             String::new(),
+            String::new(),
         ]);
         for (index, tracer) in tracers.iter().enumerate() {
-            let attached = tracer.start(&stage)?;
-            let before = attached.hook_ns()?;
-            load(debian, &mut stage, case)?;
+            let attached = tracer.start(&mut stage)?;
+            let (before, runs_before) = (attached.hook_ns()?, attached.runs()?);
+            let requests = load(debian, &mut stage, case)?.per_second;
+            let runs = (attached.runs()? - runs_before) as f64 / requests;
             let in_hooks = (attached.hook_ns()? - before) as f64 / 1e7 / BUSY_CPUS;
             attached.stop()?;
             let throughput = share(index + 1, case, THROUGHPUT);
@@ -186,14 +188,28 @@ pub fn measure(
                 throughput.show(1, "%"),
                 share(index + 1, case, P99).show(0, "%"),
                 format!("{in_hooks:.2}%"),
+                format!("{runs:.2}"),
             ]);
+            if matches!(tracer, Tracer::Recorder) && port != TRACED_PORT {
+                let most = if keep_alive { 0.2 } else { 1.0 };
+                let what = format!("Idle, {}: CPU in BPF", name.to_lowercase());
+                let target = format!("at most {most}%");
+                results.row(&what, format!("{in_hooks:.2}%"), &target, in_hooks <= most);
+            }
             if index == 0 {
                 let (what, target) = (format!("{name}: throughput"), Target::AtLeast(least));
                 results.judge(&what, throughput, (1, "%"), target, Some(100.0 - in_hooks));
             }
         }
     }
-    let head = ["Case", "Tracer", "Throughput", "p99", "CPU in BPF"];
+    let head = [
+        "Case",
+        "Tracer",
+        "Throughput",
+        "p99",
+        "CPU in BPF",
+        "Runs a request",
+    ];
     let legend =
         format!("Each tracer's figures are shares of the untraced ones, over {rounds} rounds.");
     results.section("nginx", &format!("{legend}\n\n{}", table(head, &rows)));

@@ -254,7 +254,9 @@ impl Observer {
         let is_not_kubelet = (unit.kubelet).is_some_and(|(kubelet, at)| {
             kubelet != client && probe.start.since(at) < SAME_KUBELET_NS
         });
-        Some(is_unlisted || is_not_kubelet)
+        // An idle recorder sees no request of a prober that is new to it, and that may be HTTP.
+        let is_unseen = probe.idle_ns > 0 && (probe.kind, probe.ending) == (None, Ending::Open);
+        Some(is_unlisted || (is_not_kubelet && !is_unseen))
     }
 
     fn probe(&mut self, mut probe: Probe) -> Option<Sorted<Judged>> {

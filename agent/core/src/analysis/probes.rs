@@ -67,8 +67,9 @@ impl<'a> Describer<'a> {
     ) -> ProbeReport {
         let known = pasts.of(probe);
         let past = *known;
-        let verdict = verdict::judge(probe, decision, past, pod_stalled_ns.max(overlap_ns));
-        known.learn(probe, verdict.as_ref());
+        let stalled_ns = pod_stalled_ns.max(overlap_ns);
+        let verdict = verdict::judge(probe, decision, past, stalled_ns);
+        known.learn(probe, verdict.as_ref(), stalled_ns);
         let holder = probe
             .critical_path
             .holders

@@ -103,6 +103,7 @@ impl Observer {
                 is_new
                     && (probe.read_ns.is_none() || probe.cpu_ns.is_some())
                     && !probe.queued_behind_requests
+                    && (probe.cause == Some(Cause::Backlog) || !probe.was_half_seen())
             }
             _ => false,
         };

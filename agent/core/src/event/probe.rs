@@ -56,6 +56,9 @@ pub struct Probe {
     /// Of a slow probe's path, the time in which only the resting hooks were attached.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unarmed_ns: u64,
+    /// Of its path, the time in which the recorder was idle, and so followed no thread.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub idle_ns: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hop: Option<Hop>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

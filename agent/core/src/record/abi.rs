@@ -63,6 +63,8 @@ pub mod kind {
     /// A thread begins (detail 1) or ends (0) reclaim at its cgroup's memory limit.
     pub const RECLAIM: u32 = 18;
 
+    /// Data that a prober's socket sends or gets. It tells nothing of any thread.
+    pub const PACKET: u32 = 19;
     pub const CONNECT: u32 = 20;
     pub const STATE: u32 = 21;
     pub const ACCEPT: u32 = 22;
@@ -326,6 +328,10 @@ shared! {
         pub pid_numbers: u32,
         pub signals_live: u32,
         pub signals_oom: u32,
+        pub signals_leader: u32,
+        pub signals_terminal: u32,
+        /// That of its threads that have ended, then its children's in user and in kernel mode.
+        pub signals_cpu_times: [u32; 3],
         pub handlers_sigurg: u32,
         pub memory_args_start: u32,
         pub memory_args_end: u32,
@@ -555,8 +561,10 @@ shared! {
         pub copied: u32,
         /// For a listen, the CPU time that its thread, or if more its main thread, has had. For a
         /// change of state, the sequence numbers up to which it has written and, above that, read.
+        /// For a connect, the running task's cgroup in the v2 hierarchy.
         pub len: u64,
-        /// When a listener's process started. For a connect, the pod whose gate it opened.
+        /// When a listener's process started. For a connect, the pod whose gate it opened. For a
+        /// write or a packet, the sequence number of its first byte.
         pub since: u64,
         /// For a read. It only tells which runtime reads, and is never stored.
         pub thread_name: [u8; 16],
@@ -606,9 +614,11 @@ shared! {
         pub entry: u64,
         pub cgroup: u64,
         pub started: u64,
-        /// An exit's wait status, a signal's number, or the process that hands over.
+        /// An exit's wait status, a signal's number, or the process that hands over. For an
+        /// execve, 1 if it leads a session that has a terminal.
         pub detail: u32,
-        /// How much of the arguments that follow is filled.
+        /// How much of the arguments that follow is filled. For an exit, the microseconds of CPU
+        /// time that it and its children have had.
         pub copied: u32,
     }
 
@@ -712,5 +722,7 @@ shared! {
         pub pod: u32,
         /// The last change of a socket's that was reported.
         pub state: u32,
+        pub packets: u32,
+        pub _pad: u32,
     }
 }

@@ -80,7 +80,7 @@ impl Record {
             kind::SWITCH => leading(bytes).map(Self::Switch),
             kind::SLEEP => leading(bytes).map(Self::Sleep),
             kind::ASKED..=kind::WITHDRAWN => leading(bytes).map(Self::Question),
-            kind::CONNECT..=kind::WRITE => {
+            kind::PACKET..=kind::WRITE => {
                 let socket: SocketRecord = leading(bytes)?;
                 let head = bytes
                     .get(size_of::<SocketRecord>()..)?

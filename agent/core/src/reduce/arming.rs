@@ -1,6 +1,6 @@
-//! Decides when the armed tier of hooks is needed (docs/cost.md).
+//! Decides which tier of hooks the probes need (docs/cost.md).
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::{
     event::{Ending, Probe, State},
@@ -19,6 +19,10 @@ const REPEATING_NS: u64 = 30 * SECOND;
 /// Its probes are then followed for the first part of each round. All pods share the rounds.
 const SAMPLE_NS: u64 = 12 * SECOND;
 const ROUND_NS: u64 = 300 * SECOND;
+/// A recorder is not idle for so long after a probe that was late, and did not fail slowly.
+const SETTLING_NS: u64 = 3 * SECOND;
+/// Commands of one container whose usual times are kept.
+const MAX_COMMANDS: usize = 16;
 /// Beyond this, all that was learnt is forgotten.
 const MAX_REMEMBERED: usize = 8192;
 
@@ -48,11 +52,32 @@ impl Check {
 pub struct InFlight {
     pub start: Time,
     pub check: Check,
+    /// An exec's, once that is known.
+    pub command: Option<u32>,
+    pub has_terminal: bool,
+}
+
+impl InFlight {
+    pub fn new(start: Time, check: Check) -> Self {
+        Self {
+            start,
+            check,
+            command: None,
+            has_terminal: false,
+        }
+    }
+
+    pub fn exec(start: Time, cgroup: CgroupId) -> Self {
+        let request = None;
+        Self::new(start, Check { cgroup, request })
+    }
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Need {
     pub is_armed: bool,
+    /// As far as the probes go, a recorder may be idle.
+    pub is_calm: bool,
     /// When a probe will be late, if it has not ended by then.
     pub next: Option<Time>,
 }
@@ -96,6 +121,35 @@ impl Failures {
     }
 }
 
+/// What a recorder has come to expect of one check.
+#[derive(Default)]
+struct Habit {
+    /// What a pass takes, by an exec's command.
+    passes_ns: BTreeMap<u32, u64>,
+    /// Since it last failed slowly, nothing is expected of it until then.
+    broken_until: Time,
+}
+
+impl Habit {
+    fn add_pass(&mut self, command: u32, ns: u64) {
+        if self.passes_ns.len() >= MAX_COMMANDS && !self.passes_ns.contains_key(&command) {
+            // The latest to be numbered, as probes come before most other execs.
+            self.passes_ns.pop_last();
+        }
+        let usual_ns = self.passes_ns.entry(command).or_insert(ns);
+        // It rises slowly, so that a probe that is getting slower is still followed.
+        let weight = if ns > *usual_ns { 16 } else { 4 };
+        *usual_ns = (*usual_ns * (weight - 1) + ns) / weight;
+    }
+
+    fn usual_ns(&self, command: Option<u32>) -> Option<u64> {
+        match command {
+            Some(command) => self.passes_ns.get(&command).copied(),
+            None => self.passes_ns.values().copied().max(),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Arming {
     /// What each container's quick connections, and its quick execs, take.
@@ -104,6 +158,10 @@ pub struct Arming {
     lingers_until: Time,
     /// For an experiment, which needs every verdict.
     pub never_samples: bool,
+    /// For a recorder: how long the node is not calm after a slow failure.
+    pub idle_after_ns: Option<u64>,
+    habits: HashMap<Check, Habit>,
+    calm_from: Time,
 }
 
 impl Arming {
@@ -114,6 +172,10 @@ impl Arming {
         }
         let check = Check::of(probe);
         let is_quick = probe.end_ns < EARLIEST_TIMEOUT_NS;
+        let has_failed =
+            !has_passed(probe) && (probe.ending != Ending::Open || probe.exec.is_none());
+        // A handler's own deadline can be far shorter than kubelet's.
+        self.learn_habit(probe, has_failed && probe.end_ns > LATEST_NS, now);
         if is_quick {
             let usual_ns = self.usual_ns.entry(check.kind()).or_default();
             *usual_ns = probe.end_ns.max(*usual_ns / 4 * 3);
@@ -121,7 +183,7 @@ impl Arming {
         if is_quick || has_passed(probe) {
             // The next failure is news, however many came before.
             self.failing.remove(&check);
-        } else if probe.ending != Ending::Open || probe.exec.is_none() {
+        } else if has_failed {
             let failures = self.failing.entry(check).or_default();
             failures.add(probe);
             if self.never_samples || !failures.are_sampled(probe.start) {
@@ -130,17 +192,63 @@ impl Arming {
         }
     }
 
-    pub fn need(&self, now: Time, in_flight: impl Iterator<Item = InFlight>) -> Need {
-        let late_at = |InFlight { start, check }| {
-            let failures = self.failing.get(&check);
-            let is_sampled = !self.never_samples && failures.is_some_and(|it| it.are_sampled(now));
-            let usual_ns = self.usual_ns.get(&check.kind()).unwrap_or(&0);
-            (!is_sampled || start.0 % ROUND_NS < SAMPLE_NS)
-                .then(|| start.plus((2 * usual_ns).clamp(LATE_NS, LATEST_NS)))
+    fn learn_habit(&mut self, probe: &Probe, is_slow_failure: bool, now: Time) {
+        let Some(idle_after_ns) = self.idle_after_ns else {
+            return;
         };
-        let first = in_flight.filter_map(late_at).min();
+        if self.habits.len() >= MAX_REMEMBERED {
+            self.habits.clear();
+        }
+        let command = probe.exec.map_or(0, |exec| exec.command);
+        let it = InFlight {
+            command: Some(command),
+            ..InFlight::new(probe.start, Check::of(probe))
+        };
+        // The first run of a command may have been somebody's shell.
+        let is_known =
+            (self.habits.get(&it.check)).is_some_and(|it| it.usual_ns(Some(command)).is_some());
+        let was_late = is_known && probe.end_ns > self.patience_ns(&it);
+        let habit = self.habits.entry(it.check).or_default();
+        if is_slow_failure {
+            habit.broken_until = now.plus(ROUND_NS);
+            self.calm_from = now.plus(idle_after_ns);
+        } else if was_late {
+            self.calm_from = self.calm_from.max(now.plus(SETTLING_NS.min(idle_after_ns)));
+        }
+        if has_passed(probe) {
+            habit.add_pass(command, probe.end_ns);
+        }
+    }
+
+    /// How long it may take before it disturbs a calm.
+    fn patience_ns(&self, probe: &InFlight) -> u64 {
+        let habit = self.habits.get(&probe.check);
+        match habit.and_then(|it| it.usual_ns(probe.command)) {
+            _ if habit.is_some_and(|it| probe.start < it.broken_until) => LATEST_NS,
+            Some(usual_ns) => (usual_ns / 2 * 3 + LATE_NS).max(LATEST_NS),
+            // Somebody's shell. Under CRI-O a probe can have a terminal too, and is known by its passes.
+            None if probe.has_terminal && self.idle_after_ns.is_some() => ROUND_NS,
+            None => LATEST_NS,
+        }
+    }
+
+    pub fn need(&self, now: Time, is_idle: bool, probes: impl Iterator<Item = InFlight>) -> Need {
+        let mut is_calm = now >= self.calm_from;
+        let late_at = |probe: InFlight| {
+            let (start, patience_ns) = (probe.start, self.patience_ns(&probe));
+            is_calm &= now < start.plus(patience_ns);
+            let failures = self.failing.get(&probe.check);
+            let is_sampled = !self.never_samples && failures.is_some_and(|it| it.are_sampled(now));
+            let late_ns = match self.usual_ns.get(&probe.check.kind()) {
+                _ if is_idle || patience_ns > LATEST_NS => patience_ns,
+                usual_ns => (2 * usual_ns.unwrap_or(&0)).clamp(LATE_NS, LATEST_NS),
+            };
+            (!is_sampled || start.0 % ROUND_NS < SAMPLE_NS).then(|| start.plus(late_ns))
+        };
+        let first = probes.filter_map(late_at).min();
         Need {
             is_armed: now < self.lingers_until || first.is_some_and(|late| late <= now),
+            is_calm,
             next: first.filter(|late| *late > now),
         }
     }
@@ -148,6 +256,7 @@ impl Arming {
     pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
         self.usual_ns.retain(|(other, _), _| *other != cgroup);
         self.failing.retain(|check, _| check.cgroup != cgroup);
+        self.habits.retain(|check, _| check.cgroup != cgroup);
     }
 }
 
@@ -162,13 +271,17 @@ fn has_passed(probe: &Probe) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{START, late, split};
+    use crate::{
+        event::Exec,
+        testing::{START, late, split},
+    };
 
     fn need(arming: &Arming, start: Time, after_ms: u64) -> Need {
         let check = Check::of(&late(split(0, 0, 0, 0)));
         arming.need(
             start.plus(after_ms * MS),
-            [InFlight { start, check }].into_iter(),
+            false,
+            [InFlight::new(start, check)].into_iter(),
         )
     }
 
@@ -267,9 +380,78 @@ mod tests {
             start,
         );
         assert!(need(&arming, start.plus(20 * SECOND), 500).is_armed);
-        assert_eq!(
-            arming.need(start.plus(20 * SECOND), [].into_iter()),
-            Need::default()
-        );
+        let need = arming.need(start.plus(20 * SECOND), false, [].into_iter());
+        assert_eq!((need.is_armed, need.next), (false, None));
+    }
+
+    fn exec(command: u32, end_ms: u64, exit_code: u32) -> Probe {
+        Probe {
+            address: None,
+            ending: Ending::Answered,
+            end_ns: end_ms * MS,
+            exec: Some(Exec {
+                command,
+                exit_code: Some(exit_code),
+                ..Exec::default()
+            }),
+            ..late(split(0, 0, 1, 0))
+        }
+    }
+
+    fn recorder() -> Arming {
+        Arming {
+            idle_after_ns: Some(60 * SECOND),
+            ..Arming::default()
+        }
+    }
+
+    /// After how many milliseconds an exec is late.
+    fn late_ms(arming: &Arming, command: u32, has_terminal: bool) -> Option<u64> {
+        let probe = InFlight {
+            command: Some(command),
+            has_terminal,
+            ..InFlight::exec(START, exec(0, 0, 0).cgroup)
+        };
+        let next = arming.need(START, true, [probe].into_iter()).next;
+        next.map(|at| at.since(START) / MS)
+    }
+
+    #[test]
+    fn to_a_recorder_an_exec_that_takes_as_long_as_ever_is_not_late_until_it_fails() {
+        let (mut trace, mut recorder) = (Arming::default(), recorder());
+        for arming in [&mut trace, &mut recorder] {
+            arming.learn(&exec(1, 1500, 0), START);
+            arming.learn(&exec(2, 10, 0), START);
+        }
+        assert_eq!(late_ms(&trace, 1, false), Some(250));
+        let all = [1, 2, 3].map(|command| late_ms(&recorder, command, false));
+        assert_eq!(all, [2300, 250, 250].map(Some));
+
+        // One slow pass is no habit.
+        recorder.learn(&exec(2, 800, 0), START);
+        assert_eq!(late_ms(&recorder, 2, false), Some(250));
+        recorder.learn(&exec(1, 3000, 1), START);
+        assert_eq!(late_ms(&recorder, 1, false), Some(250));
+    }
+
+    #[test]
+    fn a_shell_is_not_late_unless_its_containers_execs_fail() {
+        let mut recorder = recorder();
+        assert!(late_ms(&recorder, 1, true) > Some(60_000));
+        recorder.learn(&exec(1, 3000, 1), START);
+        assert_eq!(late_ms(&recorder, 1, true), Some(250));
+    }
+
+    #[test]
+    fn a_slow_failure_ends_the_calm_for_longer_than_a_late_pass() {
+        let calm_after_s = |probe: Probe| {
+            let mut recorder = recorder();
+            recorder.learn(&exec(1, 10, 0), START);
+            recorder.learn(&probe, START);
+            let at = |seconds| START.plus(seconds * SECOND);
+            (0..100).find(|seconds| recorder.need(at(*seconds), false, [].into_iter()).is_calm)
+        };
+        let probes = [exec(1, 10, 1), exec(1, 400, 0), exec(1, 1000, 1)];
+        assert_eq!(probes.map(calm_after_s), [0, 3, 60].map(Some));
     }
 }

@@ -8,6 +8,7 @@ mod path;
 mod probe;
 mod requests;
 mod runtimes;
+mod spells;
 pub mod tape;
 mod threads;
 mod upstreams;
@@ -18,7 +19,7 @@ use std::{collections::BTreeSet, net::SocketAddr};
 use bytes::Bytes;
 
 use self::{
-    arming::{Arming, Check, InFlight},
+    arming::{Arming, InFlight},
     exits::Exits,
     goroutines::Goroutines,
     losses::Losses,
@@ -36,6 +37,7 @@ use self::{
 pub use self::{
     arming::{LATE_NS, Need},
     losses::Skipped,
+    probe::Sighting,
     runtimes::schedules_itself,
 };
 use crate::{
@@ -176,7 +178,7 @@ impl Reducer {
                     self.threads.note_socket(&socket);
                     kept = match self.execs.push_socket(&socket) {
                         Taken::Yes => true,
-                        Taken::No => self.probes.push(&socket, head),
+                        Taken::No => self.probes.push(&socket, head, &self.threads.idle),
                         Taken::NoRoom => false,
                     };
                 }
@@ -312,6 +314,17 @@ impl Reducer {
         self.threads.note_tier(at, is_armed);
     }
 
+    /// From `at` on, only the idle tier is attached, or more is.
+    pub fn note_idle(&mut self, at: Time, is_idle: bool) {
+        self.threads.idle.note(at, is_idle);
+    }
+
+    /// For a recorder, to which a probe that takes as long as it always does is not late. After a
+    /// slow failure, the node is not calm for `idle_after_ns`.
+    pub fn be_patient(&mut self, idle_after_ns: u64) {
+        self.arming.idle_after_ns = Some(idle_after_ns);
+    }
+
     pub fn never_sample(&mut self) {
         self.arming.never_samples = true;
     }
@@ -326,23 +339,21 @@ impl Reducer {
         );
         let has_ended = |id| ended.contains(&id);
         let entered = (records.filter(|it| it.kind == kind::ENTER && !has_ended(it.entry)))
-            .map(|it| (Time(it.at), CgroupId(it.cgroup)));
-        let running = self.execs.running().filter(|(id, ..)| !has_ended(*id));
-        let execs = entered.chain(running.map(|(_, start, cgroup)| (start, cgroup)));
-        let execs = execs.map(|(start, cgroup)| InFlight {
-            start,
-            check: Check {
-                cgroup,
-                request: None,
-            },
-        });
-        self.arming
-            .need(now, self.probes.in_flight(now, node).chain(execs))
+            .map(|it| InFlight::exec(Time(it.at), CgroupId(it.cgroup)));
+        let running = self.execs.running().filter(|(id, _)| !has_ended(*id));
+        let execs = entered.chain(running.map(|(_, exec)| exec));
+        let in_flight = self.probes.in_flight(now, node).chain(execs);
+        self.arming.need(now, self.threads.idle.lasts(), in_flight)
     }
 
     /// Where probes have gone that did not open just their own pod's gate, and that pod.
     pub fn take_lessons(&mut self) -> Vec<(Server, u64)> {
         self.probes.take_lessons()
+    }
+
+    /// Those of the last round's probes.
+    pub fn take_sightings(&mut self) -> Vec<Sighting> {
+        self.probes.take_sightings()
     }
 
     /// The pods whose threads must send nothing for now, so that the others' histories have room.

@@ -35,6 +35,7 @@ enum Entry {
     /// Those of single pods, which the next reading of the others completes.
     PodLosses(Vec<(Option<CgroupId>, u64)>),
     Tier(Time, bool),
+    Idle(Time, bool),
     CountWindows(Vec<CgroupId>, bool),
     Skips(Time, Skipped),
     /// With the answers that have changed.
@@ -72,6 +73,10 @@ impl Tape {
 
     pub fn tier(&mut self, at: Time, is_armed: bool) {
         self.write(&Entry::Tier(at, is_armed));
+    }
+
+    pub fn idle(&mut self, at: Time, is_idle: bool) {
+        self.write(&Entry::Idle(at, is_idle));
     }
 
     pub fn count_windows(&mut self, cgroups: &[CgroupId], counts: bool) {
@@ -120,6 +125,7 @@ pub fn replay(tape: impl BufRead) -> Result<Vec<Event>> {
             Entry::PodLosses(losses) => by_pods = losses,
             Entry::Skips(at, skipped) => reducer.note_skips(at, skipped),
             Entry::Tier(at, is_armed) => reducer.note_tier(at, is_armed),
+            Entry::Idle(at, is_idle) => reducer.note_idle(at, is_idle),
             Entry::CountWindows(cgroups, counts) => reducer.count_windows(&cgroups, counts),
             Entry::Settle(end, changed) => {
                 answers.extend(changed);

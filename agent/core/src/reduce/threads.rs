@@ -5,12 +5,12 @@ use std::{
     net::SocketAddr,
 };
 
+use super::spells::Spells;
 use crate::{
     event::{Samples, Wait},
     record::abi::{
         DNS_PORT, SchedRecord, SocketRecord, WAIT_UNIT_NS, call, flag, kind, left, turn, woken,
     },
-    spans::SpanSet,
     thresholds::{HOUSEKEEPING_NS, RETRY_NS},
     units::{CgroupId, Cpu, Span, Tid, Time},
 };
@@ -120,9 +120,10 @@ pub struct Threads {
     steps: usize,
     /// When a cgroup was found frozen: once a tick at most, and only while a probe of it is slow.
     frozen: HashMap<CgroupId, VecDeque<Time>>,
-    /// When only switches were seen, with no wake-ups or migrations; and since when, if that is now.
-    unarmed: SpanSet,
-    unarmed_since: Option<Time>,
+    /// When only switches were seen, with no wake-ups or migrations.
+    unarmed: Spells,
+    /// When not even those were.
+    pub idle: Spells,
 }
 
 impl Threads {
@@ -255,23 +256,16 @@ impl Threads {
     }
 
     pub fn note_tier(&mut self, at: Time, is_armed: bool) {
-        match (self.unarmed_since, is_armed) {
-            (Some(since), true) => self.unarmed.add(since.to(at)),
-            (Some(_), false) => return,
-            (None, _) => {}
-        }
-        self.unarmed_since = (!is_armed).then_some(at);
+        self.unarmed.note(at, !is_armed);
     }
 
     pub fn unarmed_ns(&self, span: Span) -> u64 {
-        let now = self
-            .unarmed_since
-            .map_or(0, |since| span.end.since(since.max(span.start)));
-        self.unarmed.overlap_ns(span) + now
+        self.unarmed.overlap_ns(span)
     }
 
     pub fn forget_before(&mut self, time: Time) {
         self.unarmed.forget_before(time);
+        self.idle.forget_before(time);
         self.frozen.retain(|_, times| {
             times.retain(|at| *at >= time);
             !times.is_empty()
@@ -434,6 +428,19 @@ impl Threads {
     /// All of `span`, in order. The gate must have been open throughout it, and a thread with no
     /// step in it must be known to have run.
     pub fn history(&self, tid: Tid, span: Span) -> Vec<(Span, Activity)> {
+        let Some(woke) = self.idle.last_within(span) else {
+            return self.watched_history(tid, span);
+        };
+        // It may have run unseen, so only a later step shows what it has done since.
+        let watched = woke.to(span.end);
+        if watched.len_ns() == 0 || self.steps(tid, watched).all(|it| it.is(kind::LOOP_TURN)) {
+            return vec![(span, Activity::Unknown)];
+        }
+        let unseen = vec![(span.start.to(woke), Activity::Unknown)];
+        [unseen, self.watched_history(tid, watched)].concat()
+    }
+
+    fn watched_history(&self, tid: Tid, span: Span) -> Vec<(Span, Activity)> {
         let steps: Vec<&Step> = self
             .steps(tid, span)
             .filter(|step| !step.is(kind::LOOP_TURN) && !step.is(kind::RECLAIM))

@@ -30,6 +30,9 @@ pub struct Metrics {
     pub lost_events: u64,
     pub incidents_saved: u64,
     pub save_errors: u64,
+    /// The time in each tier of hooks.
+    pub tiers_ns: Vec<(&'static str, u64)>,
+    pub not_idle_because: Option<&'static str>,
     pub updated: Time,
 }
 
@@ -45,6 +48,8 @@ impl Exporter {
             lost_events: 0,
             incidents_saved: 0,
             save_errors: 0,
+            tiers_ns: Vec::new(),
+            not_idle_because: None,
             updated: now,
         })))
     }
@@ -250,8 +255,23 @@ impl Collector for Exporter {
             (encoder.encode_descriptor(name, help, None, MetricType::Counter)?)
                 .encode_counter::<NoLabelSet, _, u64>(&value, None)?;
         }
-        Ok(())
+        encode_tiers(&metrics, &mut encoder)
     }
+}
+
+fn encode_tiers(metrics: &Metrics, encoder: &mut DescriptorEncoder) -> fmt::Result {
+    let help = "Time with each tier of hooks attached.";
+    let mut family = encoder.encode_descriptor("tier_seconds", help, None, MetricType::Counter)?;
+    for (tier, ns) in &metrics.tiers_ns {
+        (family.encode_family(&[("tier", *tier)])?)
+            .encode_counter::<NoLabelSet, _, u64>(&(*ns as f64 / 1e9), None)?;
+    }
+    let help = "1 while the idle tier cannot be had, with the reason.";
+    let mut family =
+        encoder.encode_descriptor("idle_unavailable", help, None, MetricType::Gauge)?;
+    (metrics.not_idle_because).map_or(Ok(()), |reason| {
+        (family.encode_family(&[("reason", reason)])?).encode_gauge(&1i64)
+    })
 }
 
 #[cfg(test)]

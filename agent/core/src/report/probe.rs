@@ -85,6 +85,11 @@ pub struct ProbeReport {
 }
 
 impl ProbeReport {
+    /// Whether it failed after a calm, and its first part was not followed.
+    pub fn was_half_seen(&self) -> bool {
+        self.doubts.contains(&Doubt::RecorderIdle)
+    }
+
     /// What lies behind its failure, and so what it counts as wherever there is room for one word.
     pub fn root_cause(&self) -> Option<Cause> {
         let throttling = self.throttling_contributed.then_some(Cause::Throttling);
@@ -292,6 +297,7 @@ pub enum Doubt {
     AssumedDeadline,
     SharedCounter,
     NotSampled,
+    RecorderIdle,
     UnfinishedStart,
     StartsWork,
 }

@@ -59,6 +59,10 @@ pub struct Record {
     #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "1m")]
     pub after: Duration,
 
+    /// How long to keep more hooks attached after a slow failure, and after starting
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "5m")]
+    pub idle_after: Duration,
+
     /// Serve /metrics and /healthz here, such as 127.0.0.1:9790 or :9790 [default: open no port]
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub listen: Option<SocketAddr>,

@@ -192,7 +192,11 @@ impl Node {
             Hooks::Tracepoints => Wanted::Tracepoints,
         };
         let btf = self.btf.clone();
-        Choice { hooks, btf }
+        Choice {
+            hooks,
+            btf,
+            may_idle: false,
+        }
     }
 }
 

@@ -9,14 +9,22 @@ use crate::{
     report::{
         Advice, Cause, CgroupReport, Finding, Grounds, Outcome, ProbeReport, Report, SpenderReport,
     },
+    thresholds::OWN_DEADLINE_NS,
 };
 
 impl<'a> Container<'a> {
-    /// Each with only the probes that have a result.
+    /// Each with only the probes that have a result. A failure that was seen only in part gives way
+    /// to those that were followed, as its unknown time would count as work.
     pub fn judged(report: &'a Report) -> Vec<Self> {
         let mut all = Self::all(report);
         for container in &mut all {
             (container.probes).retain(|probe| probe.outcome != Outcome::Unknown);
+            if container
+                .failures()
+                .any(|it| it.duration_ns >= OWN_DEADLINE_NS.get() && !it.was_half_seen())
+            {
+                container.probes.retain(|probe| !probe.was_half_seen());
+            }
         }
         all
     }

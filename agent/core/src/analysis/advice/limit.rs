@@ -68,7 +68,8 @@ fn size(container: &Container, probes: &[&ProbeReport], had: u64) -> (u64, Basis
     let is_known = probes.iter().all(was_answered)
         || probes.iter().any(|it| it.certainty == Certainty::Measured);
     // A path that ends before its reply still shows what would be too little.
-    let replayed = probes.iter().filter_map(replay).max();
+    let followed = probes.iter().filter(|it| !it.was_half_seen());
+    let replayed = followed.filter_map(replay).max();
     let (least, basis) = match (queue::growth(container), replayed.filter(|_| is_known)) {
         (Some(growth), _) => {
             // Go lets a probe in after one time slice of each request, however much more those need.

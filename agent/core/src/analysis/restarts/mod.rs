@@ -14,7 +14,7 @@ use super::{
 use crate::{
     event::{Cgroup, Exit, Says, Signal},
     prober::CLOSING_NS,
-    report::{Cause, Certainty, Ground, ProbeReport, Reason, Restart},
+    report::{Cause, Certainty, Doubt, Ground, ProbeReport, Reason, Restart},
     units::Time,
 };
 
@@ -113,9 +113,19 @@ impl<'a> Ending<'a> {
             followed_until.plus(CLOSING_NS) >= stop
                 && [cause, Some(Cause::Unknown)].contains(&it.cause)
         };
+        // Nor does the first, which a recorder may have followed only in part.
+        let came_unawares = |it: &&ProbeReport| {
+            found
+                .failures
+                .first()
+                .is_some_and(|first| first.at == it.at)
+                && (it.was_half_seen() || it.doubts.contains(&Doubt::NotSampled))
+                && [cause, Some(Cause::Unknown)].contains(&it.cause)
+        };
         let is_sure = found.sure
             && found.failures.iter().any(is_measured)
-            && (found.failures.iter()).all(|it| is_measured(it) || was_cut_short(it));
+            && (found.failures.iter())
+                .all(|it| is_measured(it) || was_cut_short(it) || came_unawares(it));
         // The last is judged by the most that was known of a start.
         let causes = found.failures.iter().filter_map(|it| it.root_cause());
         let known = Vec::from_iter(causes.filter(|it| *it != Cause::Unknown));

@@ -112,10 +112,17 @@ pub fn judge(probe: &Probe, decision: &Decision, past: Past, stalled_ns: u64) ->
     };
     let late_because = late.map(|(cause, _)| cause);
     let throttling_contributed = late_because == Some(Cause::Throttling) || case.led_to(rule);
+    // An error may have been a deadline's, and throttling may have led to that unseen.
+    let is_open = case.needed_following(rule) && case.bounds.throttling != Throttling::Absent;
+    let cause = match cause {
+        Cause::AppError if is_open && !throttling_contributed => Cause::Unknown,
+        cause => cause,
+    };
     let more = [
         (rule == Rule::BadAnswer && case.may_have_given_up()).then_some(Doubt::CutShort),
         (cause == Cause::Unknown && doubts.is_empty()).then_some(Doubt::IncompletePath),
         probe.lossy.then_some(Doubt::LostRecords),
+        case.needed_following(rule).then_some(Doubt::RecorderIdle),
         decision.doubt.filter(|doubt| !doubts.contains(doubt)),
     ];
     doubts.extend(more.into_iter().flatten());
@@ -235,11 +242,14 @@ impl<'a> Case<'a> {
             certain
         } else {
             doubts.extend(self.why_open());
-            let suspected = self.rule(0).or_else(|| guesses::guess(self));
+            // What a guess takes for evidence may lie in the part that was not followed.
+            let suspected =
+                (self.rule(0).or_else(|| guesses::guess(self))).filter(|_| self.probe.idle_ns == 0);
             suspected.unwrap_or((Cause::Unknown, Rule::CannotTell))
         };
         // With only the resting hooks, a path has no wake-ups and no event loop's turns.
-        let is_unsampled = self.is_most_of_the_deadline(self.probe.unarmed_ns);
+        let is_unsampled =
+            self.is_most_of_the_deadline(self.probe.unarmed_ns) && self.probe.idle_ns == 0;
         doubts.extend(is_unsampled.then_some(Doubt::NotSampled));
         verdict
     }
@@ -255,8 +265,24 @@ impl<'a> Case<'a> {
         let margin_ns = margin_ns.min(self.bounds.time(|_| true).throttled_ns);
         let is_late_anyway = self.bounds.throttling == Throttling::Absent
             || self.bounds.least(|_| true).total_ns() >= deadline_ns.saturating_add(margin_ns);
-        let cause = self.bounds.cause().filter(|_| is_late_anyway)?;
+        // A stall in the part that was not followed may have led to any wait after it.
+        let is_told = |cause: &Cause| {
+            self.probe.idle_ns == 0
+                || (*cause != Cause::Mixed && self.bounds.throttling == Throttling::Absent)
+        };
+        let cause = (self.bounds.cause().filter(is_told)).filter(|_| is_late_anyway)?;
         Some((cause, Rule::LargestPart))
+    }
+
+    /// Whether the time in which the recorder was idle could change what `rule` says.
+    fn needed_following(&self, rule: Rule) -> bool {
+        match rule {
+            Rule::Refused | Rule::NetworkError | Rule::SynUnanswered | Rule::RedirectLoop => false,
+            Rule::BadAnswer | Rule::Dropped | Rule::GatewayError => {
+                self.probe.idle_ns > 0 && self.probe.end_ns >= OWN_DEADLINE_NS.get()
+            }
+            _ => self.probe.idle_ns > 0,
+        }
     }
 
     /// On a host that steals less, it might have been in time.

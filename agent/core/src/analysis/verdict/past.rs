@@ -77,8 +77,8 @@ impl Pasts {
 }
 
 impl Past {
-    /// `verdict` is `None` for a probe that passed.
-    pub fn learn(&mut self, probe: &Probe, verdict: Option<&Verdict>) {
+    /// `verdict` is `None` for a probe that passed. `stalled_ns` is its pod's, during its path.
+    pub fn learn(&mut self, probe: &Probe, verdict: Option<&Verdict>, stalled_ns: u64) {
         let parts = probe.parts();
         let was_caught =
             (parts.iter()).any(|it| (it.work, it.seen) == (Work::Own, Seen::WallClock));
@@ -94,7 +94,12 @@ impl Past {
                 && it.doubts.is_empty()
         };
         if verdict.is_none_or(would_have_passed) {
-            self.needed_ns = Some(used_ns(probe));
+            // No thread was followed, but a pass that no stall can have held needed all its time.
+            let unstalled_ns = match probe.idle_ns {
+                0 => 0,
+                _ => probe.end_ns.saturating_sub(stalled_ns),
+            };
+            self.needed_ns = Some(used_ns(probe).max(unstalled_ns));
         }
         if verdict.is_none() {
             let throttling = Throttling::Heavy;

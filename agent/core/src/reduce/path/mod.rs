@@ -197,6 +197,7 @@ impl History<'_> {
         }
         pieces.retain(|piece| piece.len_ns() > 0);
         path.time = split_within(&pieces, whole);
+        probe.idle_ns = self.threads.idle.overlap_ns(whole);
         if is_detailed {
             probe.unarmed_ns = self.threads.unarmed_ns(whole);
             path.collecting = self.threads.collecting(whole, &same_pod);

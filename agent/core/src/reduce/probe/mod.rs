@@ -17,6 +17,7 @@ use super::{
     Horizon, NodeFacts,
     arming::{Check, InFlight},
     path::{History, Origin},
+    spells::Spells,
 };
 use crate::{
     event::{Anchor, Ignored, Overflows, Probe},
@@ -32,6 +33,21 @@ const MAX_PODS: usize = 4096;
 const SLOW_NS: u64 = 200 * MS;
 const OTHER_PATHS: &str = "(other)";
 
+/// What a probe has shown of whether the idle tier would do for the next like it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sighting {
+    /// It came from this cgroup of the v2 hierarchy.
+    Prober {
+        cgroup: CgroupId,
+        start: Time,
+        lacks_packets: bool,
+    },
+    /// A sidecar passed it on, by a connection of its own.
+    Sidecar,
+    /// Its address did not tell which container would answer.
+    Listener,
+}
+
 pub struct Probes {
     probe_paths: Vec<String>,
     connections: HashMap<u64, Connection>,
@@ -41,6 +57,8 @@ pub struct Probes {
     ignored: Ignored,
     /// Taken after each round, and so no more than the connections that ended in one.
     lessons: Vec<(Server, u64)>,
+    /// Of the same connections.
+    sightings: Vec<Sighting>,
     /// Probes of which a hook missed a part.
     pub incomplete: u64,
 }
@@ -55,14 +73,20 @@ impl Probes {
             paths: HashMap::new(),
             ignored: Ignored::default(),
             lessons: Vec::new(),
+            sightings: Vec::new(),
             incomplete: 0,
         }
     }
 
     /// False if there is no room.
-    pub fn push(&mut self, record: &SocketRecord, head: Bytes) -> bool {
+    pub fn push(&mut self, record: &SocketRecord, head: Bytes, idle: &Spells) -> bool {
         if record.kind != kind::CONNECT {
             if let Some(connection) = self.connections.get_mut(&record.probe) {
+                let so_far = connection.start.to(Time(record.at));
+                // What follows the prober's close changes nothing of how it was seen.
+                if connection.is_open() {
+                    connection.idle_until = idle.last_within(so_far).max(connection.idle_until);
+                }
                 connection.push(record, head);
             }
             return true;
@@ -98,15 +122,16 @@ impl Probes {
         open.filter_map(|it| {
             let cgroup = it.owner(node)?;
             let request = Some((it.destination.address.port(), it.path()));
-            Some(InFlight {
-                start: it.start,
-                check: Check { cgroup, request },
-            })
+            Some(InFlight::new(it.start, Check { cgroup, request }))
         })
     }
 
     pub fn take_lessons(&mut self) -> Vec<(Server, u64)> {
         std::mem::take(&mut self.lessons)
+    }
+
+    pub fn take_sightings(&mut self) -> Vec<Sighting> {
+        std::mem::take(&mut self.sightings)
     }
 
     /// The cgroups that are slow to answer a connection.
@@ -134,6 +159,7 @@ impl Probes {
         self.look_around(horizon.now, node);
         let mut due = self.take_due(horizon);
         self.lessons = Vec::from_iter(due.iter().filter_map(|it| lesson(it, node)));
+        self.sightings.clear();
         let mut probes = Vec::new();
         while let Some(connection) = due.pop() {
             let hop = connection
@@ -161,6 +187,9 @@ impl Probes {
                 connection
                     .from_a_pod
                     .get_or_insert_with(|| node.is_in_a_pod(client.cgroup));
+            }
+            if connection.idle_until.is_some() && connection.listener.is_none() {
+                connection.listener = node.owner(&connection.destination);
             }
             if connection.is_knocking(now) {
                 let to = &connection.destination;
@@ -244,12 +273,26 @@ impl Probes {
             return None;
         }
         let Some(cgroup) = owner else {
+            let (_, home) = connection.gate;
+            let may_be_traced =
+                home != pod::FOREIGN_HOME && (home != pod::UNKNOWN_HOME || node.might_own(&to));
+            if connection.idle_until.is_some() && to.server.is_some() && may_be_traced {
+                self.sightings.push(Sighting::Listener);
+            }
             probe.critical_path.time.unknown_ns = watched.len_ns();
             probe.lossy = history.lost_any(None, watched);
             self.unowned.hold(to, probe, node);
             return None;
         };
         probe.cgroup = cgroup;
+        self.sightings.push(Sighting::Prober {
+            cgroup: connection.prober_cgroup,
+            start: connection.start,
+            lacks_packets: connection.lacks_packets(),
+        });
+        if connection.served_by().is_some() && node.owner(&to) != owner {
+            self.sightings.push(Sighting::Listener);
+        }
         if connection.stalled_in_handshake(now) {
             probe.overflows = node.overflows(&to, watched).map(|found| Overflows {
                 waiting: connection.waiting,
@@ -271,6 +314,9 @@ impl Probes {
             .and_then(|hop| sidecar::second_hop(&mut probe, &first, hop, now, node))
             .or_else(|| sidecar::diverted(&mut probe, &first, &to, node))
             .unwrap_or(vec![first]);
+        if probe.hop.as_ref().is_some_and(|hop| !hop.unseen) {
+            self.sightings.push(Sighting::Sidecar);
+        }
         let home = node.home(cgroup).map(|home| home.0);
         if connection.gate.1 == pod::UNKNOWN_HOME || Some(connection.gate.1) == home {
             history.trace(&mut probe, &legs, node);
@@ -319,5 +365,7 @@ fn lesson(connection: &Connection, node: &dyn NodeFacts) -> Option<(Server, u64)
         Some(home) => home.0,
         None => pod::UNKNOWN_HOME,
     };
-    (home != opened).then_some((destination, home))
+    // Only a read shows that a server is not traced.
+    let is_sure = connection.idle_until.is_none() || home != pod::UNKNOWN_HOME;
+    (home != opened && is_sure).then_some((destination, home))
 }

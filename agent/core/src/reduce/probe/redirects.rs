@@ -127,6 +127,7 @@ fn merge(first: Probe, last: Probe) -> Probe {
         overflows: last.overflows.or(first.overflows),
         lossy: first.lossy || last.lossy,
         unarmed_ns: first.unarmed_ns + last.unarmed_ns,
+        idle_ns: first.idle_ns + last.idle_ns,
         critical_path,
         ..first
     }

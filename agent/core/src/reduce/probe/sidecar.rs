@@ -20,7 +20,15 @@ pub fn second_hop(
     now: Time,
     node: &dyn NodeFacts,
 ) -> Option<Vec<Leg>> {
-    let (inner, origin) = hop.conclude(now, &[])?;
+    let (mut inner, origin) = hop.conclude(now, &[])?;
+    if hop.idle_until.is_some() && inner.ending == Ending::Open {
+        // Its bytes went unseen, but the sidecar passes on what it gets.
+        if hop.was_answered() {
+            (inner.ending, inner.status) = (Ending::Answered, probe.status);
+        } else if hop.ended_slowly() {
+            inner.ending = Ending::GaveUp;
+        }
+    }
     let app = hop.owner(node);
     // A port of the pod's own address that nothing has opened is known only as the pod's.
     let refused_locally = inner.ending == Ending::Refused && node.might_own(&hop.destination);

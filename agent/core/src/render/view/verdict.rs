@@ -359,6 +359,7 @@ impl Doubt {
         match self {
             Self::SharedThread => "its thread also ran other work, which can hide a wait",
             Self::NotSampled => "it was not among the late probes that were followed in full",
+            Self::RecorderIdle => "it came after a calm, so its first part was not followed",
             Self::LostRecords => "records were lost meanwhile",
             Self::IncompletePath => "the path could not be followed to a finished reply",
             Self::CloseCall => "it was too near the deadline to be sure",

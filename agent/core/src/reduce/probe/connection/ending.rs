@@ -23,7 +23,7 @@ const GOODBYE_BYTES: u32 = 32;
 const ECONNREFUSED: u32 = 111;
 
 impl Connection {
-    fn kind(&self) -> Option<Kind> {
+    pub(super) fn kind(&self) -> Option<Kind> {
         self.request().map(|request| request.kind)
     }
 
@@ -32,7 +32,7 @@ impl Connection {
     }
 
     /// When the prober closed, or said that it would.
-    fn left(&self) -> Option<Time> {
+    pub(super) fn left(&self) -> Option<Time> {
         let (close, _) = self.prober.closed?;
         Some(reply::goodbye(self.kind(), &self.prober, close.at))
     }
@@ -213,6 +213,7 @@ impl Connection {
             // After a reset the task that happens to be running is not the closer.
             (Some((close, 0)), Some(_)) if close.traced => from(Anchor::Close, close, close.at),
             (_, Some(reader)) => from(Anchor::Reader, reader, watched),
+            (_, None) if self.was_read_unseen(now) => nowhere(Anchor::Reader, watched),
             (_, None) => nowhere(Anchor::Nobody, watched),
         }
     }
@@ -230,7 +231,7 @@ impl Connection {
             .writes
             .first()
             .map_or(origin.at, |write| write.by.at);
-        Leg {
+        let leg = Leg {
             from: if origin.anchor == Anchor::Nobody && self.server.established.is_none() {
                 self.start
             } else {
@@ -249,6 +250,17 @@ impl Connection {
                 .filter(|reader| reader.traced),
             given_up: self.left().filter(|left| *left < origin.at),
             own_peer: None,
+        };
+        if !self.was_read_unseen(now) {
+            return leg;
+        }
+        // Any thread may have it, and an event loop may have put it aside. With no thread to start
+        // from, even one that has run all along may have gone unseen.
+        Leg {
+            reader: None,
+            last_read: None,
+            early: origin.thread.map_or(leg.early, |_| Work::Shared),
+            ..leg
         }
     }
 
@@ -264,6 +276,8 @@ impl Connection {
         let since = |at: Time| at.since(self.start);
         let (kind, method, path) =
             request.map_or((None, None, None), |r| (Some(r.kind), r.method, r.path));
+        let is_first = |_: &SocketCall| !self.was_read_unseen(now);
+        let read = self.server.reads.first().copied();
         let probe = Probe {
             start: self.start,
             other_client,
@@ -277,7 +291,7 @@ impl Connection {
             connected_ns: self.prober.established.map(since),
             request_ns: self.prober.writes.first().map(|write| since(write.by.at)),
             accept_ns: self.accept.map(|accept| since(accept.at)),
-            read_ns: self.server.reads.first().map(|read| since(read.at)),
+            read_ns: read.filter(is_first).map(|read| since(read.at)),
             reply_ns: replied.map(|write| since(write.by.at)),
             taken_ns: self.taken(&reply).map(since),
             left_ns: self.left().map(since),

@@ -1,6 +1,7 @@
 //! One prober's connection, seen from both ends.
 
 mod ending;
+mod packets;
 mod question;
 mod reply;
 
@@ -36,7 +37,10 @@ pub fn address_of(record: &SocketRecord) -> SocketAddr {
 
 #[derive(Clone, Debug)]
 pub struct Write {
+    /// For one that only a packet has shown, just its time.
     pub by: SocketCall,
+    /// Of its first byte.
+    sequence: u32,
     pub len: u64,
     pub unread: u32,
     pub head: Bytes,
@@ -86,6 +90,13 @@ pub struct Connection {
     pub gate: (Server, u64),
     /// The longest accept queue seen while it was trying to connect.
     pub waiting: Option<u32>,
+    /// Who connected, as the v2 hierarchy has it.
+    pub prober_cgroup: CgroupId,
+    /// The last moment of its life at which the recorder was idle.
+    pub idle_until: Option<Time>,
+    /// For such a one, the cgroup that listens at its destination.
+    pub listener: Option<CgroupId>,
+    has_packets: bool,
     prober: End,
     /// What the prober has written; `Some(None)` for something that no probe sends.
     request: Option<Option<Request>>,
@@ -118,6 +129,10 @@ impl Connection {
                 connect.since,
             ),
             waiting: None,
+            prober_cgroup: CgroupId(connect.len),
+            idle_until: None,
+            listener: None,
+            has_packets: false,
             prober: End {
                 established: client.is_none().then_some(start),
                 ..End::default()
@@ -129,8 +144,14 @@ impl Connection {
     }
 
     pub fn push(&mut self, record: &SocketRecord, head: Bytes) {
-        let writes = self.prober.writes.len();
-        self.take_in(record, head);
+        let (writes, was_open) = (self.prober.writes.len(), self.prober.closed.is_none());
+        match record.kind {
+            kind::PACKET => self.take_packet(record, head),
+            _ => self.take_in(record, head),
+        }
+        if was_open {
+            self.infer_reads();
+        }
         if self.prober.writes.len() > writes {
             let (bytes, whole) = reply::stream(&self.prober.writes);
             self.request = Some(match bytes.is_empty() {
@@ -172,6 +193,7 @@ impl Connection {
                 end.established.get_or_insert(call.at);
                 end.writes.push(Write {
                     by: call,
+                    sequence: end.place(record.since as u32),
                     len: record.len,
                     unread: record.unread,
                     head,
@@ -200,6 +222,7 @@ impl Connection {
             (kind::READ, _) if client.writes.is_empty() => {
                 client.writes.push(Write {
                     by: at(self.start),
+                    sequence: 0,
                     len: record.len,
                     unread: 0,
                     head: head.clone(),
@@ -222,8 +245,14 @@ impl Connection {
         }
     }
 
+    /// The server's first write that a hook saw.
+    fn writer(&self) -> Option<SocketCall> {
+        let mut writers = self.server.writes.iter().map(|write| write.by);
+        writers.find(|call| call.tid != Tid(0))
+    }
+
     pub fn served_by(&self) -> Option<CgroupId> {
-        let writer = self.server.writes.first().map(|write| write.by);
+        let writer = self.writer();
         let taker = self
             .server
             .reads
@@ -250,6 +279,10 @@ impl Connection {
         taker.is_some_and(|call| !call.traced)
     }
 
+    pub fn is_open(&self) -> bool {
+        self.prober.closed.is_none()
+    }
+
     pub fn is_from_target(&self) -> bool {
         self.client.is_some_and(|client| client.traced)
     }
@@ -266,7 +299,9 @@ impl Connection {
 
     /// Whether its server connected `other` between reading the request and replying.
     pub fn may_have_made(&self, other: &Self) -> bool {
-        let (Some(read), Some(dial)) = (self.server.reads.first(), other.client) else {
+        let read = self.server.reads.first().map(|read| (read.cgroup, read.at));
+        let read = read.or(self.listener.map(|cgroup| (cgroup, self.start)));
+        let (Some((reader, read)), Some(dial)) = (read, other.client) else {
             return false;
         };
         let done = self
@@ -276,8 +311,8 @@ impl Connection {
             .map(|write| write.by.at)
             .or(self.server.closed.map(|(close, _)| close.at));
         dial.traced
-            && dial.cgroup == read.cgroup
-            && read.at <= dial.at
+            && dial.cgroup == reader
+            && read <= dial.at
             && done.is_none_or(|done| dial.at <= done)
     }
 
@@ -334,6 +369,9 @@ impl Connection {
         let ends = [&self.prober, &self.server];
         let lacks_a_change = self.prober.closed.is_none()
             || self.prober.established.is_some() != self.server.established.is_some();
+        if self.idle_until.is_some() {
+            return were_skipped && lacks_a_change;
+        }
         ends.iter().any(|end| end.was_missed())
             || (were_skipped && (lacks_a_change || ends.iter().any(|end| end.wrote_more())))
     }

@@ -13,7 +13,7 @@ use super::connection::Connection;
 use crate::{
     event::Probe,
     record::abi::{MAX_FOLLOWED, ProcessRecord, SocketRecord, flag, kind},
-    reduce::{Horizon, NodeFacts, exits::SIGKILL, path::History},
+    reduce::{Horizon, NodeFacts, arming::InFlight, exits::SIGKILL, path::History},
     units::{CgroupId, Tid, Time},
 };
 
@@ -68,12 +68,16 @@ impl Execs {
             }
             kind::EXEC if entry.executed.is_none() => {
                 entry.executed = Some(self.commands.read(at, file, arguments));
+                entry.has_terminal = record.detail != 0;
             }
             kind::SIGNAL if record.detail == SIGKILL && entry.exited.is_none() => {
                 entry.killed = entry.killed.or(Some(at))
             }
             kind::OOM => entry.killed = None,
-            kind::EXIT => entry.exited = Some((at, record.detail)),
+            kind::EXIT => {
+                entry.exited = Some((at, record.detail));
+                entry.cpu_ns = u64::from(record.copied) * 1000;
+            }
             _ => {}
         }
         Taken::Yes
@@ -98,10 +102,17 @@ impl Execs {
         self.entries.contains_key(&id) || self.connections.contains_key(&id)
     }
 
-    /// The id, start and cgroup of each that runs, or whose server is still watched.
-    pub fn running(&self) -> impl Iterator<Item = (u64, Time, CgroupId)> {
+    /// Each that runs, or whose server is still watched, with its id.
+    pub fn running(&self) -> impl Iterator<Item = (u64, InFlight)> {
         let running = (self.entries.iter()).filter(|(_, it)| it.end().is_none() || it.is_watched);
-        running.map(|(id, entry)| (*id, entry.start, entry.cgroup))
+        running.map(|(id, run)| {
+            let exec = InFlight {
+                command: run.executed.as_ref().map(|it| it.number),
+                has_terminal: run.has_terminal,
+                ..InFlight::exec(run.start, run.cgroup)
+            };
+            (*id, exec)
+        })
     }
 
     pub fn oldest(&self) -> Option<Time> {

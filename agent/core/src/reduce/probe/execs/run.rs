@@ -30,6 +30,9 @@ pub struct Run {
     pub exited: Option<(Time, u32)>,
     /// It has ended, and the server that it asked has yet to answer.
     pub is_watched: bool,
+    pub has_terminal: bool,
+    /// By the kernel's own count, once it has exited.
+    pub cpu_ns: u64,
 }
 
 /// How an exec came to stop waiting.
@@ -90,6 +93,8 @@ impl Run {
             killed: None,
             exited: None,
             is_watched: false,
+            has_terminal: false,
+            cpu_ns: 0,
         }
     }
 
@@ -163,6 +168,10 @@ impl Run {
         let last_asked = asked.iter().max_by_key(|it| it.start);
         let own_peer = last_asked.map(|it| it.destination.address);
         let exited = self.exited.filter(|_| ending == Ending::Answered);
+        let cpu_ns = match history.threads.idle.last_within(family.life) {
+            Some(_) => self.cpu_ns.max(family.cpu_ns(family.life)),
+            None => family.cpu_ns(family.life),
+        };
         let mut probe = Probe {
             start: self.start,
             cgroup: self.cgroup,
@@ -176,7 +185,7 @@ impl Run {
                 command: executed.map_or(0, |it| it.number),
                 digest: executed.map(|it| it.digest),
                 exit_code: exited.map(|(_, status)| exit_code(status)),
-                cpu_ns: family.cpu_ns(family.life),
+                cpu_ns,
                 port: own_peer.map(|it| it.port()),
                 gave_up_ns: exited.and(given_up).map(|at| at.since(self.start)),
             }),
