@@ -1,6 +1,8 @@
 //! The recorder's idle tier: that it loses no probe, harms none, and says when it cannot be had.
 
+use std::fs::File;
 use std::net::{Ipv6Addr, SocketAddr};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
@@ -20,7 +22,7 @@ use throttletrace_tests::workload::SPEND_CPU;
 use throttletrace_tests::workload::prober::{Client, LONG_TIMEOUT, Prober};
 use throttletrace_tests::workload::process::Process;
 use throttletrace_tests::workload::server::{Config, Server};
-use throttletrace_tests::{ensure_eq, ensure_staged};
+use throttletrace_tests::{Unsupported, ensure_eq, ensure_staged};
 
 use crate::flight::{Recorder, Site, incidents};
 use crate::restarts::start_main;
@@ -31,10 +33,13 @@ pub fn tests() -> Vec<Trial> {
     tests![
         every_kind_of_probe_is_counted_with_its_status,
         a_restart_loop_after_a_calm_gets_its_cause_and_advice,
-        neither_a_usual_exec_nor_a_shell_is_late,
+        a_shell_is_not_late,
+        an_exec_that_takes_as_long_as_ever_is_not_late,
         probes_pass_while_it_starts_is_stopped_and_is_killed,
         a_new_prober_is_met_at_rest_and_none_passes_unseen,
         it_rests_and_says_why,
+        it_displaces_no_other_program,
+        it_says_whether_cgroup_v2_is_missing,
     ]
 }
 
@@ -241,7 +246,19 @@ fn a_restart_loop_after_a_calm_gets_its_cause_and_advice() -> Result<()> {
     Ok(())
 }
 
-fn neither_a_usual_exec_nor_a_shell_is_late() -> Result<()> {
+fn a_shell_is_not_late() -> Result<()> {
+    let terminal =
+        Terminal::open().map_err(|error| Unsupported(format!("no terminal to be had: {error}")))?;
+    let mut stage = Stage::new()?;
+    let recorder = stage.record(SOON)?;
+    let awake = awake_seconds(&recorder)?;
+    terminal.shell_in(&stage.app.cgroup, 1)?.wait()?.exits(0)?;
+    sleep_ms(600);
+    ensure_eq!(awake_seconds(&recorder)?, awake, "it was not idle");
+    Ok(())
+}
+
+fn an_exec_that_takes_as_long_as_ever_is_not_late() -> Result<()> {
     const CPU_MS: u64 = 100;
     let mut stage = Stage::new()?;
     let recorder = stage.record(SOON)?;
@@ -265,8 +282,6 @@ fn neither_a_usual_exec_nor_a_shell_is_late() -> Result<()> {
         let took = run()?;
         ensure_staged!(took < usual * 5 / 4, "it took {took:?}, and not {usual:?}");
     }
-    let terminal = Terminal::open()?;
-    terminal.shell_in(&stage.app.cgroup, 1)?.wait()?.exits(0)?;
     sleep_ms(600);
     ensure_eq!(awake_seconds(&recorder)?, awake, "it was not idle");
 
@@ -277,9 +292,9 @@ fn neither_a_usual_exec_nor_a_shell_is_late() -> Result<()> {
     let events = capture.lines().map(serde_json::from_str);
     let events: Vec<serde_json::Value> = events.collect::<Result<_, _>>()?;
     let cpu_ns = Vec::from_iter(events.iter().filter_map(|it| it["exec"]["cpu_ns"].as_u64()));
-    ensure_eq!(cpu_ns.len(), 4);
+    ensure_eq!(cpu_ns.len(), 3);
     ensure!(
-        cpu_ns[1..3].iter().all(|ns| *ns >= CPU_MS * MS),
+        cpu_ns[1..].iter().all(|ns| *ns >= CPU_MS * MS),
         "{cpu_ns:?}"
     );
     Ok(())
@@ -328,14 +343,16 @@ fn a_new_prober_is_met_at_rest_and_none_passes_unseen() -> Result<()> {
         attempt?.took_under(230)
     };
 
-    // Nothing tells of another prober before its first probe, so that one's status is not known.
+    // Nothing tells of another prober before its first probe, so that one's status is not known,
+    // except on a kernel that keeps the hook on writes.
     let (other, _) = service(&stage.site, "other.service")?;
     let mut other = stage.network.prober(&other)?;
     fail(&mut other)?;
-    ensure_eq!(results(&recorder, 2)?, [1, 0, 1]);
+    let [passed, failed, unknown] = results(&recorder, 2)?;
+    ensure_eq!((passed, failed + unknown), (1, 1));
     until_idle(&recorder)?;
     fail(&mut other)?;
-    ensure_eq!(results(&recorder, 3)?, [1, 1, 1]);
+    ensure_eq!(results(&recorder, 3)?, [1, failed + 1, unknown]);
 
     // systemd makes a new cgroup for a kubelet that restarts.
     let awake = awake_seconds(&recorder)?;
@@ -347,7 +364,7 @@ fn a_new_prober_is_met_at_rest_and_none_passes_unseen() -> Result<()> {
     fail(&mut kubelet)?;
     until_idle(&recorder)?;
     fail(&mut kubelet)?;
-    ensure_eq!(results(&recorder, 5)?, [1, 3, 1]);
+    ensure_eq!(results(&recorder, 5)?, [1, failed + 3, unknown]);
     Ok(())
 }
 
@@ -411,4 +428,53 @@ fn it_rests_and_says_why() -> Result<()> {
         .exits(0)?
         .prints(&["limited recorder's idle tier", "CAP_NET_ADMIN"])
         .map(drop)
+}
+
+/// Puts a program that passes every packet on a cgroup, such that one below it would take its place.
+#[allow(unsafe_code, reason = "it needs the system call itself")]
+fn attach_to_be_overridden(cgroup: &Cgroup) -> Result<()> {
+    let [load, attach, of_packets, egress, allow_override] = [5u64, 8, 8, 1, 1];
+    let bpf = |command: u64, words: &[u64]| {
+        // SAFETY: the kernel checks every address, and only reads what those here point to.
+        match unsafe { libc::syscall(libc::SYS_bpf, command, words.as_ptr(), size_of_val(words)) } {
+            ..0 => Err(std::io::Error::last_os_error()),
+            result => Ok(result as i32),
+        }
+    };
+    let (return_one, license) = ([0xb7u64 | 1 << 32, 0x95], c"Dual MIT/GPL".as_ptr());
+    let words = [
+        of_packets | 2 << 32,
+        return_one.as_ptr() as u64,
+        license as u64,
+    ];
+    // SAFETY: the kernel has just made it.
+    let program = unsafe { OwnedFd::from_raw_fd(bpf(load, &words)?) };
+    let folder = File::open(cgroup.dir())?;
+    let both = folder.as_raw_fd() as u64 | (program.as_raw_fd() as u64) << 32;
+    Ok(bpf(attach, &[both, egress | allow_override << 32]).map(drop)?)
+}
+
+fn it_displaces_no_other_program() -> Result<()> {
+    let stage = Stage::new()?;
+    attach_to_be_overridden(&service(&stage.site, "guarded.slice")?.1)?;
+    let (kubelet, _) = service(&stage.site, "guarded.slice/kubelet.service")?;
+    let mut kubelet = stage.network.prober(&kubelet)?;
+    let recorder = stage.site.record(stage.dir.path(), SOON)?;
+    kubelet.expect(
+        Client::Kubelet,
+        stage.app.server.address,
+        QUICK,
+        Outcome::Ok,
+    )?;
+    rests(&recorder, "refused", "does not share its packets")
+}
+
+fn it_says_whether_cgroup_v2_is_missing() -> Result<()> {
+    let (site, dir) = (Site::new()?, TempDir::new()?);
+    let reason = match std::fs::read_to_string("/proc/self/mounts")?.contains(" cgroup2 ") {
+        true => "no_prober",
+        false => "no_cgroup_v2",
+    };
+    let recorder = site.record(dir.path(), SOON)?;
+    (recorder.wait_for("idle_unavailable", &[("reason", reason)], 1.0)).map(drop)
 }

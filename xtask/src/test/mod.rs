@@ -41,7 +41,8 @@ fn guests() -> [vm::Run; 3] {
             Kernel::V6_1,
             Cgroup::V1,
             Hooks::Functions,
-            "pod_network:: protocols:: tiers::a_first tiers::a_hook skipped_hooks::accept waits:: goroutines::",
+            "pod_network:: protocols:: tiers::a_first tiers::a_hook skipped_hooks::accept waits:: goroutines:: \
+             idle::it_says",
         ),
         guest(
             Kernel::V6_12,
