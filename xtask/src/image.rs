@@ -81,11 +81,11 @@ fn tar<'a>(entries: impl IntoIterator<Item = (&'a str, &'a [u8])>, mode: u32) ->
     let mut archive = Builder::new(Vec::new());
     for (path, content) in entries {
         let mut header = Header::new_ustar();
-        header.set_entry_type(if path.ends_with('/') {
-            EntryType::Directory
-        } else {
-            EntryType::Regular
-        });
+        let (kind, mode) = match path.ends_with('/') {
+            true => (EntryType::Directory, 0o755),
+            false => (EntryType::Regular, mode),
+        };
+        header.set_entry_type(kind);
         header.set_mode(mode);
         header.set_uid(0);
         header.set_gid(0);
@@ -151,6 +151,9 @@ impl Layout {
             "oci-layout".into(),
             br#"{"imageLayoutVersion":"1.0.0"}"#.into(),
         );
+        // skopeo gives a folder that is not listed to root, which fails for any other user.
+        self.0
+            .extend(["blobs/", "blobs/sha256/"].map(|folder| (folder.into(), Vec::new())));
         tar(
             self.0
                 .iter()
@@ -171,6 +174,17 @@ mod tests {
             qualified("localhost:5000/tool").unwrap().0,
             "localhost:5000/tool:latest"
         );
+    }
+
+    #[test]
+    fn each_folder_is_listed_before_its_files() {
+        let bytes = Layout::default().archive(&[], "localhost/tool:1").unwrap();
+        let mut listed = vec![PathBuf::new()];
+        for entry in tar::Archive::new(&bytes[..]).entries().unwrap() {
+            let path = entry.unwrap().path().unwrap().into_owned();
+            assert!(listed.iter().any(|it| Some(&**it) == path.parent()));
+            listed.push(path);
+        }
     }
 
     #[test]
