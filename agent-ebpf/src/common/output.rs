@@ -76,16 +76,24 @@ pub fn room_below(limit: u64) -> Option<u64> {
     (waiting <= limit).then_some(flags_at(waiting))
 }
 
-/// Sends the start of a probe, and wakes the agent, which must be there if that is late.
+/// Until then no probe wakes the agent.
+static mut QUIET_UNTIL: u64 = 0;
+
+#[inline(always)]
+pub fn want_alarms(is_wanted: bool) {
+    // SAFETY: an aligned word. A probe that begins just now may undo it, which only costs wake-ups.
+    unsafe { (&raw mut QUIET_UNTIL).write_volatile(if is_wanted { 0 } else { u64::MAX }) };
+}
+
+/// Sends the start of a probe, and wakes the agent if that must be there in case it is late.
 #[inline(always)]
 pub fn send_start<T>(record: &T, at: u64) {
-    static mut ALARMED: u64 = 0;
     // SAFETY: an aligned word. Two CPUs that meet here only wake the agent twice.
     let flags = unsafe {
-        if at.wrapping_sub((&raw const ALARMED).read_volatile()) < ALARM_GAP_NS {
+        if at < (&raw const QUIET_UNTIL).read_volatile() {
             QUIETLY
         } else {
-            (&raw mut ALARMED).write_volatile(at);
+            (&raw mut QUIET_UNTIL).write_volatile(at + ALARM_GAP_NS);
             BPF_RB_FORCE_WAKEUP.into()
         }
     };

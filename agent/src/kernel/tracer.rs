@@ -194,6 +194,8 @@ impl Tracer {
     }
 
     pub fn change_tier(&mut self, to: Tier) -> Result<()> {
+        // Armed, there is nothing more to attach. Idle, no probe is late before the next round.
+        self.control(command::WANT_ALARMS, (to == Tier::Resting).into(), 0)?;
         self.control(command::ARMED, 0, 0)?;
         (self.tiers.change(&mut self.ebpf, to))
             .with_context(|| format!("cannot attach the hooks of the {} tier", to.name()))?;

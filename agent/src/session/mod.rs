@@ -32,7 +32,7 @@ use throttletrace_core::{
         Record,
         abi::{FollowedRecord, MAX_REQUEST_PORTS},
     },
-    reduce::{Reducer, tape::Tape},
+    reduce::{NodeFacts, Reducer, tape::Tape},
     removed::RemovedCgroups,
     units::{CgroupId, Time},
 };
@@ -303,7 +303,7 @@ impl Session {
         counters: Vec<Counters>,
         end: Option<Time>,
     ) -> Result<Vec<Event>> {
-        self.catch_up()?;
+        self.catch_up(|_| false)?;
         let has_strangers = self.meet_strangers();
         if end.is_none() {
             self.node.refresh(has_strangers);
@@ -313,9 +313,11 @@ impl Session {
         Ok(events)
     }
 
-    fn catch_up(&mut self) -> Result<()> {
+    /// `is_calm` says of a pod that nothing in this round needs its latest windows.
+    fn catch_up(&mut self, is_calm: impl Fn(CgroupId) -> bool) -> Result<()> {
         self.drain();
-        self.tracer.sync(self.reducer.open_windows())?;
+        let can_wait = |cgroup| self.node.home(cgroup).is_some_and(&is_calm);
+        self.tracer.sync(self.reducer.open_windows(can_wait))?;
         self.drain();
         let (lost, by_pods, at) = (
             self.tracer.lost()?,

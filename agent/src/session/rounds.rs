@@ -64,7 +64,8 @@ impl Rounds {
     pub fn next(&mut self) -> Result<Round> {
         let (session, at) = (&mut self.session, kernel::now());
         let readings = self.readings.read(&mut session.node, at);
-        session.catch_up()?;
+        let is_read = |home| readings.iter().any(|(_, it)| it.home == home);
+        session.catch_up(|home| !is_read(home) && !self.readings.is_troubled(home))?;
         // After the records, so that the notice of each cgroup that they name has come.
         self.updater.refresh(&mut session.node, kernel::now());
         if session.meet_strangers() {

@@ -13,10 +13,6 @@ impl Session {
     /// Reads what has come between two rounds, and arms if a probe is late.
     pub fn attend(&mut self, due: Due) -> Result<()> {
         self.drain();
-        // An idle recorder has until the next round, as no probe is late for it before then.
-        if due == Due::Alarm && self.tracer.tier() == Tier::Idle {
-            return Ok(());
-        }
         if due == Due::Alarm && self.tracer.tier() == Tier::Resting {
             // Probes that begin just after this one raise no alarm of their own.
             let now = kernel::now();
@@ -52,6 +48,10 @@ impl Session {
         } else if wanted < was && may_rest {
             self.note_change(now, was, wanted);
             self.tracer.change_tier(wanted)?;
+        }
+        if was != Tier::Resting && self.tracer.tier() == Tier::Resting {
+            // Probes that began just now raised no alarm.
+            self.reminder.ring_by(now.plus(1), now)?;
         }
         if let Some(at) = need.next.filter(|_| self.tracer.tier() != Tier::Armed) {
             self.reminder.ring_by(at, now)?;

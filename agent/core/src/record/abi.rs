@@ -264,6 +264,8 @@ pub mod command {
     pub const ADD_PORT: u64 = 13;
     /// (a network namespace's descriptor, id): return the one that it knows by that id instead, or 0.
     pub const FIND_LINK: u64 = 14;
+    /// (0 or 1): a probe that begins no longer wakes the agent, or does again.
+    pub const WANT_ALARMS: u64 = 15;
 }
 
 /// What the `walk` program does at each queue.

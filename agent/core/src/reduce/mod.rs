@@ -205,8 +205,13 @@ impl Reducer {
         })
     }
 
-    pub fn open_windows(&self) -> impl Iterator<Item = (CgroupId, Cpu)> {
-        self.windows.open()
+    /// The windows to ask the kernel about. In a cgroup that `can_wait`, one that opened since the
+    /// last round is left to the hooks for now, as they see nearly every end.
+    pub fn open_windows(
+        &self,
+        can_wait: impl Fn(CgroupId) -> bool,
+    ) -> impl Iterator<Item = (CgroupId, Cpu)> {
+        self.windows.open_but(self.synced, can_wait)
     }
 
     pub fn open_windows_of(&self, cgroup: CgroupId) -> impl Iterator<Item = (CgroupId, Cpu)> {

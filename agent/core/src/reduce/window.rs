@@ -113,6 +113,22 @@ impl Windows {
         self.throttled.iter().copied()
     }
 
+    /// The open windows, but for those that opened after `time` in a cgroup that `can_wait`.
+    pub fn open_but(
+        &self,
+        time: Time,
+        can_wait: impl Fn(CgroupId) -> bool,
+    ) -> impl Iterator<Item = Key> {
+        let is_young = move |key: &Key| self.queues.get(key).and_then(|it| it.since) > Some(time);
+        // They come in order of cgroup, which may have hundreds.
+        let mut last = None;
+        self.open().filter(move |key| {
+            let known = last.filter(|(cgroup, _)| *cgroup == key.0);
+            let (_, waits) = *last.insert(known.unwrap_or_else(|| (key.0, can_wait(key.0))));
+            !(waits && is_young(key))
+        })
+    }
+
     pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
         self.closed
             .iter()
