@@ -43,6 +43,14 @@ fn table() -> Result<String> {
             switch("Resting, bystander", "Armed, bystander")?,
         ],
         [
+            "A bystander nginx at full load, in our hooks".into(),
+            format!(
+                "{:.2}% of its CPU under an idle recorder, or {:.2}% with no keep-alive",
+                agent("Idle, bystander, keep-alive: CPU in BPF")?,
+                agent("Idle, bystander, no keep-alive: CPU in BPF")?,
+            ),
+        ],
+        [
             "Tracing one pod".into(),
             format!(
                 "{:.2}% of a core, or {:.2}% when it is throttled, and {:.1} MiB",
