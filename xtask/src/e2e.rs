@@ -17,7 +17,7 @@ pub const PACKAGE: &str = "throttletrace-cluster-tests";
 
 const JOBS: [&str; 3] = ["crun", "kubelet", "cluster"];
 /// In the order in which they run. `patched` needs `example`.
-const STAGES: [&str; 10] = [
+const STAGES: [&str; 11] = [
     "manifests",
     "fixed",
     "example",
@@ -28,6 +28,7 @@ const STAGES: [&str; 10] = [
     "loop",
     "charts",
     "outage",
+    "workload",
 ];
 
 pub const KUBERNETES_VERSIONS: [&str; 2] = ["1.34.3", "1.33.4"];

@@ -15,6 +15,7 @@ mod recorder;
 mod traced;
 mod tried;
 mod truth;
+mod workload;
 
 use std::path::PathBuf;
 
@@ -79,6 +80,7 @@ fn check_stage(stage: &str, evidence: &Evidence) -> Result<Checks> {
         "loop" => Ok(looping::check(evidence)),
         "charts" => Ok(charts::check(evidence)),
         "outage" => Ok(outage::check(evidence)),
+        "workload" => workload::check(evidence),
         _ => bail!("it has no checks"),
     }
 }
