@@ -72,6 +72,7 @@ mod try_results;
 mod try_safety;
 mod waits;
 mod windows;
+mod workloads;
 
 use std::process::ExitCode;
 use std::sync::LazyLock;
@@ -117,6 +118,7 @@ fn main() -> ExitCode {
         restarts::tests(),
         starts::tests(),
         targets::tests(),
+        workloads::tests(),
         output::tests(),
         capture::tests(),
         demo::tests(),

@@ -25,6 +25,7 @@ mod page_file;
 mod plugin;
 mod plugin_log;
 mod plugin_try;
+mod plugin_workload;
 mod pod_spec;
 mod sequence;
 mod spec_fit;

@@ -1,4 +1,4 @@
-//! An API server on loopback that knows the pod shop/api and runs one debug pod.
+//! An API server on loopback that knows the pod shop/api and runs debug pods.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -52,7 +52,14 @@ pub struct Cluster {
     pub others: Vec<(&'static str, Reply)>,
     /// The limit of each resize, with the request's query.
     pub resizes: Vec<(Value, String)>,
+    /// What a listing of the pods of shop gives, and the query of the last one.
+    pub replicas: Vec<Value>,
+    pub listed_with: String,
+    /// For a debug pod on that node, in the place of `log`.
+    pub logs_by_node: Vec<(String, String)>,
+    /// The last debug pod, and all of them.
     pub created: Option<Value>,
+    pub made: Vec<Value>,
     pub deleted: Vec<String>,
 }
 
@@ -83,7 +90,11 @@ impl Default for Cluster {
             forbidden_limit: "",
             others: Vec::new(),
             resizes: Vec::new(),
+            replicas: Vec::new(),
+            listed_with: String::new(),
+            logs_by_node: Vec::new(),
             created: None,
+            made: Vec::new(),
             deleted: Vec::new(),
         }
     }
@@ -153,6 +164,11 @@ impl Server {
         let mut cluster = self.cluster();
         let (code, reply) = match words[..] {
             ["GET", "shop", "pods", _] => cluster.subject.clone(),
+            ["GET", "shop", "pods"] => {
+                cluster.listed_with = query.into();
+                (200, json!({ "items": cluster.replicas }))
+            }
+            ["GET", "deploy", "pods", _] => refusal(404, "not found"),
             ["GET", "shop", "events"] => cluster.events.clone(),
             ["POST", .., "selfsubjectaccessreviews"] => {
                 (201, json!({ "status": { "allowed": cluster.may_resize } }))
@@ -171,6 +187,7 @@ impl Server {
                 let pod: Value = serde_json::from_slice(&body)?;
                 let requests = &pod["spec"]["containers"][0]["resources"]["requests"];
                 cluster.cpu_requests.push(requests["cpu"].clone());
+                cluster.made.push(pod.clone());
                 cluster.created = Some(pod);
                 cluster.creation.clone()
             }
@@ -183,16 +200,31 @@ impl Server {
                 cluster.deleted.push(name.into());
                 (200, json!({}))
             }
-            ["GET", "throttletrace", "pods", _, "log"] => {
-                let log = cluster.earlier_logs.pop().unwrap_or(cluster.log.clone());
-                let rest = cluster.log_after_deletion.clone();
+            ["GET", "throttletrace", "pods", name, "log"] => {
+                let pod = cluster
+                    .made
+                    .iter()
+                    .find(|it| it["metadata"]["name"] == name);
+                let is_its =
+                    |it: &&(String, String)| pod.is_some_and(|pod| pod["spec"]["nodeName"] == it.0);
+                let usual = cluster
+                    .logs_by_node
+                    .iter()
+                    .find(is_its)
+                    .map_or(&cluster.log, |it| &it.1)
+                    .clone();
+                let log = cluster.earlier_logs.pop().unwrap_or(usual);
+                let rest =
+                    (cluster.log_after_deletion.clone()).filter(|_| !log.starts_with("error"));
                 drop(cluster);
                 write!(
                     connection,
                     "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{log}"
                 )?;
                 if let Some(rest) = rest {
-                    wait_until("it is deleted", || Ok(!self.cluster().deleted.is_empty()))?;
+                    wait_until("it is deleted", || {
+                        Ok(self.cluster().deleted.iter().any(|it| it == name))
+                    })?;
                     connection.write_all(rest.as_bytes())?;
                 }
                 return Ok(());

@@ -16,31 +16,56 @@ pub fn check(evidence: &Evidence) -> Result<Checks> {
     let (traced, pods) = (Traced::read(evidence)?, lines(evidence, "pods.txt")?);
     let mut checks = capture::check(&evidence.dir.join("before"), |report| {
         let mut results = vec![
-            ("it has all six pods, each on its node".into(), has_all(evidence, report, &pods)),
+            (
+                "it has all six pods, each on its node".into(),
+                has_all(evidence, report, &pods),
+            ),
             ("each kill is in it".into(), kills(&traced, report, &pods)),
-            ("no end is invented".into(), traced::nothing_invented(evidence, report)),
+            (
+                "no end is invented".into(),
+                traced::nothing_invented(evidence, report),
+            ),
             ("it gives one command".into(), one_command(evidence, report)),
         ];
         for pod in &pods {
             let paired = traced.same_failures(evidence, report, pod);
-            results.push((format!("failures of {pod} are the events'"), paired.map(drop)));
+            results.push((
+                format!("failures of {pod} are the events'"),
+                paired.map(drop),
+            ));
         }
         results
     });
     let described = |folder: &str, phrases: &[&str]| {
         says(&Recorded::read(&evidence.dir.join(folder))?.stdout, phrases)
     };
-    let throttled = ["Warning CPUThrottling", "Raise limits.cpu from 100m", "Incident: "];
+    let throttled = [
+        "Warning CPUThrottling",
+        "Raise limits.cpu from 100m",
+        "Incident: ",
+    ];
     checks.extend([
-        ("`describe pod` names throttling".into(), described("throttled", &throttled)),
-        ("so does `describe deployment`".into(), described("owner", &throttled)),
+        (
+            "`describe pod` names throttling".into(),
+            described("throttled", &throttled),
+        ),
+        (
+            "so does `describe deployment`".into(),
+            described("owner", &throttled),
+        ),
         (
             "the decoy's names its sleep".into(),
-            described("decoy", &["Warning ProbeFailures", "caused none of", "Cause: blocked"]),
+            described(
+                "decoy",
+                &["Warning ProbeFailures", "caused none of", "Cause: blocked"],
+            ),
         ),
         ("`top` needs only the viewer's role".into(), top(evidence)),
         ("so does `incidents`".into(), incidents(evidence, &pods)),
-        ("the pasted command ends the failures".into(), mended(evidence)),
+        (
+            "the pasted command ends the failures".into(),
+            mended(evidence),
+        ),
         ("every debug pod has gone".into(), debug_pods(evidence)),
     ]);
     Ok(checks)
@@ -68,17 +93,27 @@ fn has_all(evidence: &Evidence, report: &Report, pods: &[String]) -> Result<()> 
     for (place, pod) in pods.iter().enumerate() {
         let row = replicas.iter().find(|it| it["pod"] == **pod);
         let row = row.with_context(|| format!("it lacks {pod}"))?;
-        ensure_eq!(row["node"], evidence.truth.latest(pod)?["object"]["spec"]["nodeName"]);
+        ensure_eq!(
+            row["node"],
+            evidence.truth.latest(pod)?["object"]["spec"]["nodeName"]
+        );
         ensure_eq!(row["gone"], place < 3, "{row:#}");
         nodes.insert(row["node"].to_string());
     }
     ensure_eq!(nodes.len(), 2, "nodes");
-    report.has_no_note(&["untraced", "api_unavailable", "cut", "counter_disagrees", "unknown_cgroups"])
+    report.has_no_note(&[
+        "untraced",
+        "api_unavailable",
+        "cut",
+        "counter_disagrees",
+        "unknown_cgroups",
+    ])
 }
 
 fn kills(traced: &Traced, report: &Report, pods: &[String]) -> Result<()> {
     let own = traced.ends.iter().filter(|end| pods.contains(&end.pod));
-    let whole = Vec::from_iter(own.filter(|end| end.reason == "liveness" && end.started > traced.from));
+    let whole =
+        Vec::from_iter(own.filter(|end| end.reason == "liveness" && end.started > traced.from));
     ensure!(!whole.is_empty(), "no whole life was traced");
     (whole.into_iter()).try_for_each(|end| super::example::is_put_down_to_throttling(end, report))
 }
@@ -87,16 +122,30 @@ fn one_command(evidence: &Evidence, report: &Report) -> Result<()> {
     let limits = list(&report.json["workloads"][0]["advice"]).iter();
     let limits = Vec::from_iter(limits.filter(|it| it["fix"] == "cpu_limit"));
     let highest = report.advice.iter().filter(|it| it.fix == "cpu_limit");
-    let highest = highest.filter_map(|it| it.millicores).max().context("no limit")?;
-    ensure!(matches!(limits[..], [only] if only["millicores"] == highest), "{limits:#?}");
+    let highest = highest
+        .filter_map(|it| it.millicores)
+        .max()
+        .context("no limit")?;
+    ensure!(
+        matches!(limits[..], [only] if only["millicores"] == highest),
+        "{limits:#?}"
+    );
     let text = files::read_text(&evidence.dir.join("short.txt"))?;
     ensure_eq!(text.matches("set resources").count(), 1, "{text}");
-    says(&text, &["default/deploy/api: CPU throttling", &format!("cpu={highest}m")])
+    says(
+        &text,
+        &[
+            "default/deploy/api: CPU throttling",
+            &format!("cpu={highest}m"),
+        ],
+    )
 }
 
 fn top(evidence: &Evidence) -> Result<()> {
     let top = json(evidence, "top")?;
-    let api = list(&top["workloads"]).iter().find(|it| it["name"] == "api");
+    let api = list(&top["workloads"])
+        .iter()
+        .find(|it| it["name"] == "api");
     let api = api.with_context(|| format!("{top:#}"))?;
     ensure!(api.to_string().contains(r#""hurt""#), "{api:#}");
     Ok(())
@@ -104,20 +153,42 @@ fn top(evidence: &Evidence) -> Result<()> {
 
 fn incidents(evidence: &Evidence, pods: &[String]) -> Result<()> {
     let listing = json(evidence, "incidents")?;
-    let found = BTreeSet::from_iter(list(&listing["incidents"]).iter().filter_map(|it| it["pod"].as_str()));
-    ensure_eq!(found, BTreeSet::from_iter(pods.iter().skip(3).map(String::as_str)));
+    let found = BTreeSet::from_iter(
+        list(&listing["incidents"])
+            .iter()
+            .filter_map(|it| it["pod"].as_str()),
+    );
+    ensure_eq!(
+        found,
+        BTreeSet::from_iter(pods.iter().skip(3).map(String::as_str))
+    );
     let report = json(evidence, "fetched-report")?;
-    ensure_eq!(list(&report["workloads"][0]["pods"]).len(), 3, "{:#}", report["workloads"]);
-    let nodes = list(&report["captures"]).iter().filter_map(|it| it["node"].as_str());
-    ensure_eq!(BTreeSet::from_iter(nodes), BTreeSet::from(["node1", "node2"]));
+    ensure_eq!(
+        list(&report["workloads"][0]["pods"]).len(),
+        3,
+        "{:#}",
+        report["workloads"]
+    );
+    let nodes = list(&report["captures"])
+        .iter()
+        .filter_map(|it| it["node"].as_str());
+    ensure_eq!(
+        BTreeSet::from_iter(nodes),
+        BTreeSet::from(["node1", "node2"])
+    );
     Ok(())
 }
 
 fn mended(evidence: &Evidence) -> Result<()> {
     let pods = lines(evidence, "mended.txt")?;
     ensure_eq!(pods.len(), 3, "replicas");
-    pods.iter().try_for_each(|pod| evidence.truth.never_restarted(pod))?;
-    let failures = evidence.truth.failures.iter().filter(|it| pods.contains(&it.pod));
+    pods.iter()
+        .try_for_each(|pod| evidence.truth.never_restarted(pod))?;
+    let failures = evidence
+        .truth
+        .failures
+        .iter()
+        .filter(|it| pods.contains(&it.pod));
     let messages = Vec::from_iter(failures.map(|failure| &failure.message));
     ensure!(messages.is_empty(), "{messages:#?}");
     let comparison = json(evidence, "compare")?;
@@ -127,7 +198,10 @@ fn mended(evidence: &Evidence) -> Result<()> {
 
 fn debug_pods(evidence: &Evidence) -> Result<()> {
     let said = files::read_text(&evidence.dir.join("before/stderr.txt"))?;
-    let names = Vec::from_iter(said.split_whitespace().filter_map(|it| it.strip_prefix("throttletrace/")));
+    let names = Vec::from_iter(
+        said.split_whitespace()
+            .filter_map(|it| it.strip_prefix("throttletrace/")),
+    );
     ensure_eq!(names.len(), 2, "debug pods, in:\n{said}");
     for name in names {
         ensure_eq!(evidence.truth.latest(name)?["type"], "DELETED", "{name}");

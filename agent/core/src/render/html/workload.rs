@@ -32,7 +32,7 @@ pub fn section(view: &View, workload: &Replicas, timeline: &Timeline, all: &[Con
     html! {
         section.workload {
             h2 { (text(&workload.label)) }
-            @if !view.answer.contains(&workload.verdict) { p.verdict { (text(&workload.verdict)) } }
+            @if view.lacks(workload) { p.verdict { (text(&workload.verdict)) } }
             @for pattern in &workload.patterns { p { (text(pattern)) } }
             @for fixes in &workload.fixes { (advice::fixes(fixes)) }
             h3 { "Its pods" }

@@ -88,10 +88,9 @@ fn lay_out(report: &Report, view: &View, with_accounts: bool) -> String {
 
 /// One fix and a row for each pod, and then the failures of the container that is worst off.
 fn replicas(view: &View, pods: &Replicas, with_account: bool) -> String {
-    let verdict = format!("{}: {}", pods.label, pods.verdict);
-    let mut out = match view.answer.starts_with(&verdict) {
-        true => String::new(),
-        false => format!("\n{}", strong(&verdict)),
+    let mut out = match view.lacks(pods) {
+        true => format!("\n{}", strong(&format!("{}: {}", pods.label, pods.verdict))),
+        false => String::new(),
     };
     out += &(paragraphs("", &pods.patterns) + "\n");
     for each in &pods.fixes {

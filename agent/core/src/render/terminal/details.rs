@@ -23,7 +23,9 @@ pub fn text(report: &Report) -> String {
     let mut out = strong(&view.answer) + &paragraphs("", &view.remarks);
     out.extend(report.experiment.as_ref().map(experiment::phases));
     for pods in &view.workloads {
-        out += &format!("\n{}", strong(&format!("{}: {}", pods.label, pods.verdict)));
+        if view.lacks(pods) {
+            out += &format!("\n{}", strong(&format!("{}: {}", pods.label, pods.verdict)));
+        }
         out += &(paragraphs("", &pods.patterns) + "\n" + &workload::rows(pods, "  ", MAX_PODS));
     }
     for section in shown {

@@ -85,6 +85,11 @@ impl<'a> View<'a> {
         }
     }
 
+    /// Whether the answer does not say the same already.
+    pub fn lacks(&self, workload: &Replicas) -> bool {
+        !(self.answer).starts_with(&format!("{}: {}", workload.label, workload.verdict))
+    }
+
     /// Those of the workloads, and then of the first `sections`.
     pub fn fixes(&self, sections: usize) -> impl Iterator<Item = &Fixes> + Clone {
         let of_workloads = self.workloads.iter().flat_map(|it| &it.fixes);
