@@ -39,11 +39,25 @@ fn same_on_replay(live: &Report, dir: &Path) -> Result<()> {
 }
 
 /// Saves the capture in `dir` as `tests/captures/NAME.jsonl.gz`, for the offline tests.
+/// A workload's is a folder, `tests/captures/NAME`.
 pub fn keep(name: &str, dir: &Path) -> Result<()> {
+    let capture = dir.join("capture.jsonl");
+    if !capture.is_dir() {
+        return pack(&capture, &kept(&format!("{name}.jsonl.gz")));
+    }
+    let folder = kept(name);
+    fs::create_dir_all(&folder)?;
+    fs::read_dir(capture)?.try_for_each(|entry| {
+        let entry = entry?;
+        pack(&entry.path(), &folder.join(entry.file_name()).with_added_extension("gz"))
+    })
+}
+
+fn pack(from: &Path, to: &Path) -> Result<()> {
     let mut gzip = product::piped("gzip");
     gzip.args(["--best", "--no-name"])
-        .stdin(File::open(dir.join("capture.jsonl"))?)
-        .stdout(File::create(kept(&format!("{name}.jsonl.gz")))?);
+        .stdin(File::open(from)?)
+        .stdout(File::create(to)?);
     product::run(&mut gzip)?.exits(0).map(drop)
 }
 

@@ -25,9 +25,10 @@ use self::truth::Truth;
 use crate::{Checks, Options, capture, under};
 
 /// The stages whose captures the offline tests replay, and the folders that hold those.
-const KEPT: [(&str, [&str; 2]); 2] = [
-    ("example", ["plugin", "debug"]),
-    ("endings", ["api", "node"]),
+const KEPT: [(&str, &[&str]); 3] = [
+    ("example", &["plugin", "debug"]),
+    ("endings", &["api", "node"]),
+    ("workload", &["before"]),
 ];
 
 /// What a stage's checks have to go on.
