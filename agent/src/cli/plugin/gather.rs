@@ -92,7 +92,11 @@ impl<'a> Gathering<'a> {
         let is_due = |at: Instant| self.starting.is_empty() || at.elapsed() > STRAGGLERS;
         if self.announced.is_none() && self.first_opened.is_some_and(is_due) {
             self.announced = Some(Instant::now());
-            let nodes = format!(" on {} ", count(self.captures.len() as u64, "node"));
+            let (traced, starting) = (self.captures.len() as u64, self.starting.len() as u64);
+            let nodes = match starting {
+                0 => format!(" on {} ", count(traced, "node")),
+                _ => format!(" on {traced} of {} so far, ", count(traced + starting, "node")),
+            };
             let text = (self.announcement).join(self.roster.as_ref().map_or(" ", |_| &nodes));
             self.sink.say(wrap("", &text).trim_end());
         }

@@ -57,12 +57,13 @@ pub fn of_workload(workload: &Workload, containers: &[&Container]) -> String {
         ..workload.summary.clone()
     };
     let (all, pods) = (workload.replicas.len(), workload.replicas.iter());
-    let probed = pods.clone().filter(|it| it.probes > 0).count();
-    let scope = match pods.filter(|it| it.hurt).count() {
+    let unseen = pods.clone().filter(|it| !it.hurt && it.probes == 0).count();
+    let scope = match (pods.filter(|it| it.hurt).count(), unseen) {
         _ if all == 1 => "That is in its one traced pod.".into(),
-        0 if 0 < probed && probed < all => format!("Probes were seen in {probed} of {all} pods."),
-        0 => format!("That is in {all} pods."),
-        hurt => format!("That is in {hurt} of {all} pods."),
+        (0, _) if unseen == 0 || unseen == all => format!("That is in {all} pods."),
+        (0, _) => format!("Probes were seen in {} of {all} pods.", all - unseen),
+        (hurt, 0) => format!("That is in {hurt} of {all} pods."),
+        (hurt, _) => format!("That is in {hurt} of {all} pods, and no probe was seen in {unseen}."),
     };
     format!(
         "{} {scope}",

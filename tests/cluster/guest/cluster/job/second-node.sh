@@ -41,7 +41,8 @@ END
     sed 's/10\.88\./10.89./' /etc/cni/net.d/10-bridge.conflist >/node2/etc/cni/net.d/10-bridge.conflist
     sed 's/SystemdCgroup = true/SystemdCgroup = false/' /etc/containerd/config.toml >/node2/containerd.toml
     sed 's/cgroupDriver: systemd/cgroupDriver: cgroupfs/' /etc/kubernetes/kubelet.yaml >/node2/kubelet.yaml
-    service node2 nsenter --net=/run/netns/node2 unshare --cgroup --mount --uts \
+    # Beside the first node's daemons, and not among them, or it would get a sliver of the CPUs.
+    service node2 --slice=node2.slice nsenter --net=/run/netns/node2 unshare --cgroup --mount --uts \
         bash -c '. /job/node.sh && . /job/second-node.sh && be_second_node'
     await "the second node is ready" answers /api/v1/nodes/node2 KubeletReady
 }
