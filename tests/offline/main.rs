@@ -32,6 +32,7 @@ mod spec_fit;
 mod terminal;
 mod truth;
 mod usage;
+mod workloads;
 
 use std::fs;
 use std::path::{Path, PathBuf};

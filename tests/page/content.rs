@@ -15,6 +15,7 @@ crate::tests![
     a_burst_is_drawn_where_it_was_in_light_and_dark,
     a_real_incident_is_told_as_the_report_tells_it,
     a_restart_loop_has_the_right_times,
+    a_workload_has_one_command_and_a_lane_for_each_pod,
     the_average_runs_on_through_a_restart,
     a_card_has_one_figure_for_each_state,
     a_phone_breaks_no_word_and_does_not_scroll_sideways,
@@ -278,5 +279,30 @@ fn an_hour_opens_whole(browser: &mut Browser) -> Result<()> {
         json!(null)
     );
     browser.screenshot("hour")?;
+    Ok(())
+}
+
+fn a_workload_has_one_command_and_a_lane_for_each_pod(browser: &mut Browser) -> Result<()> {
+    let page = Page::of_saved("express-replicas.jsonl.gz")?;
+    browser.open(&page.url())?;
+    browser.shows(".workload", "failed in turn as the load moved")?;
+    ensure_eq!(browser.text("main")?.matches("set resources").count(), 1);
+    let lanes = "[...document.querySelectorAll('.lanes svg')].map(it => [...it.querySelectorAll('circle')])";
+    // The prober's own counts.
+    ensure_eq!(
+        browser.eval(&format!("{lanes}.map(it => it.length)"))?,
+        json!([20, 4, 4])
+    );
+    let firsts = browser.eval(&format!(
+        "{lanes}.map(it => it[0].getBoundingClientRect().left)"
+    ))?;
+    let firsts: Vec<f64> = serde_json::from_value(firsts)?;
+    ensure!(firsts.is_sorted(), "{firsts:?}");
+    browser.screenshot("workload")?;
+    browser.resize(390, 800)?;
+    ensure_eq!(
+        browser.eval("document.documentElement.scrollWidth <= innerWidth")?,
+        true
+    );
     Ok(())
 }

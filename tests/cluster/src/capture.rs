@@ -49,7 +49,10 @@ pub fn keep(name: &str, dir: &Path) -> Result<()> {
     fs::create_dir_all(&folder)?;
     fs::read_dir(capture)?.try_for_each(|entry| {
         let entry = entry?;
-        pack(&entry.path(), &folder.join(entry.file_name()).with_added_extension("gz"))
+        pack(
+            &entry.path(),
+            &folder.join(entry.file_name()).with_added_extension("gz"),
+        )
     })
 }
 

@@ -95,7 +95,10 @@ impl<'a> Gathering<'a> {
             let (traced, starting) = (self.captures.len() as u64, self.starting.len() as u64);
             let nodes = match starting {
                 0 => format!(" on {} ", count(traced, "node")),
-                _ => format!(" on {traced} of {} so far, ", count(traced + starting, "node")),
+                _ => format!(
+                    " on {traced} of {} so far, ",
+                    count(traced + starting, "node")
+                ),
             };
             let text = (self.announcement).join(self.roster.as_ref().map_or(" ", |_| &nodes));
             self.sink.say(wrap("", &text).trim_end());

@@ -73,10 +73,18 @@ impl<'a> Pod<'a> {
             restarts: ends.filter(|it| it.reason != Reason::Stopped).count() as u64,
             first_failure: failures.min_by_key(|it| it.at).map(|it| it.start.clone()),
             cause: commonest.map(|(cause, _)| *cause),
-            certainty: commonest.and_then(|(_, each)| each.iter().min().copied()),
+            certainty: commonest.map(|(_, each)| of_most(each)),
             used_millicores: longest.map(|it| it.used_millicores()),
             limit_millicores: limit_of(worst),
             took_over,
         }
+    }
+}
+
+fn of_most(all: &[Certainty]) -> Certainty {
+    let measured = all.iter().filter(|it| **it == Certainty::Measured);
+    match 2 * measured.count() >= all.len() {
+        true => Certainty::Measured,
+        false => Certainty::Suspected,
     }
 }

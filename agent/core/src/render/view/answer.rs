@@ -60,7 +60,7 @@ pub fn of_workload(workload: &Workload, containers: &[&Container]) -> String {
     let unseen = pods.clone().filter(|it| !it.hurt && it.probes == 0).count();
     let scope = match (pods.filter(|it| it.hurt).count(), unseen) {
         _ if all == 1 => "That is in its one traced pod.".into(),
-        (0, _) if unseen == 0 || unseen == all => format!("That is in {all} pods."),
+        (0, _) if unseen == 0 || unseen == all => format!("That covers {all} pods."),
         (0, _) => format!("Probes were seen in {} of {all} pods.", all - unseen),
         (hurt, 0) => format!("That is in {hurt} of {all} pods."),
         (hurt, _) => format!("That is in {hurt} of {all} pods, and no probe was seen in {unseen}."),
