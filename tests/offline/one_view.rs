@@ -52,7 +52,8 @@ fn unmarked(markup: &str) -> String {
     )
 }
 
-fn on_the_page(page: &str) -> BTreeMap<String, Said> {
+/// `kind` is `container` or `workload`.
+fn on_the_page(page: &str, kind: &str) -> BTreeMap<String, Said> {
     let all = |markup, open, close| {
         Vec::from_iter(between(markup, open, close).into_iter().map(unmarked))
     };
@@ -76,7 +77,7 @@ fn on_the_page(page: &str) -> BTreeMap<String, Said> {
         };
         (all(markup, "<h2", "</h2>").concat(), said)
     };
-    let sections = between(page, r#"<section class="container""#, "</section>");
+    let sections = between(page, &format!(r#"<section class="{kind}""#), "</section>");
     sections.into_iter().map(section).collect()
 }
 
@@ -220,7 +221,25 @@ fn agree(capture: &Path) -> Result<()> {
     let details = report_on(capture, &["--details"])?.stdout;
     let json = report_on(capture, &["--json"])?.report()?.json;
     let page = fs::read_to_string(file)?;
-    let containers = on_the_page(&page);
+    let [containers, workloads] = ["container", "workload"].map(|it| on_the_page(&page, it));
+    let several = || items(&json["workloads"]).filter(|it| items(&it["pods"]).count() > 1);
+    let is_a_replica = |pod: &Value| several().any(|it| items(&it["pods"]).any(|own| own == pod));
+    for (label, said) in &workloads {
+        let (fixes, _) = short
+            .split_once("\nBecause")
+            .context("it has no evidence")?;
+        has_the_gists(fixes, &said.fixes)?;
+        let listed = String::from_iter((1..).zip(&said.fixes).map(|(n, it)| format!("{n}.{it}")));
+        ensure!(
+            squeezed(&details).contains(&format!("{label}{listed}")),
+            "{details}"
+        );
+        ensure!(
+            [&short, &details]
+                .iter()
+                .all(|it| squeezed(it).starts_with(&said.verdict))
+        );
+    }
     ensure!(!containers.is_empty(), "the page has no container");
     for (label, said) in &containers {
         ensure_eq!(
@@ -228,6 +247,15 @@ fn agree(capture: &Path) -> Result<()> {
             said,
             "{label}"
         );
+        // Its workload has the fixes, and it has a row.
+        if label
+            .split('/')
+            .nth(1)
+            .is_some_and(|it| is_a_replica(&it.into()))
+        {
+            ensure!(said.fixes.is_empty(), "{label} has fixes of its own");
+            continue;
+        }
         agrees_in_short(&short, &page, label, said)
             .with_context(|| format!("{label} in:\n{short}"))?;
         ensure!(
@@ -245,8 +273,14 @@ fn agree(capture: &Path) -> Result<()> {
     }
 
     // The three could agree and still all leave something out, or make it up.
-    let fixes = Vec::from_iter(containers.values().flat_map(|it| &it.fixes));
-    for advice in items(&json["advice"]) {
+    let fixes = Vec::from_iter(
+        containers
+            .values()
+            .chain(workloads.values())
+            .flat_map(|it| &it.fixes),
+    );
+    let of_one_pod = items(&json["advice"]).filter(|it| !is_a_replica(&it["pod"]));
+    for advice in of_one_pod.chain(several().flat_map(|it| items(&it["advice"]))) {
         let text = squeezed(advice["text"].as_str().context("no text")?);
         ensure!(
             fixes.iter().any(|it| it.starts_with(&text)),

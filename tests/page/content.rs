@@ -9,7 +9,7 @@ use throttletrace_tests::ensure_eq;
 
 use crate::browser::Browser;
 use crate::story::Story;
-use crate::{EXAMPLE, FOUR_PODS, Page};
+use crate::{EXAMPLE, FOUR_PODS, Page, REPLICAS};
 
 crate::tests![
     a_burst_is_drawn_where_it_was_in_light_and_dark,
@@ -151,7 +151,11 @@ fn a_card_has_one_figure_for_each_state(browser: &mut Browser) -> Result<()> {
 
 fn a_phone_breaks_no_word_and_does_not_scroll_sideways(browser: &mut Browser) -> Result<()> {
     browser.resize(360, 740)?;
-    for (capture, name) in [(FOUR_PODS, "kubelet-narrow"), (EXAMPLE, "example-narrow")] {
+    for (capture, name) in [
+        (FOUR_PODS, "kubelet-narrow"),
+        (EXAMPLE, "example-narrow"),
+        (REPLICAS, "workload-narrow"),
+    ] {
         let page = Page::of_saved(capture)?;
         browser.open(&page.url())?;
         browser.eval("document.querySelectorAll('details').forEach(it => it.open = true)")?;
@@ -283,7 +287,7 @@ fn an_hour_opens_whole(browser: &mut Browser) -> Result<()> {
 }
 
 fn a_workload_has_one_command_and_a_lane_for_each_pod(browser: &mut Browser) -> Result<()> {
-    let page = Page::of_saved("express-replicas.jsonl.gz")?;
+    let page = Page::of_saved(REPLICAS)?;
     browser.open(&page.url())?;
     browser.shows(".workload", "failed in turn as the load moved")?;
     ensure_eq!(browser.text("main")?.matches("set resources").count(), 1);
@@ -299,10 +303,5 @@ fn a_workload_has_one_command_and_a_lane_for_each_pod(browser: &mut Browser) -> 
     let firsts: Vec<f64> = serde_json::from_value(firsts)?;
     ensure!(firsts.is_sorted(), "{firsts:?}");
     browser.screenshot("workload")?;
-    browser.resize(390, 800)?;
-    ensure_eq!(
-        browser.eval("document.documentElement.scrollWidth <= innerWidth")?,
-        true
-    );
     Ok(())
 }

@@ -33,6 +33,7 @@ macro_rules! tests {
 
 const EXAMPLE: &str = "cluster-example-plugin-6.12.jsonl.gz";
 const FOUR_PODS: &str = "kubelet-6.12.jsonl.gz";
+const REPLICAS: &str = "express-replicas.jsonl.gz";
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();

@@ -35,7 +35,7 @@ pub fn brief(report: &Report) -> String {
     let view = View::of(report);
     let fits = |text: &String| text.lines().count() <= SCREEN_LINES;
     let whole = lay_out(report, &view, true);
-    // The account of a typical failure gives way where that makes it fit.
+    // The account of a typical failure, and a workload's failed probes, give way where that makes it fit.
     let shorter = (!fits(&whole)).then(|| lay_out(report, &view, false));
     shorter.filter(fits).unwrap_or(whole)
 }
@@ -110,11 +110,11 @@ fn replicas(view: &View, pods: &Replicas, with_account: bool) -> String {
         labelled("Because", &workload::rows(pods, MARGIN, MAX_PODS))
     );
     if let Some(worst) = own.next().filter(|_| pods.is_hurt()) {
-        let mut lines = indented(&format!("{}. {}", worst.label, worst.throttling));
-        lines += &failures(&worst.failures);
-        let account = worst.failures.beyond_the_rows().filter(|_| with_account);
-        lines.extend(account.map(|text| indented(&text)));
-        out += &labelled("Worst", &(lines + &paragraphs(MARGIN, &worst.requests)));
+        let lines = match with_account {
+            true => evidence(worst, true),
+            false => figures(worst),
+        };
+        out += &labelled("Worst", &(indented(&worst.label) + &lines));
     }
     out
 }
@@ -185,6 +185,10 @@ fn evidence(section: &Section, with_account: bool) -> String {
     for (time, text) in section.endings.iter().take(MAX_ROWS) {
         out += &wrap(&format!("{MARGIN}{}  ", second(time)), text);
     }
+    out + &figures(section)
+}
+
+fn figures(section: &Section) -> String {
     let spreads = throttling::spreads(&section.container)
         .into_iter()
         .flatten();
@@ -194,7 +198,7 @@ fn evidence(section: &Section, with_account: bool) -> String {
     });
     let (share, figures) = (&section.throttling, Vec::from_iter(figures).join(" "));
     let spending = section.spending.as_deref().unwrap_or_default();
-    out += &match indented(format!("{share} {figures} {spending}").trim_end()) {
+    let out = match indented(format!("{share} {figures} {spending}").trim_end()) {
         lines if lines.lines().count() == 1 || !spending.is_empty() => lines,
         _ => indented(share) + &indented(&figures),
     };

@@ -7,19 +7,20 @@ use crate::render::view::workload::Replicas;
 
 /// The pod and the node, which give way where a row is too long.
 const NAMES: usize = 2;
+const CAUSE: usize = 5;
 const SHORTEST_NAME: usize = 8;
 
 /// At most `most` pods, after `lead`.
 pub fn rows(workload: &Replicas, lead: &str, most: usize) -> String {
-    let shown = &workload.rows[..workload.rows.len().min(most + 1)];
-    let longest = |column: usize| {
-        let cells = shown
-            .iter()
-            .map(|row| display_width(&clip_start(&row[column], WIDTH)));
-        cells.max().unwrap_or(0)
+    let mut shown = Vec::from_iter(workload.rows.iter().take(most + 1).cloned());
+    let fits = |widths: &[usize; 7]| {
+        lead.len() + widths.iter().map(|it| it + 2).sum::<usize>() <= WIDTH + 2
     };
-    let mut widths: [usize; 7] = std::array::from_fn(longest);
-    while lead.len() + widths.iter().map(|it| it + 2).sum::<usize>() > WIDTH + 2
+    if !fits(&widths_of(&shown)) {
+        (shown.iter_mut()).for_each(|row| row[CAUSE] = row[CAUSE].replace(" (suspected)", "?"));
+    }
+    let mut widths = widths_of(&shown);
+    while !fits(&widths)
         && let Some(width) = widths[..NAMES]
             .iter_mut()
             .max()
@@ -40,4 +41,13 @@ pub fn rows(workload: &Replicas, lead: &str, most: usize) -> String {
         out += &wrap(lead, &format!("{more} more pods are in --json."));
     }
     out
+}
+
+fn widths_of(rows: &[[String; 7]]) -> [usize; 7] {
+    std::array::from_fn(|column| {
+        let cells = rows
+            .iter()
+            .map(|row| display_width(&clip_start(&row[column], WIDTH)));
+        cells.max().unwrap_or(0)
+    })
 }

@@ -1,6 +1,6 @@
 //! All that a report says of a workload with several pods.
 
-use super::{answer, fixes::Fixes};
+use super::{answer, claim::Claim, fixes::Fixes};
 use crate::{
     family,
     render::words::{count, time_of_day},
@@ -36,15 +36,7 @@ impl<'a> Replicas<'a> {
             .iter()
             .enumerate()
             .filter(|(place, it)| *place == 0 || it.is_hurt());
-        let heading = [
-            "pod",
-            "node",
-            "first failure",
-            "failed",
-            "restarts",
-            "cause",
-            "used",
-        ];
+        let heading = ["pod", "node", "from", "failed", "restarts", "cause", "used"];
         let rows = workload.replicas.iter().map(|it| row(workload, it));
         Self {
             label: label(workload),
@@ -102,11 +94,10 @@ fn row(workload: &Workload, pod: &Replica) -> [String; 7] {
         first.unwrap_or("-").into(),
         format!("{} of {}", pod.failed, pod.probes),
         pod.restarts.to_string(),
-        match (pod.cause, pod.certainty) {
-            (None, _) => "-".into(),
-            (Some(Cause::Unknown), _) => "cannot tell".into(),
-            (Some(cause), Some(Certainty::Measured)) => cause.name().into(),
-            (Some(cause), _) => format!("{}?", cause.name()),
+        match pod.cause {
+            None => "-".into(),
+            Some(Cause::Unknown) => "cannot tell".into(),
+            Some(cause) => Claim::new(cause.name(), pod.certainty).to_string(),
         },
         used + &limit,
     ]
