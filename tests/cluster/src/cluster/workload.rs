@@ -66,7 +66,14 @@ pub fn check(evidence: &Evidence) -> Result<Checks> {
             "the pasted command ends the failures".into(),
             mended(evidence),
         ),
-        ("every debug pod has gone".into(), debug_pods(evidence)),
+        (
+            "every debug pod has gone".into(),
+            debug_pods(evidence, "before"),
+        ),
+        (
+            "also after SIGKILL, for a Service".into(),
+            debug_pods(evidence, "killed"),
+        ),
     ]);
     Ok(checks)
 }
@@ -196,8 +203,8 @@ fn mended(evidence: &Evidence) -> Result<()> {
     Ok(())
 }
 
-fn debug_pods(evidence: &Evidence) -> Result<()> {
-    let said = files::read_text(&evidence.dir.join("before/stderr.txt"))?;
+fn debug_pods(evidence: &Evidence, folder: &str) -> Result<()> {
+    let said = files::read_text(&evidence.dir.join(folder).join("stderr.txt"))?;
     let names = Vec::from_iter(
         said.split_whitespace()
             .filter_map(|it| it.strip_prefix("throttletrace/")),

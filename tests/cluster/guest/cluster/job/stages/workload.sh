@@ -81,3 +81,11 @@ replicas >mended.txt
 start_tracer after "${PLUGIN[@]}" deploy/api --duration 70s
 end_tracer after $!
 record compare "${PLUGIN[@]}" compare before/capture.jsonl after/capture.jsonl --json
+
+kubectl expose deployment api --port 8080
+start_tracer killed "${PLUGIN[@]}" svc/api
+await_tracer killed $!
+kill -KILL $!
+for pod in $(grep -o 'throttletrace-[0-9a-f]\{8\}' killed/stderr.txt); do
+    await "$pod has gone" is_deleted "$pod"
+done
