@@ -65,10 +65,7 @@ fn as_typed(command: &str) -> String {
     let differences = [
         (r#""${PLUGIN[@]}""#, "kubectl throttletrace"),
         ("/job/", ""),
-        ("../example/", ""),
-        ("plugin/capture.jsonl", "before.jsonl"),
-        ("after/capture.jsonl", "after.jsonl"),
-        (" | tee pod.yaml", ""),
+        ("/capture.jsonl", ""),
         (" --json", ""),
     ];
     (differences.iter()).fold(command, |command, (from, to)| command.replace(from, to))
@@ -76,11 +73,8 @@ fn as_typed(command: &str) -> String {
 
 #[test]
 fn the_cluster_test_runs_the_walkthrough_in_order() -> Result<()> {
-    let mut run = Vec::new();
-    for script in ["cluster.sh", "stages/example.sh", "stages/patched.sh"] {
-        let script = read(&format!("tests/cluster/guest/cluster/job/{script}"))?;
-        run.extend(commands(&script).iter().map(|it| as_typed(it)));
-    }
+    let script = read("tests/cluster/guest/cluster/job/stages/workload.sh")?;
+    let run = Vec::from_iter(commands(&script).iter().map(|it| as_typed(it)));
     let page = read(WALKTHROUGH)?;
     let blocks = page.split("```sh\n").skip(1);
     let blocks = blocks.filter_map(|block| block.split("```").next());

@@ -73,9 +73,9 @@ impl<'a> Gathering<'a> {
 
     /// Returns whether anyone still reads the capture.
     pub fn take(&mut self, capture: usize, events: Vec<Event>) -> bool {
-        let events = match &mut self.roster {
-            Some(roster) => roster.with_specs(events),
-            None => events,
+        let events = match (&mut self.roster, self.captures.get(capture)) {
+            (Some(roster), Some((node, _))) => roster.with_specs(node, events),
+            _ => events,
         };
         self.sink.take_from(capture, events);
         !self.sink.reader_left

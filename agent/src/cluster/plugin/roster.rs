@@ -24,6 +24,8 @@ use throttletrace_core::{
 
 /// For each hundred pods.
 const POLL: Duration = Duration::from_secs(2);
+/// By one debug pod. A node has at most half as many pods.
+const MAX_FOLLOWED: usize = 512;
 /// Pods that are remembered. Later ones are traced if their node is, but never named as left out.
 const MAX_KNOWN: usize = 50_000;
 
@@ -43,7 +45,6 @@ struct Post {
 }
 
 struct Known {
-    node: String,
     has_run: bool,
     /// Until a capture names the pod.
     spec: Option<Spec>,
@@ -61,9 +62,9 @@ pub struct Roster {
     workload: Option<String>,
     max_nodes: usize,
     posts: Vec<Post>,
-    /// By name, as is the next.
-    known: BTreeMap<String, Known>,
-    traced: BTreeSet<String>,
+    /// By node and name, as is the next. A StatefulSet uses a name again on another node.
+    known: BTreeMap<[String; 2], Known>,
+    traced: BTreeSet<[String; 2]>,
     /// The last listing failed, so there may be pods that it does not know.
     pub is_stale: bool,
 }
@@ -168,7 +169,7 @@ impl Roster {
                 idle.iter()
                     .for_each(|post| self.posts[*post].state = State::Released);
                 orders.extend(idle.map(Order::Stop));
-                subject.followed = self.followed(&pods);
+                subject.followed = self.followed(node, &pods);
                 orders.push(Order::Start(Box::new(subject)));
                 self.posts.push(Post {
                     node: node.into(),
@@ -184,29 +185,32 @@ impl Roster {
     }
 
     /// Those of other nodes too, as their next pods may be put on this one.
-    fn followed(&self, pods: &[&Value]) -> Vec<String> {
-        let families = match &self.workload {
-            Some(label) => BTreeSet::from([label.clone()]),
-            None => pods.iter().map(|pod| family_of(pod)).collect(),
-        };
+    fn followed(&self, node: &str, pods: &[&Value]) -> Vec<String> {
+        let (here, elsewhere): (Vec<&Value>, Vec<_>) =
+            pods.iter().partition(|it| node_of(it) == node);
+        let mut families = BTreeSet::from_iter(self.workload.clone());
+        for pod in here.into_iter().chain(elsewhere) {
+            if self.workload.is_none() && families.len() < MAX_FOLLOWED {
+                families.insert(family_of(pod));
+            }
+        }
         let container = String::from_iter(self.container.iter().map(|name| format!("/{name}")));
         Vec::from_iter(families.into_iter().map(|family| family + &container))
     }
 
     fn learn(&mut self, pod: &Value) {
-        let name = text(&pod["metadata"]["name"]);
-        if self.known.len() < MAX_KNOWN && !self.traced.contains(name) {
+        let place = [node_of(pod), text(&pod["metadata"]["name"])].map(String::from);
+        if self.known.len() < MAX_KNOWN && !self.traced.contains(&place) {
             let known = Known {
-                node: node_of(pod).into(),
                 has_run: pod["status"]["phase"] == "Running",
                 spec: spec::reduce(pod, SpecSource::Api).ok().flatten(),
             };
-            self.known.insert(name.into(), known);
+            self.known.insert(place, known);
         }
     }
 
-    /// Notes the pods that `events` name, and puts each one's spec before its first probe.
-    pub fn with_specs(&mut self, events: Vec<Event>) -> Vec<Event> {
+    /// Notes the pods that a node's `events` name, and puts each one's spec before its first probe.
+    pub fn with_specs(&mut self, node: &str, events: Vec<Event>) -> Vec<Event> {
         let mut all = Vec::with_capacity(events.len());
         for event in events {
             let pod = match &event {
@@ -215,9 +219,10 @@ impl Roster {
             };
             all.push(event);
             if let Some(pod) = pod.filter(|_| self.traced.len() < MAX_KNOWN) {
-                let spec = self.known.remove(&pod).and_then(|it| it.spec);
+                let place = [node.into(), pod];
+                let spec = self.known.remove(&place).and_then(|it| it.spec);
                 all.extend(spec.map(|it| Event::Spec(Box::new(it))));
-                self.traced.insert(pod);
+                self.traced.insert(place);
             }
         }
         all
@@ -238,9 +243,9 @@ impl Roster {
         for post in self.posts.iter().filter(|it| it.state == State::Failed) {
             all.insert((WhyUntraced::NodeFailed, Some(&post.node)), Vec::new());
         }
-        for (name, pod) in &self.known {
-            let key = match self.post_on(&pod.node).map(|it| it.state) {
-                Some(State::Failed) => (WhyUntraced::NodeFailed, Some(&*pod.node)),
+        for ([node, name], pod) in &self.known {
+            let key = match self.post_on(node).map(|it| it.state) {
+                Some(State::Failed) => (WhyUntraced::NodeFailed, Some(&**node)),
                 _ if !pod.has_run => continue,
                 Some(_) => (WhyUntraced::NotFound, None),
                 None => (WhyUntraced::PastTheCap, None),

@@ -108,6 +108,11 @@ fn has_all(evidence: &Evidence, report: &Report, pods: &[String]) -> Result<()> 
         nodes.insert(row["node"].to_string());
     }
     ensure_eq!(nodes.len(), 2, "nodes");
+    // They have no traffic, and each fails for its own warm-up.
+    ensure_eq!(
+        report.json["workloads"][0]["patterns"],
+        serde_json::json!([])
+    );
     report.has_no_note(&[
         "untraced",
         "api_unavailable",

@@ -47,7 +47,13 @@ pub fn one_value(all: &[&Advice]) -> Vec<Advice> {
 
 /// `None` for no limit.
 pub fn limit_of(container: &Container) -> Option<u64> {
-    (container.latest.limit()).map(|it| it.millicores().round() as u64)
+    // The runtime sets a limit between making the cgroup and starting its process.
+    let started = container
+        .instances
+        .iter()
+        .rfind(|it| it.setup.started.is_some());
+    let limit = started.unwrap_or(&container.latest).limit();
+    limit.map(|it| it.millicores().round() as u64)
 }
 
 pub fn have_the_same_settings(one: &Container, other: &Container) -> bool {
@@ -83,6 +89,18 @@ pub fn advise<'a>(
     let lead = *current.first()?;
 
     let own = |it: &&Container| advice.get(&*it.latest.path);
+    if let [only] = namesakes {
+        let advice = own(only)
+            .into_iter()
+            .flatten()
+            .map(|it| (*it).clone())
+            .collect();
+        return Some(Advised {
+            lead,
+            advice,
+            patterns: Vec::new(),
+        });
+    }
     let mut lists = Vec::from_iter(current.iter().filter_map(own));
     // A pool's size goes with the limit that it was sized for, so the highest limit's list leads.
     let limits = |list: &[&Advice]| {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{advice::have_the_same_settings, pod::Pod};
 use crate::{
     event::{ProbeRole, USUAL_THRESHOLD},
-    report::{Cause, Certainty, Outage, ProbeReport, Reason, Shape, TakeOver},
+    report::{Cause, Certainty, Outage, Outcome, ProbeReport, Reason, Shape, TakeOver},
     units::{SECOND, Span, Time},
 };
 
@@ -18,6 +18,8 @@ const REROUTING_NS: u64 = SECOND;
 const LEAST_RISE: (u64, u64) = (5, 10);
 /// A queue that grows for longer than this before a probe fails has another story.
 const LATEST_FAILURE_NS: u64 = 300 * SECOND;
+/// A container that is older than this was up before its first traced pass.
+const STARTING_NS: u64 = 300 * SECOND;
 /// Probes of different pods are out of step by up to a period. This is kubelet's default, and a timeout.
 const AT_ONCE_NS: u64 = 12 * SECOND;
 
@@ -57,19 +59,30 @@ fn comes_of_load(probe: &ProbeReport) -> bool {
         || probe.is_undecided()
 }
 
-/// The first outage of another pod that this one's use rose after, before it failed itself.
+/// The first outage of another pod that found this one well, and after which its use rose and it failed.
 pub fn took_over(pod: &Pod, outages: &Outages) -> Option<TakeOver> {
     let failure = pod.failures.first().filter(|it| comes_of_load(it))?;
     let mut instances = pod.containers.iter().flat_map(|it| &it.instances);
-    let usage = &instances.find(|it| it.id == failure.unit)?.setup.usage;
-    let read = usage.span()?;
+    let setup = &instances.find(|it| it.id == failure.unit)?.setup;
+    let is_a_pass = |it: &&ProbeReport| matches!(it.outcome, Outcome::Ok | Outcome::Answered);
+    let passes = pod
+        .probes()
+        .filter(|it| it.unit == failure.unit)
+        .filter(is_a_pass);
+    let first_pass = passes.map(|it| it.at).min()?;
+    // A start raises its use too, so only the time after that counts.
+    let up = setup
+        .started
+        .map_or(Time(0), |at| first_pass.min(at.plus(STARTING_NS)));
+    let (usage, read) = (&setup.usage, setup.usage.span()?);
+    let read = read.start.max(up).to(read.end);
     let from = outages.partition_point(|it| it.0.start < failure.at.minus(LATEST_FAILURE_NS));
     let earlier = outages
         .iter()
         .skip(from)
         .take_while(|it| it.0.start <= failure.at);
     earlier
-        .filter(|it| it.2 != pod.name)
+        .filter(|it| it.2 != pod.name && first_pass < it.0.start)
         .find_map(|(outage, because, other)| {
             let len_ns = STRETCH_NS.min(outage.start.since(read.start) / 2);
             let over = |span: Span| {

@@ -104,6 +104,10 @@ fn limits(report: &Report) -> Vec<u64> {
         .collect()
 }
 
+fn well() -> Story {
+    pod().passing("/healthz", 5)
+}
+
 /// It is unready from about 24 s on.
 fn first_to_fail() -> Story {
     pod().using(60, 20).throttled_out(3, 120)
@@ -141,7 +145,7 @@ fn one_limit_serves_the_replica_that_needs_most() {
 
 #[test]
 fn use_that_rises_once_another_pod_is_unready_is_load_that_moved() {
-    let heir = pod().using(60, 24).using(100, 15).throttled_out(1, 120);
+    let heir = well().using(60, 24).using(100, 15).throttled_out(1, 120);
     let report = joined([("n1", first_to_fail()), ("n2", heir)]);
     assert_eq!(report.workloads[0].patterns, [Shape::LoadMoved]);
     let moved = report.workloads[0].replicas[1].took_over.as_ref().unwrap();
@@ -155,28 +159,32 @@ fn use_that_rises_once_another_pod_is_unready_is_load_that_moved() {
 
 #[test]
 fn failing_in_turn_is_not_enough_to_say_that_the_load_moved() {
-    let ramp = (0..20).fold(pod(), |it, step| it.using(10 + 4 * step, 2));
+    let ramp = (0..20).fold(well(), |it, step| it.using(10 + 4 * step, 2));
     for (what, other) in [
         (
             "rose for both",
-            pod().using(60, 15).using(100, 25).throttled_out(1, 120),
+            well().using(60, 15).using(100, 25).throttled_out(1, 120),
         ),
         ("was rising all along", ramp.throttled_out(1, 120)),
         (
             "rose much later",
-            pod().using(60, 50).using(100, 10).throttled_out(1, 120),
+            well().using(60, 50).using(100, 10).throttled_out(1, 120),
         ),
-        ("never rose", pod().using(95, 40).throttled_out(1, 120)),
+        ("never rose", well().using(95, 40).throttled_out(1, 120)),
         (
             "had no part",
-            pod()
+            well()
                 .using(60, 24)
                 .using(100, 15)
                 .waiting_for("10.0.0.5:5432"),
         ),
         (
+            "was its own start",
+            pod().using(60, 24).using(100, 15).throttled_out(1, 120),
+        ),
+        (
             "was borne",
-            pod().using(60, 24).using(100, 15).passing("/healthz", 5),
+            well().using(60, 24).using(100, 15).passing("/healthz", 5),
         ),
     ] {
         let report = joined([("n1", first_to_fail()), ("n2", other)]);

@@ -21,7 +21,7 @@ tracing() {
 
 # await WHAT COMMAND...: waits until COMMAND succeeds.
 await() {
-    local what=$1 deadline=$((SECONDS + 150))
+    local what=$1 deadline=$((SECONDS + ${PATIENCE:-150}))
     shift
     until "$@" >/dev/null 2>&1; do
         if ((SECONDS > deadline)); then

@@ -1,5 +1,4 @@
 # Applies the patch that the plugin wrote in example.sh, in the way that it said, and traces again.
-# docs/walkthrough.md shows the commands of both stages.
 
 kubectl patch --local -f /job/deploy/examples/restart-loop.yaml --patch-file ../example/patch.json -o yaml |
     sed 's/name: restart-loop/name: patched/' | tee pod.yaml | kubectl apply -f -

@@ -3,6 +3,8 @@
 # second node stays.
 
 . /job/second-node.sh
+# A rollout replaces one pod at a time, and two emulated nodes are slow to start each.
+PATIENCE=400
 
 replicas() {
     api "/api/v1/namespaces/default/pods?labelSelector=app%3Dapi" | grep -o '"name": *"api-[a-z0-9]*-[a-z0-9]*"' | cut -d'"' -f4
