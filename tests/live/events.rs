@@ -162,6 +162,7 @@ fn a_server_that_forbids_or_hangs_costs_no_incident() -> Result<()> {
         mock.wait_for(place + 1)?;
     }
     recorder.wait_for("incidents_saved_total", &[], 3.0)?;
+    recorder.wait_for("warnings_lost_total", &[], 2.0)?;
     let ended = recorder.running.signal(Signal::TERM)?;
     ended.exits(0)?.says(&["2 Events could not be posted"])?;
     ensure_eq!(ended.stderr.matches("deploy/recorder.yaml").count(), 1);
@@ -183,6 +184,7 @@ fn a_lost_reply_is_asked_for_again_and_a_full_disk_costs_no_event() -> Result<()
     let (mut subject, _) = site.serve("api")?;
     fail(&mut subject, 3)?;
     (recorder.running).wait_for_line(|line| line.starts_with("Posted a Warning on Pod shop/"))?;
+    recorder.wait_for("warnings_posted_total", &[], 1.0)?;
     let events = mock.wait_for(2)?;
     ensure_eq!(events, [events[0].clone(), events[0].clone()]);
     let note = note(&events[0]);

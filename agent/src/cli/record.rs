@@ -1,13 +1,6 @@
 //! `throttletrace record --dir DIR`
 
-use std::{
-    pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
@@ -70,8 +63,7 @@ async fn record(flags: &Record) -> Result<Exit> {
     let mut sizer = (is_read.then(|| Sizer::start(exporter.clone()))).transpose()?;
     let told = exporter.clone();
     let saver = Saver::start(store, move |outcome| tell(outcome, &told))?;
-    let lost = Arc::new(AtomicU64::new(0));
-    let told = lost.clone();
+    let told = exporter.clone();
     let herald = posts_to.map(|config| Herald::start(config, move |it| note(it, &told)));
     let herald = herald.transpose()?;
     let [before_ns, after_ns] = [flags.before, flags.after].map(|it| it.as_nanos() as u64);
@@ -105,7 +97,8 @@ async fn record(flags: &Record) -> Result<Exit> {
     if let Some(herald) = herald {
         herald.finish().await;
     }
-    if let lost @ 1.. = lost.load(Relaxed) {
+    let lost = exporter.metrics().warnings_lost;
+    if lost > 0 {
         console::say(&format!("{} could not be posted.", count(lost, "Event")));
     }
     traced?;
@@ -155,10 +148,13 @@ fn complain(updates: &[Update]) -> bool {
         .is_some()
 }
 
-fn note(notice: Notice, lost: &AtomicU64) {
+fn note(notice: Notice, exporter: &Exporter) {
     match notice {
-        Notice::Posted(on) => console::say(&printable(&format!("Posted a Warning on {on}."))),
-        Notice::Lost => drop(lost.fetch_add(1, Relaxed)),
+        Notice::Posted(on) => {
+            exporter.metrics().warnings_posted += 1;
+            console::say(&printable(&format!("Posted a Warning on {on}.")));
+        }
+        Notice::Lost => exporter.metrics().warnings_lost += 1,
         Notice::Hindered(why) => console::say(&printable(&format!(
             "An Event was not posted: {why}. Recording goes on, and this is said only once."
         ))),

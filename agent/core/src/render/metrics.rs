@@ -30,6 +30,8 @@ pub struct Metrics {
     pub lost_events: u64,
     pub incidents_saved: u64,
     pub save_errors: u64,
+    pub warnings_posted: u64,
+    pub warnings_lost: u64,
     /// The time in each tier of hooks.
     pub tiers_ns: Vec<(&'static str, u64)>,
     pub not_idle_because: Option<&'static str>,
@@ -48,6 +50,8 @@ impl Exporter {
             lost_events: 0,
             incidents_saved: 0,
             save_errors: 0,
+            warnings_posted: 0,
+            warnings_lost: 0,
             tiers_ns: Vec::new(),
             not_idle_because: None,
             updated: now,
@@ -250,6 +254,16 @@ impl Collector for Exporter {
                 "save_errors",
                 "Times that an incident could not be saved.",
                 metrics.save_errors,
+            ),
+            (
+                "warnings_posted",
+                "Kubernetes Events that were posted.",
+                metrics.warnings_posted,
+            ),
+            (
+                "warnings_lost",
+                "Kubernetes Events that were given up.",
+                metrics.warnings_lost,
             ),
         ] {
             (encoder.encode_descriptor(name, help, None, MetricType::Counter)?)
