@@ -67,8 +67,11 @@ impl Laptop {
     pub fn deleted_its_pod(&self) -> Result<()> {
         let cluster = self.server.cluster();
         let created = cluster.created.as_ref().context("it created no pod")?;
+        // One that does not end in good order is deleted again, with no grace.
+        let mut deleted = cluster.deleted.clone();
+        deleted.dedup();
         ensure_eq!(
-            json!(cluster.deleted),
+            json!(deleted),
             json!([created["metadata"]["name"]]),
             "deleted pods"
         );

@@ -187,7 +187,8 @@ fn workload(namespace: String, owner: Owner, all: BTreeMap<String, Vec<Seen>>) -
 }
 
 impl Fleet {
-    /// `is_wanted` picks among the hurt containers whose pods are not listed, as they have gone.
+    /// `is_wanted` picks among the hurt containers whose pods are not listed, as they have gone or
+    /// a selector left them out.
     pub fn of(pods: &[ListedPod], replies: Replies, is_wanted: impl Fn(&Seen) -> bool) -> Self {
         let (mut window_ns, mut unanswered) = (WINDOW_NS, Vec::new());
         let mut gaps = HashMap::new();
@@ -228,7 +229,7 @@ impl Fleet {
                 .owner
                 .clone()
                 .unwrap_or_else(|| Owner::pod(&seen.name.pod));
-            file(&mut groups, owner, Seen { gone: true, ..seen });
+            file(&mut groups, owner, seen);
         }
 
         let all = groups.into_iter();

@@ -67,8 +67,8 @@ done
 record throttled kubectl describe pod "${new%%$'\n'*}"
 record decoy kubectl describe pod decoy
 record owner kubectl describe deployment api
-record top "${VIEWER[@]}" top -A --json
-record top-text "${VIEWER[@]}" top -A
+record top "${VIEWER[@]}" top -A --timeout 30s --json
+record top-text "${VIEWER[@]}" top -A --timeout 30s
 record incidents "${VIEWER[@]}" incidents deploy/api --fetch fetched --json
 record fetched-report "${VIEWER[@]}" report fetched --pod deploy/api --json
 kubectl delete -f /job/deploy/recorder.yaml -f /job/decoy.yaml --wait=false
