@@ -298,11 +298,7 @@ pub fn each_kind_of_credentials_works(server: &ApiServer) -> Result<()> {
     ensure_eq!(server.sh("cat runs")?.stdout, "run\n", "runs of the helper");
     let pods = server.json("kubectl get pods -n throttletrace -o json")?;
     let pods = pods["items"].as_array().context("no list")?;
-    ensure_eq!(pods.len(), 3);
-    // With no kubelet, nothing ends them.
-    ensure!(
-        pods.iter()
-            .all(|it| it["metadata"]["deletionTimestamp"].is_string())
-    );
+    // The node has no kubelet to end them, and yet none stays Terminating.
+    ensure!(pods.is_empty(), "{pods:#?}");
     Ok(())
 }

@@ -25,7 +25,7 @@ pub fn check(evidence: &Evidence) -> Result<Checks> {
                 "no end is invented".into(),
                 traced::nothing_invented(evidence, report),
             ),
-            ("it gives one command".into(), one_command(evidence, report)),
+            ("it gives one limit".into(), one_limit(evidence, report)),
         ];
         for pod in &pods {
             let paired = traced.same_failures(evidence, report, pod);
@@ -130,7 +130,7 @@ fn kills(traced: &Traced, report: &Report, pods: &[String]) -> Result<()> {
     (whole.into_iter()).try_for_each(|end| super::example::is_put_down_to_throttling(end, report))
 }
 
-fn one_command(evidence: &Evidence, report: &Report) -> Result<()> {
+fn one_limit(evidence: &Evidence, report: &Report) -> Result<()> {
     let limits = list(&report.json["workloads"][0]["advice"]).iter();
     let limits = Vec::from_iter(limits.filter(|it| it["fix"] == "cpu_limit"));
     let highest = report.advice.iter().filter(|it| it.fix == "cpu_limit");
@@ -143,7 +143,11 @@ fn one_command(evidence: &Evidence, report: &Report) -> Result<()> {
         "{limits:#?}"
     );
     let text = files::read_text(&evidence.dir.join("short.txt"))?;
-    ensure_eq!(text.matches("set resources").count(), 1, "{text}");
+    let limits = BTreeSet::from_iter(
+        text.split_whitespace()
+            .filter(|it| it.starts_with("--limits")),
+    );
+    ensure_eq!(limits.len(), 1, "{text}");
     says(
         &text,
         &[

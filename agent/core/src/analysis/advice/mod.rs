@@ -18,7 +18,7 @@ use std::cmp::Reverse;
 
 use self::container::Container;
 pub use self::model::recorded;
-use crate::report::{Advice, Cure, Fix, Grounds, MARGIN, Question, Report, WhatIf};
+use crate::report::{Advice, Cure, Edit, Fix, Grounds, MARGIN, Question, Report, WhatIf};
 
 fn with_margin(number: u64) -> u64 {
     number.saturating_mul(100 + MARGIN).div_ceil(100)
@@ -103,7 +103,23 @@ fn ranked(mut all: Vec<Advice>) -> Vec<Advice> {
             (own.zip(mended)).is_some_and(|(a, b): (_, (_, _))| a.0 == b.0 && a.1 != b.1);
         mended = own;
     }
+    keep_what_was_raised(&mut all);
     all
+}
+
+/// The commands for one container are pasted in turn, so none may lower what an earlier one set.
+pub fn keep_what_was_raised(all: &mut [Advice]) {
+    let (mut limit, mut request) = (0, 0);
+    let own = all.iter_mut().filter(|it| it.edited.is_none());
+    for edit in own.flat_map(|it| &mut it.edits) {
+        let (highest, to) = match edit {
+            Edit::Limit(to) => (&mut limit, to),
+            Edit::Request(to) => (&mut request, to),
+            _ => continue,
+        };
+        *highest = (*to).max(*highest);
+        *to = *highest;
+    }
 }
 
 /// Replaces the report's tables by the answers to `questions`.

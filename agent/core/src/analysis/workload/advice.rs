@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use crate::{
+    analysis::advice::keep_what_was_raised,
     report::{Advice, Basis, Container, Edit, Fix, Grounds, Level, Shape},
     units::SECOND,
 };
@@ -122,6 +123,8 @@ pub fn advise<'a>(
         advice.pod.clone_from(&lead.latest.names.pod);
         fit_the_limit(advice, failed, highest)
     });
+
+    keep_what_was_raised(&mut merged);
 
     let mut patterns = Vec::new();
     if outdated.iter().any(|it| it.is_hurt()) {

@@ -4,7 +4,7 @@ use super::join;
 use crate::{
     event::*,
     render,
-    report::{Fix, Outage, Report, Shape},
+    report::{Edit, Fix, Outage, Report, Shape},
     testing::{APP, POD, START, Story, late, split},
     units::{MS, SECOND},
 };
@@ -141,6 +141,19 @@ fn one_limit_serves_the_replica_that_needs_most() {
             .json
             .contains(&format!("{}m", alone[1]))
     );
+}
+
+#[test]
+fn a_command_for_the_request_keeps_the_limit_that_the_one_before_it_set() {
+    let crowded_out = |story: Story| story.probe(late(split(0, 3000, 100, 0)));
+    let throttled = || pod().throttled_out(3, 900);
+    let alone = crowded_out(throttled()).on("n1", "bbbbb");
+    let both = joined([("n1", throttled()), ("n2", crowded_out(pod()))]);
+    for advice in [&alone.advice, &both.workloads[0].advice] {
+        let edits = advice.iter().flat_map(|it| &it.edits);
+        let limits = Vec::from_iter(edits.filter(|it| matches!(it, Edit::Limit(_))));
+        assert!(limits.len() == 2 && limits[0] == limits[1], "{advice:#?}");
+    }
 }
 
 #[test]

@@ -79,3 +79,9 @@ debug_node() {
     script --quiet --return --flush /dev/null --command "stty columns 120 rows 50
         kubectl debug node/node1 -n throttletrace -it --profile=$1 --image=$IMAGE -- throttletrace $2"
 }
+
+# The cluster has no garbage collector, so a DaemonSet's pods would stay.
+remove_recorders() {
+    kubectl delete -f /job/deploy/recorder.yaml --wait=false
+    kubectl delete pods -n throttletrace -l app.kubernetes.io/component=recorder --wait=false
+}

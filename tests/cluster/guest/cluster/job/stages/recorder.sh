@@ -17,4 +17,4 @@ pod_has 'throttletrace-recorder-[a-z0-9]*' '"podIP":"([^"]+)"'
 curl --silent --fail "http://${BASH_REMATCH[1]}:9790/metrics" >metrics.txt
 eval "cat $logs" >log.txt
 api /api/v1/namespaces/default/pods/unwatched --request DELETE >/dev/null
-kubectl delete -f /job/deploy/recorder.yaml --wait=false
+remove_recorders

@@ -71,9 +71,10 @@ record top "${VIEWER[@]}" top -A --timeout 30s --json
 record top-text "${VIEWER[@]}" top -A --timeout 30s
 record incidents "${VIEWER[@]}" incidents deploy/api --fetch fetched --json
 record fetched-report "${VIEWER[@]}" report fetched --pod deploy/api --json
-kubectl delete -f /job/deploy/recorder.yaml -f /job/decoy.yaml --wait=false
+kubectl delete -f /job/decoy.yaml --wait=false
+remove_recorders
 
-sed -n '/^ *kubectl .* set resources /,/[^\\]$/p' short.txt >command.sh
+grep -m 1 '^ *kubectl .* set resources ' short.txt >command.sh
 cat command.sh
 bash command.sh
 kubectl rollout status deployment/api
