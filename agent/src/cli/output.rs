@@ -90,7 +90,9 @@ impl Results {
     /// Spares the file that is `given`, and those that kubectl would read.
     pub fn spare_kubeconfig(&self, given: Option<&Path>) -> Result<()> {
         let listed = env::var_os("KUBECONFIG").unwrap_or_default();
-        let usual = env::home_dir().map(|home| home.join(".kube/config"));
+        // Not `home_dir`: with no HOME it looks the user up, which can crash a static C library.
+        let home = env::var_os(if cfg!(windows) { "USERPROFILE" } else { "HOME" });
+        let usual = home.map(|home| Path::new(&home).join(".kube/config"));
         let files = Vec::from_iter(env::split_paths(&listed).chain(usual));
         let files = files.iter().map(PathBuf::as_path).chain(given);
         self.spare(files.map(|file| ("the kubeconfig", file)))

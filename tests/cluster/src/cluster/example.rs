@@ -24,7 +24,7 @@ pub fn check(evidence: &Evidence) -> Result<Checks> {
                 .as_ref()
                 .map_or(String::new(), |it| format!(" ({it})"));
             let mut results = vec![
-                (format!("failures are the events'{count}"), paired.map(drop)),
+                (format!("failures are kubelet's{count}"), paired.map(drop)),
                 ("the kill is explained".into(), kills(&traced, report)),
                 (
                     "no end is invented".into(),

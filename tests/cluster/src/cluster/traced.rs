@@ -43,7 +43,7 @@ impl Traced {
         })
     }
 
-    /// The report's failures of `pod` are those of the cluster's events. Returns how many.
+    /// The report's failures of `pod` are kubelet's. Returns how many.
     pub fn same_failures(&self, evidence: &Evidence, report: &Report, pod: &str) -> Result<usize> {
         let recorded = evidence.truth.failures.iter().filter(|it| it.pod == pod);
         let recorded = recorded.map(|failure| (failure.time, failure.outcome()));

@@ -1,5 +1,5 @@
 //! What the API server says happened, from a watch of all pods and one of all events, and
-//! the ends that kubelet logged.
+//! the failed probes and the ends that kubelet logged.
 
 use std::path::Path;
 use std::time::Duration;
@@ -53,15 +53,6 @@ impl Truth {
         let events = Vec::from_iter(events.iter().map(|change| &change["object"]));
         let kernel_log = files::read_text(&out.join("kernel.log"))?;
 
-        // kubelet merges repeats into one event, so each change to it is one more failure.
-        let unhealthy = events.iter().filter(|event| event["reason"] == "Unhealthy");
-        let failures = unhealthy.map(|event| {
-            Ok(Failure {
-                time: moment(&event["lastTimestamp"])?,
-                pod: text(&event["involvedObject"]["name"]).into(),
-                message: text(&event["message"]).into(),
-            })
-        });
         let mut ends: Vec<End> = Vec::new();
         for (id, time, exit_code) in finished(&out.join("kubelet.log"))? {
             let pods = changes.iter().map(|change| &change["object"]);
@@ -103,7 +94,7 @@ impl Truth {
             });
         }
         Ok(Self {
-            failures: failures.collect::<Result<_>>()?,
+            failures: failed(&out.join("kubelet.log"))?,
             ends,
             changes,
         })
@@ -182,6 +173,29 @@ fn finished(log: &Path) -> Result<Vec<(String, Timestamp, u64)>> {
     };
     let end = |line| end(line).with_context(|| format!("cannot understand kubelet's {line}"));
     lines.map(end).collect()
+}
+
+/// Each probe that kubelet failed. Its events stop at 25 for one pod, which a long restart loop passes.
+fn failed(log: &Path) -> Result<Vec<Failure>> {
+    let log = files::read_text(log)?;
+    let lines = log
+        .lines()
+        .filter(|line| line.contains(r#""msg":"Probe failed""#));
+    let failure = |line: &str| {
+        let line: Value = serde_json::from_str(line).ok()?;
+        Some(Failure {
+            time: Timestamp::UNIX_EPOCH + Duration::from_millis(line["ts"].as_f64()? as u64),
+            pod: text(&line["pod"]["name"]).into(),
+            message: format!(
+                "{} probe failed: {}",
+                text(&line["probeType"]),
+                text(&line["output"])
+            ),
+        })
+    };
+    let failure =
+        |line| failure(line).with_context(|| format!("cannot understand kubelet's {line}"));
+    lines.map(failure).collect()
 }
 
 fn watched(path: &Path) -> Result<Vec<Value>> {

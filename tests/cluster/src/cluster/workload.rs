@@ -29,10 +29,7 @@ pub fn check(evidence: &Evidence) -> Result<Checks> {
         ];
         for pod in &pods {
             let paired = traced.same_failures(evidence, report, pod);
-            results.push((
-                format!("failures of {pod} are the events'"),
-                paired.map(drop),
-            ));
+            results.push((format!("failures of {pod} are kubelet's"), paired.map(drop)));
         }
         results
     });

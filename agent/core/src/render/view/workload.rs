@@ -36,7 +36,9 @@ impl<'a> Replicas<'a> {
             .iter()
             .enumerate()
             .filter(|(place, it)| *place == 0 || it.is_hurt());
-        let heading = ["pod", "node", "from", "failed", "restarts", "cause", "used"];
+        let has_nodes = workload.replicas.iter().any(|it| it.node.is_some());
+        let node = if has_nodes { "node" } else { "" };
+        let heading = ["pod", node, "from", "failed", "restarts", "cause", "used"];
         let rows = workload.replicas.iter().map(|it| row(workload, it));
         Self {
             label: label(workload),
@@ -90,7 +92,7 @@ fn row(workload: &Workload, pod: &Replica) -> [String; 7] {
         .and_then(|it| time_of_day(it).get(..8));
     [
         format!("{name}{}", if pod.gone { " (gone)" } else { "" }),
-        pod.node.clone().unwrap_or("?".into()),
+        pod.node.clone().unwrap_or_default(),
         first.unwrap_or("-").into(),
         format!("{} of {}", pod.failed, pod.probes),
         pod.restarts.to_string(),
