@@ -45,5 +45,11 @@ async fn survey(flags: &Top) -> Result<Fleet> {
     let is_wanted = |Seen { name, owner, .. }: &Seen| {
         !name.namespace.is_empty() && wanted.has(&name.namespace, &name.pod, owner.as_ref())
     };
-    Ok(Fleet::of(&pods, replies.into_iter().collect(), is_wanted))
+    let narrowed = target.or(selector).is_some();
+    Ok(Fleet::of(
+        &pods,
+        narrowed,
+        replies.into_iter().collect(),
+        is_wanted,
+    ))
 }

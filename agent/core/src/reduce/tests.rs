@@ -473,3 +473,16 @@ fn a_close_in_answer_to_a_grpc_goodbye_is_no_reset() {
         .prober(4, kind::READ, 0, b"");
     assert_eq!(ending_after_goodbye(asked, 1000, GO_AWAY), Ending::GaveUp);
 }
+
+#[test]
+fn a_prober_that_sends_nothing_passes_only_if_it_closes_at_once() {
+    let closed_after = |ms| {
+        let connected = Trace::connect().prober(27, kind::STATE, tcp::ESTABLISHED, b"");
+        let closed = connected.prober(ms, kind::STATE, tcp::CLOSE, b"");
+        closed.probe().ending
+    };
+    assert_eq!(
+        [28, 882].map(closed_after),
+        [Ending::Connected, Ending::Open]
+    );
+}

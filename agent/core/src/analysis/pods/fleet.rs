@@ -187,9 +187,14 @@ fn workload(namespace: String, owner: Owner, all: BTreeMap<String, Vec<Seen>>) -
 }
 
 impl Fleet {
-    /// `is_wanted` picks among the hurt containers whose pods are not listed, as they have gone or
-    /// a selector left them out.
-    pub fn of(pods: &[ListedPod], replies: Replies, is_wanted: impl Fn(&Seen) -> bool) -> Self {
+    /// `is_wanted` picks among the hurt containers whose pods are not listed. Those have gone, unless
+    /// a selector has `narrowed` the list.
+    pub fn of(
+        pods: &[ListedPod],
+        narrowed: bool,
+        replies: Replies,
+        is_wanted: impl Fn(&Seen) -> bool,
+    ) -> Self {
         let (mut window_ns, mut unanswered) = (WINDOW_NS, Vec::new());
         let mut gaps = HashMap::new();
         let mut by_pod: HashMap<[String; 3], Vec<Seen>> = HashMap::new();
@@ -229,7 +234,8 @@ impl Fleet {
                 .owner
                 .clone()
                 .unwrap_or_else(|| Owner::pod(&seen.name.pod));
-            file(&mut groups, owner, seen);
+            let gone = seen.gone || !narrowed;
+            file(&mut groups, owner, Seen { gone, ..seen });
         }
 
         let all = groups.into_iter();

@@ -122,9 +122,10 @@ impl Connection {
         };
         match (self.prober.established, error) {
             // A TCP probe sends nothing and closes at once. Of any other, nothing was seen.
+            // A starved kubelet's HTTP probe may use up part of its second before it connects.
             (Some(established), _) if self.prober.writes.is_empty() => {
-                let is_tcp =
-                    self.prober.bytes().0 <= 1 && close.at.since(established) < EARLIEST_TIMEOUT_NS;
+                let is_tcp = self.prober.bytes().0 <= 1
+                    && close.at.since(established) < EARLIEST_TIMEOUT_NS / 2;
                 return match is_tcp {
                     true => (Ending::Connected, established, None),
                     false => (Ending::Open, close.at, None),
