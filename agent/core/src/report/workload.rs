@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use serde::Serialize;
 
 use super::{Advice, Cause, Certainty, Container, Tally};
-use crate::units::CgroupId;
+use crate::{family, units::CgroupId};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Workload {
@@ -29,6 +29,10 @@ pub struct Workload {
 }
 
 impl Workload {
+    pub fn label(&self) -> String {
+        family::label(&self.namespace, &self.kind, &self.name)
+    }
+
     /// With one pod, that pod's report says it all.
     pub fn has_several_pods(&self) -> bool {
         self.pods.len() > 1

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{experiment, risk, untraced};
 use crate::{
     event::{Kind, Split},
-    family,
     render::words::{count, percent},
     report::{
         Cause, Certainty, Container, Finding, Outcome, ProbeReport, Reason, Report, Restart, Tally,
@@ -27,7 +26,7 @@ pub fn answer(report: &Report) -> String {
     let answer = match workloads.find(|one| told_of.iter().all(|it| one.has(it))) {
         Some(one) => {
             let own = Vec::from_iter(all.iter().copied().filter(|it| one.has(it)));
-            let label = family::label(&one.namespace, &one.kind, &one.name);
+            let label = one.label();
             format!("{label}: {}", of_workload(one, &own))
         }
         None if all.len() > 1 && !hurt.is_empty() => of_containers(&hurt),

@@ -5,7 +5,6 @@ use super::{
     risk, runtime,
 };
 use crate::{
-    family,
     render::{
         patch::{self, Paste, Patch},
         words::{capitalized, count, duration},
@@ -102,7 +101,7 @@ impl Fixes {
             .iter()
             .find(is_its)
             .filter(|_| lead.is_hurt());
-        let label = family::label(&workload.namespace, &workload.kind, &workload.name);
+        let label = workload.label();
         let label = match (&latest.names.container, is_one_of_several) {
             (Some(name), true) => format!("{label}/{name}"),
             _ => label,

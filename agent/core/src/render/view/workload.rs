@@ -2,7 +2,6 @@
 
 use super::{answer, claim::Claim, fixes::Fixes};
 use crate::{
-    family,
     render::words::{count, time_of_day},
     report::{Cause, Certainty, Container, Outage, Replica, Report, Shape, TakeOver, Workload},
 };
@@ -41,7 +40,7 @@ impl<'a> Replicas<'a> {
         let heading = ["pod", node, "from", "failed", "restarts", "cause", "used"];
         let rows = workload.replicas.iter().map(|it| row(workload, it));
         Self {
-            label: label(workload),
+            label: workload.label(),
             verdict: answer::of_workload(workload, &own),
             patterns: workload
                 .patterns
@@ -62,10 +61,6 @@ impl<'a> Replicas<'a> {
     pub fn is_hurt(&self) -> bool {
         self.facts.replicas.iter().any(|it| it.hurt)
     }
-}
-
-pub fn label(workload: &Workload) -> String {
-    family::label(&workload.namespace, &workload.kind, &workload.name)
 }
 
 /// Without what all its pods' names begin with, where that leaves enough to tell it by.
