@@ -13,13 +13,16 @@ use throttletrace_core::record::abi::{Endpoint, SocketRecord, flag, kind, tcp};
 use throttletrace_core::reduce::Destination;
 use throttletrace_scorecard::record::{Saved, captures_dir};
 use throttletrace_scorecard::scenarios;
-use throttletrace_scorecard::score::Score;
+use throttletrace_scorecard::score::{Score, Scored};
 use throttletrace_scorecard::tape::Tape;
-use throttletrace_tests::clock::MS;
+use throttletrace_tests::{clock::MS, ensure_eq, report::Report};
 
 /// By then an idle recorder has found a probe late, and attached the other hooks.
 const WAKES_NS: u64 = 260 * MS;
 const SLOW_NS: u64 = 900 * MS;
+const KEYS_OF_A_RESTART: [&str; 3] = ["reason", "cause", "cause_certainty"];
+/// A known miss. At rest it cannot tell and offers a timeout; after a calm it rightly blames the limit.
+const OTHER_ADVICE: [&str; 1] = ["python-gil-cpu"];
 
 /// What the tape has shown so far of one connection.
 struct Connection {
@@ -35,6 +38,8 @@ struct Idle {
     connections: HashMap<u64, Connection>,
     /// What the node would say of the addresses that nobody asked about, as a thread had read.
     owners: BTreeMap<String, u64>,
+    /// By when each ended, the microseconds of CPU time that the kernel gives for an exec.
+    execs: HashMap<u64, u32>,
 }
 
 impl Idle {
@@ -94,6 +99,14 @@ impl Idle {
                 let record = self.socket(record)?;
                 return Some(([bytemuck::bytes_of(&record), &head].concat(), record.at));
             }
+            Record::Process(mut exit, ..) if exit.kind == kind::EXIT => {
+                exit.copied = self
+                    .execs
+                    .get(&exit.at)
+                    .map_or(0, |us| *us)
+                    .max(exit.copied);
+                return Some((bytemuck::bytes_of(&exit).into(), 0));
+            }
             Record::Sync(at) => return Some((bytes, at.0)),
             Record::Sched(step) if step.kind != kind::BORN => step.at,
             Record::Switch(switch) => switch.at,
@@ -124,6 +137,9 @@ fn as_if_idle(tape: &Tape, capture: &str) -> Result<Tape> {
         until: slow.min().unwrap_or(u64::MAX),
         connections: HashMap::new(),
         owners: BTreeMap::new(),
+        execs: (probes.iter())
+            .filter_map(|it| Some((it.start.0 + it.end_ns, (it.exec?.cpu_ns / 1000) as u32)))
+            .collect(),
     };
     let (mut lines, mut is_awake) = (Vec::new(), false);
     for line in tape.0.lines() {
@@ -154,11 +170,31 @@ fn as_if_idle(tape: &Tape, capture: &str) -> Result<Tape> {
     Ok(Tape(lines.join("\n")))
 }
 
+fn first_advice(report: &Report) -> Option<(&str, u64)> {
+    let first = report.advice.first()?;
+    Some((&first.fix, first.millicores.or(first.seconds).unwrap_or(0)))
+}
+
 fn check(name: &str) -> Result<(Score, Score)> {
     let saved = Saved::read(&captures_dir(), name)?.context("it has no tape")?;
     let capture = File::open(captures_dir().join(format!("{name}.jsonl.gz")))?;
     let capture = io::read_to_string(GzDecoder::new(capture))?;
-    let idle = saved.rescore(&as_if_idle(&saved.tape(&captures_dir())?, &capture)?)?;
+    let idle = as_if_idle(&saved.tape(&captures_dir())?, &capture)?.report()?;
+    let resting = saved.replay(&captures_dir())?.report()?;
+    let endings = |report: &Report| {
+        let restarts = report.json["restarts"].as_array().into_iter().flatten();
+        Vec::from_iter(restarts.map(|it| KEYS_OF_A_RESTART.map(|key| it[key].clone())))
+    };
+    ensure_eq!(endings(&idle), endings(&resting));
+    let advice = [first_advice(&resting), first_advice(&idle)];
+    let is_alike = match advice {
+        [Some((fix, usual)), Some((other, amount))] if fix == other => {
+            amount.abs_diff(usual) * 5 <= usual
+        }
+        [usual, other] => usual == other,
+    };
+    ensure_eq!(is_alike, !OTHER_ADVICE.contains(&name), "{advice:?}");
+    let idle = Scored::new(saved.record, &idle.probes);
     let (before, now) = (saved.score, idle.score);
     ensure!(
         now.wrong() <= before.wrong() && (now.wrong_measured, now.miscounted()) == (0, 0),
@@ -174,7 +210,7 @@ fn check(name: &str) -> Result<(Score, Score)> {
 }
 
 #[test]
-fn after_a_calm_only_the_first_failure_is_less_certain_and_none_is_wrong() {
+fn after_a_calm_the_advice_is_alike_and_only_the_first_failure_is_less_certain() {
     let (mut scores, mut faults) = (Vec::new(), String::new());
     for scenario in scenarios::all() {
         match check(scenario.name) {

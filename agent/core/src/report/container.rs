@@ -16,6 +16,8 @@ pub struct Container<'a> {
     pub instances: Vec<&'a CgroupReport>,
     pub probes: Vec<&'a ProbeReport>,
     pub restarts: Vec<&'a Restart>,
+    /// Only for the advice, which takes these out of `probes`.
+    pub half_seen: Vec<&'a ProbeReport>,
 }
 
 impl<'a> Container<'a> {
@@ -34,6 +36,7 @@ impl<'a> Container<'a> {
                 instances,
                 probes: Vec::new(),
                 restarts: Vec::new(),
+                half_seen: Vec::new(),
             }));
         }
         for probe in &report.probes {

@@ -23,9 +23,17 @@ impl<'a> Container<'a> {
                 .failures()
                 .any(|it| it.duration_ns >= OWN_DEADLINE_NS.get() && !it.was_half_seen())
             {
-                container.probes.retain(|probe| !probe.was_half_seen());
+                let half_seen = container.probes.extract_if(.., |it| it.was_half_seen());
+                container.half_seen = half_seen.collect();
             }
         }
+        all
+    }
+
+    /// With the half-seen ones, in order. When a probe was read and answered is known in any tier.
+    pub fn timed(&self) -> Vec<&'a ProbeReport> {
+        let mut all = [&self.probes[..], &self.half_seen].concat();
+        all.sort_by_key(|it| it.at);
         all
     }
 
@@ -89,11 +97,7 @@ impl<'a> Container<'a> {
     }
 
     pub fn by_endpoint(&self) -> BTreeMap<String, Vec<&'a ProbeReport>> {
-        let mut endpoints: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for probe in &self.probes {
-            endpoints.entry(probe.title()).or_default().push(*probe);
-        }
-        endpoints
+        by_endpoint(&self.probes)
     }
 
     pub fn instance(&self, probe: &ProbeReport) -> &'a CgroupReport {
@@ -116,6 +120,14 @@ impl<'a> Container<'a> {
         let path = &self.latest.path;
         path.contains("kubepods") && !path.contains("burstable") && !path.contains("besteffort")
     }
+}
+
+pub fn by_endpoint<'a>(probes: &[&'a ProbeReport]) -> BTreeMap<String, Vec<&'a ProbeReport>> {
+    let mut endpoints: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for probe in probes {
+        endpoints.entry(probe.title()).or_default().push(*probe);
+    }
+    endpoints
 }
 
 /// Whether it is known to be a liveness probe (`Some(true)`), or known not to be.

@@ -69,7 +69,9 @@ fn size(container: &Container, probes: &[&ProbeReport], had: u64) -> (u64, Basis
         || probes.iter().any(|it| it.certainty == Certainty::Measured);
     // A path that ends before its reply still shows what would be too little.
     let followed = probes.iter().filter(|it| !it.was_half_seen());
-    let replayed = followed.filter_map(replay).max();
+    let firsts = container.half_seen.iter();
+    let firsts = firsts.filter_map(|first| like_the_next(container, first, probes));
+    let replayed = followed.filter_map(replay).chain(firsts).max();
     let (least, basis) = match (queue::growth(container), replayed.filter(|_| is_known)) {
         (Some(growth), _) => {
             // Go lets a probe in after one time slice of each request, however much more those need.
@@ -105,6 +107,22 @@ fn size(container: &Container, probes: &[&ProbeReport], had: u64) -> (u64, Basis
         Some(threads) if least > threads * 1000 => (threads * 1000, Basis::Threads(threads)),
         _ => (least, basis),
     }
+}
+
+/// The least limit for a failure that was only half seen. It is taken to be like the next of the
+/// `followed` ones to its endpoint, only longer or shorter.
+fn like_the_next(
+    container: &Container,
+    first: &ProbeReport,
+    followed: &[&ProbeReport],
+) -> Option<u64> {
+    let is_like = |it: &&&ProbeReport| it.at > first.at && it.title() == first.title();
+    let next = followed.iter().filter(is_like).min_by_key(|it| it.at)?;
+    let share = next.time.total_ns as f64 / first.time.total_ns.max(1) as f64;
+    let allowed_ns = (first.allowed_ns() as f64 * share) as u64;
+    let may_be_throttled = first.was_throttled()
+        && matches!(first.root_cause(), Some(Cause::Throttling | Cause::Unknown));
+    (container.model(next).least_millicores(allowed_ns)).filter(|_| may_be_throttled)
 }
 
 /// What execs that were killed at work need, and how much of that they got on average.

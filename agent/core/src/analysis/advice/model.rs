@@ -30,6 +30,9 @@ pub fn recorded(probe: &Probe, decision: &Decision, own_path: &str) -> Recorded 
             _ => awake_ns = awake_ns.saturating_add(segment.len_ns),
         }
     }
+    // If it was answered with no read seen, that came while the recorder was idle.
+    let unseen_turn_ns = (probe.exec.is_none() && probe.reply_ns.is_some() && probe.idle_ns > 0)
+        .then_some(probe.idle_ns);
     Recorded {
         good_reply_ns: Reply::of(probe)
             .is_good()
@@ -38,7 +41,7 @@ pub fn recorded(probe: &Probe, decision: &Decision, own_path: &str) -> Recorded 
         behind_own_threads: (critical_path.rivals.first())
             .is_some_and(|rival| std::path::Path::new(&rival.path).starts_with(own_path)),
         sleeps,
-        turn_ns: verdict::turn_ns(probe),
+        turn_ns: verdict::turn_ns(probe).or(unseen_turn_ns),
         used_ns: verdict::used_ns(probe),
         port: probe.exec.and_then(|exec| exec.port),
         ..Recorded::default()

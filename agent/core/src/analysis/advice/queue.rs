@@ -17,8 +17,8 @@ const LEAST_RISE: f64 = 1.25;
 /// probe that comes a second later waits longer by the difference.
 pub fn growth(container: &Container) -> Option<Growth> {
     let unit = container.failures().last()?.unit;
-    let probes = (container.probes.iter()).filter(|it| it.unit == unit);
-    let probes = Vec::from_iter(probes.copied());
+    let mut probes = container.timed();
+    probes.retain(|it| it.unit == unit);
     // One that was never read waited at least as long as it was watched.
     let wait_ns = |it: &ProbeReport| it.recorded.turn_ns.unwrap_or(it.time.total_ns);
     let is_rising = |earlier: &&ProbeReport, later: &&ProbeReport| {

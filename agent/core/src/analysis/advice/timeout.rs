@@ -1,13 +1,16 @@
 //! The timeout that would have passed. It rests on replies that were seen, not on a model.
 
-use super::{container::Container, with_margin};
+use super::{
+    container::{Container, by_endpoint},
+    with_margin,
+};
 use crate::{
     report::{Advice, Cause, Edit, Grounds, Outcome, ProbeReport, TimeoutGrounds},
     units::SECOND,
 };
 
 pub fn advise(container: &Container) -> Vec<Advice> {
-    let endpoints = container.by_endpoint().into_iter();
+    let endpoints = by_endpoint(&container.timed()).into_iter();
     let mut all: Vec<(bool, Advice)> = endpoints
         .filter_map(|(title, probes)| for_endpoint(container, title, &probes))
         .collect();

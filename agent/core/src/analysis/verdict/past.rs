@@ -94,17 +94,22 @@ impl Past {
                 && it.doubts.is_empty()
         };
         if verdict.is_none_or(would_have_passed) {
-            // No thread was followed, but a pass that no stall can have held needed all its time.
-            let unstalled_ns = match probe.idle_ns {
-                0 => 0,
-                _ => probe.end_ns.saturating_sub(stalled_ns),
-            };
-            self.needed_ns = Some(used_ns(probe).max(unstalled_ns));
+            self.needed_ns = Some(needed_ns(probe, stalled_ns));
         }
         if verdict.is_none() {
             let throttling = Throttling::Heavy;
             self.pass_ns = Some(Bounds { parts, throttling }.most(|_| true).total_ns());
         }
+    }
+}
+
+/// Where no thread was followed, it needed all the time that no stall can have held it. But between
+/// many stalls it also queued for a CPU, so an exec's own CPU time is then the better figure.
+fn needed_ns(probe: &Probe, stalled_ns: u64) -> u64 {
+    let was_stalled = stalled_ns > NOTABLE_PERCENT.of(probe.end_ns);
+    match probe.idle_ns == 0 || (probe.exec.is_some() && was_stalled) {
+        true => used_ns(probe),
+        false => used_ns(probe).max(probe.end_ns.saturating_sub(stalled_ns)),
     }
 }
 

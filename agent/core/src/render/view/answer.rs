@@ -39,6 +39,7 @@ pub fn answer(report: &Report) -> String {
 pub fn of_workload(workload: &Workload, containers: &[&Container]) -> String {
     let without_stops = Vec::from_iter(containers.iter().map(|it| {
         Container {
+            half_seen: Vec::new(),
             latest: it.latest,
             instances: it.instances.clone(),
             probes: it.probes.clone(),
