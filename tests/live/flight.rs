@@ -59,13 +59,7 @@ impl Site {
     }
 
     pub fn record(&self, dir: &Path, flags: &[&str]) -> Result<Recorder> {
-        let mut command = self.command("record")?;
-        command.args(["--listen", "127.0.0.1:0"]).args(flags);
-        let running = Running::tracing(command.arg("--dir").arg(dir))?;
-        Ok(Recorder {
-            address: metrics::address_of(&running)?,
-            running,
-        })
+        Recorder::start(self.command("record")?, dir, flags)
     }
 }
 
@@ -75,6 +69,15 @@ pub struct Recorder {
 }
 
 impl Recorder {
+    pub fn start(mut command: Command, dir: &Path, flags: &[&str]) -> Result<Self> {
+        command.args(["--listen", "127.0.0.1:0"]).args(flags);
+        let running = Running::tracing(command.arg("--dir").arg(dir))?;
+        Ok(Self {
+            address: metrics::address_of(&running)?,
+            running,
+        })
+    }
+
     /// Returns the scrape in which a metric had reached `least`.
     pub fn wait_for(&self, name: &str, labels: &[(&str, &str)], least: f64) -> Result<Scrape> {
         let mut last = Scrape(String::new());

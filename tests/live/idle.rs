@@ -12,11 +12,10 @@ use serde_json::json;
 use tempfile::TempDir;
 use throttletrace_tests::cgroup::{Cgroup, Hierarchy};
 use throttletrace_tests::clock::{MS, sleep_ms, wait_until};
-use throttletrace_tests::metrics::{self, Scrape};
-use throttletrace_tests::miss::{Shows, known_miss};
+use throttletrace_tests::metrics::Scrape;
 use throttletrace_tests::netns::PodNetwork;
 use throttletrace_tests::node::Pod;
-use throttletrace_tests::product::{self, Running};
+use throttletrace_tests::product;
 use throttletrace_tests::report::{Cause, Certainty, Outcome, Report};
 use throttletrace_tests::terminal::Terminal;
 use throttletrace_tests::workload::SPEND_CPU;
@@ -41,20 +40,21 @@ pub fn tests() -> Vec<Trial> {
         it_rests_and_says_why,
         it_displaces_no_other_program,
         it_says_whether_cgroup_v2_is_missing,
+        every_probe_is_counted_though_the_hook_on_sockets_is_skipped,
     ]
 }
 
-const SOON: &[&str] = &["--idle-after=1s"];
+pub const SOON: &[&str] = &["--idle-after=1s"];
 const QUICK: &str = "/quick";
 
 /// A pod with a network of its own, and a kubelet with a cgroup of its own.
-struct Stage {
-    app: Subject,
-    pod: Pod,
+pub struct Stage {
+    pub app: Subject,
+    pub pod: Pod,
     kubelet: Cgroup,
     network: PodNetwork,
-    dir: TempDir,
-    site: Site,
+    pub dir: TempDir,
+    pub site: Site,
 }
 
 fn service(site: &Site, name: &str) -> Result<(Cgroup, Cgroup)> {
@@ -64,7 +64,7 @@ fn service(site: &Site, name: &str) -> Result<(Cgroup, Cgroup)> {
 }
 
 impl Stage {
-    fn new() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         Self::with(|_| Ok(())).map(|(stage, ())| stage)
     }
 
@@ -90,7 +90,7 @@ impl Stage {
     }
 
     /// Returns once it is idle. It has then counted one probe.
-    fn record(&mut self, flags: &[&str]) -> Result<Recorder> {
+    pub fn record(&mut self, flags: &[&str]) -> Result<Recorder> {
         let recorder = self.site.record(self.dir.path(), flags)?;
         self.app.expect(Client::Kubelet, "/first", Outcome::Ok)?;
         until_idle(&recorder).map(|()| recorder)
@@ -101,7 +101,7 @@ fn seconds(recorder: &Recorder, tier: &str) -> Result<f64> {
     Ok(Scrape::of(recorder.address)?.sum("tier_seconds_total", &[("tier", tier)]))
 }
 
-fn awake_seconds(recorder: &Recorder) -> Result<f64> {
+pub fn awake_seconds(recorder: &Recorder) -> Result<f64> {
     Ok(seconds(recorder, "resting")? + seconds(recorder, "armed")?)
 }
 
@@ -167,6 +167,24 @@ fn every_kind_of_probe_is_counted_with_its_status() -> Result<()> {
         );
     }
     ensure_eq!(report.only_probe_of("/status/500")?.status, Some(500));
+    Ok(())
+}
+
+/// Idle, only one program sees every socket's state, and the kernel can skip that.
+fn every_probe_is_counted_though_the_hook_on_sockets_is_skipped() -> Result<()> {
+    let mut stage = Stage::new()?;
+    let mut command = stage.site.command("record")?;
+    command.env("THROTTLETRACE_LEAVE_OUT", "socket_state");
+    let recorder = Recorder::start(command, stage.dir.path(), SOON)?;
+    stage.app.expect(Client::Kubelet, "/first", Outcome::Ok)?;
+    until_idle(&recorder)?;
+    let (awake, address) = (awake_seconds(&recorder)?, stage.app.server.address);
+    for (path, outcome) in [(QUICK, Outcome::Ok), ("/status/503", Outcome::BadStatus)] {
+        let attempt = (stage.app.prober).expect(Client::Kubelet, address, path, outcome)?;
+        attempt.took_under(230)?;
+    }
+    ensure_eq!(results(&recorder, 3)?, [2, 1, 0]);
+    ensure_eq!(awake_seconds(&recorder)?, awake, "it was not idle");
     Ok(())
 }
 
@@ -245,11 +263,8 @@ fn a_restart_loop_after_a_calm_gets_its_cause_and_advice() -> Result<()> {
     ensure_eq!(idle, at_rest);
     // The handler needs 150 ms in its second.
     ensure!(limit.min(usual) > 150, "{limit}m and {usual}m");
-    let what = "the limit that is advised after a calm is not the one at rest";
-    known_miss(Shows::Sometimes, what, |miss| {
-        let _ = miss.is(limit.abs_diff(usual) >= usual / 2);
-        Ok(())
-    })
+    ensure!(limit.abs_diff(usual) < usual / 2, "{limit}m and {usual}m");
+    Ok(())
 }
 
 fn a_shell_is_not_late() -> Result<()> {
@@ -375,7 +390,7 @@ fn a_new_prober_is_met_at_rest_and_none_passes_unseen() -> Result<()> {
 }
 
 /// It must give that reason, say `why`, and not become idle.
-fn rests(recorder: &Recorder, reason: &str, why: &str) -> Result<()> {
+pub fn rests(recorder: &Recorder, reason: &str, why: &str) -> Result<()> {
     recorder.wait_for("idle_unavailable", &[("reason", reason)], 1.0)?;
     let (idle, awake) = (seconds(recorder, "idle")?, awake_seconds(recorder)?);
     wait_until("it has rested", || {
@@ -421,15 +436,9 @@ fn it_rests_and_says_why() -> Result<()> {
         wrapped.arg(command.get_program()).args(command.get_args());
         wrapped
     };
-    let mut command = without(stage.site.command("record")?);
-    command.args(SOON).args(["--listen=127.0.0.1:0", "--dir"]);
-    let running = Running::tracing(command.arg(stage.dir.path()))?;
-    let address = metrics::address_of(&running)?;
-    rests(
-        &Recorder { running, address },
-        "no_net_admin",
-        "CAP_NET_ADMIN",
-    )?;
+    let command = without(stage.site.command("record")?);
+    let recorder = Recorder::start(command, stage.dir.path(), SOON)?;
+    rests(&recorder, "no_net_admin", "CAP_NET_ADMIN")?;
     product::run(without(product::command()?).arg("check"))?
         .exits(0)?
         .prints(&["limited recorder's idle tier", "CAP_NET_ADMIN"])

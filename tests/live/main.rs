@@ -46,6 +46,7 @@ mod flight;
 mod goroutines;
 mod http;
 mod idle;
+mod idle_stalls;
 mod known_answers;
 mod lost_records;
 mod margins;
@@ -127,6 +128,7 @@ fn main() -> ExitCode {
         fleet::tests(),
         events::tests(),
         idle::tests(),
+        idle_stalls::tests(),
         prometheus::tests(),
     ];
     let mut wanted = Vec::from_iter(tests.into_iter().flatten());

@@ -51,6 +51,14 @@ impl Task<false> {
             .read(layout!(task_started))
     }
 
+    /// Its cgroup's id in the v2 hierarchy. Not every kind of program has the helper for that.
+    #[inline(always)]
+    pub fn unified_cgroup(self) -> u64 {
+        let cgroups = self.0.follow(layout!(task_cgroups));
+        let cgroup = cgroups.follow(layout!(cgroups_unified));
+        cgroup.follow(layout!(cgroup_node)).read(layout!(node_id))
+    }
+
     /// Of this thread or the main one, whichever has had more.
     #[inline(always)]
     pub fn cpu_time(self) -> u64 {

@@ -2,7 +2,7 @@
 
 use aya_ebpf::programs::RawTracePointContext;
 
-use super::{requests, upstreams, windows};
+use super::{refills, requests, upstreams, windows};
 use crate::{
     abi::{QueueKey, SyncRecord, command, kind, visit},
     common::{
@@ -48,6 +48,11 @@ pub fn control(arguments: *mut core::ffi::c_void) -> u32 {
         command::COUNT_POD_LOSSES => return pods::losses(ctx.arg(1)) as u32,
         command::ARMED => upstreams::note_armed(ctx.arg::<u64>(1) != 0),
         command::WANT_ALARMS => want_alarms(ctx.arg::<u64>(1) != 0),
+        command::WANT_REFILLS => refills::want(ctx.arg::<u64>(1) != 0),
+        command::COMPARE_CLOCKS => {
+            windows::compare_clocks();
+            return refills::CUT_SHORT.get() as u32;
+        }
         command::SAMPLE => requests::sample_one_in(ctx.arg(1)),
         command::ADD_PORT => ports::add(ctx.arg(1), ctx.arg(2)),
         command::FIND_LINK => return namespaces::linked(ctx.arg(1), ctx.arg(2)),
@@ -68,6 +73,7 @@ const STEPS_PER_RUN: u32 = 16;
 #[unsafe(link_section = "raw_tp")]
 pub fn walk(arguments: *mut core::ffi::c_void) -> u32 {
     let ctx = RawTracePointContext::new(arguments);
+    refills::meet_this_cpu();
     let root_queue = Queue::root_of_this_cpu();
     let root = root_queue.group();
     let (mut group, mut rising) = (root, false);

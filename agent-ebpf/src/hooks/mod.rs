@@ -6,6 +6,7 @@ mod interrupts;
 mod lookups;
 mod packets;
 mod processes;
+mod refills;
 mod requests;
 mod scheduler;
 mod sleeps;

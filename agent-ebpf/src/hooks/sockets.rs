@@ -1,6 +1,11 @@
 //! Finds probe connections and follows the states of both their ends.
 
-use aya_ebpf::{helpers::generated::bpf_get_current_cgroup_id, macros::map, maps::LruHashMap};
+use aya_ebpf::{
+    bindings::{BPF_SOCK_OPS_STATE_CB, BPF_SOCK_OPS_STATE_CB_FLAG, BPF_SOCK_OPS_TCP_CONNECT_CB},
+    macros::{map, sock_ops},
+    maps::LruHashMap,
+    programs::SockOpsContext,
+};
 use aya_log_ebpf::{debug, warn};
 
 use super::{goroutines, processes, upstreams};
@@ -28,7 +33,7 @@ static HANDSHAKES: LruHashMap<[u32; 2], Followed> =
 /// Starts to follow a connection, from the prober's end or from the server's. False if there is no
 /// room for it.
 #[inline(never)]
-fn begin(sock: Sock<true>, server: bool) -> bool {
+fn begin<const TYPED: bool>(sock: Sock<TYPED>, server: bool) -> bool {
     let (netns, end) = (sock.netns(), sock.end(server));
     let (home, pod) = pods::at(&Server { netns, end });
     let state = gate::fresh(if server { ANY_CLIENT } else { 0 }, pod);
@@ -38,8 +43,7 @@ fn begin(sock: Sock<true>, server: bool) -> bool {
     }
     let mut connect = record(kind::CONNECT, state.id, server);
     (connect.netns, connect.address, connect.port) = (netns, end.address, end.port);
-    // SAFETY: the helper takes no arguments.
-    (connect.since, connect.len) = (home, unsafe { bpf_get_current_cgroup_id() });
+    (connect.since, connect.len) = (home, Task::current().unified_cgroup());
     if pod == pod::NOT_TRACED || server {
         send(&connect);
     } else {
@@ -109,7 +113,7 @@ fn listen(sock: Sock<true>) {
 }
 
 #[inline(never)]
-fn change(sock: Sock<true>, new: u32) {
+fn change<const TYPED: bool>(sock: Sock<TYPED>, new: u32) {
     let address = sock.0.address();
     let Some(followed) = gate::followed(address) else {
         return;
@@ -163,6 +167,36 @@ pub fn socket_state(ctx: Arguments) -> i32 {
 pub fn socket_again(ctx: Arguments) -> i32 {
     at_change(&ctx, Sock(Ptr::new(ctx.arg(0))));
     0
+}
+
+/// Stands in for [`socket_again`] while a recorder is idle. It is on the prober's cgroup, so it runs
+/// for no other's sockets, and the kernel never skips it.
+#[sock_ops]
+pub fn prober_state(ctx: SockOpsContext) -> u32 {
+    /// With this result the kernel goes on as if there were no program.
+    const PASS: u32 = 1;
+    // SAFETY: the verifier checks each access to the context.
+    let address = unsafe {
+        (&raw const (*ctx.ops).__bindgen_anon_2)
+            .cast::<u64>()
+            .read()
+    };
+    let sock = Sock(Ptr::<true>::new(address).untyped());
+    let known = gate::followed(sock.0.address()).map(|known| known.state);
+    match ctx.op() {
+        BPF_SOCK_OPS_TCP_CONNECT_CB if sock.lingers_like_a_probe() => {
+            let _ = ctx.set_cb_flags((ctx.cb_flags() | BPF_SOCK_OPS_STATE_CB_FLAG) as i32);
+            if known != Some(tcp::SYN_SENT) {
+                gate::forget(sock.0.address());
+                begin(sock, false);
+            }
+        }
+        BPF_SOCK_OPS_STATE_CB if known.is_some_and(|state| state != ctx.arg(1)) => {
+            change(sock, ctx.arg(1));
+        }
+        _ => {}
+    }
+    PASS
 }
 
 /// Does nothing the second time. Each record is made in a function of its own, as a chain of calls

@@ -35,6 +35,19 @@ pub enum Moment {
     Unthrottle,
     /// Some time after either.
     Later,
+    /// The same, with no lock on its CPU, whose clock may then be stale.
+    Unlocked,
+}
+
+/// CLOCK_MONOTONIC minus the scheduler's clock, for a look that is [`Moment::Unlocked`].
+static mut CLOCK_OFFSET: u64 = 0;
+
+/// The caller has just had the scheduler bring this CPU's clock up to date.
+#[inline(always)]
+pub fn compare_clocks() {
+    let clock = Queue::root_of_this_cpu().clock();
+    // SAFETY: an aligned word, which only the agent's one thread writes.
+    unsafe { (&raw mut CLOCK_OFFSET).write_volatile(now().wrapping_sub(clock)) };
 }
 
 /// Steps spent on the groups under a throttled one. Windows beyond them come as unplaced.
@@ -114,12 +127,16 @@ fn keep_clocks(queue: Queue<false>, moment: Moment, old: (u64, u64), is_known: b
     }
 }
 
-/// Reports what changed on a traced queue. The caller holds that CPU's scheduler lock.
+/// Reports what changed on a traced queue. Two looks that meet may both report a window.
 #[inline(never)]
 pub fn observe(queue: Queue<false>, moment: Moment) {
     let key = key_of(queue);
     let now = now();
-    let clock_offset = now.wrapping_sub(queue.clock());
+    let clock_offset = match moment {
+        // SAFETY: an aligned word.
+        Moment::Unlocked => unsafe { (&raw const CLOCK_OFFSET).read_volatile() },
+        _ => now.wrapping_sub(queue.clock()),
+    };
     let stored = load(&key).map(|old| (old.total, old.since));
     let old @ (old_total, old_since) = stored.unwrap_or_else(|| baseline(queue));
     let (total, since) = if has_clocks() {
@@ -127,7 +144,7 @@ pub fn observe(queue: Queue<false>, moment: Moment) {
     } else {
         keep_clocks(queue, moment, old, stored.is_some())
     };
-    if total == old_total && since == old_since && since != 0 {
+    if total == old_total && since == old_since && (since != 0 || moment == Moment::Unlocked) {
         return;
     }
 

@@ -145,7 +145,9 @@ fn checks(flags: &Node) -> Vec<Check> {
         }
     });
 
-    match can_load.then(|| Tracer::load(&flags.choice(), false)) {
+    let mut choice = flags.choice();
+    choice.may_idle = true;
+    match can_load.then(|| Tracer::load(&choice, false)) {
         Some(Ok(mut tracer)) => {
             checks.extend(tracer.hooked.iter().map(Check::of_hook));
             checks.extend(

@@ -16,12 +16,15 @@ pub const ACCEPTS: &str = "accept";
 pub const SENDS: &str = "request and status";
 pub const CONNECTIONS: &str = "connections";
 
+pub const REFILLS: &str = "windows when idle";
+
 /// (program, kernel function or tracepoint).
 pub type Hook = (&'static str, &'static str);
 
 /// The programs of the resting tier that an idle recorder does without: each that runs for a
-/// switch, a packet, a read or a write, unless the windows need it.
-pub const NOT_WHEN_IDLE: [&str; 12] = [
+/// switch, a packet, a read or a write, unless the windows need it, and the second on sockets.
+pub const NOT_WHEN_IDLE: [&str; 13] = [
+    "socket_again",
     "socket_accept",
     "accept_entry",
     "send_function",
@@ -81,6 +84,8 @@ pub struct HookGroup {
     pub if_missing: Option<&'static str>,
     /// It is attached only while a probe is late.
     pub is_armed: bool,
+    /// It is only for a recorder that has these programs, and lets that be idle without them.
+    pub relieves: &'static [&'static str],
 }
 
 fn tracepoints(hooks: &[Hook]) -> HookOption {
@@ -97,6 +102,7 @@ fn group(fact: &'static str, options: Vec<HookOption>) -> HookGroup {
         options,
         if_missing: None,
         is_armed: false,
+        relieves: &[],
     }
 }
 
@@ -145,6 +151,25 @@ fn request_groups(types: &Types, kernel_has_btf: bool) -> [HookGroup; 2] {
         option.stands_alone = true;
     }
     groups
+}
+
+fn refills(layout: &Layout) -> HookGroup {
+    let [period, slack] = layout.group_timers;
+    let (list, time) = (layout.group_throttled, layout.group_throttled_time);
+    let is_unknown = [period, slack, list, time, layout.timer_callback].contains(&ABSENT);
+    let mut option = tracepoints(&[
+        ("window_refill", "hrtimer_expire_entry"),
+        ("window_removal", "cgroup_rmdir"),
+    ]);
+    option.stands_alone = true;
+    HookGroup {
+        if_missing: Some("an idle recorder keeps the hook on switches"),
+        relieves: &["switch_windows", "window_wakeup"],
+        ..group(
+            REFILLS,
+            vec![option.unless(is_unknown, "its timers are not as expected")],
+        )
+    }
 }
 
 /// In order of attachment: connections come last, so that no probe is seen in part.
@@ -275,6 +300,7 @@ pub fn hook_groups(types: &Types, layout: &Layout, kernel_has_btf: bool) -> Vec<
                 ("socket_again", "inet_sock_set_state"),
             ])],
         ),
+        refills(layout),
     ];
     if layout.request_ports[0] != ABSENT {
         groups.extend(request_groups(types, kernel_has_btf));

@@ -86,8 +86,17 @@ impl<'a> Attacher<'a> {
         };
         let (mut hooked, mut armed) = (Vec::new(), Vec::new());
         for group in hook_groups {
+            let is_relieved = |it: &&mut Attachment| group.relieves.contains(&it.hook.0);
+            let is_of_use = may_idle && attacher.attached.iter_mut().any(|it| is_relieved(&it));
+            if !group.relieves.is_empty() && !is_of_use {
+                continue;
+            }
             let before = attacher.attached.len();
             hooked.push(attacher.meet(group, wanted, silent));
+            if attacher.attached.len() > before {
+                let relieved = attacher.attached.iter_mut().filter(is_relieved);
+                relieved.for_each(|it| it.tier = Tier::Resting);
+            }
             if group.is_armed {
                 // They have shown that they attach.
                 armed.extend(attacher.attached.drain(before..).map(|it| Attachment {

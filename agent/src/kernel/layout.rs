@@ -159,6 +159,13 @@ pub fn of_kernel(types: &Types, kernel_has_btf: bool) -> Result<Layout, UnmetReq
         group_children: at("task_group.children")?,
         group_siblings: at("task_group.siblings")?,
         group_queues: at("task_group.cfs_rq")?,
+        group_timers: ["period", "slack"]
+            .map(|name| maybe(&format!("task_group.cfs_bandwidth.{name}_timer"))),
+        group_throttled: maybe("task_group.cfs_bandwidth.throttled_cfs_rq"),
+        group_throttled_time: maybe("task_group.cfs_bandwidth.throttled_time"),
+        timer_callback: maybe("hrtimer.function"),
+        task_cgroups: at("task_struct.cgroups")?,
+        cgroups_unified: at("css_set.dfl_cgrp")?,
         cgroup_node: at("cgroup.kn")?,
         cgroup_group: at(&format!("cgroup.subsys[{}]", value("cpu_cgrp_id")?))?,
         node_id: at("kernfs_node.id")?,

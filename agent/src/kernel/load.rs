@@ -127,6 +127,7 @@ fn load_without(
         .map_max_entries("QUEUES", cpus.saturating_mul(QUEUES_PER_CPU).max(4096))
         .map_max_entries("RECORDS", layout.ring_bytes)
         .map_max_entries("SEEDED", cpus)
+        .map_max_entries("ROOTS", cpus)
         .map_max_entries("CONNECTIONS", if_timing(MAX_REQUEST_CONNECTIONS))
         .map_max_entries("SERVERS", if_timing(MAX_SERVERS))
         .load(if kernel_has_btf {

@@ -1,43 +1,62 @@
-//! The two programs on a prober's cgroup. They pass every packet, and go with this process.
+//! The programs on a prober's cgroup. They pass every packet, and go with this process.
 
 use std::{fs::File, io, os::fd::AsRawFd, path::Path};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use aya::{
     Ebpf,
-    programs::{CgroupAttachMode, CgroupSkb, CgroupSkbAttachType},
+    programs::{CgroupAttachMode, CgroupSkbAttachType, Program, ProgramError},
 };
 
 use super::link::{Link, explain};
 
+const RECEIVES: &str = "prober_receives";
 /// Each with the kernel's number for its place.
-const PROGRAMS: [(&str, CgroupSkbAttachType, u32); 2] = [
-    ("prober_receives", CgroupSkbAttachType::Ingress, 0),
-    ("prober_sends", CgroupSkbAttachType::Egress, 1),
-];
+const PROGRAMS: [(&str, u32); 3] = [(RECEIVES, 0), ("prober_sends", 1), ("prober_state", 3)];
 
 /// Dropping it detaches them.
 pub struct Tap {
     _links: Vec<Link>,
 }
 
-fn program<'a>(ebpf: &'a mut Ebpf, name: &'static str) -> Result<&'a mut CgroupSkb> {
-    Ok(ebpf.program_mut(name).context(name)?.try_into()?)
-}
-
 pub fn load(ebpf: &mut Ebpf) -> Result<()> {
-    PROGRAMS.into_iter().try_for_each(|(name, ..)| {
-        program(ebpf, name)?.load().map_err(|error| {
+    PROGRAMS.into_iter().try_for_each(|(name, _)| {
+        let loaded = match ebpf.program_mut(name) {
+            Some(Program::CgroupSkb(program)) => program.load(),
+            Some(Program::SockOps(program)) => program.load(),
+            _ => Err(ProgramError::UnexpectedProgramType),
+        };
+        loaded.map_err(|error| {
             log::debug!("{name}: {error:#?}");
             anyhow!(explain(&error))
         })
     })
 }
 
+fn link(ebpf: &mut Ebpf, name: &str, cgroup: &File) -> Result<Link, ProgramError> {
+    // A link takes no flags, and always leaves room for other programs.
+    let mode = CgroupAttachMode::Single;
+    match ebpf.program_mut(name) {
+        Some(Program::CgroupSkb(program)) => {
+            let direction = match name {
+                RECEIVES => CgroupSkbAttachType::Ingress,
+                _ => CgroupSkbAttachType::Egress,
+            };
+            let id = program.attach(cgroup, direction, mode)?;
+            Ok(Box::new(program.take_link(id)?))
+        }
+        Some(Program::SockOps(program)) => {
+            let id = program.attach(cgroup, mode)?;
+            Ok(Box::new(program.take_link(id)?))
+        }
+        _ => Err(ProgramError::UnexpectedProgramType),
+    }
+}
+
 /// `cgroup` is a folder below `top`, where the v2 hierarchy is mounted.
 pub fn attach(ebpf: &mut Ebpf, top: &Path, cgroup: &Path) -> Result<Tap> {
     let mut links: Vec<Link> = Vec::new();
-    for (name, direction, place) in PROGRAMS {
+    for (name, place) in PROGRAMS {
         for level in cgroup.ancestors().take_while(|it| it.starts_with(top)) {
             ensure!(
                 is_shared(&File::open(level)?, place)?,
@@ -45,11 +64,8 @@ pub fn attach(ebpf: &mut Ebpf, top: &Path, cgroup: &Path) -> Result<Tap> {
                 level.display()
             );
         }
-        let program = program(ebpf, name)?;
-        // A link takes no flags, and always leaves room for other programs.
-        let id = program.attach(File::open(cgroup)?, direction, CgroupAttachMode::Single);
-        let id = id.map_err(|error| anyhow!(explain(&error)))?;
-        links.push(Box::new(program.take_link(id)?));
+        let linked = link(ebpf, name, &File::open(cgroup)?);
+        links.push(linked.map_err(|error| anyhow!(explain(&error)))?);
     }
     Ok(Tap { _links: links })
 }

@@ -16,6 +16,7 @@ use aya_log::EbpfLogger;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{
+    hook_groups::REFILLS,
     hooks::Hooked,
     link::os_error,
     load::{self, Choice, Loaded},
@@ -63,6 +64,8 @@ pub struct Tracer {
     lost: u64,
     /// The kernel's counts of what all pods have lost, and of what [`pod::ANY`] has.
     lost_by_pods: [u32; 2],
+    /// Its count of the refills at which it could not look at every cgroup.
+    cut_short: u32,
     pub skips: Skips,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     cpus: u32,
@@ -104,6 +107,7 @@ impl Tracer {
             gates: Gates::default(),
             lost: 0,
             lost_by_pods: [0; 2],
+            cut_short: 0,
             skips: Skips::of(&ebpf),
             ebpf,
             logger,
@@ -197,10 +201,34 @@ impl Tracer {
         // Armed, there is nothing more to attach. Idle, no probe is late before the next round.
         self.control(command::WANT_ALARMS, (to == Tier::Resting).into(), 0)?;
         self.control(command::ARMED, 0, 0)?;
+        if to == Tier::Idle && self.has_refills() {
+            self.compare_clocks()?;
+            self.control(command::WANT_REFILLS, 1, 0)?;
+        }
         (self.tiers.change(&mut self.ebpf, to))
             .with_context(|| format!("cannot attach the hooks of the {} tier", to.name()))?;
+        if to != Tier::Idle {
+            self.control(command::WANT_REFILLS, 0, 0)?;
+        }
         self.control(command::ARMED, (to == Tier::Armed).into(), 0)
             .map(drop)
+    }
+
+    /// Whether the idle tier sees windows at the refills of quotas.
+    fn has_refills(&self) -> bool {
+        (self.hooked.iter()).any(|it| it.fact == REFILLS && matches!(it.using, Ok(Some(_))))
+    }
+
+    /// Keeps the windows of the idle tier in their places, as the two clocks drift apart. Returns
+    /// whether a limit over too many cgroups was hit since the last call.
+    pub fn compare_clocks(&mut self) -> Result<bool> {
+        if !self.has_refills() {
+            return Ok(false);
+        }
+        // To answer this, the scheduler brings its clock up to date.
+        clock_ns(ClockId::ThreadCPUTime);
+        let count = self.control(command::COMPARE_CLOCKS, 0, 0)?;
+        Ok(std::mem::replace(&mut self.cut_short, count) != count)
     }
 
     /// Once, before [`Self::tap`].

@@ -13,6 +13,7 @@ use crate::{
     node::{hierarchy::Hierarchy, probers},
 };
 use throttletrace_core::{
+    record::abi::MAX_GROUPS_UNDER_A_LIMIT,
     reduce::Sighting,
     units::{CgroupId, Time},
 };
@@ -132,11 +133,20 @@ impl Idler {
         });
         for sighting in sightings {
             if let Err((obstacle, times)) = self.meet(sighting, &top, tracer, now) {
-                let until = now.plus(self.after_ns.saturating_mul(times));
-                if self.obstacle.as_ref().is_none_or(|(_, old)| *old <= until) {
-                    self.obstacle = Some((obstacle, until));
-                }
+                self.stand(obstacle, times, now);
             }
+        }
+    }
+
+    pub fn note_wide_limit(&mut self, now: Time) {
+        let why = format!("a limit on over {MAX_GROUPS_UNDER_A_LIMIT} cgroups at once was hit");
+        self.stand(Obstacle::new("wide_limit", why), MEMORY, now);
+    }
+
+    fn stand(&mut self, obstacle: Obstacle, times: u64, now: Time) {
+        let until = now.plus(self.after_ns.saturating_mul(times));
+        if self.obstacle.as_ref().is_none_or(|(_, old)| *old <= until) {
+            self.obstacle = Some((obstacle, until));
         }
     }
 

@@ -265,6 +265,9 @@ impl Session {
         }
         self.name_pods()?;
         if let Some(idler) = &mut self.idler {
+            if self.tracer.compare_clocks()? {
+                idler.note_wide_limit(kernel::now());
+            }
             let sightings = self.reducer.take_sightings();
             idler.learn(sightings, &mut self.tracer, kernel::now());
         }

@@ -49,11 +49,11 @@ fn guests() -> [vm::Run; 3] {
             Cgroup::V2,
             Hooks::Tracepoints,
             "known_answers:: execs:: restarts:: recorder::a_restart recorder::metrics \
-             try_safety::it_follows_a_restart try_safety::someone_elses idle::every_kind",
+             try_safety::it_follows_a_restart try_safety::someone_elses idle::every_ idle_stalls::",
         ),
         // The oldest verifier is the strictest, for one about the size of the stack.
         vm::Run {
-            filters: vec!["tiers::a_first idle::every_kind".into()],
+            filters: vec!["tiers::a_first idle::every_".into()],
             ..guest(Kernel::V5_10, Cgroup::V2, Hooks::Auto, "")
         },
     ]

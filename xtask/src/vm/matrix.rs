@@ -34,6 +34,11 @@ fn rows() -> Vec<Run> {
                 "skipped_hooks::accept",
                 plain && !matches!(hooks, Tracepoints),
             ),
+            ("idle::every_kind", plain && matches!(cgroup, Cgroup::V2)),
+            (
+                "idle_stalls::throttled",
+                plain && matches!(cgroup, Cgroup::V2),
+            ),
             // This guest preempts tasks in hooks.
             ("skipped_hooks::no_probe", matches!(kernel, Kernel::V7)),
         ];

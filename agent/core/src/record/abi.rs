@@ -21,6 +21,8 @@ pub const RING_BYTES: u32 = 8 << 20;
 pub const MAX_SCOPES: u32 = 1024;
 /// Pods that have a gate and a budget of their own, and the two of [`pod`]. Further ones share.
 pub const MAX_PODS: u32 = 1024;
+/// The cgroups that are looked at when a quota is refilled, on every CPU and in an interrupt.
+pub const MAX_GROUPS_UNDER_A_LIMIT: u32 = 64;
 /// Addresses that probes go to whose pods the kernel remembers. A probe of any other opens every gate.
 pub const MAX_DESTINATIONS: u32 = 8192;
 /// A probe wakes the agent unless another did within this time.
@@ -266,6 +268,11 @@ pub mod command {
     pub const FIND_LINK: u64 = 14;
     /// (0 or 1): a probe that begins no longer wakes the agent, or does again.
     pub const WANT_ALARMS: u64 = 15;
+    /// (0 or 1): windows are seen at switches again, or are to be seen at the refills of quotas.
+    pub const WANT_REFILLS: u64 = 16;
+    /// (): the scheduler's clock is fresh on this CPU. Return instead how often a refill had over
+    /// [`super::MAX_GROUPS_UNDER_A_LIMIT`] to look at.
+    pub const COMPARE_CLOCKS: u64 = 17;
 }
 
 /// What the `walk` program does at each queue.
@@ -345,6 +352,13 @@ shared! {
         pub group_children: u32,
         pub group_siblings: u32,
         pub group_queues: u32,
+        /// Its limit's period timer and slack timer, list of throttled queues, and counter.
+        pub group_timers: [u32; 2],
+        pub group_throttled: u32,
+        pub group_throttled_time: u32,
+        pub timer_callback: u32,
+        pub task_cgroups: u32,
+        pub cgroups_unified: u32,
         pub cgroup_node: u32,
         pub cgroup_group: u32,
         pub node_id: u32,
