@@ -263,10 +263,8 @@ impl Node {
         events: &[Event],
         is_sampled: impl Fn(CgroupId) -> bool,
     ) -> Vec<Event> {
-        let units = events.iter().filter_map(|event| match event {
-            Event::Window(window) => self.tree.unit(window.cgroup),
-            _ => None,
-        });
+        let windows = events.iter().filter_map(|event| event.windows().first());
+        let units = windows.filter_map(|window| self.tree.unit(window.cgroup));
         let units = units.filter(|unit| is_sampled(unit.home));
         self.sampler
             .sample(&self.tree, units.map(|unit| unit.cgroup.id), now())

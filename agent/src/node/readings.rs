@@ -122,10 +122,9 @@ impl Readings {
     ) -> Vec<Reading> {
         let home = |cgroup| node.tree.watched.get(&cgroup).map(|found| found.home);
         for event in events {
-            if let Event::Window(window) = event
-                && !window.open
-            {
-                let (home, end) = (home(window.cgroup), window.span().end);
+            let closed = event.windows().iter().filter(|window| !window.open);
+            if let Some(last) = closed.max_by_key(|window| window.span().end) {
+                let (home, end) = (home(last.cgroup), last.span().end);
                 readings.retain(|(at, read)| Some(read.home) != home || end.plus(MARGIN_NS) < *at);
             }
         }
@@ -149,8 +148,8 @@ impl Readings {
             }
             Event::Limit(change) => change.cgroup,
             Event::Exit(exit) => exit.cgroup,
-            Event::Window(window) => window.cgroup,
             Event::Probe(probe) => probe.cgroup,
+            _ if let [window, ..] = event.windows() => window.cgroup,
             _ => return,
         };
         let watched = &node.tree.watched;
@@ -172,7 +171,7 @@ impl Readings {
                 pace.meet(cgroup, self.since);
                 pace.due = Time(0);
             }
-            Event::Window(_) => {
+            Event::Window(_) | Event::Windows(_) => {
                 let gap_ns = match pace.is_troubled() {
                     true => TROUBLED_GAP_NS,
                     false => THROTTLED_GAP_NS,

@@ -9,6 +9,7 @@ use std::{
 
 use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
 
+use super::packed;
 use throttletrace_core::capture::Preamble;
 use throttletrace_core::{
     analysis::pods::split::Share,
@@ -24,8 +25,11 @@ const MAX_PARTS: usize = 64;
 /// How much longer than asked it is kept, so as not to start within a run of failures.
 const MAX_STORY_NS: u64 = 600 * SECOND;
 
-/// Whole lines, compressed.
-type Part = Box<[u8]>;
+struct Part {
+    /// Whole lines, compressed. An empty one stands for the next batch of `windows`.
+    lines: Box<[u8]>,
+    windows: Box<[u8]>,
+}
 
 struct Segment {
     parts: Vec<Part>,
@@ -47,6 +51,7 @@ pub struct History {
     /// Of the open segment. On many CPUs, a pod writes megabytes between two checkpoints.
     parts: Vec<Part>,
     lines: Vec<u8>,
+    windows: Vec<u8>,
     changes: Vec<Event>,
     /// Of the last probe, window or exit.
     pub last_activity: Option<Time>,
@@ -56,19 +61,22 @@ impl History {
     /// Returns whether a segment has ended. With `hurry`, one does at any checkpoint.
     pub fn push(&mut self, share: &Share, now: Time, hurry: bool) -> io::Result<bool> {
         for event in &share.events {
-            if let Event::Header(header) = event {
-                self.past.start.header = (**header).clone();
-                continue;
+            match event {
+                Event::Header(header) => {
+                    self.past.start.header = (**header).clone();
+                    continue;
+                }
+                Event::Windows(windows) => packed::append(windows, &mut self.windows)?,
+                event => serde_json::to_writer(&mut self.lines, event)?,
             }
-            serde_json::to_writer(&mut self.lines, event)?;
             self.lines.push(b'\n');
             self.changes
                 .extend(Preamble::is_changed_by(event).then(|| event.clone()));
-            if matches!(event, Event::Probe(_) | Event::Window(_) | Event::Exit(_)) {
+            if matches!(event, Event::Probe(_) | Event::Exit(_)) || !event.windows().is_empty() {
                 self.last_activity = Some(now);
             }
         }
-        if self.lines.len() >= SEGMENT_BYTES {
+        if self.lines.len() + self.windows.len() >= SEGMENT_BYTES {
             self.compress()?;
         }
         let is_full = now.since(self.past.end()) >= SEGMENT_NS || !self.parts.is_empty();
@@ -85,7 +93,10 @@ impl History {
         if !self.lines.is_empty() {
             let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
             encoder.write_all(&std::mem::take(&mut self.lines))?;
-            self.parts.push(encoder.finish()?.into());
+            self.parts.push(Part {
+                lines: encoder.finish()?.into(),
+                windows: std::mem::take(&mut self.windows).into(),
+            });
         }
         Ok(())
     }
@@ -102,9 +113,13 @@ impl History {
 
     /// Roughly what it takes in memory.
     pub fn bytes(&self) -> usize {
-        let size = |parts: &[Part]| parts.iter().map(|part| part.len()).sum::<usize>();
+        let size = |parts: &[Part]| {
+            let sizes = parts.iter().map(|it| it.lines.len() + it.windows.len());
+            sizes.sum::<usize>()
+        };
         let of = |segment: &Arc<Segment>| size(&segment.parts) + 512 * (segment.changes.len() + 1);
-        self.lines.capacity() + size(&self.parts) + self.past.segments.iter().map(of).sum::<usize>()
+        let open = self.lines.capacity() + self.windows.capacity() + size(&self.parts);
+        open + self.past.segments.iter().map(of).sum::<usize>()
     }
 }
 
@@ -174,8 +189,13 @@ impl Past {
         };
         self.start.events().try_for_each(&mut pass_on)?;
         for part in self.segments.iter().flat_map(|segment| &segment.parts) {
-            for line in lines(&part[..]) {
-                pass_on(serde_json::from_str(&line?)?)?;
+            let mut windows = &part.windows[..];
+            for line in lines(&part.lines[..]) {
+                match line?.as_str() {
+                    "" => (packed::take(&mut windows)?.map(Event::Window))
+                        .try_for_each(&mut pass_on)?,
+                    line => pass_on(serde_json::from_str(line)?)?,
+                }
             }
         }
         pass_on(Event::End {
@@ -201,16 +221,15 @@ mod tests {
     /// What a pod that is throttled on 192 CPUs brings in that period.
     fn period(number: u64, is_checkpoint: bool) -> Share {
         let at = Time(number * 100 * MS);
-        let window = |cpu| {
-            Event::Window(Window {
-                cgroup: CgroupId(7),
-                cpu: Cpu(cpu),
-                start: at.plus(cpu.into()),
-                len_ns: 90 * MS,
-                open: false,
-                unplaced: false,
-            })
+        let window = |cpu| Window {
+            cgroup: CgroupId(7),
+            cpu: Cpu(cpu),
+            start: at.plus(cpu.into()),
+            len_ns: 90 * MS,
+            open: false,
+            unplaced: false,
         };
+        let windows = Event::Windows((0..192).map(window).collect());
         let tick = is_checkpoint.then(|| {
             Event::Tick(Tick {
                 at,
@@ -218,7 +237,7 @@ mod tests {
             })
         });
         Share {
-            events: (0..192).map(window).chain(tick).collect(),
+            events: [windows].into_iter().chain(tick).collect(),
             is_checkpoint,
             ..Share::default()
         }

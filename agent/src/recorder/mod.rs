@@ -2,6 +2,7 @@
 
 mod herald;
 mod history;
+mod packed;
 pub mod plugin_port;
 mod policy;
 mod ration;

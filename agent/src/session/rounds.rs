@@ -28,6 +28,7 @@ impl Rounds {
     /// Tracing is live when this returns, with the first rounds.
     pub fn start(plan: Plan) -> Result<(Self, Vec<Round>)> {
         let (mut session, events) = Session::start(plan)?;
+        session.reducer.serve_rounds();
         let mut rounds = Self {
             updater: Updater::new(&mut session.node, kernel::now()),
             readings: Readings::new(kernel::now()),

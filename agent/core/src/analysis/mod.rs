@@ -162,7 +162,11 @@ impl Analysis {
             return;
         }
         if let Some(log) = &mut self.experiment {
-            log.window(&self.seen.cgroups, window.cgroup, self.seen.traced(window));
+            log.window(
+                &self.seen.cgroups,
+                window.cgroup,
+                window.span_from(self.seen.header.at),
+            );
         }
         if !window.open {
             self.seen.cgroups.add_window(window);

@@ -78,7 +78,7 @@ impl Observer {
                 .unit(exit.cgroup)
                 .into_iter()
                 .for_each(|unit| unit.exit = unit.exit.or(Some(exit))),
-            Event::Window(window) => self.window(&window),
+            Event::Window(_) | Event::Windows(_) => self.windows(event.windows()),
             Event::Listen(listen) => self.listen(&listen),
             // What it does once it is told to stop is no part of its start.
             Event::Spending(sample) => (self.unit(sample.cgroup).into_iter())
@@ -131,16 +131,14 @@ impl Observer {
             .map(|account| &account.cgroup)
     }
 
-    fn window(&mut self, window: &Window) {
-        let traced = self.traced(window);
-        if let Some(unit) = self.unit(window.cgroup) {
-            unit.stalled.add(traced);
+    /// They are of one cgroup.
+    fn windows(&mut self, windows: &[Window]) {
+        let from = self.header.at;
+        if let Some(unit) = windows.first().and_then(|it| self.unit(it.cgroup)) {
+            for window in windows {
+                unit.stalled.add(window.span_from(from));
+            }
         }
-    }
-
-    /// The part of a window that lies within the trace.
-    pub fn traced(&self, window: &Window) -> Span {
-        window.start.max(self.header.at).to(window.span().end)
     }
 
     fn pod_event(&mut self, said: PodEvent) {

@@ -10,6 +10,8 @@ mod probe;
 mod reach;
 mod requests;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 pub use self::{cluster::*, experiment::*, parts::*, probe::*, reach::*, requests::*};
@@ -32,6 +34,10 @@ pub enum Event {
     Signal(Signal),
     Exit(Exit),
     Window(Window),
+    /// Stands for a `Window` for each of these, which have closed and are of one cgroup. A large node
+    /// has too many to pass on one by one, so only a [`Round`] has this, and no capture.
+    #[serde(skip)]
+    Windows(Arc<[Window]>),
     Spending(Spending),
     /// Comes after every window that it overlaps.
     Probe(Box<Probe>),
@@ -255,6 +261,17 @@ pub struct Listen {
     pub cpu_ns: u64,
 }
 
+impl Event {
+    /// Those that it is or stands for, which are all of one cgroup.
+    pub fn windows(&self) -> &[Window] {
+        match self {
+            Self::Window(window) => std::slice::from_ref(window),
+            Self::Windows(windows) => windows,
+            _ => &[],
+        }
+    }
+}
+
 /// A time for which the kernel held one cgroup back on one CPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Window {
@@ -274,6 +291,11 @@ pub struct Window {
 impl Window {
     pub fn span(&self) -> Span {
         Span::new(self.start, self.len_ns)
+    }
+
+    /// The part that lies within a trace that began at `start`.
+    pub fn span_from(&self, start: Time) -> Span {
+        self.start.max(start).to(self.span().end)
     }
 }
 

@@ -330,6 +330,12 @@ impl Reducer {
         self.arming.idle_after_ns = Some(idle_after_ns);
     }
 
+    /// For a [`crate::event::Round`], which is split by pod. Closed windows then come in batches,
+    /// and open ones only with a probe of their own pod.
+    pub fn serve_rounds(&mut self) {
+        self.windows.in_batches = true;
+    }
+
     pub fn never_sample(&mut self) {
         self.arming.never_samples = true;
     }
@@ -378,7 +384,7 @@ impl Reducer {
         };
         let horizon = Horizon { now, overdue };
         let mut events = self.windows.take_closed(end);
-        let open = self.windows.open_until(now);
+        self.windows.now = now;
 
         for (record, file, arguments) in self.processes.drain(..) {
             match self.execs.push(&record, &file, &arguments, node) {
@@ -420,8 +426,12 @@ impl Reducer {
             .iter()
             .for_each(|probe| self.arming.learn(probe, now));
         let requests = self.requests.settle(now, end.is_some(), node);
-        if end.is_some() || !probes.is_empty() || !requests.is_empty() {
-            events.extend(open);
+        if end.is_some() || !requests.is_empty() {
+            events.extend(self.windows.open(|_| true));
+        } else if !probes.is_empty() {
+            let homes = BTreeSet::from_iter(probes.iter().map(|it| node.home(it.cgroup)));
+            let is_probed = |cgroup| homes.contains(&node.home(cgroup));
+            events.extend((self.windows).open(|it| !self.windows.in_batches || is_probed(it)));
         }
         events.extend(requests.into_iter().map(Event::Requests));
         events.extend(

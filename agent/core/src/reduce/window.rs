@@ -1,9 +1,6 @@
 //! Keeps each queue's windows: drops repeated reports, and remembers the recent ones for paths.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::RangeInclusive,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     event::{Event, Window},
@@ -15,29 +12,52 @@ use crate::{
 const CONVERSION_ERROR_NS: u64 = 5 * MS;
 /// 16 MiB of recent windows. Beyond this, old probes are let go, and their windows with them.
 const CROWDED_SPANS: usize = 1 << 20;
+/// The most that Linux can have.
+const MAX_CPUS: usize = 8192;
 
 type Key = (CgroupId, Cpu);
-
-fn queues_of(cgroup: CgroupId) -> RangeInclusive<Key> {
-    (cgroup, Cpu(0))..=(cgroup, Cpu(u32::MAX))
-}
 
 #[derive(Default)]
 struct Queue {
     /// The kernel's running total after the last window that was taken.
-    total: Option<u64>,
+    total: u64,
+    is_throttled: bool,
     /// Where the open window began, if it holds a task back.
     since: Option<Time>,
     recent: SpanSet,
 }
 
-/// It has no more queues than the kernel's table, from which it is fed.
+impl Queue {
+    fn open_span(&self, now: Time) -> Option<Span> {
+        (self.since.filter(|since| *since < now)).map(|since| since.to(now))
+    }
+}
+
+#[derive(Default)]
+struct Group {
+    /// By CPU.
+    queues: Vec<Queue>,
+    /// It has had a record since the closed windows were last taken.
+    has_news: bool,
+    /// It is then kept while a probe's path may still cross its windows.
+    is_removed: bool,
+}
+
+impl Group {
+    fn throttled(&self) -> impl Iterator<Item = (Cpu, &Queue)> {
+        let all = (0..).map(Cpu).zip(&self.queues);
+        all.filter(|(_, queue)| queue.is_throttled)
+    }
+}
+
+/// It has no more cgroups than the kernel's table, from which it is fed.
 pub struct Windows {
     start: Time,
-    queues: BTreeMap<Key, Queue>,
-    throttled: BTreeSet<Key>,
-    /// Queues of removed cgroups, kept while a probe's path may still cross their windows.
-    removed: Vec<Key>,
+    /// The open windows count for paths up to this time.
+    pub now: Time,
+    /// Whether to pass on each cgroup's closed windows as one event.
+    pub in_batches: bool,
+    groups: BTreeMap<CgroupId, Group>,
     closed: Vec<Window>,
     /// The cgroups that are before the first reading of their counters, or past the last.
     uncounted: BTreeSet<CgroupId>,
@@ -49,9 +69,9 @@ impl Windows {
     pub fn new(start: Time) -> Self {
         Self {
             start,
-            queues: BTreeMap::new(),
-            throttled: BTreeSet::new(),
-            removed: Vec::new(),
+            now: start,
+            in_batches: false,
+            groups: BTreeMap::new(),
             closed: Vec::new(),
             uncounted: BTreeSet::new(),
             spans: 0,
@@ -59,10 +79,16 @@ impl Windows {
     }
 
     pub fn push(&mut self, record: &WindowRecord) {
-        let key = (CgroupId(record.cgroup), Cpu(record.cpu));
-        let queue = self.queues.entry(key).or_default();
+        let (cgroup, cpu) = (CgroupId(record.cgroup), record.cpu as usize);
+        let group = self.groups.entry(cgroup).or_default();
+        if (group.queues.len()..MAX_CPUS).contains(&cpu) {
+            group.queues.resize_with(cpu + 1, Queue::default);
+        }
+        let Some(queue) = group.queues.get_mut(cpu) else {
+            return;
+        };
         // A poll and a hook may both report a window, in either order.
-        let Some(growth) = record.total.checked_sub(queue.total.unwrap_or(0)) else {
+        let Some(growth) = record.total.checked_sub(queue.total) else {
             return;
         };
         // Each report converts the scheduler's clock anew, and a window must keep one start.
@@ -70,26 +96,25 @@ impl Windows {
         let start = queue.since.filter(same_start).unwrap_or(Time(record.start));
         if record.kind == kind::WINDOW_OPENED {
             queue.since = (record.start != 0).then_some(start);
-            queue.total = Some(record.total);
-            self.throttled.insert(key);
+            (queue.total, queue.is_throttled) = (record.total, true);
             return;
         }
         if record.len != 0 && growth == 0 {
             return;
         }
-        (queue.total, queue.since) = (Some(record.total), None);
-        self.throttled.remove(&key);
+        (queue.total, queue.since, queue.is_throttled) = (record.total, None, false);
 
         let whole = Span::new(start, record.len);
         let span = whole.end.minus(record.len.min(growth)).to(whole.end);
         if span.len_ns() > 0 && span.end > self.start {
             queue.recent.add(span);
+            group.has_news = true;
             self.closed.push(Window {
-                cgroup: key.0,
-                cpu: key.1,
+                cgroup,
+                cpu: Cpu(record.cpu),
                 start: span.start,
                 len_ns: span.len_ns(),
-                open: self.uncounted.contains(&key.0),
+                open: self.uncounted.contains(&cgroup),
                 unplaced: record.kind == kind::WINDOW_UNPLACED || span != whole,
             });
         }
@@ -106,11 +131,12 @@ impl Windows {
     }
 
     pub fn open_of(&self, cgroup: CgroupId) -> impl Iterator<Item = Key> {
-        self.throttled.range(queues_of(cgroup)).copied()
-    }
-
-    pub fn open(&self) -> impl Iterator<Item = Key> {
-        self.throttled.iter().copied()
+        let throttled = self
+            .groups
+            .get(&cgroup)
+            .into_iter()
+            .flat_map(Group::throttled);
+        throttled.map(move |(cpu, _)| (cgroup, cpu))
     }
 
     /// The open windows, but for those that opened after `time` in a cgroup that `can_wait`.
@@ -119,25 +145,22 @@ impl Windows {
         time: Time,
         can_wait: impl Fn(CgroupId) -> bool,
     ) -> impl Iterator<Item = Key> {
-        let is_young = move |key: &Key| self.queues.get(key).and_then(|it| it.since) > Some(time);
-        // They come in order of cgroup, which may have hundreds.
-        let mut last = None;
-        self.open().filter(move |key| {
-            let known = last.filter(|(cgroup, _)| *cgroup == key.0);
-            let (_, waits) = *last.insert(known.unwrap_or_else(|| (key.0, can_wait(key.0))));
-            !(waits && is_young(key))
+        self.groups.iter().flat_map(move |(cgroup, group)| {
+            let waits = group.throttled().next().is_some() && can_wait(*cgroup);
+            let due = (group.throttled()).filter(move |(_, it)| !(waits && it.since > Some(time)));
+            due.map(|(cpu, _)| (*cgroup, cpu))
         })
     }
 
+    /// Those with a window that is open, or has yet to be taken.
     pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {
-        self.closed
-            .iter()
-            .map(|window| window.cgroup)
-            .chain(self.open().map(|key| key.0))
+        let has_any = |it: &Group| it.has_news || it.throttled().next().is_some();
+        (self.groups.iter()).filter_map(move |(cgroup, group)| has_any(group).then_some(*cgroup))
     }
 
     /// Those that do not count are cut off at the `end` of tracing.
     pub fn take_closed(&mut self, end: Option<Time>) -> Vec<Event> {
+        self.groups.values_mut().for_each(|it| it.has_news = false);
         let cut = |window: Window| match end {
             Some(end) if window.open => {
                 let len_ns = end.since(window.start).min(window.len_ns);
@@ -145,40 +168,54 @@ impl Windows {
             }
             _ => Some(window),
         };
-        self.closed
-            .drain(..)
-            .filter_map(cut)
-            .map(Event::Window)
-            .collect()
+        let singles = (self.closed).extract_if(.., |it| !self.in_batches || it.open);
+        let mut events = Vec::from_iter(singles.filter_map(cut).map(Event::Window));
+        let mut batches = BTreeMap::<_, Vec<_>>::new();
+        for run in self.closed.chunk_by(|a, b| a.cgroup == b.cgroup) {
+            batches.entry(run[0].cgroup).or_default().push(run);
+        }
+        let batches = batches.into_values().map(|runs| runs.concat().into());
+        events.extend(batches.map(Event::Windows));
+        self.closed.clear();
+        events
     }
 
-    /// The open windows as far as `now`, which from here on also count for paths.
-    pub fn open_until(&mut self, now: Time) -> Vec<Event> {
+    /// The open windows of the cgroups that are `wanted`, as far as they have got.
+    pub fn open(&self, wanted: impl Fn(CgroupId) -> bool) -> Vec<Event> {
         let mut events = Vec::new();
-        for key @ &(cgroup, cpu) in &self.throttled {
-            if let Some(queue) = self.queues.get_mut(key)
-                && let Some(start) = queue.since.filter(|since| *since < now)
-            {
-                queue.recent.add(start.to(now));
-                let len_ns = now.since(start);
-                let window = Window {
+        for cgroup in self.cgroups().filter(|it| wanted(*it)) {
+            let queues = self
+                .groups
+                .get(&cgroup)
+                .into_iter()
+                .flat_map(Group::throttled);
+            events.extend(queues.filter_map(|(cpu, queue)| {
+                let span = queue.open_span(self.now)?;
+                Some(Event::Window(Window {
                     cgroup,
                     cpu,
-                    start,
-                    len_ns,
+                    start: span.start,
+                    len_ns: span.len_ns(),
                     open: true,
                     unplaced: false,
-                };
-                events.push(Event::Window(window));
-            }
+                }))
+            }));
         }
         events
     }
 
     /// All of `span` in order, each part with whether a window held that queue.
     pub fn split(&self, cgroup: CgroupId, cpu: Cpu, span: Span) -> Vec<(Span, bool)> {
-        let queue = self.queues.get(&(cgroup, cpu));
-        queue.map_or_else(|| vec![(span, false)], |queue| queue.recent.split(span))
+        let group = self.groups.get(&cgroup);
+        let Some(queue) = group.and_then(|it| it.queues.get(cpu.0 as usize)) else {
+            return vec![(span, false)];
+        };
+        let Some(open) = queue.open_span(self.now).and_then(|it| it.within(span)) else {
+            return queue.recent.split(span);
+        };
+        let mut held = SpanSet::default();
+        (queue.recent.covered(span).chain([open])).for_each(|it| held.add(it));
+        held.split(span)
     }
 
     pub fn is_crowded(&self) -> bool {
@@ -187,28 +224,26 @@ impl Windows {
 
     pub fn forget_before(&mut self, time: Time) {
         self.spans = 0;
-        for queue in self
-            .queues
-            .values_mut()
-            .filter(|queue| !queue.recent.is_empty())
-        {
-            queue.recent.forget_before(time);
-            self.spans += queue.recent.len();
-        }
-        self.removed.retain(|key| {
-            let is_needed = self.queues.get(key).is_some_and(|it| !it.recent.is_empty());
-            if !is_needed {
-                self.queues.remove(key);
+        self.groups.retain(|_, group| {
+            let before = self.spans;
+            for queue in &mut group.queues {
+                queue.recent.forget_before(time);
+                self.spans += queue.recent.len();
             }
-            is_needed
+            !group.is_removed || self.spans > before
         });
     }
 
-    /// Its open windows are dropped, as the kernel never counts them either.
+    /// Its open windows are in no total, as the kernel never counts them either.
     pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
-        let own = self.queues.range(queues_of(cgroup));
-        self.removed.extend(own.map(|(key, _)| *key));
-        self.throttled.retain(|key| key.0 != cgroup);
+        let Some(group) = self.groups.get_mut(&cgroup) else {
+            return;
+        };
+        group.is_removed = true;
+        for queue in &mut group.queues {
+            (queue.open_span(self.now).into_iter()).for_each(|it| queue.recent.add(it));
+            (queue.since, queue.is_throttled) = (None, false);
+        }
     }
 }
 
@@ -255,7 +290,7 @@ mod tests {
                 windows.push(&opened);
                 if let Some(close) = stale.take() {
                     windows.push(&close);
-                    prop_assert_eq!(windows.open().count(), 1);
+                    prop_assert_eq!(windows.open_of(CgroupId(1)).count(), 1);
                 }
                 total += len;
                 let closed = record(kind::WINDOW_CLOSED, at, len, total);
@@ -271,7 +306,7 @@ mod tests {
                 at += len;
             }
             prop_assert_eq!(taken(&mut windows, None), expected);
-            prop_assert_eq!(windows.open().count(), 0);
+            prop_assert_eq!(windows.open_of(CgroupId(1)).count(), 0);
         }
     }
 
@@ -291,7 +326,7 @@ mod tests {
         windows.forget_before(Time(90));
         assert_eq!(windows.split(CgroupId(1), Cpu(0), span), [(span, true)]);
         windows.forget_before(Time(200));
-        assert!(windows.queues.is_empty() && windows.removed.is_empty());
+        assert!(windows.groups.is_empty());
     }
 
     #[test]
@@ -305,6 +340,23 @@ mod tests {
         assert!(windows.is_crowded());
         windows.forget_before(Time(300_000));
         assert!(!windows.is_crowded());
+    }
+
+    #[test]
+    fn in_batches_each_cgroup_has_its_windows_in_order() {
+        let mut windows = Windows::new(Time(0));
+        windows.in_batches = true;
+        for (cgroup, period) in [(2, 1), (1, 1), (2, 2), (2, 3), (1, 2)] {
+            let closed = record(kind::WINDOW_CLOSED, period * 100, 50, period * 50);
+            windows.push(&WindowRecord { cgroup, ..closed });
+        }
+        let starts = |event: Event| {
+            Vec::from_iter(event.windows().iter().map(|it| (it.cgroup.0, it.start.0)))
+        };
+        assert_eq!(
+            Vec::from_iter(windows.take_closed(None).into_iter().map(starts)),
+            [vec![(1, 100), (1, 200)], vec![(2, 100), (2, 200), (2, 300)]]
+        );
     }
 
     #[test]

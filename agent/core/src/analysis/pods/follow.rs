@@ -76,8 +76,8 @@ pub enum Finding {
         len_ns: u64,
         cpu_ns: u64,
     },
-    /// The length of one window.
-    Stall(u64),
+    /// The lengths of some windows.
+    Stalls(Vec<u64>),
     /// Further wall time with a CPU throttled.
     Stalled(u64),
     Probe(Box<ProbeReport>),
@@ -125,16 +125,16 @@ fn is_harm(end: &Restart) -> bool {
 
 impl PodAnalysis {
     pub fn push(&mut self, event: Event, findings: &mut Findings) {
-        let (window, described) = match &event {
-            Event::Window(window) => (Some(*window), None),
-            Event::Cgroup(cgroup) => (None, Some(cgroup.id)),
-            _ => (None, None),
+        let closed = (event.windows().first().is_some_and(|it| !it.open)).then(|| event.clone());
+        let described = match &event {
+            Event::Cgroup(cgroup) => Some(cgroup.id),
+            _ => None,
         };
         let may_set_up = matches!(event, Event::Cgroup(_) | Event::Spec(_) | Event::Limit(_));
         let is_a_reading = matches!(&event, Event::Tick(tick) if !tick.counters.is_empty());
         let sorted = self.seen.push(event);
-        if let Some(window) = window.filter(|window| !window.open) {
-            self.window(&window, findings);
+        if let Some(closed) = closed {
+            self.windows(closed.windows(), findings);
         }
         if let Some(id) = described {
             self.name(id, false, findings);
@@ -246,9 +246,10 @@ impl PodAnalysis {
         }
     }
 
-    fn window(&mut self, window: &Window, findings: &mut Findings) {
-        let cgroups = &self.seen.cgroups;
-        let Some(account) = cgroups.unit_of(window.cgroup) else {
+    /// They are of one cgroup.
+    fn windows(&mut self, windows: &[Window], findings: &mut Findings) {
+        let (cgroups, cgroup) = (&self.seen.cgroups, windows.first().map(|it| it.cgroup));
+        let Some(account) = cgroup.and_then(|it| cgroups.unit_of(it)) else {
             return;
         };
         let (id, own) = (account.cgroup.id, &account.cgroup);
@@ -262,12 +263,13 @@ impl PodAnalysis {
             return;
         };
         let mut counted = cgroups.counted(account).into_iter();
-        let is_counted = counted.any(|level| level.cgroup.id == window.cgroup);
+        let is_counted = counted.any(|level| Some(level.cgroup.id) == cgroup);
         let total_ns = unit.stalled.total_ns();
         let told_ns = &mut self.entries.entry(id).or_default().stalled_ns;
         let more_ns = total_ns.saturating_sub(std::mem::replace(told_ns, total_ns));
         if is_counted {
-            self.tell(id, Finding::Stall(window.len_ns), findings);
+            let lengths = windows.iter().map(|it| it.len_ns).collect();
+            self.tell(id, Finding::Stalls(lengths), findings);
         }
         if more_ns > 0 {
             self.tell(id, Finding::Stalled(more_ns), findings);

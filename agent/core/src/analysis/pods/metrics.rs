@@ -95,7 +95,7 @@ impl Totals {
         match finding {
             Finding::Present | Finding::FailureRun => {}
             Finding::Setup(_) | Finding::Used { .. } => {}
-            Finding::Stall(ns) => self.stalls.record(*ns),
+            Finding::Stalls(all) => all.iter().for_each(|ns| self.stalls.record(*ns)),
             Finding::Stalled(ns) => self.stalled_ns = self.stalled_ns.saturating_add(*ns),
             Finding::Restart(restart) => {
                 *self.restarts.entry(restart.reason).or_default() += 1;

@@ -99,7 +99,7 @@ impl Entry {
     fn add(&mut self, finding: &Finding, now: Time) {
         let slice = self.slices.entry(now.0 / SLICE_NS).or_default();
         match finding {
-            Finding::Present | Finding::FailureRun | Finding::Stall(_) => {}
+            Finding::Present | Finding::FailureRun | Finding::Stalls(_) => {}
             Finding::Setup(_) | Finding::Used { .. } => {}
             Finding::Stalled(ns) => slice.stalled_ns += ns,
             Finding::Restart(_) => slice.restarts += 1,

@@ -120,7 +120,7 @@ impl PodSplitter {
         let is_routine = |event: &Event| {
             matches!(
                 event,
-                Event::Window(_) | Event::Probe(_) | Event::Spending(_)
+                Event::Window(_) | Event::Windows(_) | Event::Probe(_) | Event::Spending(_)
             )
         };
         let is_behind = self
@@ -177,7 +177,10 @@ impl PodSplitter {
             Event::Listen(ref listen) => listen.cgroup,
             Event::Signal(ref signal) => signal.cgroup,
             Event::Exit(ref exit) => exit.cgroup,
-            Event::Window(ref window) => window.cgroup,
+            Event::Window(_) | Event::Windows(_) => match event.windows().first() {
+                Some(window) => window.cgroup,
+                None => return,
+            },
             Event::Requests(ref requests) => requests.cgroup,
             Event::Spending(ref spending) => spending.cgroup,
             Event::Probe(ref probe) => probe.cgroup,

@@ -216,7 +216,7 @@ impl Entry {
             return;
         };
         match finding {
-            Finding::Present | Finding::FailureRun | Finding::Stall(_) | Finding::Stalled(_) => {}
+            Finding::Present | Finding::FailureRun | Finding::Stalls(_) | Finding::Stalled(_) => {}
             Finding::Probe(probe) => slice.probe(probe),
             Finding::Restart(restart) => slice.figures.merge(&Figures {
                 restarts: 1,
@@ -343,7 +343,7 @@ impl Standings {
 
     pub fn add(&mut self, home: CgroupId, findings: &Findings) {
         // Most findings are stalls, which are no harm in themselves.
-        let is_a_stall = |it: &Finding| matches!(it, Finding::Stall(_) | Finding::Stalled(_));
+        let is_a_stall = |it: &Finding| matches!(it, Finding::Stalls(_) | Finding::Stalled(_));
         for (subject, finding) in findings.iter().filter(|(_, it)| !is_a_stall(it)) {
             if self.entries.len() < MAX_CONTAINERS || self.entries.contains_key(subject) {
                 let entry = self.entries.entry(subject.clone()).or_default();
