@@ -69,6 +69,9 @@ static GO_LAYOUTS: LruHashMap<u32, GoLayout> = LruHashMap::with_max_entries(4096
 #[map]
 static GO_PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(512, 0);
 
+/// Until a Go process has read a probe, no switch need look for one.
+static EVER_FOLLOWED: Counter = Counter::new();
+
 /// Too large for the stack.
 // SAFETY: every field is an integer.
 static NEW_PROCESS: Process = unsafe { core::mem::zeroed() };
@@ -156,6 +159,9 @@ fn thread_of(g: u64, layout: &GoLayout) -> u32 {
 
 #[inline(always)]
 fn running_process() -> Option<*mut Process> {
+    if EVER_FOLLOWED.get() == 0 {
+        return None;
+    }
     GO_PROCESSES.get_ptr_mut((bpf_get_current_pid_tgid() >> 32) as u32)
 }
 
@@ -212,6 +218,7 @@ pub fn follow(probe: u64, socket: u64, read: u64, pod: u32) {
     {
         return;
     }
+    EVER_FOLLOWED.add(1);
     let ids = bpf_get_current_pid_tgid();
     let _ = GO_PROCESSES.insert((ids >> 32) as u32, &NEW_PROCESS, BPF_NOEXIST.into());
     // SAFETY: the map is preallocated, and a slot is filled only by the one CPU that claims it.

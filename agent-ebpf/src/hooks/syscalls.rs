@@ -11,19 +11,21 @@ use crate::{
         memory::{Ptr, layout, user},
         pods,
         registers::{data_of, find_registers, is_one_of},
+        structs::with_current,
         turns,
     },
 };
 
 /// The file behind a call's first argument.
 #[inline(always)]
-fn file_of(registers: Ptr<false>) -> File {
-    File::behind(registers.read(layout!(regs_args[0])))
+fn file_of(ctx: &Arguments) -> File {
+    let descriptor = Ptr::<true>::new(ctx.arg(0)).read(layout!(regs_args[0]));
+    with_current!(|task| File::of(task, descriptor))
 }
 
 #[inline(always)]
-fn note_write(number: u32, registers: Ptr<false>) {
-    let file = file_of(registers);
+fn note_write(ctx: &Arguments, number: u32, registers: Ptr<false>) {
+    let file = file_of(ctx);
     let socket = file.socket_address();
     if gate::followed(socket).is_none() {
         if socket != 0
@@ -46,12 +48,13 @@ fn note_write(number: u32, registers: Ptr<false>) {
 
 /// For a read, or a `getsockopt`.
 #[inline(always)]
-fn note_read(number: u32, registers: Ptr<false>) {
+fn note_read(ctx: &Arguments, number: u32, registers: Ptr<false>) {
     let is_probed = pods::probed_now() != pod::NOT_TRACED;
     if !is_probed && layout!(follow_all) == 0 {
         return;
     }
-    let Some(state) = gate::followed(file_of(registers).socket_address()) else {
+    let socket = file_of(ctx).socket_address();
+    let Some(state) = (socket != 0).then(|| gate::followed(socket)).flatten() else {
         return;
     };
     if state.reads != 0 || number == layout!(getsockopt_call) {
@@ -80,9 +83,9 @@ fn note_call(ctx: &Arguments, with_writes: bool) {
     } else if is_one_of!(number, accept_calls: 0 1) {
         turns::stream(turn::ACCEPT);
     } else if with_writes && (is_one_of!(number, write_calls: 0 1 2 3)) {
-        note_write(number, registers);
+        note_write(ctx, number, registers);
     } else if number == layout!(getsockopt_call) || is_one_of!(number, read_calls: 0 1 2 3) {
-        note_read(number, registers);
+        note_read(ctx, number, registers);
     }
 }
 

@@ -19,27 +19,35 @@ impl SpanSet {
     const MAX_SPANS: usize = 8192;
 
     pub fn add(&mut self, span: Span) {
-        let Some(mut span) = span.within(self.horizon.to(Time(u64::MAX))) else {
+        let Some(span) = span.within(self.horizon.to(Time(u64::MAX))) else {
             return;
         };
         // Most come in order, and a search of a long set misses the cache at each step.
-        let (first, last) = match self.spans.back() {
-            Some(back) if back.end < span.start => (self.spans.len(), self.spans.len()),
-            Some(back) if back.start <= span.start => (self.spans.len() - 1, self.spans.len()),
-            _ => (
-                self.spans.partition_point(|old| old.end < span.start),
-                self.spans.partition_point(|old| old.start <= span.end),
-            ),
-        };
+        match self.spans.back_mut() {
+            Some(back) if (back.start..=back.end).contains(&span.start) => {
+                self.total_ns += span.end.since(back.end);
+                back.end = back.end.max(span.end);
+            }
+            Some(back) if span.start < back.start => self.merge(span),
+            _ => {
+                self.total_ns += span.len_ns();
+                self.spans.push_back(span);
+            }
+        }
+        if self.spans.len() > Self::MAX_SPANS {
+            self.forget_first();
+        }
+    }
+
+    fn merge(&mut self, mut span: Span) {
+        let first = self.spans.partition_point(|old| old.end < span.start);
+        let last = self.spans.partition_point(|old| old.start <= span.end);
         for old in self.spans.drain(first..last) {
             span = span.start.min(old.start).to(span.end.max(old.end));
             self.total_ns -= old.len_ns();
         }
         self.total_ns += span.len_ns();
         self.spans.insert(first, span);
-        if self.spans.len() > Self::MAX_SPANS {
-            self.forget_first();
-        }
     }
 
     /// Drops the spans that ended before `time`. They still count in the total.

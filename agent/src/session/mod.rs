@@ -231,8 +231,16 @@ impl Session {
         // The kernel may throttle a removed cgroup's queues once more before it frees them. With
         // their state forgotten, that would report all their past as one window.
         let mut revived = HashSet::new();
+        // A cgroup's windows on all its CPUs come together.
+        let mut last = (CgroupId(0), false);
+        let mut is_removed = |cgroup| {
+            if cgroup != last.0 {
+                last = (cgroup, self.removed.contains(cgroup));
+            }
+            last.1
+        };
         self.tracer.drain(|record, bytes| match record {
-            Record::Window(window) if self.removed.contains(CgroupId(window.cgroup)) => {
+            Record::Window(window) if is_removed(CgroupId(window.cgroup)) => {
                 revived.insert(CgroupId(window.cgroup));
             }
             Record::Followed(followed) => self.followed.push(followed),
