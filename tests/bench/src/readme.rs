@@ -66,9 +66,9 @@ fn table() -> Result<String> {
                 node::ALWAYS_LATE
             ),
             format!(
-                "{}, but {} on a simulated node of 192 CPUs",
+                "{}, but {} with 125 throttled on a simulated node of 192 CPUs",
                 recording("This machine")?,
-                recording("192 CPUs, 25 pods throttled on all")?,
+                recording("192 CPUs, 125 pods throttled on all")?,
             ),
         ],
     ];

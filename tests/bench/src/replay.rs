@@ -76,12 +76,18 @@ fn shift(event: &mut Value, len_ns: u64, last: &[Value]) -> Result<()> {
     Ok(())
 }
 
-/// Writes the type first, as the product does.
-fn write(out: &mut impl Write, event: &Value) -> Result<()> {
+/// Writes the type first and the record's number last, as the product does. The header has no number.
+fn write(out: &mut impl Write, event: &Value, number: u64) -> Result<()> {
     let fields = event.as_object().context("not a record")?;
     write!(out, "{{\"type\":{}", event["type"])?;
-    for (key, value) in fields.iter().filter(|(key, _)| *key != "type") {
+    for (key, value) in fields
+        .iter()
+        .filter(|(key, _)| *key != "type" && *key != "seq")
+    {
         write!(out, ",\"{key}\":{value}")?;
+    }
+    if number > 0 {
+        write!(out, ",\"seq\":{number}")?;
     }
     Ok(out.write_all(b"}\n")?)
 }
@@ -100,16 +106,21 @@ fn lengthen(seed: &[Value], events: usize, file: &Path) -> Result<()> {
     let counters = Vec::from_iter(counters.flatten().cloned());
 
     let mut out = BufWriter::new(File::create(file)?);
-    once.iter().try_for_each(|event| write(&mut out, event))?;
+    let mut written = 0;
+    let mut append = |event: &Value| {
+        written += 1;
+        write(&mut out, event, written - 1)
+    };
+    once.iter().try_for_each(&mut append)?;
     for _ in 0..events.div_ceil(body.len()) {
         for event in &mut body {
-            write(&mut out, event)?;
+            append(event)?;
             shift(event, len_ns, &counters)?;
         }
         body.retain(|event| event["type"] != "limit");
         shift(&mut end, len_ns, &counters)?;
     }
-    write(&mut out, &end)?;
+    append(&end)?;
     Ok(out.flush()?)
 }
 
