@@ -24,7 +24,11 @@ pub fn tests() -> Vec<Trial> {
 }
 
 /// A burner starts before the recorder, to which it would be an exec that is late.
-const BUSY: Load = Load::Busy { threads: 2 };
+const BUSY: Load = Load::Sleepy {
+    threads: 2,
+    work_us: 1500,
+    sleep_us: 8500,
+};
 
 /// The recorder must come to have `kernel_ns` for that container, to 0.1%.
 fn agrees(recorder: &Recorder, container: &str, kernel_ns: u64) -> Result<()> {

@@ -55,6 +55,9 @@ impl SpanSet {
         while self.spans.front().is_some_and(|span| span.end < time) {
             self.forget_first();
         }
+        if self.spans.capacity() > 4 * self.spans.len().max(1) {
+            self.spans.shrink_to(2 * self.spans.len());
+        }
     }
 
     fn forget_first(&mut self) {

@@ -49,7 +49,8 @@ fn guests() -> [vm::Run; 3] {
             Cgroup::V2,
             Hooks::Tracepoints,
             "known_answers:: execs:: restarts:: recorder::a_restart recorder::metrics \
-             try_safety::it_follows_a_restart try_safety::someone_elses idle::every_ idle_stalls::",
+             try_safety::it_follows_a_restart try_safety::someone_elses idle::every_ \
+             idle_stalls::throttled idle_stalls::the_last",
         ),
         // The oldest verifier is the strictest, for one about the size of the stack.
         vm::Run {

@@ -14,7 +14,10 @@ mod threads;
 mod upstreams;
 mod window;
 
-use std::{collections::BTreeSet, net::SocketAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
 
 use bytes::Bytes;
 
@@ -250,11 +253,27 @@ impl Reducer {
 
     /// The start of the oldest connection or exec that may yet be reported as a probe.
     pub fn undecided_since(&self) -> Option<Time> {
-        self.probes
-            .oldest()
-            .into_iter()
-            .chain(self.execs.oldest())
-            .min()
+        let connections = self.probes.undecided().map(|(start, _)| start);
+        let execs = self.execs.undecided().map(|(start, _)| start);
+        connections.chain(execs).min()
+    }
+
+    /// A pod's windows are needed from its own oldest probe on, so that one which hangs does not
+    /// hold those of the whole node.
+    fn keep_windows(&mut self, now: Time, node: &dyn NodeFacts) {
+        let execs = (self.execs.undecided()).map(|(start, cgroup)| (start, node.home(cgroup)));
+        let mut oldest = BTreeMap::new();
+        for (start, home) in self.probes.undecided().chain(execs) {
+            let of_the_pod = oldest.entry(home).or_insert(now);
+            *of_the_pod = start.min(*of_the_pod);
+        }
+        let of = |home| oldest.get(&home).copied().unwrap_or(now);
+        let of_any = oldest.values().copied().min().unwrap_or(now);
+        self.windows.now = now;
+        (self.windows).keep_for_paths(|cgroup| match node.home(cgroup) {
+            Some(home) => of(Some(home)).min(of(None)),
+            None => of_any,
+        });
     }
 
     pub fn forget_cgroup(&mut self, cgroup: CgroupId) {
@@ -383,17 +402,17 @@ impl Reducer {
             None => Time(0),
         };
         let horizon = Horizon { now, overdue };
-        let mut events = self.windows.take_closed(end);
-        self.windows.now = now;
-
+        let mut exits = Vec::new();
         for (record, file, arguments) in self.processes.drain(..) {
             match self.execs.push(&record, &file, &arguments, node) {
                 Taken::Yes => {}
-                Taken::No => events.extend(self.exits.push(&record)),
+                Taken::No => exits.extend(self.exits.push(&record)),
                 Taken::NoRoom => self.dropped += 1,
             }
         }
-        events.extend(self.exits.settle(now, node));
+        self.keep_windows(now, node);
+        let mut events = self.windows.take_closed(end);
+        events.extend(exits.into_iter().chain(self.exits.settle(now, node)));
         for socket in self.listeners.drain(..) {
             let (cgroup, address) = (CgroupId(socket.cgroup), address_of(&socket));
             let started = node
@@ -443,7 +462,6 @@ impl Reducer {
         let oldest = self.undecided_since().map_or(now, |since| since.min(now));
         self.threads.forget_before(oldest);
         self.goroutines.forget_before(oldest);
-        self.windows.forget_before(oldest);
         self.lossy.forget_before(oldest);
         self.upstreams.forget_before(oldest);
         events

@@ -41,12 +41,33 @@ struct Group {
     has_news: bool,
     /// It is then kept while a probe's path may still cross its windows.
     is_removed: bool,
+    needed_from: Time,
+    /// The recent windows of all its queues.
+    spans: usize,
 }
 
 impl Group {
     fn throttled(&self) -> impl Iterator<Item = (Cpu, &Queue)> {
         let all = (0..).map(Cpu).zip(&self.queues);
         all.filter(|(_, queue)| queue.is_throttled)
+    }
+
+    fn remember(&mut self, window: &Window) {
+        if window.span().end >= self.needed_from
+            && let Some(queue) = self.queues.get_mut(window.cpu.0 as usize)
+        {
+            queue.recent.add(window.span());
+            self.spans += 1;
+        }
+    }
+
+    fn forget_the_rest(&mut self) {
+        if std::mem::take(&mut self.spans) > 0 {
+            for queue in &mut self.queues {
+                queue.recent.forget_before(self.needed_from);
+                self.spans += queue.recent.len();
+            }
+        }
     }
 }
 
@@ -61,8 +82,6 @@ pub struct Windows {
     closed: Vec<Window>,
     /// The cgroups that are before the first reading of their counters, or past the last.
     uncounted: BTreeSet<CgroupId>,
-    /// The recent windows of all queues, when some were last forgotten.
-    spans: usize,
 }
 
 impl Windows {
@@ -74,7 +93,6 @@ impl Windows {
             groups: BTreeMap::new(),
             closed: Vec::new(),
             uncounted: BTreeSet::new(),
-            spans: 0,
         }
     }
 
@@ -107,7 +125,6 @@ impl Windows {
         let whole = Span::new(start, record.len);
         let span = whole.end.minus(record.len.min(growth)).to(whole.end);
         if span.len_ns() > 0 && span.end > self.start {
-            queue.recent.add(span);
             group.has_news = true;
             self.closed.push(Window {
                 cgroup,
@@ -219,18 +236,24 @@ impl Windows {
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.spans > CROWDED_SPANS
+        self.groups.values().map(|it| it.spans).sum::<usize>() > CROWDED_SPANS
     }
 
-    pub fn forget_before(&mut self, time: Time) {
-        self.spans = 0;
-        self.groups.retain(|_, group| {
-            let before = self.spans;
-            for queue in &mut group.queues {
-                queue.recent.forget_before(time);
-                self.spans += queue.recent.len();
+    /// Of each cgroup's windows, with those yet to be taken, keeps what lies after `needed_from`.
+    pub fn keep_for_paths(&mut self, needed_from: impl Fn(CgroupId) -> Time) {
+        for (cgroup, group) in &mut self.groups {
+            if group.has_news || group.spans > 0 {
+                group.needed_from = needed_from(*cgroup);
             }
-            !group.is_removed || self.spans > before
+        }
+        for run in self.closed.chunk_by(|a, b| a.cgroup == b.cgroup) {
+            if let Some(group) = self.groups.get_mut(&run[0].cgroup) {
+                run.iter().for_each(|window| group.remember(window));
+            }
+        }
+        self.groups.retain(|_, group| {
+            group.forget_the_rest();
+            !group.is_removed || group.spans > 0
         });
     }
 
@@ -243,6 +266,7 @@ impl Windows {
         for queue in &mut group.queues {
             (queue.open_span(self.now).into_iter()).for_each(|it| queue.recent.add(it));
             (queue.since, queue.is_throttled) = (None, false);
+            group.spans += 1;
         }
     }
 }
@@ -323,9 +347,10 @@ mod tests {
         let (mut windows, span) = (Windows::new(Time(0)), Span::new(Time(100), 30));
         windows.push(&record(kind::WINDOW_CLOSED, 100, 30, 30));
         windows.forget_cgroup(CgroupId(1));
-        windows.forget_before(Time(90));
+        windows.keep_for_paths(|_| Time(90));
+        windows.take_closed(None);
         assert_eq!(windows.split(CgroupId(1), Cpu(0), span), [(span, true)]);
-        windows.forget_before(Time(200));
+        windows.keep_for_paths(|_| Time(200));
         assert!(windows.groups.is_empty());
     }
 
@@ -336,9 +361,10 @@ mod tests {
             let closed = record(kind::WINDOW_CLOSED, period * 100, 50, period * 50);
             windows.push(&WindowRecord { cpu, ..closed });
         }
-        windows.forget_before(Time(0));
+        windows.keep_for_paths(|_| Time(0));
+        windows.take_closed(None);
         assert!(windows.is_crowded());
-        windows.forget_before(Time(300_000));
+        windows.keep_for_paths(|_| Time(300_000));
         assert!(!windows.is_crowded());
     }
 

@@ -103,11 +103,12 @@ impl Probes {
         self.connections.contains_key(&id)
     }
 
-    pub fn oldest(&self) -> Option<Time> {
-        self.connections
-            .values()
-            .map(|connection| connection.start)
-            .min()
+    /// When each undecided one began, with its pod if the kernel knew that.
+    pub fn undecided(&self) -> impl Iterator<Item = (Time, Option<CgroupId>)> {
+        self.connections.values().map(|it| match it.gate.1 {
+            pod::UNKNOWN_HOME | pod::FOREIGN_HOME => (it.start, None),
+            home => (it.start, Some(CgroupId(home))),
+        })
     }
 
     pub fn cgroups(&self) -> impl Iterator<Item = CgroupId> {

@@ -115,8 +115,9 @@ impl Execs {
         })
     }
 
-    pub fn oldest(&self) -> Option<Time> {
-        self.entries.values().map(|entry| entry.start).min()
+    /// When each undecided one began, and in which cgroup.
+    pub fn undecided(&self) -> impl Iterator<Item = (Time, CgroupId)> {
+        self.entries.values().map(|it| (it.start, it.cgroup))
     }
 
     pub fn settle(
