@@ -29,7 +29,10 @@ pub use self::{
     sizer::Sizer,
     store::{Bounds, Store},
 };
-use crate::monitor::{Monitor, Update};
+use crate::{
+    kernel::memory,
+    monitor::{Monitor, Update},
+};
 use throttletrace_core::{
     analysis::pods::follow::Finding,
     event::{Event, Incident, SpecSource, Trigger},
@@ -243,6 +246,10 @@ impl<'a> Recorder<'a> {
         let histories = self.pods.values_mut().map(|pod| &mut pod.history);
         let mut sized = Vec::from_iter(histories.map(|history| (history.bytes(), history)));
         let mut total: usize = sized.iter().map(|(bytes, _)| bytes).sum();
+        if total > MAX_HISTORY_BYTES {
+            // What the last call dropped has left holes all over the heap.
+            memory::release_heap();
+        }
         while total > MAX_HISTORY_BYTES {
             let Some((bytes, largest)) = sized.iter_mut().max_by_key(|(bytes, _)| *bytes) else {
                 return;
