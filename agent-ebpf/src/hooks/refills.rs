@@ -141,10 +141,8 @@ fn has_news(limited: Group<false>) -> bool {
     }
     let id = limited.id();
     // SAFETY: the map is preallocated, and a race only costs a look.
-    match LOOKED_AT
-        .get_ptr_mut(id)
-        .map(|last| unsafe { last.replace(state) })
-    {
+    let replace = |last: *mut u64| unsafe { last.replace(state) };
+    match LOOKED_AT.get_ptr_mut(id).map(replace) {
         Some(last) => last != state || state == UNSETTLED,
         None => {
             let _ = LOOKED_AT.insert(id, state, 0);
