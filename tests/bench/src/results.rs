@@ -20,6 +20,7 @@ impl Results {
     }
 
     /// `by_kernel` is the same figure from the kernel's BPF statistics, which decide a tie.
+    /// They must also bear out a success, as noise can make a tracer seem to cost nothing.
     pub fn judge(
         &mut self,
         what: &str,
@@ -28,12 +29,14 @@ impl Results {
         target: Target,
         by_kernel: Option<f64>,
     ) {
-        let result = match (found.meets(target), by_kernel) {
+        let is_borne_out = by_kernel.is_none_or(|value| target.is_met_by(value));
+        let by_time = found.meets(target).filter(|met| !met || is_borne_out);
+        let result = match (by_time, by_kernel) {
             (Some(met), _) => verdict(met).into(),
             (None, None) => "inconclusive".into(),
             (None, Some(value)) => format!(
                 "inconclusive; {} by the kernel's {value:.decimals$}{unit}",
-                verdict(target.is_met_by(value))
+                verdict(is_borne_out)
             ),
         };
         let target = match target {
@@ -49,5 +52,27 @@ impl Results {
 
     pub fn render(&self) -> String {
         table(["What", "Figure", "Target", "Result"], &self.rows) + &self.sections
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn result(value: f64, by_kernel: f64) -> String {
+        let (mut results, low, high) = (Results::default(), value, value);
+        let (found, target) = (Estimate { value, low, high }, Target::AtMost(1.0));
+        results.judge("", found, (1, ""), target, Some(by_kernel));
+        results.rows[0][3].clone()
+    }
+
+    #[test]
+    fn a_target_is_met_only_if_the_kernel_agrees() {
+        assert_eq!(result(0.5, 0.6), "met");
+        assert_eq!(
+            result(-1.2, 2.2),
+            "inconclusive; missed by the kernel's 2.2"
+        );
+        assert_eq!(result(1.5, 0.6), "missed");
     }
 }

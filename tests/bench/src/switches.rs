@@ -4,13 +4,15 @@ use anyhow::Result;
 use aya::sys::{Stats, enable_stats};
 use throttletrace_tests::markdown::table;
 
-use crate::estimate::{Estimate, QUIET, Target, quantile};
+use crate::estimate::{Estimate, QUIET, Target, median, quantile};
 use crate::ping_pong::PingPong;
 use crate::stage::Stage;
 use crate::tracer::Tracer;
 use crate::{Results, stop};
 
 const SAMPLE_MS: u64 = 150;
+/// The time in programs varies with the machine's speed too, so one sample would decide nothing.
+const STATISTICS_PASSES: usize = 7;
 const CASES: [&str; 4] = [
     "Resting, traced pod",
     "Resting, bystander",
@@ -97,7 +99,7 @@ impl Switches {
             }
             found.rounds.push(Round { untraced, traced });
         }
-        // The statistics slow every program, so they are on only for this last pass.
+        // The statistics slow every program, so they are on only for these last passes.
         let _statistics = enable_stats(Stats::RunTime)?;
         let mut talker = (stage.network).enter(|| PingPong::over_loopback(&stage.bystander))?;
         for tracer in tracers {
@@ -112,15 +114,24 @@ impl Switches {
                 .runs
                 .push((players.sample(&mut stage, runs)?, for_a_trip));
             attached.stop()?;
-            // A recorder would now know that probe, and not find it late.
-            let attached = tracer.start(&mut stage)?;
-            found.in_hooks.push(players.sample(&mut stage, |player| {
-                let before = attached.hook_ns()?;
-                let switches = player.play(SAMPLE_MS, None)?.switches;
-                Ok((attached.hook_ns()? - before) as f64 / switches as f64)
-            })?);
-            attached.stop()?;
         }
+        let mut passes = vec![Vec::new(); tracers.len()];
+        for _ in 0..rounds.min(STATISTICS_PASSES) {
+            for (tracer, samples) in tracers.iter().zip(&mut passes) {
+                stop::check()?;
+                // Started anew, as a recorder would now know that probe, and not find it late.
+                let attached = tracer.start(&mut stage)?;
+                samples.push(players.sample(&mut stage, |player| {
+                    let before = attached.hook_ns()?;
+                    let switches = player.play(SAMPLE_MS, None)?.switches;
+                    Ok((attached.hook_ns()? - before) as f64 / switches as f64)
+                })?);
+                attached.stop()?;
+            }
+        }
+        found.in_hooks = Vec::from_iter(passes.iter().map(|samples| {
+            std::array::from_fn(|case| median(samples.iter().map(|sample| sample[case])))
+        }));
         Ok(found)
     }
 
