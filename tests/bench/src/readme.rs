@@ -16,9 +16,13 @@ fn table() -> Result<String> {
     let bench = markdown::read_docs(RESULTS, "bench")?;
     let recorder = markdown::read_docs(RESULTS, "recorder")?;
     let switch = |resting, armed| -> Result<String> {
-        let us = |tracer, case| anyhow::Ok(figure(cell(&bench, tracer, case)?)? / 1000.0);
+        // The kernel's figure, as noise can be larger than the time that a hook adds.
+        let us = |tracer, case| {
+            let in_hooks = cell(&bench, tracer, case)?.rsplit("; ").next();
+            anyhow::Ok(figure(in_hooks.unwrap_or_default())? / 1000.0)
+        };
         Ok(format!(
-            "{:.2} µs, but {:.2} µs while a probe is late; `runqlat -c` adds {:.2} µs",
+            "{:.2} µs, but {:.2} µs while a probe is late; `runqlat -c` takes {:.2} µs",
             us("throttletrace", resting)?,
             us("throttletrace", armed)?,
             us("runqlat -c", resting)?,
@@ -35,7 +39,7 @@ fn table() -> Result<String> {
     };
     let rows = [
         [
-            "Added to a context switch in the traced pod".into(),
+            "A switch in the traced pod, inside our hooks".into(),
             switch("Resting, traced pod", "Armed, late pod")?,
         ],
         [
