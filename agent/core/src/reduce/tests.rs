@@ -6,7 +6,7 @@ use bytes::Bytes;
 use super::*;
 use crate::{
     event::{Anchor, Ending, Probe, Split},
-    record::abi::{SchedRecord, WindowRecord, flag, left, tcp, turn, woken},
+    record::abi::{ProcessRecord, SchedRecord, WindowRecord, flag, left, tcp, turn, woken},
     testing::{APP, START, split},
 };
 
@@ -141,6 +141,21 @@ impl Trace {
         self
     }
 
+    fn exec(mut self, ms: u64, kind: u32, born_ms: u64, cpu_ms: u32) -> Self {
+        let record = ProcessRecord {
+            kind,
+            process: HANDLER,
+            at: at(ms),
+            entry: 1,
+            cgroup: APP.0,
+            started: at(born_ms),
+            copied: cpu_ms * 1000,
+            ..Zeroable::zeroed()
+        };
+        (self.0).push(Record::Process(record, Bytes::new(), Bytes::new()));
+        self
+    }
+
     fn off(self, ms: u64, tid: u32, how: u32) -> Self {
         self.step(ms, tid, kind::SWITCH_OUT, how, 0)
     }
@@ -201,6 +216,31 @@ fn runnable_time_is_throttled_only_where_a_window_held_that_cpu() {
         .on(1150, HANDLER)
         .replies(1200, HANDLER);
     assert_eq!(trace.time(), split(1090, 50, 60, 0));
+}
+
+#[test]
+fn an_execs_cpu_time_includes_a_turn_whose_start_was_not_seen() {
+    let probe = Trace(Reducer::new(START, Vec::new()))
+        .exec(0, kind::ENTER, 0, 0)
+        .exec(1, kind::EXEC, 0, 0)
+        .off(40, HANDLER, left::RUNNABLE)
+        .off(200, HANDLER, left::RUNNABLE)
+        .on(205, HANDLER)
+        .exec(210, kind::EXIT, 0, 195)
+        .probe();
+    assert_eq!(probe.critical_path.time.unknown_ns, 160 * MS);
+    assert_eq!(probe.exec.map(|it| it.cpu_ns), Some(195 * MS));
+}
+
+#[test]
+fn an_execs_cpu_time_leaves_out_its_life_before_it_entered() {
+    let probe = Trace(Reducer::new(START, Vec::new()))
+        .exec(5000, kind::ENTER, 0, 0)
+        .off(5040, HANDLER, left::RUNNABLE)
+        .on(5090, HANDLER)
+        .exec(5100, kind::EXIT, 0, 4050)
+        .probe();
+    assert_eq!(probe.exec.map(|it| it.cpu_ns), Some(50 * MS));
 }
 
 #[test]

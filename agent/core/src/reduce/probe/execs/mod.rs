@@ -14,8 +14,11 @@ use crate::{
     event::Probe,
     record::abi::{MAX_FOLLOWED, ProcessRecord, SocketRecord, flag, kind},
     reduce::{Horizon, NodeFacts, arming::InFlight, exits::SIGKILL, path::History},
-    units::{CgroupId, Tid, Time},
+    units::{CgroupId, SECOND, Tid, Time},
 };
+
+/// A process that is older when it enters has had a life elsewhere, which its CPU time includes.
+const NEWBORN_NS: u64 = SECOND;
 
 /// Whether a record was about an exec.
 pub enum Taken {
@@ -76,7 +79,9 @@ impl Execs {
             kind::OOM => entry.killed = None,
             kind::EXIT => {
                 entry.exited = Some((at, record.detail));
-                entry.cpu_ns = u64::from(record.copied) * 1000;
+                if entry.start.since(Time(record.started)) < NEWBORN_NS {
+                    entry.cpu_ns = u64::from(record.copied) * 1000;
+                }
             }
             _ => {}
         }

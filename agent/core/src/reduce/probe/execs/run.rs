@@ -168,10 +168,8 @@ impl Run {
         let last_asked = asked.iter().max_by_key(|it| it.start);
         let own_peer = last_asked.map(|it| it.destination.address);
         let exited = self.exited.filter(|_| ending == Ending::Answered);
-        let cpu_ns = match history.threads.idle.last_within(family.life) {
-            Some(_) => self.cpu_ns.max(family.cpu_ns(family.life)),
-            None => family.cpu_ns(family.life),
-        };
+        // Switches can go unseen, and the kernel's count lacks the children that were not waited for.
+        let cpu_ns = self.cpu_ns.max(family.cpu_ns(family.life));
         let mut probe = Probe {
             start: self.start,
             cgroup: self.cgroup,
